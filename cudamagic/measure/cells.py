@@ -53,15 +53,15 @@ def _run(state: CellState, parts: cell.Cell, device: Device, references: list[ex
     targets = expect.targets(state, references)
 
     def contents(index: int) -> Values:
-        return on_host(targets[index].name, state.memory.values[index])
+        return on_host(state.memory.arrays[index].name, state.memory.values[index])
 
     medians: tuple[float, ...] = ()
     if device.is_gpu and job.steps and (options.bench or options.vs is not None):
         state.bench, medians = bench.benchmark(state, job)
-    targets = {index: each._replace(before=np.array(contents(index))) for index, each in targets.items()}
+    targets = [(index, each._replace(before=np.array(contents(index)))) for index, each in targets]
     steps.run(state, job)
     state.outcome = replace(state.outcome, seconds=medians or state.outcome.seconds)
-    for index, reference in targets.items():
+    for index, reference in targets:
         matches, found = expect.compare(contents(index), reference, options)
         state.matches += tuple(matches)
         state.diagnostics += found

@@ -24,6 +24,10 @@ class Reference(NamedTuple):
     before: Values | None = None  # what the array held before the launch, if that was kept
 
 
+Target = tuple[int, Reference]
+"""An array's index in the cell, and a reference in that array's shape."""
+
+
 def references(options: Options, namespace: Mapping[str, Any]) -> list[Reference]:
     found = []
     for name, given in options.expect.items():
@@ -39,17 +43,17 @@ def references(options: Options, namespace: Mapping[str, Any]) -> list[Reference
     return found
 
 
-def targets(state: CellState, wanted: list[Reference]) -> dict[int, Reference]:
-    """Each reference, in its array's shape, under that array's index in the cell."""
+def targets(state: CellState, wanted: list[Reference]) -> list[Target]:
+    """Two of them may be of one array, under its two names."""
     memory, used = state.memory, state.sealed.used if state.sealed else ()
-    found = {}
+    found = []
     for reference in wanted:
         index = state.array_named(reference.name)
         if index is None:
             passed = [memory.arrays[each].name for each in used]
             raise CudaMagicError(requests.passed_arrays("--expect", [reference.name], passed))
         array = memory.arrays[index]
-        found[index] = reference._replace(values=_shaped(reference, array.shape, array.dtype))
+        found.append((index, reference._replace(values=_shaped(reference, array.shape, array.dtype))))
     return found
 
 

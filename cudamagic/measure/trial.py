@@ -63,7 +63,7 @@ def attempt(prepared: Prepared, references: list[expect.Reference]) -> Trial:
     static = {kernel.name: kernel.static_shared for kernel in kernels}
     return replace(
         trial,
-        digest=_digest(state.build, state.steps),
+        digest=_digest(state.build, state.steps) if job else b"",
         registers=max((kernel.registers for kernel in kernels if kernel.registers is not None), default=None),
         shared=max([*static.values(), *(static[each.kernel] + each.shared for each in launches)], default=None),
         occupancy=min(occupancies, key=lambda each: each.fraction, default=None),
@@ -82,7 +82,7 @@ def _digest(build: Build, planned: Sequence[Step]) -> bytes:
     return digest.digest()
 
 
-def _run(state: CellState, job: Job, targets: dict[int, expect.Reference]) -> Timing | None:
+def _run(state: CellState, job: Job, targets: list[expect.Target]) -> Timing | None:
     assert state.sealed
     options, on_gpu = state.options, job.device.is_gpu
     timeout = options.timeout or HANG_SECONDS * (1 if on_gpu else SLOWER_ON_CPU if targets else 1)
@@ -90,7 +90,7 @@ def _run(state: CellState, job: Job, targets: dict[int, expect.Reference]) -> Ti
         plain = replace(job, profile=False, map=False)
         refuse(client.call(tasks.rehearse, plain, state.sealed.regions, GLANCE_SECONDS, timeout=timeout)[0].diagnostics)
         return None
-    outcome, results = bench.try_once(state, job, list(targets), timeout)
-    for got, reference in zip(results, targets.values(), strict=True):
+    outcome, results = bench.try_once(state, job, [index for index, _ in targets], timeout)
+    for got, (_, reference) in zip(results, targets, strict=True):
         refuse(expect.compare(got, reference, options)[1])
     return bench.time_launches(state, job, outcome, TIMING_SECONDS).whole if on_gpu and outcome.seconds else None

@@ -54,7 +54,7 @@ class Trial:
     registers: int | None = None
     shared: int | None = None
     occupancy: Occupancy | None = None
-    digest: bytes = field(default=b"", repr=False)  # of its code and launches
+    digest: bytes = field(default=b"", repr=False)  # of its code and launches, if those passed the checks
 
     @property
     def ok(self) -> bool:

@@ -26,6 +26,13 @@ def test_the_reference_is_taken_before_the_launch(notebook, device):
     assert codes(run(notebook, device, "--size n --expect y=y")) == ["wrong-result"]
 
 
+@pytest.mark.parametrize("more", ["", "--tune block=[64]"])
+def test_each_reference_for_one_array_counts(notebook, more):
+    setup = "y = z = np.ones(8, 'f4'); n = 8"
+    for references in ("--expect y=2 --expect z=3", "--expect y=3 --expect z=2"):
+        assert "where 3 is expected" in str(run(notebook, "cpu", f"--size n {references} {more}", setup))
+
+
 def test_a_mismatch_says_how_many_which_and_where_and_leaves_the_array_written(notebook, device):
     report = run(notebook, device, "--size n --args (y, 900) --expect y=2*y")
     assert not report.ok

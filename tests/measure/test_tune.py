@@ -168,3 +168,8 @@ def test_an_executor_that_is_shut_down_is_named():
     names = {"y": np.zeros(64, "i4"), "n": 64}
     report = cudamagic.run(FILL % "V" + LAUNCH, names, tune={"V": [1]}, executor=pool, device="cpu")
     assert [found.code for found in report.diagnostics] == ["executor-failed"]
+
+
+def test_refused_configurations_are_not_said_to_be_alike(notebook):
+    report = tune(notebook, "--size n --tune n=[None,'a']", FILL % 1)
+    assert [found.code for found in report.diagnostics] == ["no-configuration-works"]
