@@ -76,7 +76,10 @@ def checked(keyword: str, value: Any, kind: _Kind | None = None) -> Any:
 
 
 def source_from(text: object) -> Source:
-    return Source(checked("source", text))
+    code = checked("source", text)
+    if re.fullmatch(r"[^;{}()\n]+\.cuh?", code):
+        raise CudaMagicError(bad_flag("source is a file's name, not its code", f"pass Path({code!r}).read_text()"))
+    return Source(code)
 
 
 def options_from(flags: Mapping[str, Any]) -> Options:

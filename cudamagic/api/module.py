@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cudamagic import cell
 from cudamagic.api import failures
 from cudamagic.api.cells import execute, stop_if_interrupted
-from cudamagic.api.keywords import options_from, source_from
+from cudamagic.api.keywords import checked, options_from, source_from
 from cudamagic.api.verdict import warn
 from cudamagic.compiler.unit import too_large
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
@@ -39,13 +39,15 @@ def compile(source: str, *, isolate: bool = True, **flags: Any) -> "Module":
         refuse(requests.needs_isolation(options))
     code = _without_statements(code, options)
     compiled = _compiled(code, options)
-    in_process = not isolate and bool(compiled.device and compiled.device.is_gpu)
+    in_process = not (isolate or options.check_only) and bool(compiled.device and compiled.device.is_gpu)
     names = tuple(kernel.name for kernel in compiled.kernels)
     return Module(_Kernels(code, options, isolate, in_process), names)
 
 
 class Module:
     """`module.saxpy` is a kernel; `module["maths::scale<float>"]` is one whose name Python cannot spell."""
+
+    __iter__ = None  # else `in` and `for` would ask for the kernels 0, 1, 2 and so on
 
     def __init__(self, kernels: "_Kernels", names: tuple[str, ...]) -> None:
         self._kernels, self._names = kernels, names
@@ -73,7 +75,7 @@ class _Kernels(dict[str, "_Kernel"]):
         self._builds: dict[str, Loaded] = {}
 
     def __missing__(self, name: str) -> "_Kernel":
-        _compiled(self._source, replace(self._options, kernel=name))
+        _compiled(self._source, replace(self._options, kernel=checked("kernel", name)))
         kernel = self[name] = _Kernel(name, functools.partial(self._launcher, name))
         return kernel
 

@@ -44,6 +44,12 @@ def test_misuse_says_what_to_write():
         module.saxpi  # noqa: B018
     with pytest.raises(TypeError, match=r"saxpy\[grid, block\]"):
         module.saxpy(1.0)
+    with pytest.raises(TypeError, match="not iterable"):
+        list(module)
+    with pytest.raises(CudaMagicError, match="kernel is 0, where a name"):
+        module[0]
+    with pytest.raises(CudaMagicError, match="file's name"):
+        cudamagic.compile("my kernels/saxpy.cu")
     with pytest.raises(CudaMagicError, match="timeout needs the worker"):
         cudamagic.compile(SOURCE, isolate=False, timeout=1)
     with pytest.raises(CudaMagicError, match="compiler-error") as caught:
@@ -89,6 +95,13 @@ def test_a_hot_loop_sees_new_values_and_is_still_checked(ones):
 
 
 @pytest.mark.gpu
+def test_check_only_launches_nothing_in_this_process(ones):
+    x = ones(100)
+    cudamagic.compile(SOURCE, device="gpu", isolate=False, check_only=True).saxpy[1, 128](1.0, x, x, 100)
+    assert (x == 1).all()
+
+
+@pytest.mark.gpu
 def test_a_repeat_refuses_what_is_no_bool(ones):
     source = "__global__ void put(float* x, bool on, int i) { *x = on + i; }"
     launch, x = cudamagic.compile(source, device="gpu", isolate=False).put[1, 1], ones(1)
@@ -115,3 +128,34 @@ def test_launches_join_the_callers_stream(library):
     graph.launch(stream)
     stream.synchronize()
     assert (x == 4).all()
+
+
+GROUPS = """#include <cooperative_groups.h>
+namespace cg = cooperative_groups;
+__global__ void ranks(float* x) { x[blockIdx.x] += cg::this_cluster().block_rank(); }
+__global__ void rotate(float* x) {
+    float next = x[(blockIdx.x + 1) % gridDim.x];
+    cg::this_grid().sync();
+    x[blockIdx.x] = next;
+}"""
+
+
+@pytest.mark.gpu
+def test_clusters_in_this_process(ones):
+    if cudamagic.check_launch(8, 1, cluster=4, device="gpu"):
+        pytest.skip("this card has no clusters")
+    kernel, x = cudamagic.compile(GROUPS, device="gpu", isolate=False, cluster=4).ranks, ones(8)
+    for _ in range(3):
+        kernel[8, 1](x)
+    assert x.tolist() == [1, 4, 7, 10] * 2
+    assert "cluster" in refusal(kernel[6, 1], x)
+
+
+@pytest.mark.gpu
+def test_cooperative_launches_in_this_process(ones):
+    source = GROUPS.replace("cg::this_cluster().block_rank()", "0")  # which older cards lack
+    kernel, x = cudamagic.compile(source, device="gpu", isolate=False, cooperative=True).rotate, ones(8).cumsum(0)
+    for _ in range(3):
+        kernel[8, 1](x)
+    assert x.tolist() == [4, 5, 6, 7, 8, 1, 2, 3]
+    assert "cooperative" in refusal(kernel[100_000, 1], ones(100_000))
