@@ -1,9 +1,11 @@
 """The `cudamagic` command."""
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import metadata
+from typing import NoReturn
 
 USAGE = """\
 Usage:
@@ -15,6 +17,7 @@ run      does with a file what %%cuda_launch does with a cell; `cudamagic run --
 doctor   says what is installed, and what to do about anything that is missing"""
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 128 + signal.SIGINT
+_READER_LEFT = 141  # as a shell reports SIGPIPE
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,6 +25,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except KeyboardInterrupt:
         return INTERRUPTED
+    except BrokenPipeError:
+        leave_quietly()
+
+
+def leave_quietly() -> NoReturn:
+    """Whoever read the output, such as `head`, has had enough. SIGPIPE stays ignored, since a worker may die too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for Python's last flush
+    sys.exit(_READER_LEFT)
 
 
 def version() -> str:

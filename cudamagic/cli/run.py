@@ -2,6 +2,7 @@
 
 import io
 import os
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 
 from cudamagic import cell
 from cudamagic.api import execute
-from cudamagic.cli import FAILED, INTERRUPTED, MISUSED
+from cudamagic.cli import FAILED, INTERRUPTED, MISUSED, leave_quietly
 from cudamagic.diagnostics import CudaMagicError, Finding, Span, refuse, rule
 from cudamagic.display import text
 from cudamagic.display.printed import Printer
@@ -27,6 +28,7 @@ from cudamagic.model.source import Source
 
 _COMMAND = "cudamagic run "
 _COMMAND_LINE = "command line"
+_BUILT = {".o", ".a", ".so"}  # further files that nvcc links
 _FLAGS: Table = {
     heading: tuple(flag for flag in flags if flag.name not in ("-o", "--executor"))  # these need a notebook
     for heading, flags in FLAGS.items()
@@ -44,9 +46,17 @@ What the program prints goes to standard output, and the report to standard erro
 
 
 @rule("unreadable-file")
-def unreadable(path: str, reason: str | None, span: Span) -> Iterator[Finding]:
-    """`cudamagic run` was given a file that does not exist or cannot be read."""
-    yield Finding(f"{path} cannot be read: {reason}", span=span)
+def unreadable(path: str, reason: str | None, span: Span, help: str = "") -> Iterator[Finding]:
+    """`cudamagic run` was given a file that does not exist, cannot be read, or is not C++ text in UTF-8."""
+    yield Finding(f"{path} cannot be read: {reason}", help, span)
+
+
+class _PipePrinter(Printer):
+    def write(self, text: str) -> None:
+        try:
+            super().write(text)
+        except BrokenPipeError:
+            leave_quietly()
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -64,7 +74,7 @@ def run(arguments: Sequence[str]) -> int:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(write_through=True, errors="backslashreplace")
-    printer = Printer()
+    printer = _PipePrinter()
     with Watcher(printer, TerminalLine.on(sys.stderr)) as watcher:
         report = execute(source, {"np": np}, options, listener=watcher)
     view = text.View(printed=False, quiet=options.quiet)
@@ -88,12 +98,7 @@ def _read(arguments: Sequence[str], passed_on: Sequence[str]) -> tuple[Source, O
     if not files:
         refuse(bad_flag("cudamagic run needs a file", "for example, cudamagic run saxpy.cu"))
 
-    sources = []
-    for word in files:
-        try:
-            sources.append(Source(Path(word.text).read_text(encoding="utf-8-sig", errors="replace")))
-        except OSError as error:
-            refuse(unreadable(word.text, error.strerror, line.span(word)))
+    sources = [_source(word.text, line.span(word)) for word in files]
     paths = [word.text for word in files]
     options = replace(asked.options, include_dirs=[os.path.dirname(paths[0]) or ".", *asked.options.include_dirs])
     if len(paths) == 1 and not cell.split(sources[0], options.defines, options.include_dirs).is_program:
@@ -104,3 +109,15 @@ def _read(arguments: Sequence[str], passed_on: Sequence[str]) -> tuple[Source, O
         refuse(bad_flag("the program's arguments are given twice", "keep either --args or those after --"))
     given = options.args.text if isinstance(options.args, Expression) else list(passed_on)
     return Source(""), replace(options, files=paths, args=given, stdin=0)
+
+
+def _source(path: str, span: Span) -> Source:
+    try:
+        code = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise CudaMagicError(unreadable(path, error.strerror, span)) from None
+    if path.endswith((".ipynb", ".ipy", ".py")):
+        refuse(unreadable(path, "it is Python or a notebook, not CUDA C++", span, f"run ipython {shlex.quote(path)}"))
+    if "\0" in code[:8] and _BUILT.isdisjoint(Path(path).suffixes):
+        refuse(unreadable(path, "it is binary, or UTF-16", span, "give the source, saved as UTF-8"))
+    return Source(code)

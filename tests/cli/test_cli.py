@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -76,6 +77,26 @@ def test_a_program_gets_its_input_and_arguments_and_fails_on_a_refused_launch(fo
 def test_a_misuse_is_explained(capsys, arguments, complaint):
     assert main(arguments) == 2
     assert complaint in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "complaint"), [("a.cu", "utf-16", "saved as UTF-8"), ("a.ipynb", "utf-8", "run ipython")]
+)
+def test_a_file_of_another_kind_is_named_as_such(folder, capsys, name, encoding, complaint):
+    (folder / name).write_text(HELLO, encoding=encoding)
+    assert main(["run", str(folder / name)]) == 2
+    assert complaint in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("words", [["doctor"], ["run", "a.cu", "-DTHREADS=2"]])
+def test_a_reader_that_has_left_ends_the_command_quietly(folder, words):
+    (folder / "a.cu").write_text(HELLO)
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing) as pipe:
+        command = [sys.executable, "-m", "cudamagic", *words]
+        done = subprocess.run(command, cwd=folder, stdout=pipe, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (141, "")
 
 
 def test_help_lists_the_flags(capsys):
