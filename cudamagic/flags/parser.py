@@ -124,6 +124,8 @@ class _Parser:
         nearest = phrases.nearest(typed, spellings) or next(completions, None)
         if "-X" in self.flags and _COMPILER_OPTION.match(name) and typed not in spellings:
             help = f"to pass it to the compiler, write -X {text}"
+        elif typed in ("h", "help"):
+            help = "for the help, write the magic's name alone with a ? after it, as in %%cuda_launch?"
         elif nearest:
             help = f"did you mean {spellings[nearest]}?"
         else:

@@ -23,7 +23,7 @@ class CudaMagics(Magics):
     defines = Dict(key_trait=Unicode(), help="The default of -D, as {name: value}; the flag adds to it.").tag(
         config=True
     )
-    include_dirs = List(Unicode(), help="The default of -I; the flag adds to it.").tag(config=True)
+    include_dirs = List(CUnicode(), help="The default of -I; the flag adds to it.").tag(config=True)
     std = CUnicode(None, allow_none=True, help="The default of --std.").tag(config=True)
     fast_math = Bool(False, help="The default of --fast-math.").tag(config=True)
     compiler_options = List(Unicode(), help="The default of -X; the flag adds to it.").tag(config=True)

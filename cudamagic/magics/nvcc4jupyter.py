@@ -151,8 +151,8 @@ class ProgramMagics(Magics):
         values["include_dirs"] = [*self._groups.folders(group), *values.get("include_dirs", ())]
         asked = request(place.line, parsed, self._notebook.defaults())
         notes = nsight_not_run() if nsight else []
-        self._notebook.runner.run(place, replace(asked, diagnostics=(*asked.diagnostics, *notes)))
-        if is_timed and not asked.options.check_only:
+        report = self._notebook.runner.run(place, replace(asked, diagnostics=(*asked.diagnostics, *notes)))
+        if is_timed and (report.program_ran or any(launch.ran for launch in report.launches)):
             self._time(place, asked)
 
     def _time(self, place: Place, asked: Request) -> None:

@@ -50,7 +50,7 @@ class Runner:
         self._history = History()
         self.screen = Screen(shell)
 
-    def run(self, place: Place, asked: Request, local_names: Mapping[str, Any] | None = None) -> None:
+    def run(self, place: Place, asked: Request, local_names: Mapping[str, Any] | None = None) -> Report:
         """Raises `CellFailed` unless the Report is ok, or `KeyboardInterrupt` after Stop."""
         source = Source(asked.statements, first_line=place.line.number) if asked.statements else place.body
         name = self._cells.new_name()
@@ -71,6 +71,7 @@ class Runner:
         stop_if_interrupted(report)
         if not report.ok:
             raise CellFailed(errors(report.diagnostics), is_shown=True)
+        return report
 
     def repeat(self, place: Place, asked: Request) -> Report:
         """Run a cell again, unseen unless it fails."""

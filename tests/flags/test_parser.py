@@ -67,6 +67,7 @@ def test_a_line_gives_its_options(text, expected):
     [
         ("--blocks 32", "there is no flag --blocks", "--block?", "--blocks"),
         ("-grid 2", "there is no flag -grid", "", "-grid"),
+        ("--help", "there is no flag --help", "%%cuda_launch?", "--help"),
         ("-O3", "there is no flag -O3", "-X -O3", "-O3"),
         ("--grid --block 2", "--grid needs a value", "--grid (8, 8)", "--grid"),
         ("--block (16, 16", "never closed", "--block 256", "(16, 16"),

@@ -19,6 +19,11 @@ def test_a_program_takes_compiler_arguments_and_is_timed(cell, device):
     assert re.fullmatch(r"hello 42\n[\d.]+ m?s \u00b1 .* for the whole program.*\n", shown.stdout)
 
 
+def test_a_cell_that_runs_nothing_is_not_timed(cell):
+    shown = cell("%%cuda -t\n__global__ void idle() {}")
+    assert (shown.error, shown.stdout) == (None, "")
+
+
 @needs_nvcc
 def test_a_group_is_built_with_the_shared_one(cell):
     cell('%%cuda_group_save -n "answer.h" -g "shared"\n#define ANSWER 7')
