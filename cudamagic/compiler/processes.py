@@ -1,25 +1,30 @@
-"""The processes that NVRTC runs in.
+"""The processes that NVRTC runs in, and NVVM for Numba's kernels.
 
-NVRTC cannot be interrupted, can crash or take all memory, and parses one text at a time in each process. In the
-notebook's own, a bad cell would end the notebook, or hold up every later cell.
+Such a library cannot be interrupted, can crash or take all memory, and parses one text at a time in each process. In
+the notebook's own, a bad cell would end the notebook, or hold up every later cell.
 """
 
 import atexit
+import functools
 import os
 import pickle
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from cudamagic import children
 from cudamagic.compiler.includes import working_directory
 from cudamagic.compiler.mistakes import compiler_error
 from cudamagic.compiler.nvrtc import Output
 from cudamagic.compiler.precompiled import has_heavy_headers
+from cudamagic.compiler.shortcuts import compile_once
 from cudamagic.compiler.unit import Unit
 from cudamagic.diagnostics import CudaMagicError, Finding
 from cudamagic.model.endings import interrupted
+
+T = TypeVar("T")
 
 MOST_PROCESSES = 6
 """For each of the two passes. All but the first serve sweeps, and end when they have been idle."""
@@ -114,14 +119,19 @@ class Compiles:
         self._changing = threading.Lock()
 
     def run(self, unit: Unit, mode: Sequence[str], names: Sequence[str]) -> Output:
-        alike = _COMPILERS["-G" in mode]
+        work = functools.partial(compile_once, unit, mode, names)
         # A precompiled header serves only the process that made it.
-        choices = alike[:1] if has_heavy_headers(unit) else alike
+        return self.call(work, debug="-G" in mode, first_only=has_heavy_headers(unit))
+
+    def call(self, work: Callable[[], T], *, debug: bool, first_only: bool = False) -> T:
+        """`work` is pickled, and done in a process of the `debug` pass or of the optimised one."""
+        alike = _COMPILERS[debug]
+        choices = alike[:1] if first_only else alike
         while not (compiler := next((each for each in choices if each.lock.acquire(blocking=False)), None)):
             if self._stopped.wait(_POLL_SECONDS):
                 raise CudaMagicError(interrupted())
         try:
-            return self._ask(compiler, pickle.dumps((working_directory(), unit, mode, names)))
+            return self._ask(compiler, work)
         finally:
             if compiler is not alike[0]:
                 compiler.retire_later()
@@ -133,7 +143,8 @@ class Compiles:
             for process in self._busy:
                 _end(process)
 
-    def _ask(self, compiler: _Compiler, request: bytes) -> Output:
+    def _ask(self, compiler: _Compiler, work: Callable[[], T]) -> T:
+        request = pickle.dumps((working_directory(), work))
         process = compiler.start()
         assert process.stdin and process.stdout
         with self._changing:
@@ -143,7 +154,7 @@ class Compiles:
         try:
             process.stdin.write(request)
             process.stdin.flush()
-            reply: Output | Exception = pickle.load(process.stdout)
+            reply: T | Exception = pickle.load(process.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError, ValueError):  # the last if `stop` closed its input
             remedy = "run the cell again; if this repeats, look for a huge initialised array or very deep nesting"
             reply = CudaMagicError(compiler_error(Finding(f"the compiler {children.ending(process.wait())}", remedy)))

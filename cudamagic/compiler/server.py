@@ -1,24 +1,16 @@
-"""A process that compiles. Requests come pickled on its standard input, and it ends when that does."""
+"""A process that compiles. Calls come pickled on its standard input, and it ends when that does."""
 
 import os
 import pickle
-import re
 import sys
 import threading
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from typing import BinaryIO
 
-from cudamagic.compiler.includes import may_need_math, shipped_headers
-from cudamagic.compiler.macros import headers_first, take_macros
-from cudamagic.compiler.nvrtc import Output, run_nvrtc
-from cudamagic.compiler.precompiled import compile_precompiled, has_heavy_headers, remove_unfinished
+from cudamagic.compiler import shortcuts  # noqa: F401 - loaded while the notebook is still idle
+from cudamagic.compiler.precompiled import remove_unfinished
 from cudamagic.compiler.toolkit import find_toolkit
-from cudamagic.compiler.unit import PRELUDE, Unit
 
-# `--minimal` halves the time of a small compile, by leaving the runtime's types and textures out of NVRTC's header.
-_MAY_NEED_FULL_HEADER = re.compile("cuda|CU|tex|surf")
-_IN_A_HEADER = re.compile(r"[/\\](include|headers)[/\\].*\): error")
 _STACK_BYTES = 128 << 20  # address space; the front end recurses for each bracket and each `else if`
 
 
@@ -35,52 +27,14 @@ def main() -> None:
         os._exit(0)  # without NVRTC's exit handlers, since a thread may still be inside it
 
 
-def _answer(replies: BinaryIO, folder: str, unit: Unit, mode: Sequence[str], names: Sequence[str]) -> None:
+def _answer(replies: BinaryIO, folder: str, work: Callable[[], object]) -> None:
     try:
         os.chdir(folder if os.path.isdir(folder) else os.sep)  # NVRTC looks there for headers
-        reply = pickle.dumps(compile_once(unit, mode, names))
+        reply = pickle.dumps(work())
     except Exception as error:  # noqa: BLE001 - the notebook raises it
         reply = pickle.dumps(error)
     replies.write(reply)
     replies.flush()
-
-
-def compile_once(unit: Unit, mode: Sequence[str], names: Sequence[str]) -> Output:
-    """A shortcut is tried first; the plain compile has the last word on any error that it could have caused."""
-    macros, flags = take_macros([*mode, *_common_flags(unit)])
-    text = macros + unit.text
-    headers = {**shipped_headers(), **unit.headers}
-
-    def run(text: str, flags: Sequence[str]) -> Output:
-        output = run_nvrtc(text, headers, flags, names)
-        return replace(output, ptx=unit.name_files(output.ptx))
-
-    if has_heavy_headers(unit):
-        # The macros are below the headers, so a sweep over one of them shares a precompiled header.
-        top = headers_first(unit)
-        output = (compile_precompiled(top, text, flags, run) if top else None) or run(PRELUDE + text, flags)
-    else:
-        lean = [] if may_need_math(" ".join([text, *unit.flags])) else ["-DCUDAMAGIC_NO_MATH"]
-        output = run(PRELUDE + text, [*flags, "--minimal", *lean])
-        if not output.ptx and (unit.libraries or _MAY_NEED_FULL_HEADER.search(output.log)):
-            output = run(PRELUDE + text, flags)
-    if not output.ptx and macros and _IN_A_HEADER.search(output.log) and (top := headers_first(unit)):
-        return run(top + text, flags)
-    return output
-
-
-def _common_flags(unit: Unit) -> list[str]:
-    toolkit = find_toolkit()
-    flags = [flag for flag in unit.flags if not flag.startswith("-arch=")]
-    flags += [f"-I{folder}" for folder in toolkit.include_dirs]
-    # Without this, a plain helper function or a global constant is an error, which under nvcc it is not.
-    flags.append("-default-device")
-    if sys.platform == "linux":
-        flags.append("--device-int128")
-    if toolkit.version >= (12, 9):
-        # NVRTC's own cache starts the driver in this process, and on a hit drops the assembler's report.
-        flags.append("--no-cache")
-    return list(dict.fromkeys(flags))
 
 
 if __name__ == "__main__":

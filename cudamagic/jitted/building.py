@@ -3,13 +3,14 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from cudamagic.compiler.cache import MemoryCache, digest
 from cudamagic.compiler.signatures import Description
 from cudamagic.compiler.targets import Target, choose_target
+from cudamagic.compiler.waiting import result, side_by_side
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.jitted import backend, failures, modules
@@ -79,12 +80,15 @@ def _compile(function: Any, files: Files, signature: Signature, target: Target, 
 
     prepared = modules.prepare(lowered, _SYMBOL, _launch_bound(options.get("launch_bounds")), files.find)
     architecture = target.optimised or target.debug
-    with ThreadPoolExecutor(1) as thread:
-        checked = thread.submit(backend.to_ptx, prepared.checked, target.debug, fast_math=fast_math)
+    with side_by_side() as (compiles, threads):
         # NVVM reads this dialect of IR for every architecture only before 10.0, and PTX suits any later one.
-        ptx = backend.to_ptx(prepared.optimised, target.debug, fast_math=fast_math)
+        optimising, checking = (
+            threads.submit(compiles.call, partial(backend.to_ptx, each, target.debug, fast_math=fast_math), debug=debug)
+            for each, debug in ((prepared.optimised, False), (prepared.checked, True))
+        )
+        ptx: str = result(optimising)
         cubin, report = backend.to_cubin(ptx, architecture, options.get("max_registers"))
-        debug_ptx = checked.result()
+        debug_ptx: str = result(checking)
 
     (found,) = Description(debug_ptx).kernels(report, target)
     shared = tuple(_named(variable, prepared.shared) for variable in found.shared_variables)

@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from typing import Any
 
 from cudamagic.children import CORES
-from cudamagic.compiler.passes import abandon_on
+from cudamagic.compiler.waiting import abandon_on
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Finding, errors, rule
 from cudamagic.measure import remote, trial

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cudamagic
-from cudamagic.compiler import processes, server
+from cudamagic.compiler import processes, shortcuts
 from cudamagic.compiler.includes import shipped_headers
 
 LIGHT = [name for name in shipped_headers() if not name.startswith(("cub", "cudamagic"))]
@@ -76,16 +76,16 @@ def test_heavy_headers_are_parsed_once_and_never_stale(compiled, refused, monkey
         "    x[0] = cub::WarpReduce<int>(storage).Sum(x[1]) + EXTRA;\n"
         "}"
     )
-    monkeypatch.setattr(processes.Compiles, "run", lambda _, *given: server.compile_once(*given))
+    monkeypatch.setattr(processes.Compiles, "run", lambda _, *given: shortcuts.compile_once(*given))
     assert "77001" in compiled(text, defines={"EXTRA": 77001}).ptx
 
-    used, run_nvrtc = [], server.run_nvrtc
+    used, run_nvrtc = [], shortcuts.run_nvrtc
 
     def watched(text, headers, flags, names):
         used.append(any(flag.startswith("--use-pch") for flag in flags))
         return run_nvrtc(text, headers, flags, names)
 
-    monkeypatch.setattr(server, "run_nvrtc", watched)
+    monkeypatch.setattr(shortcuts, "run_nvrtc", watched)
     build = compiled(text, defines={"EXTRA": 77002})
     assert "77002" in build.ptx
     assert "77002" in build.debug_ptx

@@ -1,3 +1,4 @@
+import functools
 import os
 import subprocess
 import sys
@@ -138,3 +139,11 @@ def test_the_simulator_is_named():
     environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=60)
     assert "unset NUMBA_ENABLE_CUDASIM" in done.stdout, done.stderr
+
+
+def test_a_crash_of_nvvm_costs_only_the_cell(cell, names, monkeypatch):
+    cell("@cuda.jit\ndef one(x):\n    x[0] = 1\nx = np.zeros(1, 'i4')")
+    with monkeypatch.context() as patch:
+        patch.setattr(building, "partial", lambda *_, **__: functools.partial(os._exit, 3))
+        assert "the compiler ended with status 3" in str(cell("%cuda_launch one<<<1, 1>>>(x)"))
+    assert cell("%cuda_launch one<<<1, 1>>>(x)").ok and names["x"][0] == 1
