@@ -20,6 +20,7 @@ from jupyter_client.manager import start_new_kernel
 STRIDE = 65536
 SPIN = "for (;;) *(volatile int*)x = 0;"
 LAUNCH = "k<<<1, 1>>>(x, y, n);"
+MILLION = "for (int i = 0; i < 1000000; i++)"
 PROGRAM = """int main() {
     int n = 1000, *x, *y;
     cudaMalloc(&x, 4 * n);
@@ -59,6 +60,11 @@ KINDS = {
     "stop a program": Rough(SPIN, launch=PROGRAM, blow="stop", seconds=3, may_succeed=False),
     "kill while tuning": Rough("x[1] = A;", "--tune A=range(4)", blow="kill", seconds=0.5),
     "kill a program": Rough(launch=PROGRAM, blow="kill", seconds=2),
+    # These leave the arrays alone, since n is never positive.
+    "stop a million launches": Rough(launch=f"{MILLION} k<<<1, 1>>>(x, y, 0);", blow="stop", seconds=6),
+    "stop a million arguments": Rough(launch=f"{MILLION} k<<<1, 1>>>(x, y, -i);", blow="stop", seconds=8),
+    "stop a million offsets": Rough(launch=f"{MILLION} k<<<1, 1>>>(x + i, y, 0);", blow="stop", seconds=16),
+    "stop a million grids": Rough(launch=f"{MILLION} k<<<1 + i, 1>>>(x, y, -i);", blow="stop", seconds=18),
 }
 
 
@@ -117,17 +123,17 @@ class Notebook:
         return message
 
 
-def rough_cells(notebook: Notebook, count: int, seed: int) -> None:
+def rough_cells(notebook: Notebook, kinds: list[str], count: int, seed: int) -> None:
     """Seed 0 begins with each kind in turn."""
     chance, slowest = random.Random(seed), collections.defaultdict(float)
     notebook.run("n = 1 << 23; x, y = np.zeros((2, n), 'i4')")
     notebook.run(notebook.edited(KINDS["good"]))
     for number in range(count):
-        kind = list(KINDS)[number] if number < len(KINDS) and not seed else chance.choice(list(KINDS))
+        kind = kinds[number] if number < len(kinds) and not seed else chance.choice(kinds)
         rough = KINDS[kind]
         notebook.run("x[:] = y[:] = 0")
         notebook.start(notebook.edited(rough))
-        time.sleep(chance.uniform(0.005, rough.seconds) if rough.blow else 0)
+        time.sleep(delay := chance.uniform(0.005, rough.seconds) if rough.blow else 0)
         began = time.monotonic()
         if rough.blow == "stop":
             notebook.manager.interrupt_kernel()
@@ -136,7 +142,8 @@ def rough_cells(notebook: Notebook, count: int, seed: int) -> None:
                 worker.kill()
         reply = notebook.finish()
         succeeded = reply["status"] == "ok"
-        slowest[kind] = max(slowest[kind], time.monotonic() - began)
+        took = time.monotonic() - began
+        slowest[kind] = max(slowest[kind], took)
         assert succeeded == rough.may_succeed or (rough.blow and not succeeded), (kind, reply)
         time.sleep(0.05)  # an interrupt may still be on its way
         updates = rough.may_succeed and rough.launch == LAUNCH
@@ -145,7 +152,8 @@ def rough_cells(notebook: Notebook, count: int, seed: int) -> None:
         if number % 7 == 6:
             notebook.run("%reload_ext cudamagic")
         notebook.run(notebook.edited(KINDS["good"]))
-        print(f"{number + 1}. {kind}: the next cell was done after {time.monotonic() - began:.1f} s", file=sys.stderr)
+        times = f"at {delay:.2f} s: ended after {took:.2f} s, the next cell after {time.monotonic() - began:.1f} s"
+        print(f"{number + 1}. {kind}, {times}", file=sys.stderr)
     print(f"{count} rough cells survived; {_listed(notebook.holdings())}")
     print("\n".join(f"{kind}: within {slowest[kind]:.2f} s" for kind in slowest if kind.startswith("stop")), flush=True)
 
@@ -171,12 +179,13 @@ def main() -> None:
     parser.add_argument("device")
     parser.add_argument("--rough", type=int, default=200, help="cells that fail, are stopped or lose their worker")
     parser.add_argument("--edited", type=int, default=1000, help="cells that succeed, each with a new kernel")
+    parser.add_argument("--only", default="", help="the rough cells whose kind has these words, such as 'a million'")
     parser.add_argument("--seed", type=int, default=0)
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         notebook = Notebook(asked.device, temporary)
         try:
-            rough_cells(notebook, asked.rough, asked.seed)
+            rough_cells(notebook, [kind for kind in KINDS if asked.only in kind], asked.rough, asked.seed)
             edited_cells(notebook, asked.edited)
         finally:
             workers = notebook.process.children(recursive=True)

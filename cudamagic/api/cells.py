@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from cudamagic.pipeline.state import CellState
 from cudamagic.pipeline.transcript import Transcript
 from cudamagic.plan.history import History
 from cudamagic.plan.mistakes import commas_in_program
+from cudamagic.worker import garbage
 
 
 def run(source: str, namespace: Mapping[str, Any] | None = None, **flags: Any) -> Report:
@@ -52,11 +54,16 @@ def execute(
     name: str = "",
 ) -> Report:
     """The Report of a cell. Neither a mistake of the user's nor Stop is raised."""
-    state = CellState(source, namespace, options, history or History(), name, Transcript(listener))
-    report = None
+    with nullcontext() if options.tune else garbage.postponed():  # a sweep makes garbage without bound
+        report = _report(CellState(source, namespace, options, history or History(), name, Transcript(listener)))
+    return verdict.judge(report, options)
+
+
+def _report(state: CellState) -> Report:
+    options, report = state.options, None
     with failures.recorded_in(state):
-        if name:
-            state.history.remember(name, source, options)
+        if state.name:
+            state.history.remember(state.name, state.source, options)
         refuse(verdict.check_codes(options))
         device = steps.choose_device(state)
         parts = steps.split(state)
@@ -74,7 +81,7 @@ def execute(
     if report is None:  # previews take long enough to meet Stop, and a device array may fail to come
         state.options = replace(state.options, quiet=True)
         report = reporting.report(state)
-    return verdict.judge(report, options)
+    return report
 
 
 def _program(state: CellState, device: Device) -> Report:

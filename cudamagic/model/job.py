@@ -1,5 +1,6 @@
 """The work that an engine is given, and what it hands back."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -36,6 +37,7 @@ class HostRegion:
 
     data: np.ndarray[Any, Any]
     writable: bool
+    streams: tuple[int, ...] = ()  # as for a `DeviceRegion`, if it is managed or mapped memory that kernels write
 
     @property
     def nbytes(self) -> int:
@@ -106,8 +108,9 @@ class Job:
     sanitize: bool | None = None  # None is the engine's default
     profile: bool = False
     map: bool = False
+    outputs: tuple[int, ...] = ()  # the arrays that some step may write, by index
 
-    @property
+    @functools.cached_property
     def launches(self) -> list[Launch]:
         return [step for step in self.steps if type(step) is Launch]
 

@@ -1,10 +1,12 @@
 """Assembles the Report of a cell from as much as its steps have learnt."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from cudamagic.diagnostics import errors
 from cudamagic.display.samples import describe
 from cudamagic.model.build import Kernel
+from cudamagic.model.endings import INTERRUPTED
 from cudamagic.model.job import DeviceRegion
 from cudamagic.model.launch import Launch
 from cudamagic.model.report import ArrayReport, LaunchReport, Report
@@ -13,10 +15,14 @@ from cudamagic.worker import client
 
 FETCHED_FOR_PREVIEW = 4 << 20
 """Bytes. A larger device array makes the trip to the host only if `--show` names it."""
+LISTED_AFTER_STOP = 10_000
+"""Steps. Listing and drawing a million would keep Stop waiting for seconds."""
 
 
 def report(state: CellState) -> Report:
     diagnostics = tuple(dict.fromkeys(state.reword(state.diagnostics)))
+    if len(state.steps) > LISTED_AFTER_STOP and any(found.code == INTERRUPTED for found in diagnostics):
+        state = _abridged(state)
     ok, outcome = not errors(diagnostics), state.outcome
     return Report(
         ok,
@@ -36,6 +42,14 @@ def report(state: CellState) -> Report:
         bench=state.bench,
         tuning=state.tuning,
     )
+
+
+def _abridged(state: CellState) -> CellState:
+    steps, outcome = state.steps[:LISTED_AFTER_STOP], state.outcome
+    listed = sum(type(step) is Launch for step in steps)
+    said = f"Only the first {listed:,} launches are listed; {len(outcome.seconds):,} of all had started."
+    outcome = replace(outcome, seconds=outcome.seconds[:listed], checked=(said, *outcome.checked))
+    return replace(state, steps=steps, outcome=outcome)
 
 
 def kernels(state: CellState) -> tuple[Kernel, ...]:

@@ -56,7 +56,7 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
 def check(state: CellState, build: Build, device: Device) -> Job:
     options = state.options
     sealed = state.sealed = state.memory.seal(state.steps)
-    job = Job(build, device, sealed.arrays, state.steps, options.sanitize, options.profile, options.map)
+    job = Job(build, device, sealed.arrays, state.steps, options.sanitize, options.profile, options.map, sealed.outputs)
     state.diagnostics += sealed.diagnostics
     if options.show:
         indices = {name: state.array_named(name) for name in options.show}

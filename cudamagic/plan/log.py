@@ -1,6 +1,7 @@
 """Reads the log that the planning thread wrote. The layouts are those of statements.cuh and runtime.cuh."""
 
 import enum
+import functools
 import math
 import mmap
 import struct
@@ -16,7 +17,8 @@ STATE = struct.Struct("<6Q2i")
 EXTREMES = struct.Struct("<qQ3d")
 _RECORD = struct.Struct("<IIQ")
 _CALL = struct.Struct("<16x4Q")
-_LAUNCH = struct.Struct("<4xIQQd" + "3I4x3d" * 2)
+_DIM3 = struct.Struct("<3I4x3d")
+_LAUNCH = struct.Struct("<4xIQQd" + f"{_DIM3.size}s" * 2)
 
 
 class Kind(enum.IntEnum):
@@ -101,14 +103,16 @@ def _call(log: mmap.mmap, position: int) -> tuple[Entry, int]:
 
 
 def _launch(header: bytes) -> tuple[Launched, int, int, int]:
-    site, end, kernel, shared, *sizes = _LAUNCH.unpack(header)
+    site, end, kernel, shared, grid, block = _LAUNCH.unpack(header)
     parameter_bytes = kernel % 2**32
     size = round_up(_LAUNCH.size + parameter_bytes, ALIGNMENT)
-    launched = Launched(site, kernel, _dim3(sizes[:6]), _dim3(sizes[6:]), _whole(shared))
+    launched = Launched(site, kernel, _dim3(grid), _dim3(block), _whole(shared))
     return launched, parameter_bytes, size, max(end - size, 0)
 
 
-def _dim3(fields: list[Any]) -> Dim3:
+@functools.lru_cache(maxsize=1024)
+def _dim3(data: bytes) -> Dim3:
+    fields = _DIM3.unpack(data)
     held, given = fields[:3], fields[3:]
     return Dim3(*(held if held == given else map(_uncut, held, given)))
 

@@ -1,13 +1,17 @@
 """What crosses between the notebook and a worker. Both sides import this, so it stays light."""
 
 import itertools
+import pickle
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.job import Job, Outcome, Step
+from cudamagic.worker import garbage
+
+STEPS_IN_A_BATCH = 20_000
 
 
 class Request(NamedTuple):
@@ -17,21 +21,29 @@ class Request(NamedTuple):
     arguments: tuple[Any, ...] = ()
 
 
-@dataclass(frozen=True)
 class Parcel:
-    """Unpickles as its job. A loop makes many steps, which cross far faster as a column for each field."""
+    """Unpickles as its job. A loop makes many steps, which cross far faster as a column for each field.
 
-    job: Job
+    They are pickled a batch at a time, with a call of `check` before each, so that Stop need not wait for them all.
+    """
+
+    def __init__(self, job: Job, check: Callable[[], None]) -> None:
+        self._rest = replace(job, steps=())
+        self._batches = []
+        for start in range(0, len(job.steps), STEPS_IN_A_BATCH):
+            check()
+            runs = itertools.groupby(job.steps[start : start + STEPS_IN_A_BATCH], type)
+            self._batches.append(pickle.dumps([(kind, *zip(*steps, strict=True)) for kind, steps in runs]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        runs = [(kind, *zip(*steps, strict=True)) for kind, steps in itertools.groupby(self.job.steps, type)]
-        return _unwrap, (replace(self.job, steps=()), runs)
+        return _unwrap, (self._rest, self._batches)
 
 
-def _unwrap(job: Job, runs: list[tuple[Any, ...]]) -> Job:
+def _unwrap(job: Job, batches: list[bytes]) -> Job:
     steps: list[Step] = []
-    for kind, *columns in runs:
-        steps += map(tuple.__new__, itertools.repeat(kind), zip(*columns, strict=True))
+    with garbage.postponed():
+        for kind, *columns in itertools.chain.from_iterable(map(pickle.loads, batches)):
+            steps += map(tuple.__new__, itertools.repeat(kind), zip(*columns, strict=True))
     return replace(job, steps=tuple(steps))
 
 

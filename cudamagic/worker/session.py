@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, errors
 from cudamagic.model.endings import interrupted
-from cudamagic.model.job import MAX_PRINTED_CHARACTERS, Copy, DeviceRegion, Fill, Job, Listener, Outcome, Region, Write
-from cudamagic.model.launch import Launch
+from cudamagic.model.job import MAX_PRINTED_CHARACTERS, DeviceRegion, Job, Listener, Outcome, Region
 from cudamagic.worker import pool, tasks
 from cudamagic.worker.messages import Parcel, Request
 from cudamagic.worker.process import Process
@@ -33,7 +32,7 @@ class Session:
 
         def work(process: Process, staging: Staging) -> Outcome:
             exposed[:] = [index for index, placement in enumerate(staging.placements) if placement.in_place]
-            outcome: Outcome = process.call(_request(job, staging, tasks.execute_and_write_back), watch)
+            outcome: Outcome = process.call(self._request(job, staging, tasks.execute_and_write_back), watch)
             if errors(outcome.diagnostics):
                 return outcome
             watch.writing_back = True
@@ -50,7 +49,8 @@ class Session:
             diagnostics += output_truncated(f"{MAX_PRINTED_CHARACTERS:,} characters")
         if self.stop.pressed and not errors(diagnostics):
             diagnostics += interrupted(updated=True)
-        return replace(outcome, diagnostics=tuple(diagnostics), maybe_changed=_written_arrays(job, exposed))
+        written = tuple(index for index in job.outputs if job.arrays[index].region in exposed)
+        return replace(outcome, diagnostics=tuple(diagnostics), maybe_changed=written)
 
     def call(
         self, function: Callable[..., Any], job: Job, *arguments: Any, activity: str, timeout: float | None
@@ -58,7 +58,7 @@ class Session:
         """The value of `function(workspace, job, *arguments)` in a worker, on copies, and printing nothing."""
         watch = replace(self._watch(job, activity, timeout), silent=True)
         return self._staged(
-            lambda process, staging: process.call(_request(job, staging, function, *arguments), watch),
+            lambda process, staging: process.call(self._request(job, staging, function, *arguments), watch),
             job.device,
             snapshot=True,
         )
@@ -70,22 +70,8 @@ class Session:
 
         return (pool.GPU if device.is_gpu else pool.CPU).use(staged, self.stop, self.listener)
 
+    def _request(self, job: Job, staging: Staging, function: Callable[..., Any], *arguments: Any) -> Request:
+        return Request(tasks.in_workspace, (staging.placements, function, Parcel(job, self.stop.check), *arguments))
+
     def _watch(self, job: Job, activity: str, timeout: float | None) -> Watch:
         return Watch(self.stop, self.listener, timeout, activity, job.launches, queued=job.device.is_gpu)
-
-
-def _request(job: Job, staging: Staging, function: Callable[..., Any], *arguments: Any) -> Request:
-    return Request(tasks.in_workspace, (staging.placements, function, Parcel(job), *arguments))
-
-
-def _written_arrays(job: Job, regions: Sequence[int]) -> tuple[int, ...]:
-    """The arrays in `regions` that some step may write."""
-    if not regions:
-        return ()
-    copies = [step for step in job.steps if type(step) is not Launch]
-    targets = {step.destination.target for step in copies if isinstance(step, Fill | Copy | Write)}
-    # By identity, since the many launches of a loop share theirs.
-    distinct = {id(step.relocations): step.relocations for step in job.launches}
-    for relocations in (*distinct.values(), *(step.relocations for step in copies if isinstance(step, Write))):
-        targets.update(each.address.target for each in relocations if not each.const)
-    return tuple(index for index, array in enumerate(job.arrays) if index in targets and array.region in regions)

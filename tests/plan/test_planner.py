@@ -1,8 +1,10 @@
 """What planning rests on, what it caches, and its limits."""
 
 import _thread
+import gc
 import re
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,7 +15,9 @@ from cudamagic.cpu.machine import Machine
 from cudamagic.devices.models import DEFAULT_MODEL
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
+from cudamagic.pipeline import reporting
 from cudamagic.plan import endings, extraction, planner
+from cudamagic.worker import messages
 
 CHECK_ONLY = {"check_only": True}
 ENDLESS = "ADD\nadd<<<4, 256>>>(x, n); while (n) {}"
@@ -123,3 +127,22 @@ def test_stop_while_planning(planned, monkeypatch):
         patch.setattr(Machine, "launch", stopped_soon)
         assert planned.complaint(ENDLESS).code == "interrupted"
     assert planned.shapes("ADD\nadd<<<4, 256>>>(x, n);", CHECK_ONLY) == [(4, 256)]
+
+
+def test_stop_waits_neither_for_all_steps_to_be_sent_nor_for_them_to_be_listed(cells, monkeypatch):
+    thresholds, sent, dumps = gc.get_threshold(), [], messages.pickle.dumps
+
+    def stopped_at_once(batch):
+        sent.append(gc.get_threshold())
+        _thread.interrupt_main()
+        return dumps(batch)
+
+    text = "__global__ void k(float* x, int i) { *x += i; }\nfor (int i = 0; i < 100; i++) k<<<1, 1>>>(x, i);"
+    monkeypatch.setattr(messages, "STEPS_IN_A_BATCH", 7)
+    monkeypatch.setattr(reporting, "LISTED_AFTER_STOP", 10)
+    assert (len(cells.clean(text).launches), cells.names["x"][0]) == (100, 4950)
+    monkeypatch.setattr(messages, "pickle", SimpleNamespace(dumps=stopped_at_once))
+    report = cells.run(text)
+    assert (len(sent), len(report.launches), cells.names["x"][0]) == (1, 10, 4950)
+    assert "Only the first 10 launches are listed" in str(report)
+    assert sent[0] != thresholds == gc.get_threshold()
