@@ -1,4 +1,4 @@
-"""Zones of known noise on both sides of a slot's region, which show whether a kernel wrote just outside it."""
+"""Zones of known noise beside an array, which show whether a kernel wrote just outside it."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,6 +10,12 @@ from cudamagic.gpu.slots import GUARD_BYTES, Slot
 
 ZONES_AT_ONCE = 16
 
+# The bits that all words of the noise share.
+NOT_A_NUMBER = 0xFFF00001
+"""As floats and as doubles. Any arithmetic alters them, as the doubles are signalling."""
+NEARLY_ZERO = 0xA7A00001
+"""As floats and as doubles, for code that has always read zeros past its arrays and got away with it."""
+
 
 class Zone(NamedTuple):
     slot: int
@@ -19,22 +25,23 @@ class Zone(NamedTuple):
 
 
 class Guards:
-    def __init__(self, stream: int) -> None:
-        self._stream = cuda.CUstream(stream)
+    """A slot's zones are its slack, and the `lead` bytes before it."""
+
+    def __init__(self, stream: int, lead: int = GUARD_BYTES, noise: int = NOT_A_NUMBER) -> None:
+        self._stream, self._lead = cuda.CUstream(stream), lead
         self._noise = pinned_bytes(2 * GUARD_BYTES)
         self._found = pinned_bytes(ZONES_AT_ONCE * GUARD_BYTES).reshape(ZONES_AT_ONCE, -1)
-        # Words that are NaNs as floats and as doubles, and that any arithmetic alters, as the doubles are signalling.
         payloads = np.arange(1, GUARD_BYTES // 2 + 1, dtype=np.uint32) * np.uint32(2654435761) >> np.uint32(13)
-        self._noise.view(np.uint32)[:] = payloads | np.uint32(0xFFF00001)
+        self._noise.view(np.uint32)[:] = payloads | np.uint32(noise)
 
     def paint(self, slots: Sequence[Slot]) -> None:
         noise = self._noise.ctypes.data
-        for zone in _zones(slots):
+        for zone in self._zones(slots):
             check(cuda.cuMemcpyHtoDAsync(zone.pointer, noise + zone.start, zone.nbytes, self._stream))
 
     def damage(self, slots: Sequence[Slot]) -> tuple[int, int] | None:
         """The first slot with a zone that changed, and the offset from its region of the nearest byte that did."""
-        zones, address = list(_zones(slots)), self._found.ctypes.data
+        zones, address = list(self._zones(slots)), self._found.ctypes.data
         for first in range(0, len(zones), ZONES_AT_ONCE):
             batch = zones[first : first + ZONES_AT_ONCE]
             for row, zone in enumerate(batch):
@@ -47,11 +54,11 @@ class Guards:
                     return zone.slot, int(offsets[abs(offsets).argmin()])
         return None
 
-
-def _zones(slots: Sequence[Slot]) -> Iterator[Zone]:
-    for index, slot in enumerate(slots):
-        # Zones differ from slot to slot, or copying one array's guard over another's would leave no trace.
-        start = index % 1024 * 8
-        yield Zone(index, slot.pointer - GUARD_BYTES, start, GUARD_BYTES)
-        if slot.slack:
-            yield Zone(index, slot.pointer + slot.nbytes, start + slot.nbytes % 8, slot.slack)
+    def _zones(self, slots: Sequence[Slot]) -> Iterator[Zone]:
+        for index, slot in enumerate(slots):
+            # Zones differ from slot to slot, or copying one array's guard over another's would leave no trace.
+            start = slot.pointer % 1021 * 8
+            if self._lead:
+                yield Zone(index, slot.pointer - self._lead, start, self._lead)
+            if slot.slack:
+                yield Zone(index, slot.pointer + slot.nbytes, start + slot.nbytes % 8, slot.slack)

@@ -1,5 +1,6 @@
 """What the notebook asks of a program's process, and what it hears back."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudamagic.devices.device import Device
@@ -68,6 +69,13 @@ class Suspected(NamedTuple):
     diagnostics: list[Diagnostic]
 
 
+class Located(NamedTuple):
+    """Replaces `fault`, which has no line."""
+
+    fault: Diagnostic
+    diagnostics: Sequence[Diagnostic]
+
+
 class Mapped(NamedTuple):
     """Who wrote what, in the first launch of the kernel `symbol`."""
 
@@ -104,6 +112,7 @@ Message = (
     | Timed
     | Waiting
     | Suspected
+    | Located
     | Mapped
     | Noticed
     | Covered

@@ -15,6 +15,7 @@ from cudamagic.programs.messages import (
     Crashed,
     Exited,
     Launched,
+    Located,
     Mapped,
     Message,
     Noticed,
@@ -26,7 +27,7 @@ from cudamagic.programs.messages import (
 from cudamagic.programs.mistakes import calls, endings
 from cudamagic.programs.mistakes.calls import Failure
 from cudamagic.programs.program import Program
-from cudamagic.worker.gpu_faults import GPU_FAULT, failed_assertion
+from cudamagic.worker.gpu_faults import GPU_FAULT, failed_assertion, found_the_line
 
 MOST_LAUNCHES = 1_000_000
 """Further ones are checked and run, but not listed."""
@@ -41,6 +42,7 @@ class Record:
     cut_short: tuple[Diagnostic, ...] = ()  # by Stop or a timeout
     notices: list[Diagnostic] = field(default_factory=list)
     checked: tuple[str, ...] = ()
+    searched: tuple[str, ...] = ()  # how the line of a fault was found
     profiles: list[Profile] = field(default_factory=list)
     _configurations: dict[int, Configuration] = field(default_factory=dict)
     _examples: dict[int, list[Launch]] = field(default_factory=lambda: defaultdict(list))  # by build
@@ -72,6 +74,9 @@ class Record:
                 (self._ignored if message.ignored else self._handled)[message.call, message.span] = message
             case Suspected(address, diagnostics):
                 self._suspected[address] = diagnostics
+            case Located(fault, diagnostics):
+                self._found = [*(each for each in self._found if each != fault), *diagnostics]
+                self.searched = (found_the_line("the CPU engine", ", whatever the arrays held"),)
             case Mapped():
                 self._mapped = message
             case Noticed():

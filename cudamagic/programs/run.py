@@ -56,7 +56,7 @@ def run_program(
         record.launches(),
         device=device,
         kernels=kernels,
-        checked=(NOT_RUN,) if options.check_only else () if errors(diagnostics) else record.checked,
+        checked=(NOT_RUN,) if options.check_only else record.searched if errors(diagnostics) else record.checked,
         profiles=tuple(record.profiles),
         owners=record.owners(),
         mapped=options.map,

@@ -11,6 +11,7 @@ from cudamagic.model.launch import Dim3
 GPU_FAULT = "gpu-fault"
 STRAY_WRITE = "stray-write"
 FIND_THE_LINE = "run it with --sanitize, or with --device cpu, to find the line"
+NO_LINE_FOUND = "A second run with bounds checks did not find the line."
 KERNEL_FAULTS = {
     "ILLEGAL_ADDRESS": ("read or wrote an illegal address", FIND_THE_LINE),
     "MISALIGNED_ADDRESS": ("used an address that is not a multiple of the access's size", FIND_THE_LINE),
@@ -32,8 +33,9 @@ _ASSERTION = re.compile(rf"^(.*?):(\d+): .*: block: {_TRIPLE}, thread: {_TRIPLE}
 def gpu_fault(status: str, kernels: str, span: Span | None = None) -> Iterator[Finding]:
     """The GPU stopped a kernel, and says only why, not where.
 
-    cudamagic then runs the cell again with checks, on copies of the arrays. This error remains if that finds no line,
-    as with a stack that overflowed. The fault happened in a separate process, so the notebook's own CUDA still works.
+    cudamagic then runs the kernels again with checks. This error remains if that finds no line, as with a stack that
+    overflowed, or a whole program whose bad index comes from its data. The fault happened in a separate process, so
+    the notebook's own CUDA still works.
     """
     deed, advice = KERNEL_FAULTS[status]
     yield Finding(f"{kernels} {deed} on the GPU (CUDA_ERROR_{status})", advice, span)
@@ -43,7 +45,7 @@ def gpu_fault(status: str, kernels: str, span: Span | None = None) -> Iterator[F
 def stray_write(target: Target, offset: int, kernels: str, span: Span | None) -> Iterator[Finding]:
     """A kernel on a GPU changed the guard zone beside an array.
 
-    cudamagic then runs the cell again with checks, which usually turns this into `out-of-bounds`, with the line.
+    cudamagic then runs the kernels again with checks, which usually turns this into `out-of-bounds`, with the line.
     """
     message = f"{kernels} wrote {target.at(offset, 1)}, but {target.name} has {target.length(1)}"
     yield Finding(message, "guard the access, as in if (i < n), and check the sizes given to matrix stores", span)
@@ -52,6 +54,14 @@ def stray_write(target: Target, offset: int, kernels: str, span: Span | None) ->
 def lacks_a_line(diagnostic: Diagnostic) -> bool:
     """Whether a second run could tell more. One that froze the display is not worth repeating."""
     return diagnostic.code in (GPU_FAULT, STRAY_WRITE) and "LAUNCH_TIMEOUT" not in diagnostic.message
+
+
+def found_the_line(engine: str, caveat: str) -> str:
+    return f"After the fault on the GPU, a second run with bounds checks on {engine} found the line{caveat}."
+
+
+def guards_intact(where: str) -> str:
+    return f"Guard zones {where} were intact."
 
 
 def failed_assertion(complaints: bytes) -> list[Diagnostic]:

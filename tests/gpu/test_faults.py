@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cudamagic
-from cudamagic.worker import investigation
+from cudamagic.worker import investigation, rehearsals
 
 pytestmark = pytest.mark.gpu
 
@@ -41,7 +41,7 @@ def the_error(report):
 @pytest.fixture
 def gpu_alone(monkeypatch):
     """As if the arrays were too large for the CPU engine, which would otherwise find these small faults first."""
-    monkeypatch.setattr(investigation, "MAX_REHEARSED_BYTES", 0)
+    monkeypatch.setattr(rehearsals, "MAX_BYTES", 0)
 
 
 @pytest.mark.parametrize("sanitize", [None, True])
@@ -57,7 +57,7 @@ def test_the_gpu_finds_line_and_array(gpu_alone, fault, sanitize):
 
 def test_both_engines_word_a_fault_alike(monkeypatch):
     by_cpu = the_error(restock("stock[i] += 5;", np.zeros(300, "i4"), sanitize=True))
-    monkeypatch.setattr(investigation, "MAX_REHEARSED_BYTES", 0)
+    monkeypatch.setattr(rehearsals, "MAX_BYTES", 0)
     assert the_error(restock("stock[i] += 5;", np.zeros(300, "i4"), sanitize=True)).message == by_cpu.message
 
 
@@ -103,7 +103,7 @@ def test_sanitize_finds_a_race_before_the_gpu_runs():
 
 
 def test_sanitize_says_what_it_covered(monkeypatch):
-    monkeypatch.setattr(investigation, "REHEARSAL_SECONDS", 0.01)
+    monkeypatch.setattr(rehearsals, "SECONDS", 0.01)
     report = restock("if (i < 300) stock[i] += 5;", np.zeros(300, "i4"), grid=1 << 23, sanitize=True)
     assert report.ok, report
     assert "every thread" in report.checked[0]

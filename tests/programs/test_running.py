@@ -228,9 +228,28 @@ def test_the_sanitizer_can_be_turned_off():
 
 
 @pytest.mark.gpu
-def test_a_gpu_tells_of_faults_without_the_sanitizer():
-    assert "cells[100]" in only(play("overrun", "gpu"), "stray-write").message
-    assert "through" in only(play("host-pointer-in-struct", "gpu"), "gpu-fault").message
+@pytest.mark.parametrize(
+    ("scene", "code", "label"),
+    [
+        ("overrun", "out-of-bounds", "overrun"),
+        ("duplicate", "out-of-bounds", "duplicate"),
+        ("far", "out-of-bounds", "far"),
+        ("host-pointer-in-struct", "host-pointer-to-kernel", "through"),
+    ],
+)
+def test_a_fault_on_a_gpu_gets_its_line_without_the_sanitizer(scene, code, label):
+    report = play(scene, "gpu")
+    assert only(report, code).line == line_of(label)
+    assert report.printed == "started\n" and "second run" in report.checked[0]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("step", "code", "words"), [(1, "stray-write", "cells[8]"), (50_000_000, "gpu-fault", "scatter")]
+)
+def test_a_fault_that_comes_from_the_data_is_not_guessed_at(step, code, words):
+    found = only(play("scatter", "gpu", step), code)
+    assert words in found.message and "--sanitize" in found.help
 
 
 def test_profile_counts_by_line(device):

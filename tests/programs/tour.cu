@@ -32,6 +32,9 @@ __global__ void fill(int* x, int n) {
 __global__ void unguarded(int* x) { x[blockIdx.x * blockDim.x + threadIdx.x] = 1; }  // @overrun
 __global__ void strided(int* x) { x[threadIdx.x * 32] = 1; }                         // @strided
 __global__ void through(Holder holder) { holder.cells[threadIdx.x] = 1; }            // @through
+__global__ void far(int* x) { x[threadIdx.x * 50000000] = 1; }                       // @far
+__global__ void duplicate(const int* x, int* y) { y[threadIdx.x] = x[threadIdx.x]; }  // @duplicate
+__global__ void scatter(int* x, const int* places, int step) { x[(places[threadIdx.x] - 1) * step] = 1; }
 __global__ void scale(int* x) { atomicAdd(&total, x[threadIdx.x] *= factors[threadIdx.x % 4]); }
 __global__ void visit() { atomicAdd(&visits, 1); }
 __global__ void greet(int word) { printf("kernel says %d\n", word); }
@@ -342,6 +345,18 @@ int main(int argc, char** argv) {
     SCENE("slow") crawl<<<1000000, 32>>>(numbers(8));
 
     SCENE("overrun") unguarded<<<1, 128>>>(numbers(100));
+    SCENE("far") {
+        int* d = numbers(8);
+        scatter<<<1, 4>>>(d, numbers(8) + 1, 1);  // it is right, though it would fail on zeros
+        far<<<1, 32>>>(d);
+    }
+    SCENE("duplicate") {
+        int *x = numbers(100), *y = numbers(100);
+        duplicate<<<1, 128>>>(x, y);
+        cudaFree(x);
+        cudaFree(y);
+    }
+    SCENE("scatter") scatter<<<1, 32>>>(numbers(8), numbers(64) + 1, atoi(argv[2]));
     SCENE("race") reverse<<<1, 64>>>(numbers(64));
     SCENE("strided") strided<<<1, 32>>>(numbers(1024));
     SCENE("insist") insist<<<1, 1>>>(0);

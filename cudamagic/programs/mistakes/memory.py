@@ -1,7 +1,7 @@
 """Host code that takes one kind of memory for another, or uses what it does not have."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from cudamagic.cpu.faults.naming import Target
@@ -123,10 +123,8 @@ def overrun(
     return copy_out_of_bounds(f"{call} {verb}", span, name, offset, nbytes, size, _history(allocation))
 
 
-def wrote_past_end(allocation: Allocation, offset: int, launches: Iterable[Launch]) -> list[Diagnostic]:
-    """Blames those of `launches` that were given the allocation."""
+def wrote_past_end(allocation: Allocation, offset: int, given_it: Sequence[Launch]) -> list[Diagnostic]:
     pointer = allocation.address.to_bytes(8, "little")
-    given_it = [launch for launch in launches if pointer in launch.parameters]
     types = (
         parameter.type
         for launch in given_it

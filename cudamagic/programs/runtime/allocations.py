@@ -1,8 +1,9 @@
 """The memory that the runtime has handed out, and what any pointer points into."""
 
 import bisect
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -26,6 +27,7 @@ class Allocation:
     is_variable: bool = False
     freed_by: str = ""  # the call
     freed_at: Span | None = None
+    born: float = field(default_factory=time.perf_counter)
 
     @property
     def end(self) -> int:
@@ -96,6 +98,11 @@ class Allocations:
         if found and pointer < found.end + (found.kind != "registered"):
             return found
         return self._discover(pointer) if pointer else None
+
+    def latest_at(self, pointer: int) -> Allocation | None:
+        """The last that the program made there, freed or not."""
+        nearest = filter(None, (self._live.before(pointer), self._freed.before(pointer)))
+        return next((each for each in nearest if pointer < each.end), None)
 
     def find_freed(self, pointer: int) -> Allocation | None:
         """For a pointer that `find` does not know. The host's allocator may have taken its address since."""

@@ -163,13 +163,11 @@ class CopyCalls:
 
     def _variable(self, symbol: int) -> Allocation:
         if variable := self._modules.variables.get(symbol):
-            found = Allocation(
-                self._engine.locate(variable), variable.nbytes, "device", variable.name, is_variable=True
-            )
+            found = variable.at(self._engine.locate(variable))
             self._allocations.add(found)
             return found
         for variable in self._modules.managed:
             if load(variable.placeholder, "Q")[0] == symbol:
-                return Allocation(symbol, variable.nbytes, "managed", variable.name, is_variable=True)
+                return variable.at(symbol)
         reason = "its symbol is not a __device__ or __constant__ variable"
         raise CallFailedError(Status.INVALID_SYMBOL, reason, "pass the variable itself, with no & and no quotes")

@@ -1,6 +1,7 @@
 """The CPU engine for a whole program: a `Machine` for each of its files, all of which see all of its memory."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from cudamagic.cpu.machine import Execution, Machine
 from cudamagic.diagnostics import Diagnostic, errors
@@ -44,6 +45,16 @@ class Machines:
         if self._places.pop(allocation, None):
             for machine, pointers in self._attached.items():
                 machine.detach(pointers.pop(allocation))
+
+    @contextmanager
+    def holding(self, places: Mapping[Allocation, int]) -> Iterator[None]:
+        for allocation, place in places.items():
+            self.add(allocation, place)
+        try:
+            yield
+        finally:
+            for allocation in places:
+                self.remove(allocation)
 
     def addresses_of(self, places: Collection[int]) -> set[int]:
         """The program's pointers to the allocations whose bytes are at `places`."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudamagic.model.build import Build, Kernel
+from cudamagic.programs.runtime.allocations import Allocation
 from cudamagic.programs.runtime.calls import Call, CallFailedError, Int, Status, handles, read_text
 
 
@@ -20,6 +21,9 @@ class DeviceVariable(NamedTuple):
     nbytes: int
     placeholder: int  # what host code has for it; for a managed one, where host code keeps its address
     managed: bool
+
+    def at(self, address: int) -> Allocation:
+        return Allocation(address, self.nbytes, "managed" if self.managed else "device", self.name, is_variable=True)
 
 
 class Modules:

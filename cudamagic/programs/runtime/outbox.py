@@ -83,12 +83,14 @@ class Outbox:
             if batch:
                 self._connection.send(batch)
 
-    def report(self, diagnostics: Iterable[Diagnostic]) -> None:
-        """Each once for a line, however often a loop repeats it."""
+    def report(self, diagnostics: Iterable[Diagnostic]) -> bool:
+        """Each once for a line, however often a loop repeats it. Returns whether any was new."""
+        before = len(self._said)
         for diagnostic in diagnostics:
             if (key := (diagnostic.code, diagnostic.span)) not in self._said:
                 self._said.add(key)
                 self.send(diagnostic)
+        return len(self._said) > before
 
     def flush(self) -> None:
         self.send()

@@ -7,7 +7,7 @@ from cudamagic.diagnostics import Span, errors
 from cudamagic.model.launch import Launch
 from cudamagic.programs.messages import Covered, Request, Timed
 from cudamagic.programs.mistakes.calls import needs_gpu
-from cudamagic.programs.runtime.allocations import Allocation, Allocations, Kind
+from cudamagic.programs.runtime.allocations import Allocation, Allocations
 from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, Status, handlers, handles, store
 from cudamagic.programs.runtime.engine import Box, Extent, pointed_into
 from cudamagic.programs.runtime.machines import Machines, explain_fault
@@ -212,8 +212,7 @@ class CpuEngine:
         """A variable's address, for the host and for kernels that are handed it, is that of its bytes."""
         if variable not in self._variables:
             place = self._machines.place_of(variable)
-            kind: Kind = "managed" if variable.managed else "device"
-            self._variables[variable] = Allocation(place, variable.nbytes, kind, variable.name, is_variable=True)
+            self._variables[variable] = variable.at(place)
             self._machines.add(self._variables[variable], place)
         return self._variables[variable]
 

@@ -7,7 +7,7 @@ import ctypes
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -20,11 +20,12 @@ from cudamagic.programs.runtime.allocations import Allocation, Allocations
 from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, load
 from cudamagic.programs.runtime.engine import Box, Extent
 from cudamagic.programs.runtime.modules import DeviceFunction, DeviceVariable, Modules
-from cudamagic.programs.runtime.on_gpu.guards import GUARD_BYTES, Guards
+from cudamagic.programs.runtime.on_gpu.guards import SLACK_BYTES, GuardedAllocations
 from cudamagic.programs.runtime.on_gpu.rehearsal import Rehearsal
 from cudamagic.programs.runtime.on_gpu.repeats import Repeats
+from cudamagic.programs.runtime.on_gpu.search import Search, Suspect
 from cudamagic.programs.runtime.outbox import Outbox
-from cudamagic.worker.gpu_faults import KERNEL_FAULTS, gpu_fault
+from cudamagic.worker.gpu_faults import FIND_THE_LINE, KERNEL_FAULTS, gpu_fault, guards_intact
 from cudamagic.worker.watch import suspects
 
 TIMED_LAUNCHES = 1000
@@ -71,8 +72,9 @@ class GpuEngine:
         self._outbox = outbox
         self._loaded: set[int] = set()
         self._unfinished: dict[Configuration, Launch] = {}  # launches that a fault could have come from
-        self._launched: dict[Configuration, Launch] = {}
-        self._guards = Guards()
+        self._launched: dict[Configuration, Suspect] = {}  # the latest of each
+        self._guards = GuardedAllocations()
+        self._search = Search(request, allocations, modules, outbox)
         self._repeats = Repeats(bridge, outbox)
         self._rehearsal = None
         if request.sanitize or request.profile or request.map:
@@ -81,12 +83,14 @@ class GpuEngine:
         self._just_recorded: _Recorded | None = None
 
     def prepare(self, call: Call) -> None:
-        self._unfinished |= {launch.configuration: launch for launch in self._repeats.catch_up(call)}
+        for launch in self._repeats.catch_up(call):
+            self._unfinished[launch.configuration] = launch
+            self._just_recorded = None
 
     def allocate(self, call: Call, result: int, allocation: Allocation, rows: tuple[int, int] | None = None) -> None:
         guarded = call.name == "cudaMalloc" and 0 < allocation.nbytes < 1 << 63
         if guarded:
-            call.change_word(1, allocation.nbytes + GUARD_BYTES)
+            call.change_word(1, allocation.nbytes + SLACK_BYTES)
         self._perform(call)
         (allocation.address,) = load(result, "Q")
         if guarded:
@@ -98,16 +102,16 @@ class GpuEngine:
         self._perform(call)
 
     def release(self, call: Call, allocation: Allocation | None) -> None:
-        if allocation in self._guards.allocations:
+        if allocation and allocation in self._guards.allocations:
             if call.name == "cudaFree":  # which waits for the device in any case
                 self._check_guards([allocation])
-            self._guards.allocations.discard(allocation)
+            self._guards.allocations.pop(allocation, None)
         self._perform(call)
 
     def reset(self, call: Call) -> None:
         self._settle()
         self._loaded.clear()
-        self._guards.allocations.clear()
+        self._guards.close()
         self._perform(call)
 
     def discover(self, pointer: int) -> Allocation | None:
@@ -145,7 +149,8 @@ class GpuEngine:
         events = self._events(function, stream) if place < TIMED_LAUNCHES else None
         if self._rehearsal:
             self._rehearsal.before(function, launch, captured=_is_capturing(stream))
-        self._unfinished[launch.configuration] = self._launched[launch.configuration] = launch
+        self._unfinished[launch.configuration] = launch
+        self._launched[launch.configuration] = Suspect(launch, function.build, call.began)
         recorded = self._just_recorded
         if events:
             cuda.cuEventRecord(events[0], stream)
@@ -185,7 +190,7 @@ class GpuEngine:
         if self._rehearsal:
             self._rehearsal.finish()
         if self._guards.used and self._launched:
-            self._outbox.add(Covered("Guard zones after the memory from cudaMalloc were intact."))
+            self._outbox.add(Covered(guards_intact("after the memory from cudaMalloc")))
 
     def _address_of(self, variable: DeviceVariable) -> int:
         """0 for a variable that the optimised build has dropped."""
@@ -205,11 +210,14 @@ class GpuEngine:
             if not status:
                 self._unfinished.clear()
 
-    def _check_guards(self, allocations: Iterable[Allocation]) -> None:
+    def _check_guards(self, allocations: Sequence[Allocation]) -> None:
         self._wait()
-        for allocation in allocations if self._launched else ():
-            if (offset := self._guards.overrun(allocation)) is not None:
-                self._outbox.report(wrote_past_end(allocation, offset, self._launched.values()))
+        if self._launched and (damage := self._guards.damage(allocations)):
+            launched = self._launched.values()
+            pointer = damage[0].address.to_bytes(8, "little")
+            given_it = [each for each in launched if pointer in each.launch.parameters]
+            (fault,) = wrote_past_end(*damage, [each.launch for each in given_it])
+            self._search.report(fault, given_it or launched)
 
     def _settle(self) -> None:
         """Waiting brings out a fault, and what kernels printed, even if the program never waited."""
@@ -249,7 +257,10 @@ class GpuEngine:
 
     def _check(self, status: int) -> None:
         if status in _KERNEL_FAULTS:
-            self._outbox.halt(gpu_fault(_KERNEL_FAULTS[status], *suspects(list(self._unfinished.values()))))
+            (fault,) = gpu_fault(_KERNEL_FAULTS[status], *suspects(list(self._unfinished.values())))
+            searched = self._unfinished if fault.help == FIND_THE_LINE else ()
+            self._search.report(fault, [self._launched[each] for each in searched])
+            self._outbox.halt()
         if status:
             raise CallFailedError(status)
 

@@ -1,30 +1,53 @@
-"""A zone of known bytes after each `cudaMalloc`, since a GPU seldom notices a write past an array's end."""
+"""A guard zone after each `cudaMalloc`, since a GPU seldom notices a write past an array's end."""
 
-import ctypes
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from cudamagic.gpu.driver import cuda
+from cudamagic.gpu.driver import DriverError, check, cuda, current
+from cudamagic.gpu.guards import NEARLY_ZERO, Guards
+from cudamagic.gpu.slots import Slot
 from cudamagic.programs.runtime.allocations import Allocation
 
-GUARD_BYTES = 4096
-_FILLING = b"\xa7"
+SLACK_BYTES = 4096
 
 
-class Guards:
-    """A failure of the driver is left for the program's next call to meet."""
+class _Painter(NamedTuple):
+    context: Any
+    stream: Any  # of its own, so that it neither waits for the program's kernels nor puts them in order
+    guards: Guards
+
+
+class GuardedAllocations:
+    """Those of the first card that the program uses. A failure of the driver is left for its next call to meet."""
 
     def __init__(self) -> None:
-        self.allocations: set[Allocation] = set()
+        self.allocations: dict[Allocation, Slot] = {}
         self.used = False
+        self._painter: _Painter | None = None
 
     def add(self, allocation: Allocation) -> None:
-        if not cuda.cuMemsetD8(allocation.end, _FILLING[0], GUARD_BYTES)[0]:
-            self.allocations.add(allocation)
-            self.used = True
+        with suppress(DriverError):
+            context = check(cuda.cuCtxGetCurrent())
+            if self._painter is None:
+                stream = check(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
+                self._painter = _Painter(context, stream, Guards(int(stream), lead=0, noise=NEARLY_ZERO))
+            if int(context) == int(self._painter.context):
+                slot = Slot(allocation.address, allocation.nbytes, SLACK_BYTES)
+                self._painter.guards.paint([slot])
+                check(cuda.cuStreamSynchronize(self._painter.stream))
+                self.allocations[allocation] = slot
+                self.used = True
 
-    def overrun(self, allocation: Allocation) -> int | None:
-        """The first byte past its end that was written, counted from its start. Its kernels must have finished."""
-        found = ctypes.create_string_buffer(GUARD_BYTES)
-        if cuda.cuMemcpyDtoH(ctypes.addressof(found), allocation.end, GUARD_BYTES)[0]:
-            return None
-        damaged = len(found.raw.lstrip(_FILLING))
-        return allocation.nbytes + GUARD_BYTES - damaged if damaged else None
+    def damage(self, allocations: Sequence[Allocation]) -> tuple[Allocation, int] | None:
+        """The first that was overrun, and the offset of the first byte written past it. Kernels must have finished."""
+        if self._painter:
+            with suppress(DriverError), current(self._painter.context):
+                found = self._painter.guards.damage([self.allocations[each] for each in allocations])
+                return found and (allocations[found[0]], found[1])
+        return None
+
+    def close(self) -> None:
+        """A reset is about to destroy the allocations, the stream and the noise."""
+        self.allocations.clear()
+        self._painter = None
