@@ -14,7 +14,7 @@ import numpy as np
 from cudamagic.cpu.runtime.records import FIRST_GLOBAL, GLOBAL, NUMBER_SHIFT, NUMBERS, Allocation
 from cudamagic.cpu.translation.layout import function_pointer
 from cudamagic.model.job import ALIGNMENT, Array
-from cudamagic.ptx.operands import number as read_number
+from cudamagic.ptx.constants import number as read_number
 from cudamagic.ptx.parser import initial_values
 from cudamagic.ptx.syntax import BITS, Integer, Module, Variable
 from cudamagic.rounding import round_up

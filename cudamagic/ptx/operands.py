@@ -1,17 +1,18 @@
 """An instruction's operands, and the nested scopes in which their names are looked up."""
 
+import contextlib
 import re
-import struct
 
-from cudamagic.ptx.syntax import Float, Integer, Memory, Negated, Operand, Pair, PtxError, Register, Symbol, Vector
+from cudamagic.ptx.constants import integer, number
+from cudamagic.ptx.syntax import Integer, Memory, Negated, Operand, Pair, PtxError, Register, Symbol, Vector
 
 NAME = r"[A-Za-z_$%][\w$]*+"
 
 _OPERAND = re.compile(r"(?:\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,])++")
-_NAME_AND_OFFSET = re.compile(rf"({NAME}(?:\.\w+)?)\s*(?:\+\s*(-?\s*\w+)|(-\s*\w+)|\[\s*0\s*\])?")
-_HEX_FLOAT = re.compile(r"(-?)0(?:[fF]([0-9a-fA-F]{8})|[dD]([0-9a-fA-F]{16}))")
-_DECIMAL_FLOAT = re.compile(r"-?(?:\d+\.\d*|\.\d+|\d+(?=[eE]))(?:[eE][-+]?\d+)?")
-_MAX_NESTING = 8
+_NAME_AND_OFFSET = re.compile(rf"(?!WARP_SZ\b)({NAME}(?:\.\w+)?)\s*(?:\+\s*(.+)|(-.+)|\[\s*0\s*\])?", re.DOTALL)
+_PAIR = re.compile(rf"({NAME})\s*\|\s*({NAME})")
+_NEGATED = re.compile(rf"!\s*({NAME})")
+_LIST = re.compile(r"\{[^{}]*\}|\[[^][]*\]|\([\w$%\s,]*\)")
 
 
 class Scope:
@@ -46,56 +47,39 @@ class Scope:
         return Symbol(name)
 
 
-def integer(text: str) -> int:
-    digits = text.replace(" ", "").rstrip("U")
-    try:
-        return int(digits, 8 if digits.lstrip("-").startswith("0") and digits.lstrip("-").isdigit() else 0)
-    except ValueError:
-        raise PtxError(f"cannot read the PTX operand `{text}`") from None
-
-
-def number(text: str) -> Integer | Float:
-    if match := _HEX_FLOAT.fullmatch(text):
-        width = 32 if match[2] else 64
-        return Float(int(match[2] or match[3], 16) ^ (bool(match[1]) << (width - 1)), width)
-    if _DECIMAL_FLOAT.fullmatch(text):
-        return Float(int.from_bytes(struct.pack("<d", float(text)), "little"), 64)
-    return Integer(integer(text))
-
-
-def parse_operands(text: str, scope: Scope, depth: int = 0) -> tuple[Operand, ...]:
+def parse_operands(text: str, scope: Scope) -> tuple[Operand, ...]:
     operands = []
     for piece in _OPERAND.findall(text.strip()):
         if piece not in scope.parsed:
-            scope.parsed[piece] = _operand(piece.strip(), scope, depth)
+            scope.parsed[piece] = _operand(piece.strip(), scope)
         operands.append(scope.parsed[piece])
     return tuple(operands)
 
 
-def _operand(text: str, scope: Scope, depth: int) -> Operand:
+def _operand(text: str, scope: Scope) -> Operand:
+    """Inline assembly can hold more than is read here. That becomes an unknown symbol, which spoils one instruction."""
     if match := _NAME_AND_OFFSET.fullmatch(text):
-        if match[1] == "WARP_SZ":
-            return Integer(32)
-        found = scope.find(match[1])
-        offset = match[2] or match[3]
-        if not offset:
-            return found
-        return found._replace(offset=integer(offset)) if isinstance(found, Symbol) else Memory(found, integer(offset))
-    if not text or depth > _MAX_NESTING:
-        raise PtxError(f"cannot read the PTX operand `{text}`")
-    if "|" in text:
-        first, _, second = text.partition("|")
-        return Pair(_operand(first.strip(), scope, depth + 1), _operand(second.strip(), scope, depth + 1))
-    if text[0] == "!":
-        return Negated(_operand(text[1:].strip(), scope, depth + 1))
-    if text[0] + text[-1] in ("{}", "()", "[]"):
-        items = parse_operands(text[1:-1], scope, depth + 1)
+        found, offset = scope.find(match[1]), match[2] or match[3]
+        with contextlib.suppress(PtxError):
+            return _moved(found, integer(offset)) if offset else found
+    elif _LIST.fullmatch(text):
+        items = parse_operands(text[1:-1], scope)
         return _memory(items[0]) if text[0] == "[" and len(items) == 1 else Vector(items)
-    return number(text)
+    elif match := _NEGATED.fullmatch(text):
+        return Negated(scope.find(match[1]))
+    elif match := _PAIR.fullmatch(text):
+        return Pair(scope.find(match[1]), scope.find(match[2]))
+    with contextlib.suppress(PtxError):
+        return number(text)
+    return Symbol(text)
+
+
+def _moved(base: Register | Symbol, offset: int) -> Operand:
+    return base._replace(offset=offset) if isinstance(base, Symbol) else Memory(base, offset)
 
 
 def _memory(inside: Operand) -> Operand:
-    if isinstance(inside, Symbol):
+    if isinstance(inside, Symbol) and re.fullmatch(NAME, inside.name):
         return Memory(inside._replace(offset=0), inside.offset)
     if isinstance(inside, Integer):
         return Memory(None, inside.value)

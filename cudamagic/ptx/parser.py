@@ -1,10 +1,13 @@
 """PTX text to a `Module`. Only the outline is read at once; debug sections are skipped and bodies wait."""
 
 import functools
+import itertools
 import math
+import operator
 import re
 
-from cudamagic.ptx.operands import NAME, Scope, integer, parse_operands
+from cudamagic.ptx.constants import integer
+from cudamagic.ptx.operands import NAME, Scope, parse_operands
 from cudamagic.ptx.syntax import (
     BITS,
     SPACES,
@@ -30,7 +33,7 @@ _OUTLINE = re.compile(
         \.file\s+(?P<number>\d{{1,9}})\s+"(?P<path>[^\n]*)"[^\n]*
       | \.target\s+(?P<target>\w+)[^\n]*
       | \.(?:version|address_size)[^\n]*
-      | (?P<section>(?:@@DWARF|\.section)[^{{]*\{{)
+      | (?P<section>\.section[^{{]*\{{)
       | (?P<function>(?:\.(?:visible|extern|weak)\s+)*\.(?P<kind>entry|func)\b\s*
             (?:\.attribute\s*\(.*?\)\)\s*)?(?:\((?P<results>[^)]*)\)\s*)?(?P<name>{NAME})
             (?:\s*\((?P<parameters>[^)]*)\))?(?P<directives>(?:\.pragma[^;]*;|[^{{;])*+)[{{;])
@@ -44,14 +47,14 @@ _STATEMENT = re.compile(
       | (?P<brace>[{{}}])
       | (?P<label>{NAME})\s*:(?!:)
       | (?P<directive>\.[^;]*);
-      | (?P<instruction>(?:@\s*(?P<guard>!?\s*{NAME})\s+)?(?P<opcode>[a-z][\w.:]*+)
-            (?P<operands>(?:[^;/]++|//[^\n]*|/)*+);)
+      | (?P<instruction>(?:@\s*(?P<guard>!?\s*{NAME})\s+)?(?P<opcode>[a-z]\w*+(?:\s*\.[\w:]++)*+)
+            (?P<operands>(?:[^;/]++|//[^\n]*|/\*.*?\*/|/)*+);)
       | ; | \Z)""",
     re.VERBOSE | re.DOTALL,
 )
 _BRACE = re.compile(r"[{}]|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _DECLARATION = re.compile(r"\s*((?:\.\w+(?:::\w+)?(?:\s*\(.*?\)|\s+\d+)?\s*)+)([^=]*)(?:=(.*))?", re.DOTALL)
-_DECLARATOR = re.compile(rf"\s*({NAME})\s*(?:<(\d{{1,9}})>)?((?:\s*\[\s*\w*\s*\])*)\s*")
+_DECLARATOR = re.compile(rf"\s*({NAME})\s*(?:<(\d{{1,9}})>)?((?:\s*\[[^\]]*\])*)\s*")
 _PLACE = r"(\d{1,9})\s+(\d{1,9})\s+(\d{1,9})"
 _LOCATION = re.compile(rf"{_PLACE}(?:.*inlined_at\s+{_PLACE})?")
 _OPAQUE_TYPES = ("texref", "samplerref", "surfref")
@@ -146,9 +149,11 @@ def _declare(text: str, scope: Scope | None) -> list[Variable]:
     if not (match and space and type_):
         raise _unreadable(text, 0)
     attributes = dict(words)
-    element = BITS.get(type_, 64) // 8 * max(VECTOR_LENGTHS.get(word, 1) for word in attributes)
+    lanes = [VECTOR_LENGTHS[word] for word in attributes if word in VECTOR_LENGTHS]
+    nbytes = BITS.get(type_, 64) // 8
     # After `.ptr`, `.align` describes what the parameter points to.
-    align = integer(attributes["align"]) if attributes.get("align") and "ptr" not in attributes else element
+    is_aligned = attributes.get("align") and "ptr" not in attributes
+    align = integer(attributes["align"]) if is_aligned else nbytes * math.prod(lanes)
     variables = []
     for declarator in match[2].split(","):
         parts = _DECLARATOR.fullmatch(declarator)
@@ -156,15 +161,28 @@ def _declare(text: str, scope: Scope | None) -> list[Variable]:
             raise _unreadable(text, 0)
         name, count, dimensions = parts.groups()
         if scope and space == "reg":
-            scope.declare_registers(name, type_, int(count) if count else None)
+            if not lanes:  # a vector register stays an unknown symbol, so that it cannot pass for one element
+                scope.declare_registers(name, type_, int(count) if count else None)
             continue
         if scope:
             scope.declare_symbol(name)
-        size = element * math.prod(integer(each or "0") for each in re.findall(r"\[\s*(\w*)", dimensions))
-        initializer, number = (match[3] or "").strip(), scope.number if scope else 0
-        variable = Variable(name, space, type_, size, align, "extern" in attributes, initializer, number)
-        variables.append(variable if size else variable._replace(size=element * len(initial_values(variable))))
+        shape = [integer(each.strip() or "0") for each in re.findall(r"\[([^\]]*)", dimensions)] + lanes
+        initializer = _flattened((match[3] or "").strip(), shape)
+        size = nbytes * (math.prod(shape) or (initializer.count(",") + 1 if initializer else 0))
+        number = scope.number if scope else 0
+        variables.append(Variable(name, space, type_, size, align, "extern" in attributes, initializer, number))
     return variables
+
+
+def _flattened(initializer: str, shape: list[int]) -> str:
+    """Without inner braces. As in C, a short row is filled with zeros."""
+
+    def filled(length: int, row: re.Match[str]) -> str:
+        return row[1] + ", 0" * (length - 1 - row[1].count(","))
+
+    for length in itertools.accumulate(reversed(shape[1:]), operator.mul):
+        initializer = re.sub(r"\{([^{}]*)\}", functools.partial(filled, length), initializer)
+    return initializer
 
 
 def _body(text: str, start: int, end: int, parameters: tuple[Variable, ...]) -> Body:
@@ -216,7 +234,7 @@ def _resolve(found: list[tuple[re.Match[str], Scope, Location | None]]) -> tuple
 
 
 def _instruction(match: re.Match[str], scope: Scope, location: Location | None) -> Instruction:
-    opcode, *modifiers = match["opcode"].split(".")
+    opcode, *modifiers = match["opcode"].replace(".", " ").split()
     operands = match["operands"]
     guard: Operand | None = parse_operands(match["guard"], scope)[0] if match["guard"] else None
     if not (guard is None or isinstance(guard, Register | Negated)):

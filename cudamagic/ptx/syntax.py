@@ -45,7 +45,7 @@ class Register(NamedTuple):
 
 
 class Symbol(NamedTuple):
-    """A variable, parameter, function, label or special register (`%tid.x`), or the sink `_`."""
+    """A variable, parameter, function, label or special register (`%tid.x`), the sink `_`, or text that is not read."""
 
     name: str
     scope: int = 0

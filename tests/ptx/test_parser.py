@@ -59,11 +59,46 @@ def test_statements_and_operands():
     assert add.operands == (r1, Symbol("%tid.x"), Integer(-15))
 
 
+def operands_of(text):
+    kernel = parse(f".entry k() {{ .reg .b64 r; .reg .v2 .b32 v; {text}; }}").functions["k"]
+    (instruction,) = kernel.instructions
+    return instruction.name, *instruction.operands
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(0xf0 & 0xcc) | 0xaa", Integer(0xEA)),
+        ("(1 + 2) * (WARP_SZ - 0b11)", Integer(87)),
+        ("(1 << 010U)", Integer(256)),
+        ("~0", Integer(-1)),
+        ("[r + 2*4]", Memory(Register("r", "b64"), 8)),
+        ("[r-4+16]", Memory(Register("r", "b64"), 12)),
+        ("/* a; b */ 3", Integer(3)),
+    ],
+)
+def test_constant_expressions(text, expected):
+    assert operands_of(f"mov .b64 {text}") == ("mov.b64", expected)
+
+
+@pytest.mark.parametrize("text", ["7/2", "!0", "1.5+2", "1 < 2", "1x"])
+def test_an_operand_that_is_not_read_is_an_unknown_symbol(text):
+    assert operands_of(f"mov.b64 {text}, [r+{text}], v") == ("mov.b64", Symbol(text), Symbol(f"r+{text}"), Symbol("v"))
+
+
+def test_short_rows_of_an_initializer_are_filled_with_zeros():
+    variables = parse(".const .s32 x[][2][1+1] = {{{1}, {2, 3}}, {{4}}}; .const .v2 .b8 y[2] = {{1}, {2}};").variables
+    assert [(each.size, "".join(initial_values(each))) for each in variables.values()] == [
+        (32, "10234000"),
+        (4, "1020"),
+    ]
+
+
 def read_all(text):
     return [function.body for function in parse(text).functions.values()]
 
 
-@pytest.mark.parametrize("text", ["hello", ".entry k() {", ".entry k() { add.s32 a, 1x; }", ".global x;"])
+@pytest.mark.parametrize("text", ["hello", ".entry k() {", ".entry k() { 1x; }", ".global x;"])
 def test_what_is_not_ptx_is_refused(text):
     with pytest.raises(PtxError):
         read_all(text)
