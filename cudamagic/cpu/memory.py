@@ -25,7 +25,7 @@ HEAP_BYTES = 8 << 20
 _ADDRESS_MASK = (1 << NUMBER_SHIFT) - 1
 _NEAR = 1 << 32
 _BYTE = np.dtype(np.uint8)
-_SYMBOL_VALUE = re.compile(r"(?:0x([fF]{2}(?:00)*)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(-?\d+))?\)?")
+_SYMBOL_VALUE = re.compile(r"(?:0[xX]([fF]{2}(?:00)*)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(-?\d+))?\)?")
 
 
 class Pages:

@@ -17,6 +17,7 @@ from cudamagic.cpu.translation.writer import LIKELY, UNLIKELY, Writer, width
 from cudamagic.ptx.syntax import BITS, Instruction, Memory, Operand, Symbol
 
 _SPACES = {"global": GLOBAL, "const": GLOBAL, "shared": SHARED, "local": LOCAL}
+_LARGEST_CLUSTER = 16
 
 
 class Access(NamedTuple):
@@ -69,10 +70,19 @@ class RoutineWriter(Writer):
             return address
         if origin and origin.space == SHARED:
             return self.value(f"add i64 {address}, {pointer_prefix(origin)}")
-        # A 64-bit address from `mapa` keeps its rank; the rest of it is the same as in 32 bits.
+        if self.layout.maps_blocks:
+            address = self._with_rank_moved_up(address)
         number = self.value(f"and i64 {self.value(f'lshr i64 {address}, {records.SHARED_NUMBER_SHIFT}')}, 255")
         prefix = self.value(f"or i64 {self.value(f'shl i64 {number}, {records.NUMBER_SHIFT}')}, {records.ORIGIN}")
         return self.value(f"or i64 {address}, {prefix}")
+
+    def _with_rank_moved_up(self, address: str) -> str:
+        """A negative offset borrows from the rank's bits, and so looks like a rank that no cluster has."""
+        offset = self.value(f"sub i64 {address}, {records.SHARED_ORIGIN}")
+        field = self.value(f"and i64 {self.value(f'lshr i64 {offset}, {records.SHARED_RANK_SHIFT}')}, 63")
+        rank = self.value(f"select i1 {self.value(f'icmp ule i64 {field}, {_LARGEST_CLUSTER}')}, i64 {field}, i64 0")
+        move = self.value(f"mul i64 {rank}, {(1 << records.RANK_SHIFT) - (1 << records.SHARED_RANK_SHIFT)}")
+        return self.value(f"add i64 {address}, {move}")
 
     def address(self, operand: Operand, space: str | None) -> str:
         if not isinstance(operand, Memory):

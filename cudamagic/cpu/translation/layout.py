@@ -97,6 +97,7 @@ class Layout:
 
     def __post_init__(self) -> None:
         self.parameters, self.parameter_bytes = parameter_offsets(self.kernel)
+        self.maps_blocks = "mapa." in self.module.text  # a shared address may be another block's
 
     def add_site(self, kind: SiteKind, instruction: Instruction) -> tuple[int, Site]:
         place = instruction.location
