@@ -5,19 +5,21 @@ import operator
 import struct
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from cudamagic.api.verdict import warn
 from cudamagic.arguments import numbers
+from cudamagic.arguments.dlpack import LEGACY_STREAM
 from cudamagic.arguments.layouts import dtype_for
-from cudamagic.arguments.streams import stream_finder
+from cudamagic.arguments.streams import Finder, stream_finders
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.gpu.device_arrays import DeviceArray
-from cudamagic.gpu.driver import DriverError, check, cuda, current, primary_context
+from cudamagic.gpu.driver import DriverError, current, home_of, primary_context
 from cudamagic.gpu.engine import GpuEngine
+from cudamagic.gpu.streams import joined
 from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.job import DeviceRegion, Job
 from cudamagic.model.launch import Launch
@@ -34,13 +36,13 @@ Reader = Callable[[Any], tuple[object, Any]]
 
 
 class _Readers(dict[type, Reader | None]):
-    """None for a type that is no device array: a value of it is its own word."""
+    """None for a type that stands for no pointer: a value of it is its own word."""
 
     def __missing__(self, kind: type) -> Reader | None:
         torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
         reader: Reader | None = None
         if torch and issubclass(kind, torch.Tensor):
-            reader = lambda x: ((x.dtype, x.shape, x.is_contiguous(), x.get_device()), x.data_ptr())  # noqa: E731
+            reader = lambda x: ((x.dtype, x.shape, x.is_contiguous(), x.is_conj(), x.get_device()), x.data_ptr())  # noqa: E731
         elif cupy and issubclass(kind, cupy.ndarray):
             reader = lambda x: ((x.dtype, x.shape, x.strides, x.data.device_id), x.data.ptr)  # noqa: E731
         elif hasattr(kind, "__cuda_array_interface__"):
@@ -55,14 +57,16 @@ def _by_interface(value: Any) -> tuple[object, int]:
     return (found["typestr"], found["shape"], found.get("strides"), found.get("stream"), read_only), pointer or 0
 
 
-_READERS = _Readers()
+_READERS = _Readers({type(None): lambda _: (None, 0)})
 
 
 class Loaded:
-    """A build in the caller's context, with its `__device__` variables."""
+    """A build in the caller's context, with its `__device__` variables.
+
+    It is never unloaded: a stream or a captured graph may hold its kernels for longer than Python holds it.
+    """
 
     def __init__(self, job: Job) -> None:
-        check(cuda.cuInit(0))
         self.ordinal = job.device.ordinal or 0
         self.context = primary_context(self.ordinal)
         self.lock = threading.Lock()
@@ -77,19 +81,36 @@ class Loaded:
             try:
                 self.engine.launch(launch.configuration, parameters)
             except DriverError:  # most likely this thread has another context, or none
-                try:
-                    with current(self.context):
-                        self.engine.launch(launch.configuration, parameters)
-                except DriverError as error:
-                    doing = f"launching {launch.configuration.kernel.name} in this process"
-                    raise CudaMagicError(driver_error(doing, str(error))) from None
+                with _driver_errors(launch), current(self.context):
+                    self.engine.launch(launch.configuration, parameters)
+
+    def launch_among(self, launch: Launch, others: Sequence[Finder], parameters: bytes, stream: int) -> None:
+        """For arrays of several libraries, each of which may be on a stream of its own."""
+        if streams := {find() or LEGACY_STREAM for find in others} - {stream or LEGACY_STREAM}:
+            with _driver_errors(launch), current(self.context), joined(stream, streams):
+                self.launch(launch, parameters, stream)
+        else:
+            self.launch(launch, parameters, stream)
+
+
+@contextmanager
+def _driver_errors(launch: Launch) -> Iterator[None]:
+    try:
+        yield
+    except DriverError as error:
+        doing = f"launching {launch.configuration.kernel.name} in this process"
+        raise CudaMagicError(driver_error(doing, str(error))) from None
 
 
 class _Repeat:
     """A launch that passed every check, and how to make it again with other pointers and numbers."""
 
-    def __init__(self, loaded: Loaded, launch: Launch, stream: Callable[[], int], packing: struct.Struct) -> None:
-        self.launch, self.stream, self.pack = functools.partial(loaded.launch, launch), stream, packing.pack
+    def __init__(self, loaded: Loaded, launch: Launch, finders: Sequence[Finder], packing: struct.Struct) -> None:
+        self.stream, *others = finders
+        self.launch = functools.partial(loaded.launch, launch)
+        if others:
+            self.launch = functools.partial(loaded.launch_among, launch, others)
+        self.pack = packing.pack
         kinds = [each.type for each in launch.configuration.kernel.parameters]
         scalars = {index: kind for index, kind in enumerate(kinds) if isinstance(kind, Scalar)}
         self.floats = [index for index, kind in scalars.items() if numbers.is_floating(kind) and kind.size < 8]
@@ -138,32 +159,40 @@ class Launcher:
 
     def _check_and_launch(self, arguments: Sequence[Any], layout: object, words: Sequence[Any]) -> None:
         state, job = self._plan(arguments)
-        if not _can_be_used_in_place(state, job):
+        (launch,) = job.steps
+        assert isinstance(launch, Launch)
+        with _driver_errors(launch):
+            in_place = _can_be_used_in_place(state, job)
+            if in_place and job.build.key not in self._builds:
+                self._builds[job.build.key] = Loaded(job)
+        if not in_place:
             self._isolated(*arguments)
             return
         warn(state.diagnostics, state.options, stacklevel=3)
-        (launch,) = job.steps
-        assert isinstance(launch, Launch)
-        if job.build.key not in self._builds:
-            self._builds[job.build.key] = Loaded(job)
         loaded = self._builds[job.build.key]
-        stream = stream_finder(arguments, loaded.ordinal)
+        finders = stream_finders(state.memory.values, loaded.ordinal)
         pointers, packed = [view.pointer for view in state.memory.views], []
         carry_out(loaded.engine, job.steps, pointers, launch=lambda _, data: packed.append(data), printed=print)
-        loaded.launch(launch, packed[0], stream())
+        loaded.launch_among(launch, finders[1:], packed[0], finders[0]())
         if packing := _packing(launch, words, packed[0]):
             if len(self._repeats) >= MOST_LAYOUTS:
                 self._repeats.clear()
-            repeat = self._repeats.setdefault(layout, _Repeat(loaded, launch, stream, packing))
+            repeat = self._repeats.setdefault(layout, _Repeat(loaded, launch, finders, packing))
             repeat.seen.add(repeat.integers(words))
 
 
 def _can_be_used_in_place(state: CellState, job: Job) -> bool:
     regions = [region for region in state.sealed.regions if region.nbytes] if state.sealed else []
     return all(
-        isinstance(region, DeviceRegion) and not region.strides and DeviceArray(region).ordinal == job.device.ordinal
+        isinstance(region, DeviceRegion) and not region.strides and _is_in_reach(region, job.device.ordinal)
         for region in regions
     )
+
+
+def _is_in_reach(region: DeviceRegion, ordinal: int | None) -> bool:
+    """A library with a context of its own, as PyCUDA makes, has streams on which our module cannot be launched."""
+    home = home_of(region.pointer)
+    return home.ordinal == ordinal and int(home.context) == int(primary_context(home.ordinal))
 
 
 def _packing(launch: Launch, words: Sequence[Any], parameters: bytes) -> struct.Struct | None:

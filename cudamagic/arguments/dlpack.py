@@ -3,7 +3,7 @@
 import ctypes
 from typing import Any, NamedTuple
 
-import ml_dtypes
+import ml_dtypes  # noqa: F401 - it teaches NumPy the names of bfloat16 and of the 8-bit floats
 import numpy as np
 
 # DLDeviceType in dlpack.h: plain and pinned host memory; device and managed memory.
@@ -11,10 +11,17 @@ _HOST = (1, 3)
 _CUDA = (2, 13)
 _READ_ONLY = 1 | 2  # the second flag marks a copy, where writes would be lost
 LEGACY_STREAM = 1
+UNORDERED = -1
+"""In place of a stream: the consumer waits for the producer's work by itself."""
 
-# DLDataTypeCode; the name of the dtype ends in its bits.
+# By DLDataTypeCode and bits. Types of under 8 bits are packed, which no NumPy type is.
 _SIZED = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_UNSIZED = {6: np.bool_, 10: ml_dtypes.float8_e4m3fn, 12: ml_dtypes.float8_e5m2}
+_FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+_DTYPES = {
+    **{(code, bits): f"{kind}{bits}" for code, kind in _SIZED.items() for bits in (8, 16, 32, 64, 128)},
+    (6, 8): "bool",
+    **{(code, 8): f"float8_{format}" for code, format in enumerate(_FLOAT8, start=7)},
+}
 
 
 class _Tensor(ctypes.Structure):
@@ -59,16 +66,15 @@ class Exported(NamedTuple):
     capsule: object  # never consumed, so it keeps the memory until it is collected
 
 
-def export(value: Any) -> Exported:
-    """Asks `value` for its memory. Work that is pending on device memory is ordered before the legacy stream."""
+def export(value: Any, stream: int = LEGACY_STREAM) -> Exported:
+    """Asks `value` for its memory. Work that is pending on device memory is ordered before `stream`."""
     place = value.__dlpack_device__()[0]
     if place not in _HOST + _CUDA:
         raise BufferError("it is neither in host memory nor on a CUDA device")
-    stream = LEGACY_STREAM if place in _CUDA else None
     try:
-        capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
-    except TypeError:  # the protocol's way for a producer to say that it predates version 1
-        capsule = value.__dlpack__(stream=stream)
+        capsule = _capsule(value, stream if place in _CUDA else None)
+    except Exception:  # noqa: BLE001 - a producer need take no stream but None, which stands for the legacy one
+        capsule = _capsule(value, None)
     name = _name(capsule)
     if name == b"dltensor_versioned":
         managed = _Versioned.from_address(_contents(capsule, name))
@@ -77,13 +83,25 @@ def export(value: Any) -> Exported:
         tensor, writable = managed.tensor, not managed.flags & _READ_ONLY
     else:
         tensor, writable = _Tensor.from_address(_contents(capsule, name)), True
-    dtype = _dtype(tensor)
-    strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.ndim]) if tensor.strides else None
-    shape = tuple(tensor.shape[: tensor.ndim])
-    return Exported(tensor.data + tensor.byte_offset, dtype, shape, strides, writable, place in _CUDA, capsule)
+    return Exported(tensor.data + tensor.byte_offset, *_layout(tensor), writable, place in _CUDA, capsule)
 
 
-def _dtype(tensor: _Tensor) -> np.dtype[Any]:
-    if tensor.lanes != 1 or tensor.code not in _SIZED | _UNSIZED:
-        raise BufferError("NumPy has no name for its element type")
-    return np.dtype(_UNSIZED.get(tensor.code) or f"{_SIZED[tensor.code]}{tensor.bits}")
+def _capsule(value: Any, stream: int | None) -> object:
+    try:
+        return value.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:  # the protocol's way for a producer to say that it predates version 1
+        return value.__dlpack__(stream=stream)
+
+
+def _layout(tensor: _Tensor) -> tuple[np.dtype[Any], tuple[int, ...], tuple[int, ...] | None]:
+    """The lanes of a vector type become a last axis."""
+    name = _DTYPES.get((tensor.code, tensor.bits))
+    if name not in np.sctypeDict:
+        raise BufferError(f"NumPy has no name for its element type (DLPack code {tensor.code}, {tensor.bits} bits)")
+    dtype = np.dtype(name)
+    lanes = (tensor.lanes,) if tensor.lanes > 1 else ()
+    shape = (*tensor.shape[: tensor.ndim], *lanes)
+    if not tensor.strides:
+        return dtype, shape, None
+    strides = [step * tensor.lanes * dtype.itemsize for step in tensor.strides[: tensor.ndim]]
+    return dtype, shape, (*strides, *[dtype.itemsize] * len(lanes))

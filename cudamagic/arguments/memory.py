@@ -137,8 +137,8 @@ def _region(views: list[View], writable: bool) -> Region:
     if len(views) > 1:
         size = max(view.pointer + view.data.nbytes for view in views) - first.pointer
         data = array_at(first.pointer, _BYTE, (size,), None, writable, views)
+    streams = tuple(sorted({stream for view in views for stream in view.streams})) if data.nbytes else ()
     if not first.on_device or not data.nbytes:
-        return HostRegion(data, writable)
+        return HostRegion(data, writable, streams)
     strides = None if data.flags.c_contiguous else data.strides
-    streams = tuple(sorted({stream for view in views for stream in view.streams}))
     return DeviceRegion(first.pointer, data.shape, strides, data.itemsize, data.nbytes, writable, streams, tuple(views))

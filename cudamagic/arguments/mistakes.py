@@ -8,7 +8,7 @@ import numpy as np
 
 from cudamagic import phrases
 from cudamagic.arguments import layouts, numbers
-from cudamagic.arguments.views import is_array
+from cudamagic.arguments.views import is_array, is_tensor
 from cudamagic.diagnostics import Finding, Span, rule
 from cudamagic.model.build import Kernel
 from cudamagic.model.ctype import CType, FixedArray, Pointer, Scalar, Struct
@@ -80,7 +80,7 @@ def convert(name: str, value: object, wanted: np.dtype[Any]) -> str:
 
 
 def _conversion(value: object, wanted: np.dtype[Any]) -> str:
-    if hasattr(value, "requires_grad"):
+    if is_tensor(value):
         return f".to(torch.{wanted})"
     return ".astype(ml_dtypes.bfloat16)" if wanted.name == "bfloat16" else f".astype(np.{wanted})"
 

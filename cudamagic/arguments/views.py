@@ -1,7 +1,8 @@
 """Finds the memory of an array, whichever library made it."""
 
 import math
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ class View:
 
     data: np.ndarray[Any, Any]
     on_device: bool = False
-    streams: tuple[int, ...] = ()
+    streams: tuple[int, ...] = ()  # on which its library may have work pending
 
     @property
     def pointer(self) -> int:
@@ -66,16 +67,19 @@ def _has_buffer(value: Any) -> bool:
     return True
 
 
+def is_tensor(value: object) -> bool:
+    """Whether it is PyTorch's."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
 def view_of(value: Any) -> View:
     """The memory of something that `is_array`. Raises whatever its library raises if it will not give it."""
-    if isinstance(value, np.ndarray):
-        return View(np.asarray(value))
-    # PyTorch's `__cuda_array_interface__` names no stream, and neither protocol takes a tensor that autograd tracks.
-    if hasattr(value, "requires_grad"):
-        if value.is_neg():
-            raise BufferError("its negation is still pending; call resolve_neg()")
-        return _from_dlpack(value.detach())
+    if is_tensor(value):
+        return _from_tensor(value)
     interface = None if _is_immutable(value) else getattr(value, "__cuda_array_interface__", None)
+    if isinstance(value, np.ndarray):  # Numba's managed and mapped arrays are both, and its kernels write to them
+        return View(np.asarray(value), streams=_with_legacy(interface.get("stream")) if interface else ())
     if interface is not None:
         return _from_cuda_interface(value, interface)
     if hasattr(value, "__dlpack__"):
@@ -87,11 +91,24 @@ def _is_immutable(value: object) -> bool:
     return type(value).__module__.partition(".")[0] in _IMMUTABLE_LIBRARIES
 
 
-def _from_dlpack(value: Any) -> View:
-    found = dlpack.export(value)
+def _from_tensor(tensor: Any) -> View:
+    """Its `__cuda_array_interface__` names no stream, and neither protocol takes a tensor that autograd tracks."""
+    if tensor.is_neg():
+        raise BufferError("its negation is still pending; call resolve_neg()")
+    if not tensor.is_cuda:
+        return _from_dlpack(tensor.detach())
+    cuda = sys.modules["torch"].cuda
+    with cuda.device(tensor.device):  # PyTorch exports only from its current card
+        # To order the legacy stream after the current one would end a graph's capture.
+        view = _from_dlpack(tensor.detach(), dlpack.UNORDERED)
+        return replace(view, streams=_with_legacy(cuda.current_stream().cuda_stream))
+
+
+def _from_dlpack(value: Any, stream: int = dlpack.LEGACY_STREAM) -> View:
+    found = dlpack.export(value, stream)
     writable = found.writable and not _is_immutable(value)
     data = array_at(found.pointer, found.dtype, found.shape, found.strides, writable, found.capsule)
-    return View(data, found.on_device, (dlpack.LEGACY_STREAM,))
+    return View(data, found.on_device, (dlpack.LEGACY_STREAM,) if found.on_device else ())
 
 
 def _from_cuda_interface(value: Any, interface: dict[str, Any]) -> View:
@@ -99,10 +116,14 @@ def _from_cuda_interface(value: Any, interface: dict[str, Any]) -> View:
         raise BufferError("it has a mask, which a kernel would not see")
     dtype = getattr(value, "dtype", None)  # a type string loses bfloat16 and the fields of a struct
     if not isinstance(dtype, np.dtype):
-        dtype = np.dtype(interface["typestr"])
+        fields = interface.get("descr") or []
+        dtype = np.lib.format.descr_to_dtype(fields if any(name for name, *_ in fields) else interface["typestr"])
     pointer, read_only = interface["data"]
     strides = interface.get("strides")
     data = array_at(pointer or 0, dtype, tuple(interface["shape"]), strides and tuple(strides), not read_only, value)
-    # Numba names no stream for work on the default one, which another process does not wait for by itself.
-    streams = {dlpack.LEGACY_STREAM, interface.get("stream") or dlpack.LEGACY_STREAM}
-    return View(data, True, tuple(sorted(streams)))
+    return View(data, True, _with_legacy(interface.get("stream")))
+
+
+def _with_legacy(stream: int | None) -> tuple[int, ...]:
+    """Numba names no stream for work on the default one, which another process does not wait for by itself."""
+    return tuple({dlpack.LEGACY_STREAM, stream or dlpack.LEGACY_STREAM})

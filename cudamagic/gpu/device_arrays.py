@@ -3,15 +3,15 @@
 import functools
 import struct
 import threading
-import time
 from collections.abc import Callable
 from importlib import resources
 
 from cudamagic.arguments.dlpack import LEGACY_STREAM
 from cudamagic.compiler.builder import build
-from cudamagic.gpu.driver import check, cuda, current, primary_context
+from cudamagic.gpu.driver import check, cuda, current, home_of
 from cudamagic.gpu.engine import GpuEngine
 from cudamagic.gpu.ipc import Shared, share
+from cudamagic.gpu.streams import wait_for
 from cudamagic.gpu.survey import survey
 from cudamagic.model.build import Kernel
 from cudamagic.model.job import DeviceRegion
@@ -28,24 +28,11 @@ class DeviceArray:
 
     def __init__(self, region: DeviceRegion) -> None:
         self.region = region
-        check(cuda.cuInit(0))
-        attributes = cuda.CUpointer_attribute
-        self.ordinal = int(
-            check(cuda.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, region.pointer))
-        )
-        status, context = cuda.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_CONTEXT, region.pointer)
-        # Memory from a stream-ordered pool or a virtual mapping belongs to no context.
-        self._context = context if not status and int(context) else primary_context(self.ordinal)
+        self.ordinal, self._context = home_of(region.pointer)
         self._copy = 0
 
     def wait(self, meanwhile: Callable[[], None]) -> None:
-        """Return once the producer's streams are done. `meanwhile` is called often, and may raise."""
-        with current(self._context):
-            for stream in self.region.streams:
-                while (result := cuda.cuStreamQuery(stream))[0] == cuda.CUresult.CUDA_ERROR_NOT_READY:
-                    meanwhile()
-                    time.sleep(0.0002)
-                check(result)
+        wait_for(self.region.pointer, self.region.streams, meanwhile)
 
     def share(self) -> Shared | None:
         """The array itself, for another process to open; None if it is strided or its memory cannot be shared."""

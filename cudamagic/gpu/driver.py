@@ -4,12 +4,12 @@ import ctypes
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from cuda.bindings import driver as cuda
 
-__all__ = ["DriverError", "check", "cuda", "current", "pinned_bytes", "primary_context"]
+__all__ = ["DriverError", "check", "cuda", "current", "home_of", "pinned_bytes", "primary_context"]
 
 
 class DriverError(Exception):
@@ -46,4 +46,20 @@ def current(context: Any) -> Iterator[None]:
 
 @functools.cache
 def primary_context(ordinal: int) -> Any:
+    check(cuda.cuInit(0))
     return check(cuda.cuDevicePrimaryCtxRetain(ordinal))
+
+
+class Home(NamedTuple):
+    ordinal: int
+    context: Any
+
+
+def home_of(pointer: int) -> Home:
+    """The card and the context of memory that one of this process's libraries allocated."""
+    check(cuda.cuInit(0))
+    attributes = cuda.CUpointer_attribute
+    ordinal = int(check(cuda.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)))
+    status, context = cuda.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_CONTEXT, pointer)
+    # Memory from a stream-ordered pool or a virtual mapping belongs to no context.
+    return Home(ordinal, context if not status and int(context) else primary_context(ordinal))

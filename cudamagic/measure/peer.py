@@ -10,11 +10,11 @@ import numpy as np
 
 from cudamagic.arguments import expressions
 from cudamagic.arguments.memory import Memory
-from cudamagic.arguments.streams import stream_finder
+from cudamagic.arguments.streams import stream_finders
 from cudamagic.arguments.views import is_array, view_of
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.gpu.device_arrays import DeviceArray
-from cudamagic.gpu.driver import check, cuda, current, primary_context
+from cudamagic.gpu.driver import current, primary_context
 from cudamagic.measure import timer
 from cudamagic.model.job import DeviceRegion
 from cudamagic.model.measurements import Timing
@@ -35,7 +35,7 @@ def time_peer(
             result = call()
             if isinstance(result, np.generic) or (is_array(result) and not view_of(result).on_device):
                 raise CudaMagicError(expressions.bad_expression("vs", given, "computes on the host", _ON_THE_GPU))
-            return _time(call, stream_finder([result, *arrays], ordinal)(), ordinal, seconds)
+            return _time(call, stream_finders([result, *arrays], ordinal)[0](), ordinal, seconds)
         except CudaMagicError:
             raise
         except Exception as error:
@@ -60,7 +60,6 @@ def _time(call: Callable[[], object], stream: int, ordinal: int, seconds: float)
         with lap():
             call()
 
-    check(cuda.cuInit(0))
     with current(primary_context(ordinal)):
         return timer.summarise([laps[0] for laps in timer.repeat(run, stream, seconds)])
 

@@ -76,6 +76,11 @@ class Staging:
             with device_errors(region):
                 if placement := self._place_on_device(index, region, skew):
                     return placement
+        elif region.streams:
+            from cudamagic.gpu.streams import wait_for
+
+            with device_errors(region):
+                wait_for(region.data.ctypes.data, region.streams, self._stop.check)
         offset = round_up(self._end, ALIGNMENT) + skew
         self._end = offset + region.nbytes
         return Placement(offset, region.nbytes, region.writable, skew=skew)
@@ -127,7 +132,7 @@ def _store_host(packed: np.ndarray[Any, Any], data: np.ndarray[Any, Any], arrays
 
 
 @contextmanager
-def device_errors(region: DeviceRegion) -> Iterator[None]:
+def device_errors(region: Region) -> Iterator[None]:
     from cudamagic.gpu.driver import DriverError
 
     try:
@@ -135,4 +140,5 @@ def device_errors(region: DeviceRegion) -> Iterator[None]:
     except (DriverError, RuntimeError) as error:  # the second is how cuda.bindings says that there is no driver
         if isinstance(error, DriverError) and error.name == "OUT_OF_MEMORY":
             raise CudaMagicError(allocation_failed("GPU", region.nbytes)) from error
-        raise CudaMagicError(driver_error(f"reaching a device array of shape {region.shape}", str(error))) from error
+        shape = region.shape if isinstance(region, DeviceRegion) else region.data.shape
+        raise CudaMagicError(driver_error(f"reaching a device array of shape {shape}", str(error))) from error

@@ -159,3 +159,15 @@ def test_cooperative_launches_in_this_process(ones):
         kernel[8, 1](x)
     assert x.tolist() == [4, 5, 6, 7, 8, 1, 2, 3]
     assert "cooperative" in refusal(kernel[100_000, 1], ones(100_000))
+
+
+@pytest.mark.gpu
+def test_a_repeat_takes_a_null_pointer_but_no_pending_conjugation():
+    torch = pytest.importorskip("torch")
+    source = "__global__ void get(float* y, const float2* x, const float* scale) { *y += x->y * (scale ? *scale : 1); }"
+    launch = cudamagic.compile(source, device="gpu", isolate=False).get[1, 1]
+    y, x = torch.zeros(1, device="cuda"), torch.full((1,), 2j, device="cuda")
+    for scale in (None, None, torch.ones(1, device="cuda") * 10, None):
+        launch(y, x, scale)
+    assert refusal(launch, y, x.conj(), None) == "unusable-array" and y.item() == 26
+    assert len(launch._repeats) == 2

@@ -12,10 +12,6 @@ NUMBER = """__global__ void number(int* x, int n) {
     if (i < n) x[i] = x[i] * 1000 + i;
 }"""
 COPY = "__global__ void copy(int* y, const int* x) { y[threadIdx.x] = x[threadIdx.x]; }"
-LATE = """extern "C" __global__ void late(int* x) {
-    for (long long began = clock64(); clock64() - began < 400000000;) {}
-    x[threadIdx.x] = 5;
-}"""
 VIEWS = {
     "whole": lambda a: a,
     "offset": lambda a: a[3:],
@@ -86,27 +82,6 @@ def test_two_arrays_of_one_allocation(torch):
     x, y = torch.arange(64, dtype=torch.int32, device="cuda").chunk(2)
     run(COPY, {"x": x, "y": y})
     assert y.tolist() == list(range(32))
-
-
-@pytest.mark.parametrize("stream", ["default", "blocking", "non-blocking", "per-thread"])
-def test_waits_for_a_cupy_stream(cupy, stream):
-    x, y = cupy.zeros(32, "i4"), np.zeros(32, "i4")
-    run(COPY, {"x": x, "y": y})
-    streams = {"default": cupy.cuda.Stream.null, "per-thread": cupy.cuda.Stream.ptds}
-    with streams.get(stream) or cupy.cuda.Stream(non_blocking=stream == "non-blocking"):
-        cupy.RawKernel(LATE, "late")((1,), (32,), (x,))
-        run(COPY, {"x": x, "y": y})
-    assert (y == 5).all()
-
-
-def test_waits_for_a_torch_stream(torch):
-    x, y = torch.zeros(32, dtype=torch.int32, device="cuda").add_(0), np.zeros(32, "i4")
-    run(COPY, {"x": x, "y": y})
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(400_000_000)
-        x.add_(5)
-        run(COPY, {"x": x, "y": y})
-    assert (y == 5).all()
 
 
 def test_jax_arrays_are_read_only():

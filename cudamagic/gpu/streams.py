@@ -1,0 +1,44 @@
+"""Keeps our work in order with that which the notebook's libraries have queued."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+
+from cudamagic.gpu.driver import check, cuda, current, home_of
+
+
+def wait_for(pointer: int, streams: Iterable[int], meanwhile: Callable[[], None]) -> None:
+    """Return once `streams`, of the context of `pointer`, are done. `meanwhile` is called often, and may raise."""
+    with current(home_of(pointer).context):
+        for stream in streams:
+            while (result := cuda.cuStreamQuery(stream))[0] == cuda.CUresult.CUDA_ERROR_NOT_READY:
+                meanwhile()
+                time.sleep(0.0002)
+            check(result)
+
+
+@contextmanager
+def joined(stream: int, others: Collection[int]) -> Iterator[None]:
+    """What is queued on `stream` inside this runs after the earlier work of `others`, and before their later work."""
+    if any(map(is_capturing, (stream, *others))):  # a graph cannot wait for work outside it, nor be waited for
+        others = ()
+    for other in others:
+        _order(other, stream)
+    yield
+    for other in others:
+        _order(stream, other)
+
+
+def is_capturing(stream: int) -> bool:
+    """For the legacy stream, the question fails while a blocking stream is captured."""
+    status, capturing = cuda.cuStreamIsCapturing(stream)
+    return bool(status or capturing)
+
+
+def _order(first: int, second: int) -> None:
+    event = check(cuda.cuEventCreate(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+    try:
+        check(cuda.cuEventRecord(event, first))
+        check(cuda.cuStreamWaitEvent(second, event, 0))
+    finally:
+        cuda.cuEventDestroy(event)  # the driver keeps it until it is complete
