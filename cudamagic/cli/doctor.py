@@ -13,6 +13,7 @@ from cudamagic import phrases
 from cudamagic.api.cells import run
 from cudamagic.cli import FAILED, version
 from cudamagic.compiler.listing import find_nvdisasm
+from cudamagic.compiler.targets import driver_version
 from cudamagic.compiler.toolkit import find_toolkit, install_command
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.display import wording
@@ -61,8 +62,6 @@ def _gpu() -> Iterator[Result]:
         if not notes:
             yield Result("absent", "no NVIDIA driver or card was found; the CPU engine needs neither")
         return
-    from cudamagic.gpu.survey import driver_version
-
     yield Result("ok", "the driver is for CUDA {}.{}".format(*driver_version()))
     for card in cards:
         described = "compute capability {}.{}, {}".format(*card.capability, phrases.size(card.memory or 0))

@@ -10,6 +10,7 @@ from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, rule
 
 _NEWEST_FOR_CPU = 90  # from 10.0 on, PTX comes from another compiler, in a style that the CPU engine does not read
 _OLDEST_IN_CUDA_12 = 50
+_TEGRA = (53, 62, 72, 87, 101)  # their cubins run on nothing else
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,17 @@ def choose_target(device: Device, toolkit: Toolkit | None = None) -> Target:
     readable = [known for known in toolkit.architectures if known <= min(wanted, _NEWEST_FOR_CPU)]
     debug = max(readable, default=toolkit.architectures[0])
     if device.is_gpu:
-        return Target(str(architecture_for_card(device, toolkit, _driver_version())), str(debug))
+        return Target(str(architecture_for_card(device, toolkit, driver_version())), str(debug))
     if wanted in toolkit.architectures:
         return Target(str(wanted), str(debug))
     return Target(None, str(debug), tuple(registers_unknown(device, toolkit, debug)))
 
 
-def architecture_for_card(device: Device, toolkit: Toolkit, driver: tuple[int, int] | None) -> int:
+def architecture_for_card(device: Device, toolkit: Toolkit, driver: tuple[int, int]) -> int:
     """The newest architecture whose cubins run on a real card: one of its major version, and no later minor one."""
     wanted = _number(device)
-    runnable = [known for known in toolkit.architectures if known // 10 == wanted // 10 and known <= wanted]
+    earlier = set(range(wanted // 10 * 10, wanted)).difference(_TEGRA)
+    runnable = [known for known in toolkit.architectures if known == wanted or known in earlier]
     model = f"use the CPU engine: --device cpu:sm_{wanted}"
     if not runnable:
         message = f"{toolkit} cannot compile for {device.name} (compute capability {_dotted(wanted)})"
@@ -70,23 +72,26 @@ def architecture_for_card(device: Device, toolkit: Toolkit, driver: tuple[int, i
         else:
             help = 'get a newer one with `pip install --upgrade "cudamagic[cu13]" cuda-toolkit`'
         raise CudaMagicError(unavailable(message, help))
-    if driver and driver[0] < toolkit.version[0]:
+    if 0 < driver[0] < toolkit.version[0]:
         message = f"the NVIDIA driver supports CUDA {driver[0]}.{driver[1]}, too old for code from {toolkit}"
-        help = install_command(12) if driver[0] == 12 else f"update the driver, or {model}"
+        help = f"update the driver, or {install_command(12) if driver[0] == 12 else model}"
         raise CudaMagicError(unavailable(message, help))
     return max(runnable)
 
 
 @functools.cache
-def _driver_version() -> tuple[int, int] | None:
-    """This call needs no `cuInit`, so it leaves the notebook's process free to fork."""
+def driver_version() -> tuple[int, int]:
+    """(0, 0) without a driver, as when another machine described the device.
+
+    This call needs no `cuInit`, so it leaves the notebook's process free to fork.
+    """
     from cuda.bindings import driver
 
     try:
-        _, version = driver.cuDriverGetVersion()
-    except RuntimeError:  # no driver here: the device was described by another machine
-        return None
-    return (version // 1000, version % 1000 // 10) if version else None
+        version = driver.cuDriverGetVersion()[1] or 0
+    except RuntimeError:
+        version = 0
+    return version // 1000, version % 1000 // 10
 
 
 def _number(device: Device) -> int:

@@ -5,9 +5,9 @@ import functools
 import re
 from collections.abc import Iterable
 
+from cudamagic.compiler.targets import driver_version
 from cudamagic.devices.device import Device
 from cudamagic.gpu.driver import check, cuda
-from cudamagic.gpu.survey import driver_version
 from cudamagic.model.launch import Configuration
 from cudamagic.rounding import ceil_div
 

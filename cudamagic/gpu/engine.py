@@ -45,6 +45,7 @@ class GpuEngine:
         self._entries: dict[str, Entry] = {}
         self._prepared: dict[Configuration, Prepared] = {}
         self._stream = cuda.CUstream(stream)
+        self._being_written: list[bytes] = []
 
     @property
     def stream(self) -> int:
@@ -65,7 +66,7 @@ class GpuEngine:
         return data.raw
 
     def write(self, pointer: int, data: bytes) -> None:
-        # The driver has copied pageable memory by the time that it returns, so `data` need not outlive the call.
+        self._being_written.append(data)  # the driver may stage pageable memory at once, but does not promise to
         check(cuda.cuMemcpyHtoDAsync(pointer, data, len(data), self._stream))
 
     def fill(self, pointer: int, byte: int, nbytes: int) -> None:
@@ -97,6 +98,7 @@ class GpuEngine:
     def synchronize(self) -> None:
         """Wait for the queued work. This is also when the driver prints what kernels printed."""
         check(cuda.cuStreamSynchronize(self._stream))
+        self._being_written.clear()
 
     def close(self) -> None:
         cuda.cuModuleUnload(self._module)

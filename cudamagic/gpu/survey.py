@@ -2,52 +2,18 @@
 
 from dataclasses import replace
 
-from cuda import bindings
-
 from cudamagic.devices.device import Device
 from cudamagic.devices.models import generic_device
-from cudamagic.gpu.driver import DriverError, check, cuda
-
-OLDEST_CAPABILITY = {12: (5, 0), 13: (7, 5)}
-"""What each major version of NVRTC can still compile for."""
-
-
-class UnusableError(Exception):
-    """Kernels cannot run on a GPU here. The arguments are the reason and the remedy."""
+from cudamagic.gpu.driver import check, cuda
 
 
 def survey() -> tuple[Device, ...]:
-    """Every visible card, once the driver has started; raises `UnusableError` if it does not."""
-    try:
-        check(cuda.cuInit(0))
-        return tuple(_describe(ordinal) for ordinal in range(check(cuda.cuDeviceGetCount())))
-    except DriverError as error:
-        if error.name == "NO_DEVICE":
-            return ()
-        raise UnusableError(f"the NVIDIA driver did not start: {error}", "see what nvidia-smi says") from error
-    except RuntimeError as error:  # how cuda.bindings reports a library or a function that is missing
-        raise UnusableError(f"the NVIDIA driver could not be loaded: {error}", "install a current driver") from error
-
-
-def require_toolkit_for(device: Device) -> None:
-    """Raise `UnusableError` unless the installed toolkit makes code that `device` and its driver can load."""
-    toolkit = int(bindings.__version__.split(".")[0])
-    major, minor = driver_version()
-    install_older = 'pip install "cudamagic[cu12]"'
-    if major < toolkit:
-        remedy = f"update the driver, or {install_older}" if major == 12 else "update the driver"
-        raise UnusableError(f"the driver is for CUDA {major}.{minor}, but CUDA {toolkit} is installed", remedy)
-    if device.capability < OLDEST_CAPABILITY.get(toolkit, (0, 0)):
-        capability = "{}.{}".format(*device.capability)
-        remedy = install_older if device.capability >= OLDEST_CAPABILITY[12] else "use --device cpu"
-        raise UnusableError(
-            f"CUDA {toolkit} cannot compile for {device.name} (compute capability {capability})", remedy
-        )
-
-
-def driver_version() -> tuple[int, int]:
-    version = check(cuda.cuDriverGetVersion())
-    return version // 1000, version % 1000 // 10
+    """Every visible card. Raises `DriverError` if the driver does not start."""
+    started = cuda.cuInit(0)
+    if started[0] == cuda.CUresult.CUDA_ERROR_NO_DEVICE:
+        return ()
+    check(started)
+    return tuple(_describe(ordinal) for ordinal in range(check(cuda.cuDeviceGetCount())))
 
 
 def _describe(ordinal: int) -> Device:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cudamagic.compiler.targets import choose_target
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.gpu.driver import DriverError, check, cuda, primary_context
@@ -12,12 +13,14 @@ from cudamagic.gpu.guards import Guards
 from cudamagic.gpu.printing import PRINTF_BUFFER_BYTES
 from cudamagic.gpu.slots import Slots
 from cudamagic.gpu.stopwatch import GatedStopwatch, Stopwatch
-from cudamagic.gpu.survey import UnusableError, require_toolkit_for, survey
+from cudamagic.gpu.survey import survey
 from cudamagic.worker import copying
 from cudamagic.worker.arena import Arena
 from cudamagic.worker.failures import driver_error
 from cudamagic.worker.messages import Survey, Trouble
 from cudamagic.worker.server import Server
+
+_MAY_PASS = ("OUT_OF_MEMORY", "DEVICE_UNAVAILABLE", "SYSTEM_NOT_READY")
 
 
 class Card:
@@ -25,6 +28,7 @@ class Card:
         self.context = primary_context(ordinal)
         check(cuda.cuCtxSetCurrent(self.context))
         check(cuda.cuCtxSetLimit(cuda.CUlimit.CU_LIMIT_PRINTF_FIFO_SIZE, PRINTF_BUFFER_BYTES))
+        self._usual_stack = check(cuda.cuCtxGetLimit(cuda.CUlimit.CU_LIMIT_STACK_SIZE))
         self.stream = int(check(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         self.slots = Slots(ordinal)
         self.guards = Guards(self.stream)
@@ -37,22 +41,30 @@ class Card:
     def free_memory(self) -> int:
         return int(check(cuda.cuMemGetInfo())[0])
 
+    def shrink_stack(self) -> None:
+        """The driver enlarges it to suit a launch, for every thread that the card can hold, and never shrinks it."""
+        if check(cuda.cuCtxGetLimit(cuda.CUlimit.CU_LIMIT_STACK_SIZE)) > self._usual_stack:
+            check(cuda.cuCtxSetLimit(cuda.CUlimit.CU_LIMIT_STACK_SIZE, self._usual_stack))
+
 
 _card = functools.cache(Card)
 
 
 def start(server: Server) -> Survey:
-    """Describe the cards, and make the context of the first that works."""
+    """Describe the cards, and make the context of the first that works. A later call tries again what failed."""
     try:
         cards = survey()
-    except UnusableError as error:
-        return Survey((), {0: Trouble(*error.args)})
+    except DriverError as error:
+        reason = f"the NVIDIA driver did not start: {error}"
+        return Survey((), {0: Trouble(reason, "see what nvidia-smi says", may_pass=error.name in _MAY_PASS)})
+    except RuntimeError as error:  # how cuda.bindings reports a library or a function that is missing
+        return Survey((), {0: Trouble(f"the NVIDIA driver could not be loaded: {error}", "install a current driver")})
     troubles: dict[int | None, Trouble] = {}
     for ordinal, card in enumerate(cards):
         if trouble := _trouble_with(card, make_context=len(troubles) == ordinal):
             troubles[ordinal] = trouble
+    server.pin = _pinned
     if len(troubles) < len(cards):
-        server.pin = _pinned
         server.follow_arena()
     return Survey(cards, troubles)
 
@@ -64,6 +76,8 @@ def using(server: Server, ordinal: int) -> Iterator[Card]:
         card = _card(ordinal)
         check(cuda.cuCtxSetCurrent(card.context))
         yield card
+        if not server.spent:
+            card.shrink_stack()
     except DriverError as error:
         server.spent = True
         raise CudaMagicError(driver_error("preparing or running the kernels", str(error))) from error
@@ -71,11 +85,11 @@ def using(server: Server, ordinal: int) -> Iterator[Card]:
 
 def _trouble_with(card: Device, *, make_context: bool) -> Trouble | None:
     try:
-        require_toolkit_for(card)
+        choose_target(card)
         if make_context:
             _card(card.ordinal)
-    except UnusableError as error:
-        return Trouble(*error.args)
+    except CudaMagicError as error:
+        return Trouble(error.diagnostics[0].message, error.diagnostics[0].help)
     except DriverError as error:
         remedy = "see with nvidia-smi what else is using it, and whether its compute mode admits only one process"
         return Trouble(f"{card.name} could not be opened: {error}", remedy, may_pass=True)

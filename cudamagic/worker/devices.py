@@ -4,14 +4,16 @@ import ctypes
 import functools
 import os
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from cudamagic import phrases
 from cudamagic.devices.device import Device
 from cudamagic.devices.models import CARDS, DEFAULT_MODEL, is_model, model
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, rule
-from cudamagic.model.job import Region
+from cudamagic.model.job import HostRegion, Region
 from cudamagic.worker import pool, tasks
 from cudamagic.worker.messages import Request, Survey, Trouble
 from cudamagic.worker.stop import Stop
@@ -20,6 +22,7 @@ from cudamagic.worker.watch import Watch
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 WORTH_ASKING_BYTES = 64 << 20
 _surveys: dict[str | None, Survey] = {}
+_surveying = threading.Lock()
 
 
 def resolve(name: str | None) -> tuple[Device, list[Diagnostic]]:
@@ -44,30 +47,33 @@ def gpus() -> list[Device]:
 
 
 def free_memory(device: Device, regions: Sequence[Region]) -> int | None:
-    """Bytes that a card has free now. None for a model, and if `regions` are too small for the question to pay."""
-    if not device.is_gpu or sum(region.nbytes for region in regions) < WORTH_ASKING_BYTES:
+    """Bytes that a card has free now. None for a model, and if too little is copied for the question to pay."""
+    copied = sum(region.nbytes for region in regions if isinstance(region, HostRegion))
+    if not device.is_gpu or copied < WORTH_ASKING_BYTES:
         return None
-    request = Request(tasks.free_memory, (device.ordinal,))
-    with Stop() as stop:
-        free: int = pool.GPU.use(lambda process: process.call(request, Watch(stop)), stop)
-    stop.check()
+    free: int = _ask(Request(tasks.free_memory, (device.ordinal,)))
     return free
 
 
 def survey() -> Survey:
+    """A trouble that may pass is looked into again each time."""
     visible = os.environ.get(VISIBLE)
     if visible in _surveys:
         return _surveys[visible]
-    found = Survey((), {})
-    if may_have_gpu():
-        with Stop() as stop:
-            found = pool.GPU.use(lambda process: process.greeting, stop)
-        stop.check()
-    if len(found.troubles) >= len(found.cards):
-        pool.GPU.close()
-        if any(trouble.may_pass for trouble in found.troubles.values()):
-            return found
-    return _surveys.setdefault(visible, found)
+    with _surveying:  # or one thread could close the worker that another is asking
+        found: Survey = _ask(Request(tasks.start_gpu)) if may_have_gpu() else Survey((), {})
+        if not found.usable:
+            pool.GPU.close()
+    if not any(trouble.may_pass for trouble in found.troubles.values()):
+        _surveys[visible] = found
+    return found
+
+
+def _ask(request: Request) -> Any:
+    with Stop() as stop:
+        value = pool.GPU.use(lambda process: process.call(request, Watch(stop)), stop)
+    stop.check()
+    return value
 
 
 def may_have_gpu() -> bool:

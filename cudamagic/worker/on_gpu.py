@@ -132,7 +132,7 @@ class GpuWorkspace:
         except DriverError as error:
             if error.name != "OUT_OF_MEMORY":
                 raise
-            self.card.slots.release()
+            self.card.slots.release(keep=0)  # one may be mapped, but not yet accessible
             raise CudaMagicError(allocation_failed("GPU", sum(sizes), self.card.free_memory())) from error
         self._slots = dict(zip(copied, slots, strict=True))
 

@@ -30,8 +30,6 @@ class Process:
 
     def __init__(self, warm_up: Request) -> None:
         self.visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
-        self.greeting: Any = None
-        """The value of the warm-up, once `ready` has returned."""
         self._complaints = b""  # the end of its standard error: failed assertions, or last words
         ours, theirs = socket.socketpair()
         with ours, theirs, ExitStack() as on_failure:
@@ -57,8 +55,7 @@ class Process:
             os.set_blocking(pipe.fileno(), False)
             self._poller.register(pipe, select.POLLIN)
         self._retired, self._delivered = False, True
-        self._unattended: Request | None = None
-        self._warm_up = warm_up
+        self._unattended = False  # whether a reply is due that nobody waits for
         self._post(warm_up)
 
     @property
@@ -79,10 +76,8 @@ class Process:
         """Wait for what it was doing unattended. Stop ends the wait, but not the process."""
         if self._unattended:
             watch.begin()
-            reply = self._await_reply(watch)
-            if self._unattended is self._warm_up:
-                self.greeting = reply.value
-            self._unattended = None
+            self._await_reply(watch)
+            self._unattended = False
 
     def call(self, request: Request, watch: Watch) -> Any:
         """The value of the request. Its diagnostics, Stop, a timeout and the worker's death raise `CudaMagicError`."""
@@ -129,7 +124,7 @@ class Process:
         self._child.kill()
 
     def _post(self, request: Request) -> None:
-        self._unattended = request
+        self._unattended = True
         self._send(request)
 
     def _send(self, message: object) -> None:

@@ -36,6 +36,7 @@ def test_the_device_decides_which_instructions_exist(compiled, refused):
 
 def test_a_card_runs_cubins_of_an_earlier_minor_version():
     assert architecture_for_card(model("sm_89"), toolkit(12, (75, 80, 86, 90)), (12, 0)) == 86
+    assert architecture_for_card(model("sm_103"), toolkit(12, (90, 100, 101, 120)), (12, 9)) == 100
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import cudamagic
+from cudamagic.gpu.driver import check, cuda
 from cudamagic.worker import devices
+from cudamagic.worker.messages import Request
 
 pytestmark = pytest.mark.gpu
 
@@ -51,3 +53,19 @@ def test_a_snapshot_that_does_not_fit(cupy):
     report = cudamagic.run(source, {"x": Vast()}, grid=1, block=1, device="gpu")
     assert report.diagnostics[-1].code == "out-of-memory"
     assert mark(device="gpu").ok
+
+
+def stack_size(server):
+    """In the worker. Free memory would say little, on a card that others share."""
+    return check(cuda.cuCtxGetLimit(cuda.CUlimit.CU_LIMIT_STACK_SIZE))
+
+
+def test_a_large_stack_is_given_back():
+    source = """__global__ void deep(int* x) {
+        volatile int kept[4096];
+        for (int i = 0; i < 4096; i++) kept[i] = i;
+        x[0] = kept[x[0]];
+    }"""
+    usual = devices._ask(Request(stack_size))
+    assert cudamagic.run(source, {"x": np.zeros(1, "i4")}, grid=1, block=1, device="gpu").ok
+    assert devices._ask(Request(stack_size)) == usual

@@ -1,28 +1,32 @@
 """Choosing a device when a card is there but cannot be used."""
 
+from dataclasses import replace
+
 import pytest
 
+from cudamagic.compiler import targets
 from cudamagic.devices.models import model
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.gpu import survey
-from cudamagic.worker import devices
+from cudamagic.worker import cards, devices
+from cudamagic.worker.messages import Survey, Trouble
 
 
 @pytest.mark.parametrize(
-    ("driver", "toolkit", "card", "words"),
-    [
-        ((12, 4), "13.0.1", "t4", "the driver is for CUDA 12.4, but CUDA 13 is installed"),
-        ((13, 0), "13.0.1", "v100", "CUDA 13 cannot compile for Tesla V100"),
-    ],
+    ("driver", "card", "words"), [((11, 8), "t4", "supports CUDA 11.8, too old"), ((13, 0), "c2050", "cannot compile")]
 )
-def test_a_toolkit_that_is_too_new_names_the_extra_to_install(monkeypatch, driver, toolkit, card, words):
-    monkeypatch.setattr(survey, "driver_version", lambda: driver)
-    monkeypatch.setattr(survey.bindings, "__version__", toolkit)
-    with pytest.raises(survey.UnusableError) as refusal:
-        survey.require_toolkit_for(model(card))
-    reason, remedy = refusal.value.args
-    assert words in reason
-    assert "cudamagic[cu12]" in remedy
+def test_a_card_that_the_compiler_does_not_suit_is_unusable(monkeypatch, driver, card, words):
+    monkeypatch.setattr(targets, "driver_version", lambda: driver)
+    trouble = cards._trouble_with(replace(model(card), ordinal=0), make_context=False)
+    assert words in trouble.reason and "--device cpu" in trouble.remedy and not trouble.may_pass
+
+
+def test_a_full_card_is_tried_again_though_another_works(monkeypatch):
+    both = tuple(replace(model("t4"), ordinal=ordinal) for ordinal in range(2))
+    answers = [Survey(both, {0: Trouble("it is full", "", may_pass=True)}), Survey(both, {})]
+    monkeypatch.setattr(devices, "_ask", lambda request: answers.pop(0))
+    monkeypatch.setattr(devices, "may_have_gpu", lambda: True)
+    monkeypatch.setattr(devices, "_surveys", {})
+    assert [devices.resolve(None)[0].ordinal for _ in range(3)] == [1, 0, 0]
 
 
 def test_an_empty_list_of_visible_devices_is_given_as_the_reason(monkeypatch):
