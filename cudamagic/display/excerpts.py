@@ -6,6 +6,7 @@ import unicodedata
 from itertools import groupby, islice
 from typing import NamedTuple
 
+from cudamagic.cell.pasted import without_colours
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.display.wording import shorten, visible
 from cudamagic.model.report import Report
@@ -76,7 +77,7 @@ def excerpts(report: Report, diagnostic: Diagnostic) -> list[Excerpt]:
             if line is None:
                 excerpt.unquoted.append(span)
             else:
-                excerpt.quotes.append(_quote(line, span, span is diagnostic.span))
+                excerpt.quotes.append(_quote(without_colours(line), span, span is diagnostic.span))
         found.append(excerpt)
     return found
 

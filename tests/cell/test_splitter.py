@@ -1,7 +1,11 @@
+import pygments
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pygments.formatters import TerminalFormatter, TerminalTrueColorFormatter
+from pygments.lexers import CudaLexer
 
+import cudamagic
 from cudamagic.cell import clean, diagnose, split
 from cudamagic.cell.sites import sites
 from cudamagic.cell.tokens import spell
@@ -130,6 +134,17 @@ def test_a_header_is_read_again_when_it_changes(tmp_path):
 def test_pasted_text_is_made_plain_outside_strings():
     pasted = '\ufeffint\u00a0thread\u200bs; \\ \r\nf("a\u00a0\u200db");\r'
     assert clean(pasted) == 'int threads; \\\nf("a\u00a0\u200db");\n'
+
+
+def test_a_terminals_colours_go_but_a_strings_own_stay():
+    plain = '#include <cstdio>\n/* it\'s */ __global__ void k() { printf("a %d\\n", \'"\'); } // "\n'
+    for formatter in (TerminalFormatter(), TerminalTrueColorFormatter()):
+        coloured = pygments.highlight(plain, CudaLexer(), formatter)
+        assert coloured != plain and clean(coloured) == plain
+    red = 'printf("\x1b[31mred\x1b[0m");'
+    assert clean(red) == red
+    wrong = pygments.highlight("__global__ void k(int* x) { *x = oops; }", CudaLexer(), TerminalFormatter())
+    assert "{ *x = oops; }\n" + "    | " + " " * 33 + "^^^^" in str(cudamagic.run(wrong, device="cpu"))
 
 
 def test_a_site_quotes_definitions_and_their_constants():
