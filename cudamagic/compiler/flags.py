@@ -18,11 +18,17 @@ _TAKES_VALUE = {
     "-std": "-std=",
     "--std": "-std=",
     "-Xptxas": "--ptxas-options=",
+    "--ptxas-options": "--ptxas-options=",
+    "-dopt": "-dopt=",
+    "--dopt": "-dopt=",
     "-maxrregcount": "-maxrregcount=",
     "--maxrregcount": "-maxrregcount=",
 }
 # Habits from nvcc that ask for what every build has already. NVRTC would reject some and warn of the others.
-_IMPLIED = re.compile(r"-O[23]|-g|-lineinfo|--generate-line-info|--?expt-relaxed-constexpr|--?(expt-)?extended-lambda")
+# With `-dopt`, the `-G` build would describe no parameters.
+_IMPLIED = re.compile(
+    r"-O[23]|-g|-dopt=on|-lineinfo|--generate-line-info|--?expt-relaxed-constexpr|--?(expt-)?extended-lambda"
+)
 
 
 def user_flags(options: Options) -> list[str]:
@@ -35,6 +41,17 @@ def user_flags(options: Options) -> list[str]:
         flags.append("--use_fast_math")
     flags += [flag for flag in _one_word_each(options.compiler_options) if not _IMPLIED.fullmatch(flag)]
     return [f"-I{os.path.abspath(os.path.expanduser(flag[2:]))}" if flag.startswith("-I") else flag for flag in flags]
+
+
+def with_values_attached(flags: Sequence[str]) -> list[str]:
+    """`--ftz=true` for `--ftz` and `true`, in two words or one. Only for NVRTC: to nvcc, a bare word may be a file."""
+    attached: list[str] = []
+    for flag in flags:
+        if attached and not flag.startswith("-"):
+            attached[-1] += f"={flag}"
+        else:
+            attached.append(re.sub(r"^(--?[a-z][\w-]*)\s+", r"\1=", flag))
+    return attached
 
 
 def values_of(prefix: str, flags: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""One call of NVRTC. It releases the GIL, so threads compile in parallel."""
+"""One call of NVRTC."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cudamagic.compiler.flags import with_values_attached
 from cudamagic.compiler.includes import may_need_math, shipped_headers
 from cudamagic.compiler.macros import headers_first, take_macros
 from cudamagic.compiler.nvrtc import Output, run_nvrtc
@@ -43,7 +44,7 @@ def compile_once(unit: Unit, mode: Sequence[str], names: Sequence[str]) -> Outpu
 
 def _common_flags(unit: Unit) -> list[str]:
     toolkit = find_toolkit()
-    flags = [flag for flag in unit.flags if not flag.startswith("-arch=")]
+    flags = [flag for flag in with_values_attached(unit.flags) if not flag.startswith("-arch=")]
     flags += [f"-I{folder}" for folder in toolkit.include_dirs]
     # Without this, a plain helper function or a global constant is an error, which under nvcc it is not.
     flags.append("-default-device")

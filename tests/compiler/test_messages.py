@@ -107,5 +107,12 @@ def test_bad_options_are_named(refused, options, words):
     assert words in refused(kernel(""), **options).message
 
 
+def test_options_are_taken_in_each_form_that_nvrtc_documents(compiled):
+    options = ["--ftz", "true", "--prec-div", "true", "--fmad false", "--ptxas-options", "-O3", "--dopt", "on"]
+    build = compiled("__global__ void k(float* x) { *x = x[0] * x[1] + x[2] / x[3]; }", compiler_options=options)
+    assert "div.rn.ftz" in build.ptx and "fma" not in build.ptx
+    assert build.kernels[0].parameters[0].name == "x" and not build.diagnostics
+
+
 def test_a_source_over_the_limit_is_refused_uncompiled(refused):
     assert refused("x" * (unit.MAX_SOURCE_CHARACTERS + 1)).code == "source-too-large"
