@@ -153,9 +153,11 @@ class Launcher:
             if len(repeat.seen) < MOST_INTEGER_SETS and repeat.integers(words) not in repeat.seen:
                 raise KeyError
         except Exception:  # noqa: BLE001 - new or wrong, and the full checks say which
-            self._check_and_launch(arguments, tuple(layout), words)
+            pass
         else:
-            repeat.launch(parameters, repeat.stream())
+            return repeat.launch(parameters, repeat.stream())
+        # Outside the handler, so that a refusal is not shown as the sequel to a KeyError.
+        return self._check_and_launch(arguments, tuple(layout), words)
 
     def _check_and_launch(self, arguments: Sequence[Any], layout: object, words: Sequence[Any]) -> None:
         state, job = self._plan(arguments)

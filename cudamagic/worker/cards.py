@@ -16,7 +16,7 @@ from cudamagic.gpu.stopwatch import GatedStopwatch, Stopwatch
 from cudamagic.gpu.survey import survey
 from cudamagic.worker import copying
 from cudamagic.worker.arena import Arena
-from cudamagic.worker.failures import driver_error
+from cudamagic.worker.failures import FREE_GPU_MEMORY, driver_error
 from cudamagic.worker.messages import Survey, Trouble
 from cudamagic.worker.server import Server
 
@@ -92,6 +92,8 @@ def _trouble_with(card: Device, *, make_context: bool) -> Trouble | None:
         return Trouble(error.diagnostics[0].message, error.diagnostics[0].help)
     except DriverError as error:
         remedy = "see with nvidia-smi what else is using it, and whether its compute mode admits only one process"
+        if error.name == "OUT_OF_MEMORY":
+            remedy = f"{FREE_GPU_MEMORY}, and run the cell again"
         return Trouble(f"{card.name} could not be opened: {error}", remedy, may_pass=True)
     return None
 

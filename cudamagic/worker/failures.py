@@ -7,6 +7,7 @@ from cudamagic.children import ending
 from cudamagic.diagnostics import Finding, also, rule
 
 MIB = 1 << 20
+FREE_GPU_MEMORY = "free some GPU memory (nvidia-smi shows which processes hold it)"
 
 
 @also("out-of-memory")
@@ -46,7 +47,7 @@ def driver_error(activity: str, reason: str) -> Iterator[Finding]:
     If it concerns a device array, a kernel of another library may have faulted earlier in the notebook's own process,
     which only a restart of the notebook's kernel cures.
     """
-    advice = "free some GPU memory, or shrink the kernel's local arrays" if "OUT_OF_MEMORY" in reason else ""
+    advice = f"{FREE_GPU_MEMORY}, or shrink the kernel's local arrays" if "OUT_OF_MEMORY" in reason else ""
     yield Finding(f"the CUDA driver failed while {activity}: {reason}", advice)
 
 

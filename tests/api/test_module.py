@@ -1,6 +1,7 @@
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -142,7 +143,7 @@ __global__ void rotate(float* x) {
 
 @pytest.mark.gpu
 def test_clusters_in_this_process(ones):
-    if cudamagic.check_launch(8, 1, cluster=4, device="gpu"):
+    if cudamagic.run("", device="gpu").device.capability < (9, 0):
         pytest.skip("this card has no clusters")
     kernel, x = cudamagic.compile(GROUPS, device="gpu", isolate=False, cluster=4).ranks, ones(8)
     for _ in range(3):
@@ -171,3 +172,12 @@ def test_a_repeat_takes_a_null_pointer_but_no_pending_conjugation():
         launch(y, x, scale)
     assert refusal(launch, y, x.conj(), None) == "unusable-array" and y.item() == 26
     assert len(launch._repeats) == 2
+
+
+@pytest.mark.gpu
+def test_a_refusal_of_the_driver_is_a_diagnostic_in_this_process():
+    interface = {"shape": (32,), "typestr": "<f4", "data": (4096, False), "version": 3}
+    launch = cudamagic.compile(SOURCE, device="gpu", isolate=False)["maths::twice<float>"][1, 32]
+    with pytest.raises(CudaMagicError, match="driver-error") as caught:
+        launch(SimpleNamespace(__cuda_array_interface__=interface))
+    assert not isinstance(caught.value.__context__.__context__, KeyError)
