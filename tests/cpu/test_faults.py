@@ -38,6 +38,10 @@ def test_overlapping_arrays_race_with_each_other():
     [
         ("__shared__ int tile[4][5]; tile[*x][1] = 1;", "writes tile[4][1], but tile has 4 x 5 elements"),
         ("short near[4], far[4]; far[0] = 1; near[*x] = far[*x / 4];", "writes near[4], but near has 4 elements"),
+        ("int a[4] = {}, b[2] = {1, 2}; *x = a[*x] + b[1];", "reads a[4], but a has 4 elements"),
+        ("int a[4] = {}, b[2] = {1, 2}; *x = a[3] + b[2];", "reads b[2], but b has 2 elements"),
+        ("int a[4] = {}, b[2] = {1, 2}; a[-1] = b[0];", "writes a[-1], but indices start at 0"),
+        ("int a[2][3] = {}; a[50000000][0] = 1; *x = a[0][0];", "writes a[50000000][0], but a has 2 x 3"),
         ("assert(*x < 4);", "assert(*x < 4) failed on line 1"),
         ("*x = 7 % (*x - 4);", "divides an integer by zero"),
         ("((void (*)())(long)*x)();", "calls address 0x4"),
@@ -46,6 +50,11 @@ def test_overlapping_arrays_race_with_each_other():
 )
 def test_a_fault_is_told_in_the_kernels_own_names(body, words):
     assert words in only_fault(launch(f"__global__ void k(int* x) {{ {body} }}", np.array([4], np.int32))).message
+
+
+def test_a_constant_index_past_a_parameter_is_caught():
+    source = "struct S { long v[1]; }; __global__ void k(long* x, S s) { *x = s.v[400000000]; }"
+    assert only_fault(launch(source, np.zeros(1, np.int64), 0)).code == "out-of-bounds"
 
 
 def test_a_missing_second_barrier_is_told_from_a_missing_first():

@@ -1,1 +1,1 @@
-"""What went wrong inside a kernel, in the user's words. Only `reading.py` needs the engine; the GPU shares the rest."""
+"""What went wrong inside a kernel, in the user's words. The GPU shares all but `reading.py` and `locals.py`."""

@@ -1,26 +1,23 @@
-"""The name and type of a variable on a thread's stack, from the debugging entries."""
+"""The name and type of a variable on a thread's stack."""
 
-from collections.abc import Iterator
-
-from cudamagic.compiler.debug_types import Types
-from cudamagic.compiler.dwarf import Attribute, Entry, Tag, read_entries, stack_offset
 from cudamagic.cpu.faults.naming import Target
+from cudamagic.cpu.translation.depots import stack_variables
+from cudamagic.model.ctype import FixedArray
+from cudamagic.ptx import Module
 
 
-def local_variable(ptx: str, place: str, nbytes: int) -> Target:
-    """`place` is "function+offset", as `inlining.py` names the parts of a stack frame."""
-    symbol, _, offset = place.partition("+")
-    entries = read_entries(ptx) if offset else {}
-    for function in entries.values():
-        if function.tag == Tag.FUNCTION and function.attributes.get(Attribute.SYMBOL) == symbol:
-            for variable in _descendants(function):
-                if variable.name and stack_offset(variable) == int(offset):
-                    type_ = Types(entries).of(variable)
-                    return Target.of_type(variable.name, type_, min(type_.size or nbytes, nbytes), "local")
-    return Target("", nbytes, 0, "local")
+def local_variable(module: Module, part: str, nbytes: int) -> tuple[Target, int]:
+    """The variable, and how far into it `part` starts: "function+offset", as `inlining.py` names those of a frame.
 
-
-def _descendants(entry: Entry) -> Iterator[Entry]:
-    for child in entry.children:
-        yield child
-        yield from _descendants(child)
+    A part with no bytes lies outside the frame, and is counted from the nearest array.
+    """
+    function, _, offset = part.partition("+")
+    variables = stack_variables(module, function)
+    if nbytes:
+        variables = [each for each in variables if str(each.start) == offset]
+    else:
+        variables = [each for each in variables if isinstance(each.type, FixedArray)] or variables
+    if not variables:
+        return Target("", nbytes, 0, "local"), 0
+    name, type_, start = min(variables, key=lambda each: abs(int(offset) - each.start))
+    return Target.of_type(name, type_, type_.size or nbytes, "local"), int(offset) - start

@@ -155,7 +155,7 @@ class _Reader:
         site, value = self._site, self._block.fault_value
         pointer = (self._prepared.allocation_of(site.origin).start + value if site.origin else value) % 2**64
         place = self._place(site.origin, value)
-        target = self._target(place.number, site) if place else None
+        target, start = self._accessed(place.number, site) if place else (None, 0)
         number = pointer >> NUMBER_SHIFT
         freed = records.FIRST_GLOBAL <= number < records.NUMBERS and bool(self._memory.table[number].start)
         parameters = ctypes.string_at(self._prepared.launch.parameters, self._layout.parameter_bytes)
@@ -167,7 +167,7 @@ class _Reader:
             writes=bool(site.how & records.WRITES) or site.updates,
             nbytes=site.nbytes,
             target=target,
-            offset=place.offset if place and target else pointer,
+            offset=start + place.offset if place and target else pointer,
             freed=freed and number not in self._memory.arrays,
             nulls=null_parameters(self._configuration.kernel, parameters),
         )
@@ -184,7 +184,18 @@ class _Reader:
             return Place(number, (value & ~(31 << records.RANK_SHIFT)) - self._memory.table[number].start)
         return self._memory.find(value % 2**64, _NEARBY_BYTES)
 
+    def _accessed(self, number: int, site: Site) -> tuple[Target | None, int]:
+        """The variable of an allocation, and how far into it the allocation starts."""
+        if not records.WHOLE_STACK <= number <= records.PARAMETERS:
+            return self._target(number, site), 0
+        local = site.origin or next((each for each in self._layout.locals if each.number == number), None)
+        if local and local.size is not None:
+            return local_variable(self._layout.module, local.name, local.size)
+        size = self._memory.table[number].size
+        return Target("", size, 0, "local") if size else None, 0
+
     def _target(self, number: int, site: Site) -> Target | None:
+        """In global or shared memory."""
         allocation, kernel = self._memory.table[number], self._configuration.kernel
         variables = {each.symbol: each for each in (*self._build.variables, *kernel.shared_variables)}
         if number in self._memory.heap:
@@ -201,9 +212,7 @@ class _Reader:
             if origin.name in variables:
                 return Target.of_variable(variables[origin.name], allocation.size)
             return Target("", allocation.size, 0, "dynamic" if origin.size is None else "shared")
-        if local := site.origin or next((each for each in self._layout.locals if each.number == number), None):
-            return local_variable(self._layout.module.text, local.name, local.size or allocation.size)
-        return Target("", allocation.size, 0, "local") if allocation.size else None
+        return None
 
     def _watched(self) -> tuple[Target, str]:
         """The memory of a race or of an unwritten read, and the element's name."""

@@ -13,10 +13,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from cudamagic.cpu.translation.depots import DEPOT, is_stack_pointer, offset_taken, part_starts
 from cudamagic.ptx.syntax import (
     Function,
     Instruction,
-    Integer,
     Label,
     Location,
     Memory,
@@ -35,7 +35,6 @@ SYSTEM_CALLS = ("vprintf", "malloc", "free", "__assertfail")
 
 _ALWAYS_INLINED = 150  # instructions
 _MOST_COPIED = 1000
-_STACK_POINTERS = ("%SP", "%SPL")
 
 
 @dataclass(eq=False)
@@ -135,7 +134,7 @@ class Flattener:
         names = _Renamer(next(self._instances), interface)
         for variable in function.body.variables:
             if variable.space in ("local", "param"):
-                routine.frame_variables |= names.declare(variable, function)
+                routine.frame_variables |= names.declare(variable, function, self.module)
             else:
                 self.variables[variable.name] = variable
                 names.known[Symbol(variable.name, variable.scope)] = Symbol(variable.name)
@@ -208,10 +207,10 @@ class _Renamer:
     def fresh(self, symbol: Symbol) -> Symbol:
         return Symbol(symbol.name, self._first_scope + symbol.scope)
 
-    def declare(self, variable: Variable, function: Function) -> dict[Symbol, Variable]:
-        """The compiler puts all of a function's stack variables in one depot, which is cut up again here."""
+    def declare(self, variable: Variable, function: Function, module: Module) -> dict[Symbol, Variable]:
+        """A depot becomes a variable for each of its parts."""
         symbol = Symbol(variable.name, variable.scope)
-        starts = _depot_starts(function) if variable.name.startswith("__local_depot") else None
+        starts = part_starts(module, function, variable.size) if variable.name.startswith(DEPOT) else None
         if starts is None:
             self.known[symbol] = self.fresh(symbol)
             return {self.fresh(symbol): variable}
@@ -219,16 +218,18 @@ class _Renamer:
         self._parts = [self.fresh(Symbol(f"{variable.name}+{start}")) for start in starts]
         return {
             part: variable._replace(
-                name=f"{function.name}+{start}", size=end - start, align=math.gcd(start, variable.align)
+                name=f"{function.name}+{start}",
+                size=end - start if 0 <= start < variable.size else 0,
+                align=math.gcd(start, variable.align),
             )
             for part, start, end in zip(self._parts, starts, [*starts[1:], variable.size], strict=True)
         }
 
     def instruction(self, original: Instruction, location: Location | None) -> Instruction | None:
         opcode, modifiers, operands = original.opcode, original.modifiers, original.operands
-        if self._parts and operands and _is_stack_pointer(operands[0]):
+        if self._parts and operands and is_stack_pointer(operands[0]):
             return None
-        if self._parts and (offset := _stack_offset(original)) is not None:
+        if self._parts and (offset := offset_taken(original)) is not None:
             opcode, operands = "mov", (self._operand(operands[0]), self._parts[self._starts.index(offset)])
         else:
             operands = tuple(map(self._operand, operands))
@@ -248,7 +249,7 @@ class _Renamer:
             case Symbol(name, scope, offset) if offset:
                 whole = self._operand(Symbol(name, scope))
                 return whole._replace(offset=offset) if isinstance(whole, Symbol) else operand
-            case Memory(base, offset) if self._parts and _is_stack_pointer(base):
+            case Memory(base, offset) if self._parts and is_stack_pointer(base):
                 part = bisect.bisect(self._starts, offset) - 1
                 return Memory(self._parts[part], offset - self._starts[part])
             case Memory(base, offset) if base:
@@ -261,30 +262,3 @@ class _Renamer:
             case Vector(items):
                 return Vector(tuple(map(self._operand, items)))
         return operand
-
-
-def _is_stack_pointer(operand: Operand | None) -> bool:
-    return isinstance(operand, Register) and operand.name in _STACK_POINTERS
-
-
-def _stack_offset(instruction: Instruction) -> int | None:
-    """`add.u64 d, %SP, offset` is how the compiler takes a stack variable's address."""
-    if instruction.opcode != "add" or instruction.modifiers != ("u64",):
-        return None
-    _, base, offset = instruction.operands
-    return offset.value if _is_stack_pointer(base) and isinstance(offset, Integer) else None
-
-
-def _depot_starts(function: Function) -> list[int] | None:
-    """Where the variables whose address is taken start; None if the depot is used in some other way."""
-    starts = {0}
-    for instruction in function.instructions:
-        operands = instruction.operands
-        if (offset := _stack_offset(instruction)) is not None:
-            starts.add(offset)
-        elif operands and not _is_stack_pointer(operands[0]):
-            bases = (each.base if isinstance(each, Memory) else each for each in operands)
-            names_depot = any(isinstance(each, Symbol) and each.name.startswith("__local_depot") for each in bases)
-            if names_depot or any(map(_is_stack_pointer, operands)):
-                return None
-    return sorted(starts)

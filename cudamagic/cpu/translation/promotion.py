@@ -31,6 +31,8 @@ def promote(routine: Routine) -> None:
     function = routine.function
     parameters = parameter_offsets(function)[0] if function.is_kernel else {}
     in_memory = {Symbol(each.name) for each in function.parameters + function.results}
+    sizes = {symbol: each.size for symbol, each in routine.frame_variables.items()}
+    sizes |= {Symbol(each.name): each.size for each in function.parameters}
     slots: set[Slot] = set()
     for instruction in routine.instructions:
         elements = _elements(instruction)
@@ -41,10 +43,12 @@ def promote(routine: Routine) -> None:
     users = collections.Counter((symbol, byte) for symbol, start, size in slots for byte in range(start, start + size))
 
     def is_promoted(slot: Slot) -> bool:
+        """A constant index past its variable stays an access, which then faults."""
         symbol, start, size = slot
-        if symbol in in_memory or symbol not in routine.frame_variables:
+        if not 0 <= start <= sizes.get(symbol, 0) - size:
             return False
-        return all(users[symbol, byte] == 1 for byte in range(start, start + size))
+        is_alone = symbol not in in_memory and all(users[symbol, byte] == 1 for byte in range(start, start + size))
+        return is_alone or symbol in parameters
 
     # A vector access is rewritten whole or not at all, so one slot left in memory keeps its neighbours there.
     promoted = set(filter(is_promoted, slots))
@@ -72,7 +76,7 @@ def _rewrite(
     statement: Instruction | Label, promoted: set[Slot], parameters: Mapping[Symbol, int]
 ) -> Iterator[Instruction | Label]:
     elements = _elements(statement) if isinstance(statement, Instruction) else []
-    if not elements or not (elements[0][0] in promoted or elements[0][0][0] in parameters):
+    if not elements or elements[0][0] not in promoted:
         yield statement
         return
     assert isinstance(statement, Instruction)

@@ -1,0 +1,75 @@
+"""The compiler puts all of a function's stack variables in one depot. This finds where each lies in it."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cudamagic.compiler.debug_types import Types
+from cudamagic.compiler.dwarf import Attribute, Entry, Tag, read_entries, stack_offset
+from cudamagic.model.ctype import CType, FixedArray
+from cudamagic.ptx.syntax import Function, Instruction, Integer, Memory, Module, Operand, Register, Symbol
+
+DEPOT = "__local_depot"
+_STACK_POINTERS = ("%SP", "%SPL")
+
+
+class StackVariable(NamedTuple):
+    name: str
+    type: CType
+    start: int
+
+
+def is_stack_pointer(operand: Operand | None) -> bool:
+    return isinstance(operand, Register) and operand.name in _STACK_POINTERS
+
+
+def offset_taken(instruction: Instruction) -> int | None:
+    """`add.u64 d, %SP, offset` is how the compiler takes a stack variable's address."""
+    if instruction.opcode != "add" or instruction.modifiers != ("u64",):
+        return None
+    _, base, offset = instruction.operands
+    return offset.value if is_stack_pointer(base) and isinstance(offset, Integer) else None
+
+
+def part_starts(module: Module, function: Function, size: int) -> list[int] | None:
+    """Where to cut a depot of `size` bytes; None if it is used in a way that does not allow that.
+
+    A constant index is folded into its access's offset. If that lies outside the depot, it starts a part of no bytes.
+    """
+    taken, outside = set(), set()
+    for instruction in function.instructions:
+        operands = instruction.operands
+        if (offset := offset_taken(instruction)) is not None:
+            taken.add(offset)
+        elif operands and not is_stack_pointer(operands[0]):
+            bases = (each.base if isinstance(each, Memory) else each for each in operands)
+            names_depot = any(isinstance(each, Symbol) and each.name.startswith(DEPOT) for each in bases)
+            if names_depot or any(map(is_stack_pointer, operands)):
+                return None
+        places = (each for each in operands if isinstance(each, Memory) and is_stack_pointer(each.base))
+        outside.update(place.offset for place in places if not 0 <= place.offset < size)
+    indexed = [each for each in stack_variables(module, function.name) if each.start in taken]
+    ends = {each.start + each.type.size for each in indexed if isinstance(each.type, FixedArray)}
+    return sorted({0, size, *taken, *outside, *ends})
+
+
+def stack_variables(module: Module, function: str) -> list[StackVariable]:
+    """Those that the debugging entries name."""
+    types, functions = _described(module)
+    entries = (each for each in _descendants(functions[function]) if each.name) if function in functions else ()
+    return [StackVariable(each.name, types.of(each), at) for each in entries if (at := stack_offset(each)) is not None]
+
+
+@functools.lru_cache(maxsize=4)
+def _described(module: Module) -> tuple[Types, dict[object, Entry]]:
+    entries = read_entries(module.text)
+    functions = (each for each in entries.values() if each.tag == Tag.FUNCTION)
+    return Types(entries), {each.attributes.get(Attribute.SYMBOL): each for each in functions}
+
+
+def _descendants(entry: Entry) -> Iterator[Entry]:
+    """Not those of a function within it, which has a depot of its own."""
+    for child in entry.children:
+        if child.tag != Tag.FUNCTION:
+            yield child
+            yield from _descendants(child)
