@@ -33,6 +33,12 @@ _STANDARD_HEADERS = {
     r"numeric_limits": "limits",
     r"is_\w+|enable_if\w*|conditional\w*": "type_traits",
 }
+_GCC_BUILT_INS = {
+    **dict.fromkeys(("__builtin_inf", "__builtin_inff", "__builtin_huge_val", "__builtin_huge_valf"), "INFINITY"),
+    "__builtin_bswap32": "__byte_perm(x, 0, 0x0123)",
+    "__builtin_parity": "__popc(x) & 1",
+    "__builtin_trap": "__trap",
+}
 _NEWER_CARDS = {
     r"__reduce_\w+_sync": "8.0",
     r"__match_\w+_sync|__nanosleep": "7.0",
@@ -42,7 +48,8 @@ _HOST_LIBRARY = re.compile(
     r"(?:\(in |source file \")(?:thrust/|cub/(?:device|agent)/|cu(?:blas|fft|sparse|solver|dnn))"
 )
 _BY_TEXT = {
-    r'source file "complex"': "include <cuda/std/complex> and write cuda::std::complex, or use cuComplex.h",
+    r'source file "(bit|concepts|numbers|span)"': "kernels have it as <cuda/std/...>, in the namespace cuda::std",
+    r'source file "bits/stdc': "only GCC has it: include what the cell uses, such as <algorithm> and <cmath>",
     r"cannot open source file": WHERE_HEADERS_ARE_SOUGHT,
     r"explicitly (annotated|marked) as a __host__ function": "remove __host__, or write __host__ __device__",
     r"Unresolved extern function": "it is declared and called, but this cell does not define it",
@@ -128,6 +135,11 @@ def _about_name(name: str, in_std: bool, sources: Sequence[Source]) -> str:
     for pattern, header in (_STANDARD_HEADERS if in_std else _HEADERS).items():
         if re.fullmatch(pattern, name):
             return f"add #include <{header}>"
+    if in_std and name in ("tuple", "make_tuple", "tie", "get"):
+        return f"kernels have it under another name: add #include <cuda/std/tuple>, and write cuda::std::{name}"
+    if re.fullmatch(r"__builtin_\w+", name):
+        plain = _GCC_BUILT_INS.get(name, name.removeprefix("__builtin_"))
+        return f"it belongs to GCC, and NVRTC lacks it; use CUDA's or the C library's own, such as {plain}"
     if in_std:
         return f"kernels have only part of the standard library; cuda::std::{name}, from <cuda/std/...>, may exist"
     code = " ".join(code_only(source.text) for source in sources)

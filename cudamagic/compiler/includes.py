@@ -19,21 +19,23 @@ INCLUDE = re.compile(
 _OTHER_NAMES = {
     "algorithm": "numeric functional",
     "assert.h": "cassert",
+    "complex": "thrust/complex.h",
     "cub.cuh": "cub/cub.cuh",
     "cuda_runtime.h": "cuda_runtime_api.h device_launch_parameters.h device_functions.h math_functions.h "
     "device_atomic_functions.h sm_20_atomic_functions.h sm_60_atomic_functions.h cuda_profiler_api.h "
-    "texture_fetch_functions.h",
+    "texture_fetch_functions.h cuda_device_runtime_api.h",
     "float.h": "cfloat",
     "host_only.h": "iostream iomanip fstream sstream ostream istream string vector map set unordered_map chrono "
     "random memory stdexcept exception iterator thread time.h ctime sys/time.h sys/types.h unistd.h errno.h cerrno "
     "ctype.h cctype locale.h memory.h malloc.h stdbool.h stdarg.h cstdarg new initializer_list "
     "tuple list deque queue stack unordered_set string_view optional bitset mutex atomic filesystem omp.h getopt.h "
-    "fcntl.h sys/stat.h",
+    "fcntl.h sys/stat.h sys/resource.h sys/timeb.h strings.h signal.h csignal pthread.h",
     "limits.h": "climits",
     "math.h": "cmath",
     "stdint.h": "cstdint inttypes.h cinttypes",
     "stdlib.h": "cstdlib stdio.h cstdio stddef.h cstddef string.h cstring",
 }
+_AROUND_LIBRARIES = ("cub/cub.cuh", "complex", "thrust/complex.h")  # ours, but they include NVIDIA's
 
 
 @functools.cache
@@ -45,8 +47,8 @@ def shipped_headers() -> dict[str, str]:
 
 
 def may_need_math(text: str) -> bool:
-    """Whether `text` could reach a name in our math.h, whose overloads take a tenth of a small compile to parse."""
-    return "##" in text or not _ways_to_math().isdisjoint(re.findall(r"\w+", text))
+    """Whether `text` could reach our math.h or GCC's built-ins, which take a tenth of a small compile to parse."""
+    return "##" in text or "__builtin_" in text or not _ways_to_math().isdisjoint(re.findall(r"\w+", text))
 
 
 @functools.cache
@@ -64,7 +66,7 @@ class UserHeaders:
 
     include_dirs: Sequence[str]
     texts: dict[str, str] = field(default_factory=dict)  # by absolute path; cleaned, with their own includes pinned
-    libraries: list[str] = field(default_factory=list)  # included, and neither the user's nor ours
+    libraries: list[str] = field(default_factory=list)  # NVIDIA's headers that are included
     complete: bool = True  # False if a macro names a file, which only the compiler can work out
 
     def pin(self, text: str, folder: str) -> str:
@@ -81,7 +83,7 @@ class UserHeaders:
         for path in (os.path.abspath(os.path.join(each, name)) for each in folders):
             if path in self.texts or self._read(path):
                 return f'{directive[0].removesuffix(directive["spelling"])}"{path}"'
-        if not is_shipped or name.startswith("cub/"):
+        if not is_shipped or name in _AROUND_LIBRARIES:
             self.libraries.append(name)
         return directive[0]
 

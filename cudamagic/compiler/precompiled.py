@@ -16,7 +16,7 @@ from cudamagic.compiler.cache import MemoryCache, digest
 from cudamagic.compiler.nvrtc import Output
 from cudamagic.compiler.unit import Unit
 
-_HEAVY = ("cub/", "thrust/", "cuda/", "cooperative_groups", "curand")
+_HEAVY = ("cub/", "thrust/", "cuda/", "cooperative_groups", "curand", "complex")
 _OPEN_FILES = "/proc/self/fd"
 _HEAP_BYTES = 1 << 30  # address space, not memory; NVRTC's default is too small for CUB
 

@@ -24,7 +24,7 @@ LOGGED_CALLS = vocabulary(
 )
 _OUTPUT = vocabulary("fprintf fflush puts exit abort stdout stderr cout cerr endl")
 _PAIRS_OF_HALVES = vocabulary("half2 __half2 nv_bfloat162 __nv_bfloat162")
-_ALGORITHMS = vocabulary("min max swap")  # nvcc's implicit headers bring them in
+_ALGORITHMS = vocabulary("min max swap pair make_pair")  # nvcc's implicit headers bring them in
 
 
 class Passage:

@@ -5,7 +5,7 @@ import cudamagic
 from cudamagic.compiler import processes, shortcuts
 from cudamagic.compiler.includes import shipped_headers
 
-LIGHT = [name for name in shipped_headers() if not name.startswith(("cub", "cudamagic"))]
+LIGHT = [name for name in shipped_headers() if not name.startswith(("cub", "cudamagic", "complex", "thrust"))]
 
 
 @pytest.mark.parametrize("std", ["11", "17", "20"])
@@ -29,6 +29,12 @@ def test_the_standard_library_gives_the_right_values(device):
         "std::clamp(7, 1, 5) + std::max({1, 9, 2})": 14,
         "std::accumulate(a.begin(), a.end(), 0) + a.back()": 9,
         "std::is_same<uint8_t, unsigned char>::value + std::is_signed<unsigned>::value": 1,
+        "__builtin_clz(a[2]) + 100 * __builtin_popcountll(-a[0]) + 10000 * __builtin_ctz(a[1])": 16430,
+        "std::integral_constant<int, __builtin_clz(64) + 100 * __builtin_ffs(8) * __builtin_popcount(7)>()": 1225,
+        "min(sizeof(int), uint64_t(3)) + std::max(int64_t(1), 20L)": 23,
+        "lround(a[1]) + std::ldexp(3, 2) + std::lroundf(1.5f)": 16,
+        "(std::make_pair(1, 2) < std::make_pair(1, 3)) + 2 * (std::make_pair(2, 0) <= std::make_pair(1, 3))": 1,
+        "std::integral_constant<int, std::min({4, 2, 3})>() + a.at(2)": 5,
         "offsetof(float4, z)": 8,
         "[=] __device__ (int i) { return a[i]; }(1)": 2,
     }
@@ -66,6 +72,25 @@ def test_maths_needs_no_include_however_it_is_reached(compiled, value, defines):
 )
 def test_what_tutorials_include_compiles_quietly(compiled, top, body):
     assert compiled(f"{top}\n__global__ void k(float* x) {{ {body} }}").diagnostics == ()
+
+
+def test_thrusts_and_the_standard_complex_numbers(device):
+    z = np.full(3, 1 + 1j, "c8")
+    text = """#include <complex>
+        #include <thrust/complex.h>
+        using namespace thrust;
+        __global__ void k(complex<float>* z) {
+            z[0] = thrust::pow(z[0], 2), z[1] = std::conj(z[1]), z[2] = abs(z[0]);
+        }"""
+    cudamagic.run(text, {"z": z}, grid=1, block=1, device=device).raise_for_errors()
+    np.testing.assert_allclose(z, [2j, 1 - 1j, 2], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"), [("std::make_tuple(1, 2)", "<cuda/std/tuple>"), ("__builtin_inff()", "INFINITY")]
+)
+def test_what_nvrtc_lacks_has_its_replacement_named(refused, code, advice):
+    assert advice in refused(f"#include <tuple>\n__global__ void k() {{ {code}; }}").help
 
 
 def test_heavy_headers_are_parsed_once_and_never_stale(compiled, refused, monkeypatch):

@@ -10,11 +10,22 @@ namespace std {
 template <class T> __device__ constexpr const T& (min)(const T& a, const T& b) { return b < a ? b : a; }
 template <class T> __device__ constexpr const T& (max)(const T& a, const T& b) { return a < b ? b : a; }
 
+// size_t and uint64_t, like long and int64_t, are one type on Linux and two here.
+template <class T, class U> struct cudamagic_alike {};
+template <> struct cudamagic_alike<long, long long> { typedef long type; };
+template <> struct cudamagic_alike<long long, long> { typedef long long type; };
+template <> struct cudamagic_alike<unsigned long, unsigned long long> { typedef unsigned long type; };
+template <> struct cudamagic_alike<unsigned long long, unsigned long> { typedef unsigned long long type; };
+template <class T, class U>
+__device__ constexpr typename cudamagic_alike<T, U>::type (min)(T a, U b) { return b < a ? b : a; }
+template <class T, class U>
+__device__ constexpr typename cudamagic_alike<T, U>::type (max)(T a, U b) { return a < b ? b : a; }
+
 template <class T> __device__ constexpr const T& clamp(const T& value, const T& low, const T& high) {
     return value < low ? low : high < value ? high : value;
 }
 
-template <class Iterator> __device__ Iterator min_element(Iterator first, Iterator last) {
+template <class Iterator> __device__ CUDAMAGIC_CONSTEXPR Iterator min_element(Iterator first, Iterator last) {
     Iterator best = first;
     for (; first != last; ++first) {
         if (*first < *best) best = first;
@@ -22,7 +33,7 @@ template <class Iterator> __device__ Iterator min_element(Iterator first, Iterat
     return best;
 }
 
-template <class Iterator> __device__ Iterator max_element(Iterator first, Iterator last) {
+template <class Iterator> __device__ CUDAMAGIC_CONSTEXPR Iterator max_element(Iterator first, Iterator last) {
     Iterator best = first;
     for (; first != last; ++first) {
         if (*best < *first) best = first;
@@ -30,8 +41,13 @@ template <class Iterator> __device__ Iterator max_element(Iterator first, Iterat
     return best;
 }
 
-template <class T> __device__ T (min)(initializer_list<T> all) { return *min_element(all.begin(), all.end()); }
-template <class T> __device__ T (max)(initializer_list<T> all) { return *max_element(all.begin(), all.end()); }
+template <class T> __device__ CUDAMAGIC_CONSTEXPR T (min)(initializer_list<T> all) {
+    return *min_element(all.begin(), all.end());
+}
+
+template <class T> __device__ CUDAMAGIC_CONSTEXPR T (max)(initializer_list<T> all) {
+    return *max_element(all.begin(), all.end());
+}
 
 template <class Iterator, class T> __device__ void fill(Iterator first, Iterator last, const T& value) {
     for (; first != last; ++first) *first = value;

@@ -3,6 +3,7 @@
 #include <limits.h>
 #ifndef CUDAMAGIC_NO_MATH
 #include <math.h>
+#include <cudamagic_builtins.h>
 #endif
 #include <stdlib.h>
 #ifndef CUDAMAGIC_NO_STDINT

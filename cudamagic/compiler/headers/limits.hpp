@@ -41,6 +41,7 @@ CUDAMAGIC_INTEGER(unsigned long long, 0, ULLONG_MAX)
         static constexpr bool is_specialized = true, is_integer = false, is_exact = false, is_signed = true; \
         static constexpr bool has_infinity = true, has_quiet_NaN = true; \
         static constexpr int radix = 2, digits = PREFIX##_MANT_DIG, digits10 = PREFIX##_DIG; \
+        static constexpr int max_digits10 = PREFIX##_DECIMAL_DIG; \
         static constexpr int min_exponent = PREFIX##_MIN_EXP, max_exponent = PREFIX##_MAX_EXP; \
         __device__ static constexpr T (min)() { return PREFIX##_MIN; } \
         __device__ static constexpr T lowest() { return -PREFIX##_MAX; } \

@@ -44,13 +44,22 @@ CUDAMAGIC_INTEGER(unsigned long long)
 }
 
 // As in standard C++, an integer argument counts as a double. A built-in overload that matches exactly is preferred.
+#define CUDAMAGIC_IN_STD(name) namespace std { using ::name; using ::name##f; }
 #define CUDAMAGIC_UNARY(name) \
     template <class T> __device__ typename cudamagic_math::number<T>::integer name(T x) { return name((double)x); } \
-    namespace std { using ::name; using ::name##f; }
+    CUDAMAGIC_IN_STD(name)
+#define CUDAMAGIC_ROUNDING_UNARY(name) \
+    template <class T, class = typename cudamagic_math::number<T>::integer> \
+    __device__ decltype(name(0.0)) name(T x) { return name((double)x); } \
+    CUDAMAGIC_IN_STD(name)
+#define CUDAMAGIC_SCALING_BINARY(name) \
+    template <class T> \
+    __device__ typename cudamagic_math::number<T>::integer name(T x, int power) { return name((double)x, power); } \
+    CUDAMAGIC_IN_STD(name)
 #define CUDAMAGIC_BINARY(name) \
     template <class T, class U, class = typename cudamagic_math::number<T>::any> \
     __device__ typename cudamagic_math::number<U>::any name(T x, U y) { return name((double)x, (double)y); } \
-    namespace std { using ::name; using ::name##f; }
+    CUDAMAGIC_IN_STD(name)
 
 CUDAMAGIC_UNARY(acos) CUDAMAGIC_UNARY(acosh) CUDAMAGIC_UNARY(asin) CUDAMAGIC_UNARY(asinh) CUDAMAGIC_UNARY(atan)
 CUDAMAGIC_UNARY(atanh) CUDAMAGIC_UNARY(cbrt) CUDAMAGIC_UNARY(ceil) CUDAMAGIC_UNARY(cos) CUDAMAGIC_UNARY(cosh)
@@ -58,33 +67,26 @@ CUDAMAGIC_UNARY(erf) CUDAMAGIC_UNARY(erfc) CUDAMAGIC_UNARY(exp) CUDAMAGIC_UNARY(
 CUDAMAGIC_UNARY(fabs) CUDAMAGIC_UNARY(floor) CUDAMAGIC_UNARY(lgamma) CUDAMAGIC_UNARY(log) CUDAMAGIC_UNARY(log10)
 CUDAMAGIC_UNARY(log1p) CUDAMAGIC_UNARY(log2) CUDAMAGIC_UNARY(nearbyint) CUDAMAGIC_UNARY(rint) CUDAMAGIC_UNARY(round)
 CUDAMAGIC_UNARY(sin) CUDAMAGIC_UNARY(sinh) CUDAMAGIC_UNARY(sqrt) CUDAMAGIC_UNARY(tan) CUDAMAGIC_UNARY(tanh)
-CUDAMAGIC_UNARY(tgamma) CUDAMAGIC_UNARY(trunc)
+CUDAMAGIC_UNARY(tgamma) CUDAMAGIC_UNARY(trunc) CUDAMAGIC_UNARY(logb)
+CUDAMAGIC_ROUNDING_UNARY(ilogb) CUDAMAGIC_ROUNDING_UNARY(llrint) CUDAMAGIC_ROUNDING_UNARY(llround)
+CUDAMAGIC_ROUNDING_UNARY(lrint) CUDAMAGIC_ROUNDING_UNARY(lround)
+CUDAMAGIC_SCALING_BINARY(ldexp) CUDAMAGIC_SCALING_BINARY(scalbn)
 CUDAMAGIC_BINARY(atan2) CUDAMAGIC_BINARY(copysign) CUDAMAGIC_BINARY(fdim) CUDAMAGIC_BINARY(fmax)
 CUDAMAGIC_BINARY(fmin) CUDAMAGIC_BINARY(fmod) CUDAMAGIC_BINARY(hypot) CUDAMAGIC_BINARY(pow)
-CUDAMAGIC_BINARY(remainder)
+CUDAMAGIC_BINARY(nextafter) CUDAMAGIC_BINARY(remainder)
 #undef CUDAMAGIC_UNARY
+#undef CUDAMAGIC_ROUNDING_UNARY
+#undef CUDAMAGIC_SCALING_BINARY
 #undef CUDAMAGIC_BINARY
 
 namespace std {
 using ::abs;
-using ::fma;
-using ::fmaf;
-using ::frexp;
-using ::ilogb;
 using ::isfinite;
 using ::isinf;
 using ::isnan;
-using ::ldexp;
-using ::llrint;
-using ::llround;
-using ::logb;
-using ::lrint;
-using ::lround;
-using ::modf;
-using ::nextafter;
-using ::remquo;
-using ::scalbn;
 using ::signbit;
 }
+CUDAMAGIC_IN_STD(fma) CUDAMAGIC_IN_STD(frexp) CUDAMAGIC_IN_STD(modf) CUDAMAGIC_IN_STD(nan) CUDAMAGIC_IN_STD(remquo)
+#undef CUDAMAGIC_IN_STD
 
 #endif

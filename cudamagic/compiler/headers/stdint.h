@@ -28,6 +28,16 @@ using ::uintmax_t;
 using ::uintptr_t;
 }
 
+// On Linux, `min(size_t, uint64_t)` has arguments of one type. Here it has two, which would be ambiguous.
+#define CUDAMAGIC_MIXED(A, B) \
+    __device__ inline A min(A a, B b) { return b < a ? b : a; } \
+    __device__ inline A max(A a, B b) { return a < b ? b : a; }
+CUDAMAGIC_MIXED(long, long long)
+CUDAMAGIC_MIXED(long long, long)
+CUDAMAGIC_MIXED(unsigned long, unsigned long long)
+CUDAMAGIC_MIXED(unsigned long long, unsigned long)
+#undef CUDAMAGIC_MIXED
+
 #define INT8_C(value) value
 #define INT16_C(value) value
 #define INT32_C(value) value
@@ -49,6 +59,9 @@ using ::uintptr_t;
 #define INT64_MIN (-INT64_MAX - 1)
 #define INT64_MAX INT64_C(9223372036854775807)
 #define UINT64_MAX UINT64_C(18446744073709551615)
+#define INTMAX_MIN INT64_MIN
+#define INTMAX_MAX INT64_MAX
+#define UINTMAX_MAX UINT64_MAX
 #define INTPTR_MIN INT64_MIN
 #define INTPTR_MAX INT64_MAX
 #define UINTPTR_MAX UINT64_MAX
@@ -56,11 +69,19 @@ using ::uintptr_t;
 #define PTRDIFF_MAX INT64_MAX
 #define SIZE_MAX ((size_t)UINT64_MAX)
 
+#define PRId8 "d"
+#define PRIu8 "u"
+#define PRId16 "d"
+#define PRIu16 "u"
 #define PRId32 "d"
+#define PRIi32 "i"
 #define PRIu32 "u"
 #define PRIx32 "x"
+#define PRIX32 "X"
 #define PRId64 "lld"
+#define PRIi64 "lli"
 #define PRIu64 "llu"
 #define PRIx64 "llx"
+#define PRIX64 "llX"
 
 #endif

@@ -37,10 +37,14 @@ template <class T> struct remove_reference<T&&> { typedef T type; };
 CUDAMAGIC_TRANSFORM(remove_pointer)
 template <class T> struct remove_pointer<T*> { typedef T type; };
 template <class T> struct remove_pointer<T* const> { typedef T type; };
+template <class T> struct remove_pointer<T* volatile> { typedef T type; };
+template <class T> struct remove_pointer<T* const volatile> { typedef T type; };
 CUDAMAGIC_TRANSFORM(make_signed)
 CUDAMAGIC_TRANSFORM(make_unsigned)
 template <> struct make_signed<char> { typedef signed char type; };
 template <> struct make_unsigned<char> { typedef unsigned char type; };
+template <class T> struct make_signed<const T> { typedef const make_signed_t<T> type; };
+template <class T> struct make_unsigned<const T> { typedef const make_unsigned_t<T> type; };
 #define CUDAMAGIC_SIGNS(integer) \
     template <> struct make_signed<unsigned integer> { typedef signed integer type; }; \
     template <> struct make_unsigned<signed integer> { typedef unsigned integer type; };
