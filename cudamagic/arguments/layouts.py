@@ -113,7 +113,7 @@ def _agree(given: _Leaf, wanted: _Leaf) -> bool:
 def _leaves(ctype: CType, at: int = 0) -> Iterator[_Leaf]:
     match ctype:
         case Scalar():
-            yield _Leaf(at, ctype.kind, ctype.size)
+            yield _Leaf(at, "char" if ctype.either_sign else ctype.kind, ctype.size)  # which agrees with both
         case Pointer():
             yield _Leaf(at, "pointer", ctype.size)
         case Opaque():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudamagic.arguments import usage
-from cudamagic.arguments.views import View, array_at, view_of
+from cudamagic.arguments.views import View, array_at, is_tensor, view_of
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Span, refuse
 from cudamagic.model.job import Array, Copy, DeviceRegion, Fill, HostRegion, Region, Step, Write
 from cudamagic.model.launch import Launch
@@ -63,7 +63,8 @@ class Memory:
         uses: dict[int, usage.Use] = {}
         for target, writes, span in _accesses(steps):
             if isinstance(target, int) and (target not in uses or writes > uses[target].writes):
-                uses[target] = usage.Use(self.arrays[target].name, self.views[target], writes, span)
+                name, tensor = self.arrays[target].name, is_tensor(self.values[target])
+                uses[target] = usage.Use(name, self.views[target], writes, span, tensor)
         diagnostics = [found for use in uses.values() for found in usage.read_only(use) or usage.column_major(use)]
         refuse(diagnostics)
         tangled: set[int] = set()  # they cannot be written back, so they are for reading only

@@ -15,6 +15,7 @@ class Use(NamedTuple):
     view: View
     writes: bool  # whether some pointer to it is not const
     span: Span | None
+    is_tensor: bool  # PyTorch has its own words for copying
 
 
 @rule("unusable-array")
@@ -76,9 +77,10 @@ def column_major(use: Use) -> Iterator[Finding]:
     data, name = use.view.data, use.name
     strides = [abs(stride) for stride, length in zip(data.strides, data.shape, strict=True) if length > 1]
     if data.size and len(strides) > 1 and all(0 < a < b for a, b in itertools.pairwise(strides)):
+        by_rows = "contiguous()" if use.is_tensor else "copy(order='C')"
         yield Finding(
             f"{name} is stored column by column, but the kernel receives it repacked row by row",
-            f"if the kernel indexes it by rows, make it row-major: {name} = {name}.copy(order='C')\n"
+            f"if the kernel indexes it by rows, make it row-major: {name} = {name}.{by_rows}\n"
             f"if it indexes by columns, pass the memory's own order: {name}.T",
             use.span,
         )
@@ -102,10 +104,11 @@ def overlapping_views(first: Use, second: Use) -> Iterator[Finding]:
     if not (first.writes or second.writes):
         return
     strided, other = (second, first) if first.view.data.flags.c_contiguous else (first, second)
+    copy = "clone()" if strided.is_tensor else "copy()"
     yield Finding(
         f"{strided.name} is a strided view that overlaps {'itself' if first is second else other.name}, "
         f"and the kernel may write to {'it' if first is second else 'one of them'}",
-        f"pass a copy, {strided.name}.copy(), or declare the pointers const if they only read",
+        f"pass a copy, {strided.name}.{copy}, or declare the pointers const if they only read",
         strided.span,
     )
 

@@ -64,6 +64,8 @@ def _has_buffer(value: Any) -> bool:
         memoryview(value)
     except TypeError:
         return False
+    except ValueError:  # it has been closed, which `view_of` says
+        pass
     return True
 
 

@@ -46,8 +46,10 @@ class Types:
                 meant = self._convert(self._referred(entry))
                 return meant and dataclasses.replace(meant, name=name)
             case Tag.ENUMERATION:
-                largest = max((item.attributes.get(Attribute.CONST_VALUE, 0) for item in entry.children), default=0)
-                return Scalar(name, "uint" if largest >= 2 ** (8 * size - 1) else "int", size)
+                values = [item.attributes.get(Attribute.CONST_VALUE, 0) for item in entry.children] or [0]
+                if max(values) >= 2 ** (8 * size - 1):
+                    return Scalar(name, "uint", size)
+                return Scalar(name, "int", size, either_sign=min(values) >= 0)
             case Tag.ARRAY:
                 return self._array(entry)
             case Tag.STRUCT | Tag.CLASS if name in _NUMBER_CLASSES:

@@ -13,6 +13,7 @@ class Scalar:
     name: str
     kind: Kind
     size: int
+    either_sign: bool = False  # an enum whose values do not tell, since the compiler gives no underlying type
 
 
 @dataclass(frozen=True)

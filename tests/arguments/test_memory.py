@@ -1,5 +1,6 @@
 import array
 import ctypes
+import mmap
 import weakref
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from cudamagic import CudaMagicError
 from cudamagic.arguments import dlpack
 from cudamagic.arguments.memory import Memory
-from cudamagic.arguments.views import view_of
+from cudamagic.arguments.views import is_array, view_of
 from cudamagic.model.build import Kernel
 from cudamagic.model.launch import Address, Configuration, Dim3, Launch, Relocation
 
@@ -84,6 +85,15 @@ def test_tensors_that_numpy_refuses_are_reached_in_place():
     sealed(tensor).regions[0].data[...] = 1.5
     assert tensor.tolist() == [1.5] * 3
     assert refused(torch.eye(3).to_sparse()) == ["unusable-array"]
+    assert "a = a.contiguous()" in sealed(torch.eye(3).T).diagnostics[0].help
+    with pytest.raises(CudaMagicError, match=r"a\.clone\(\)"):
+        sealed(torch.ones(1).expand(3))
+
+
+def test_a_closed_buffer_is_named():
+    with mmap.mmap(-1, 8) as mapped:
+        pass
+    assert is_array(mapped) and refused(mapped) == ["unusable-array"]
 
 
 def test_an_unknown_dlpack_version_is_refused_not_misread():

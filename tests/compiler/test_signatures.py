@@ -1,4 +1,7 @@
+import numpy as np
+
 import cudamagic
+from cudamagic.arguments.layouts import suits
 from cudamagic.model.ctype import FixedArray, Opaque, Pointer, Scalar, Struct
 
 
@@ -19,7 +22,7 @@ def test_parameters_have_names_types_and_offsets(compiled):
         "x": Pointer("const real*", Scalar("real", "float", 4), const=True),
         "n": Scalar("size_t", "uint", 8),
         "b": Scalar("bool", "bool", 1),
-        "m": Scalar("Mode", "int", 4),
+        "m": Scalar("Mode", "int", 4, either_sign=True),
         "p": Pointer("void*", None, const=False),
         "": Scalar("double", "float", 8),
     }
@@ -113,3 +116,12 @@ def test_shared_variables_inside_functions_have_their_types_and_lines(compiled):
 def test_a_lambda_is_named_briefly():
     text = "template <class F> __global__ void each(F f) {}\neach<<<1, 32>>>([] __device__ (int v) { return v; });"
     assert [each.kernel for each in cudamagic.run(text, device="cpu", check_only=True).launches] == ["each<lambda>"]
+
+
+def test_an_enum_takes_arrays_of_either_sign_unless_its_values_tell(compiled):
+    text = """enum class Cell : unsigned char { Dead, Alive };
+    enum class Spin : signed char { Down = -1, Up = 1 };
+    __global__ void k(Cell* cell, Spin* spin) { *cell = Cell::Alive; *spin = Spin::Up; }"""
+    targets = [each.type.target for each in compiled(text).kernels[0].parameters]
+    suited = [[name for name in ("i1", "u1", "i4") if suits(np.dtype(name), (8,), target)] for target in targets]
+    assert suited == [["i1", "u1"], ["i1"]]
