@@ -27,8 +27,11 @@ def our_files(*patterns: str) -> str:
     return digest([file.read_bytes() for file in sorted(file for each in patterns for file in package.glob(each))])
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("CUDAMAGIC_CACHE_DIR") or platformdirs.user_cache_dir("cudamagic")).expanduser()
+def _cache_folder() -> Path:
+    try:
+        return Path(os.environ.get("CUDAMAGIC_CACHE_DIR") or platformdirs.user_cache_dir("cudamagic")).expanduser()
+    except RuntimeError as error:  # a container's user may have no home
+        raise FileNotFoundError(str(error)) from error
 
 
 class MemoryCache(Generic[T]):
@@ -98,7 +101,7 @@ class DiskCache:
 
     def _private_folder(self) -> Path:
         """Entries hold code that will be run, so a folder that someone else could have written to is not used."""
-        folder = cache_folder() / self._name
+        folder = _cache_folder() / self._name
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
         if os.name == "posix" and (status.st_uid != os.geteuid() or status.st_mode & 0o022):

@@ -131,3 +131,10 @@ def test_threads_compile_at_once(compiled):
     with ThreadPoolExecutor(4) as threads:
         builds = list(threads.map(lambda value: compiled(storing(value)), range(77000, 77008)))
     assert all(str(77000 + index) in build.ptx for index, build in enumerate(builds))
+
+
+def test_a_user_without_a_home_has_no_cache(monkeypatch):
+    monkeypatch.setenv("CUDAMAGIC_CACHE_DIR", "~no-such-user/cache")
+    disk = DiskCache("builds")
+    disk.put("key", b"data")
+    assert disk.get("key") is None
