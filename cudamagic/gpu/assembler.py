@@ -39,6 +39,12 @@ def assemble(ptx: str, registers: int, device: Device) -> bytes:
         cuda.cuLinkDestroy(link)
 
 
+def with_features_of(optimised_ptx: str, debug_ptx: str) -> str:
+    """The `-G` build is for a plain architecture, which lacks the instructions that `-arch=sm_90a` unlocks."""
+    target = re.search(r"(?m)^\.target sm_\d+[af]\b", optimised_ptx)
+    return re.sub(r"(?m)^\.target \w+", target[0], debug_ptx, count=1) if target else debug_ptx
+
+
 def _for_this_driver(ptx: str) -> str:
     """A driver refuses a PTX version newer than itself, even if nothing new is used."""
     major, minor = driver_version()

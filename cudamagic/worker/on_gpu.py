@@ -11,7 +11,7 @@ import numpy as np
 
 from cudamagic.diagnostics import CudaMagicError, Diagnostic
 from cudamagic.gpu import ipc
-from cudamagic.gpu.assembler import assemble, register_limit
+from cudamagic.gpu.assembler import assemble, register_limit, with_features_of
 from cudamagic.gpu.checked import CheckedEngine, ViolationError
 from cudamagic.gpu.driver import DriverError, check, cuda
 from cudamagic.gpu.engine import GpuEngine
@@ -78,7 +78,7 @@ class GpuWorkspace:
         """The job's build, with its variables fresh. The caller closes it."""
         if job.sanitize:
             window = self.card.slots.window
-            ptx, sites = add_bounds_checks(job.build.debug_ptx, window)
+            ptx, sites = add_bounds_checks(with_features_of(job.build.ptx, job.build.debug_ptx), window)
             return CheckedEngine(self._assemble(ptx, job), self.card.stream, sites, window, list(self._slots.values()))
         image = job.build.cubin
         if prints(job.build.ptx):

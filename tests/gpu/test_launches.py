@@ -132,3 +132,12 @@ def test_library_code_raises_no_false_alarm(run):
     }"""
     run(source, {"x": x, "total": total}, grid=1, block=1024)
     assert total[0] == x.sum() + 2048
+
+
+def test_instructions_of_one_architecture(run):
+    if cudamagic.run("", device="gpu").device.capability != (9, 0):
+        pytest.skip("wgmma is Hopper's")
+    x = np.zeros(128, "i4")
+    source = '__global__ void k(int* x) { asm volatile("wgmma.fence.sync.aligned;"); x[threadIdx.x] = 1; }'
+    run(source, {"x": x}, grid=1, block=128, compiler_options=["-arch=sm_90a"])
+    assert x.all()
