@@ -21,6 +21,7 @@ from cudamagic.worker.messages import Survey, Trouble
 from cudamagic.worker.server import Server
 
 _MAY_PASS = ("OUT_OF_MEMORY", "DEVICE_UNAVAILABLE", "SYSTEM_NOT_READY")
+_STACK = cuda.CUlimit.CU_LIMIT_STACK_SIZE
 
 
 class Card:
@@ -28,7 +29,7 @@ class Card:
         self.context = primary_context(ordinal)
         check(cuda.cuCtxSetCurrent(self.context))
         check(cuda.cuCtxSetLimit(cuda.CUlimit.CU_LIMIT_PRINTF_FIFO_SIZE, PRINTF_BUFFER_BYTES))
-        self._usual_stack = check(cuda.cuCtxGetLimit(cuda.CUlimit.CU_LIMIT_STACK_SIZE))
+        self._usual_stack = _stack_size()
         self.stream = int(check(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         self.slots = Slots(ordinal)
         self.guards = Guards(self.stream)
@@ -41,10 +42,19 @@ class Card:
     def free_memory(self) -> int:
         return int(check(cuda.cuMemGetInfo())[0])
 
+    def grow_stack(self, nbytes: int) -> None:
+        """A launch that needs more does this by itself, but within its timing."""
+        if nbytes > self._usual_stack and nbytes > _stack_size():
+            check(cuda.cuCtxSetLimit(_STACK, nbytes))
+
     def shrink_stack(self) -> None:
-        """The driver enlarges it to suit a launch, for every thread that the card can hold, and never shrinks it."""
-        if check(cuda.cuCtxGetLimit(cuda.CUlimit.CU_LIMIT_STACK_SIZE)) > self._usual_stack:
-            check(cuda.cuCtxSetLimit(cuda.CUlimit.CU_LIMIT_STACK_SIZE, self._usual_stack))
+        """The driver keeps the largest that a launch has needed, for every thread that the card can hold."""
+        if _stack_size() > self._usual_stack:
+            check(cuda.cuCtxSetLimit(_STACK, self._usual_stack))
+
+
+def _stack_size() -> int:
+    return int(check(cuda.cuCtxGetLimit(_STACK)))
 
 
 _card = functools.cache(Card)

@@ -8,6 +8,10 @@ from cudamagic.diagnostics import Finding, also, rule
 
 MIB = 1 << 20
 FREE_GPU_MEMORY = "free some GPU memory (nvidia-smi shows which processes hold it)"
+_ADVICE = {
+    "OUT_OF_MEMORY": f"{FREE_GPU_MEMORY}, or shrink the kernel's local arrays",
+    "COOPERATIVE_LAUNCH_TOO_LARGE": "launch fewer blocks: whole clusters do not fill every multiprocessor",
+}
 
 
 @also("out-of-memory")
@@ -47,7 +51,7 @@ def driver_error(activity: str, reason: str) -> Iterator[Finding]:
     If it concerns a device array, a kernel of another library may have faulted earlier in the notebook's own process,
     which only a restart of the notebook's kernel cures.
     """
-    advice = f"{FREE_GPU_MEMORY}, or shrink the kernel's local arrays" if "OUT_OF_MEMORY" in reason else ""
+    advice = next((advice for status, advice in _ADVICE.items() if status in reason), "")
     yield Finding(f"the CUDA driver failed while {activity}: {reason}", advice)
 
 

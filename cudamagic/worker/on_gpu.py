@@ -154,6 +154,7 @@ class GpuWorkspace:
                 engine.launch(configuration, parameters)
             else:
                 engine.prepare(configuration)
+                self.card.grow_stack(configuration.kernel.local_bytes)
                 with stopwatch:
                     engine.launch(configuration, parameters)
             if inspect:

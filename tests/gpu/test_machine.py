@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from in_worker import stack_size
 
 import cudamagic
-from cudamagic.gpu.driver import check, cuda
 from cudamagic.worker import devices
 from cudamagic.worker.messages import Request
 
@@ -53,11 +53,6 @@ def test_a_snapshot_that_does_not_fit(cupy):
     report = cudamagic.run(source, {"x": Vast()}, grid=1, block=1, device="gpu")
     assert report.diagnostics[-1].code == "out-of-memory"
     assert mark(device="gpu").ok
-
-
-def stack_size(server):
-    """In the worker. Free memory would say little, on a card that others share."""
-    return check(cuda.cuCtxGetLimit(cuda.CUlimit.CU_LIMIT_STACK_SIZE))
 
 
 def test_a_large_stack_is_given_back():

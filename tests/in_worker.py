@@ -1,0 +1,8 @@
+"""Questions for a worker, which must be able to import them by name."""
+
+
+def stack_size(server):
+    """Free memory would say little, on a card that others share."""
+    from cudamagic.gpu.driver import check, cuda
+
+    return check(cuda.cuCtxGetLimit(cuda.CUlimit.CU_LIMIT_STACK_SIZE))
