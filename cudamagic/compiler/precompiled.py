@@ -2,13 +2,13 @@
 
 NVRTC can use one only in the process that made it, with the same options, and it takes 70 to 330 MB. So it is kept as
 an open file with no name, which nothing can damage and which goes when the process does, however that ends.
+A compiler's process does one compile at a time, so nothing here is locked.
 """
 
 import functools
 import os
 import shutil
 import tempfile
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 
@@ -23,7 +23,6 @@ _HEAP_BYTES = 1 << 30  # address space, not memory; NVRTC's default is too small
 
 class _Slot:
     def __init__(self) -> None:
-        self.making = threading.Lock()
         self.path: str | None = None
 
     def keep(self, path: str) -> None:
@@ -33,7 +32,6 @@ class _Slot:
 
 
 _slots: MemoryCache[_Slot] = MemoryCache(max_entries=2)
-_choosing = threading.Lock()
 _unfinished: list[str] = []  # the folder that the latest header was made in
 
 
@@ -48,24 +46,18 @@ def compile_precompiled(
     if not os.path.isdir(_OPEN_FILES):
         return None
     text, flags = f"{top}#pragma nv_hdrstop\n{rest}", [*flags, "--pch-messages=false"]
-    slot = _slot_for(digest(top, flags))
-    with slot.making:
-        if slot.path is None:
-            return _make(slot, lambda path: run(text, [*flags, f"--create-pch={path}"]))
+    _enlarge_heap()
+    key = digest(top, flags)
+    slot = _slots.get(key) or _Slot()
+    _slots.put(key, slot)  # first, so that the oldest header's space is free before another is made
+    if slot.path is None:
+        return _make(slot, lambda path: run(text, [*flags, f"--create-pch={path}"]))
     return run(text, [*flags, f"--use-pch={slot.path}"])
 
 
 def remove_unfinished() -> None:
     for folder in _unfinished:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _slot_for(key: str) -> _Slot:
-    with _choosing:
-        _enlarge_heap()
-        slot = _slots.get(key) or _Slot()
-        _slots.put(key, slot)
-        return slot
 
 
 def _make(slot: _Slot, compile_into: Callable[[str], Output]) -> Output | None:
