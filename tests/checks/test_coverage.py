@@ -11,7 +11,8 @@ import cudamagic
 MACROS, *FUNCTIONS = re.split(r"\n(?=__global__|__device__)", Path(__file__).with_name("textbook.cu").read_text())
 TILE = (16, 16)
 ONE_A_THREAD = """add early_return unsigned_size inclusive constant_size relu clip either evens gather scatter histogram
-    total backwards convolve particles helper reduce reduce_warp peek diagonal to_the_end checked prefix forces"""
+    total backwards convolve particles helper reduce reduce_warp peek diagonal to_the_end checked prefix forces
+    called"""
 
 # kernel, its sizes, block, a grid that is enough, one that is not, and the elements that it misses
 GUARDED = [
@@ -61,6 +62,7 @@ ENOUGH = [
     ("from_offset", {"start": 0}, 256, 2),
     ("thread_zero_mops_up", {"n": 1030}, 256, 4),
     *(("search", {}, 256, grid) for grid in (1, 3)),
+    ("called_twice", {}, 256, 2),
     ("lone_thread", {}, 1, 1),
     ("every_third", {"step": 3}, 167, 2),
     ("downsample", {"n": 1025}, 256, 2),
@@ -128,3 +130,24 @@ def test_an_index_without_the_block_is_named():
 def test_exchanged_axes_are_named():
     (warning,) = warnings_of("paint", {"w": 100, "h": 40}, TILE, (3, 7))
     assert "x and y look exchanged" in warning.help
+
+
+@pytest.mark.parametrize(
+    ("body", "launch", "warns"),
+    [
+        ("int i = from + threadIdx.x; if (i < n) c[i] = 1;", "rest<<<1, 256>>>(c, n, 768);", False),
+        ("int i = GX; if (i >= from && i < n) c[i] = 1;", "rest<<<4, 256>>>(c, n, 768);", False),
+        ("for (int i = from; i < n; i++) c[i] = 1;", "rest<<<1, 1>>>(c, n, 768);", False),
+        ("c[threadIdx.x] = 1;", "rest<<<1, 232>>>(tail, n, 0);", False),
+        ("", "cudaMemset(c + 768, 0, 232 * 4);", False),
+        ("int i = from + GX; if (i < n) c[i] = 1;", "rest<<<4, 256>>>(c, n, 1);", True),
+        ("for (int i = 0; i < n; i++) c[i] = 1;", "rest<<<1, 1>>>(c, n, 0);", True),
+    ],
+)
+def test_a_short_launch_is_right_if_another_step_does_the_rest(body, launch, warns):
+    c = np.zeros(1000, "f4")
+    text = f"""{source_of("inclusive")}
+        __global__ void rest(float* c, int n, int from) {{ {body} }}
+        inclusive<<<n / 256, 256>>>(c, n); {launch}"""
+    report = cudamagic.run(text, {"c": c, "tail": c[768:], "n": 1000}, device="cpu", check_only=True)
+    assert (report.ok, "grid-too-small" in [found.code for found in report.diagnostics]) == (True, warns), report

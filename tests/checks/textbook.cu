@@ -249,3 +249,7 @@ __global__ void thread_zero_mops_up(float* c, int n) {
 __global__ void peek(const float* a, int n) { int i = GX; if (i < n) printf("%f\n", a[i]); }
 
 __global__ void unguarded(const float* a, float* c) { int i = GX; c[i] = a[i]; }
+__device__ __noinline__ int index_of_thread() { return GX; }
+__device__ __noinline__ void put(float* c, int i, int n) { if (i < n) c[i] = 1; }
+__global__ void called(float* c, int n) { put(c, index_of_thread(), n); }
+__global__ void called_twice(float* c, int n) { put(c, GX, n); put(c, GX + 512, n); }

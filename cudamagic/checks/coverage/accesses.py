@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from cudamagic import ptx
 from cudamagic.checks.coverage.flow import Block, Fact, blocks_of, guard_facts
+from cudamagic.checks.coverage.inlining import inlined
 from cudamagic.checks.coverage.polynomials import INDICES, ONE, UNKNOWN, Atom, Numbers, Polynomial, Sources
 from cudamagic.checks.coverage.registers import Registers, is_integer
 from cudamagic.diagnostics import Span
@@ -68,6 +69,11 @@ class Analysis:
         pointer = self.fields[array].type if isinstance(array, int) else None
         return max(pointer.target.size, 1) if isinstance(pointer, Pointer) and pointer.target else 1
 
+    @property
+    def numbers(self) -> Sources:
+        """The offsets of the arguments that are no pointers."""
+        return frozenset(at for at, field in self.fields.items() if not isinstance(field.type, Pointer))
+
     @functools.cached_property
     def deciding_bytes(self) -> list[slice]:
         """The parts of the parameter bytes on which a condition, or a place in shared memory, depends."""
@@ -84,7 +90,7 @@ def analyse(optimised_ptx: str, kernel: Kernel) -> Analysis:
     try:
         module = ptx.parse(optimised_ptx)
         function = module.functions.get(kernel.symbol)
-        blocks = blocks_of(function) if function else []
+        blocks = blocks_of(inlined(module, function)) if function else []
     except PtxError:  # inline assembly can hold anything that the assembler accepts
         return Analysis((), (), fields)
     if function is None or len(function.parameters) != len(kernel.parameters):

@@ -1,12 +1,12 @@
 """A function's control flow: what is known to be true at each instruction, and which loops it is in."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from cudamagic.ptx.syntax import Function, Instruction, Label, Negated, Register, Symbol
+from cudamagic.ptx.syntax import Instruction, Label, Negated, Register, Symbol
 
 LEAVING = ("ret", "exit", "trap")
 
@@ -45,9 +45,9 @@ def guard_facts(instruction: Instruction, *, taken: bool = True) -> Facts:
     return frozenset({Fact(predicate, taken != isinstance(guard, Negated))})
 
 
-def blocks_of(function: Function) -> list[Block]:
+def blocks_of(statements: Sequence[Instruction | Label]) -> list[Block]:
     """The reachable blocks, each after all that can lead to it without going round a loop."""
-    blocks = _reverse_postorder(_linked(function))
+    blocks = _reverse_postorder(_linked(statements))
     rank = {block: index for index, block in enumerate(blocks)}
     for block in blocks[1:]:
         forward = [edge for edge in block.entries if rank.get(edge[0], len(blocks)) < rank[block]]
@@ -67,11 +67,11 @@ def blocks_of(function: Function) -> list[Block]:
     return blocks
 
 
-def _linked(function: Function) -> Block:
+def _linked(statements: Sequence[Instruction | Label]) -> Block:
     labelled: dict[Symbol, Block] = defaultdict(Block)
-    tables = {each.symbol: each.targets for each in function.body.statements if isinstance(each, Label)}
+    tables = {each.symbol: each.targets for each in statements if isinstance(each, Label)}
     entry = current = Block()
-    for statement in function.body.statements:
+    for statement in statements:
         if isinstance(statement, Label):
             _link(current, labelled[statement.symbol])
             current = labelled[statement.symbol]

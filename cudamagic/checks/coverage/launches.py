@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 
 from cudamagic.checks.coverage.accesses import Analysis, analyse
+from cudamagic.checks.coverage.others import rest_is_taken_up
 from cudamagic.checks.coverage.overrun import shared_is_enough
 from cudamagic.checks.coverage.polynomials import Numbers
 from cudamagic.checks.coverage.reach import Shortfall, shortfalls
@@ -28,7 +29,7 @@ def check_coverage(job: Job, launches: Sequence[Launch]) -> list[Diagnostic]:
             return overrun
     for launch in examined:
         for shortfall in _shortfalls(job, launch, analysis):
-            if _is_left_to_others(job, launch, shortfall, analysis):
+            if rest_is_taken_up(job, launch, shortfall, analysis) or _is_repeated_in_full(job, launch, analysis):
                 return []
             return grid_covers_data(launch.configuration, job.device, shortfall, analysis)
     return []
@@ -57,14 +58,8 @@ def _remembered(
     return shortfalls(analysis, Numbers(grid, block, parameters), dict(lengths))
 
 
-def _is_left_to_others(job: Job, launch: Launch, shortfall: Shortfall, analysis: Analysis) -> bool:
-    """Whether the cell works on the array in chunks, or makes the same call in full, as it does after a warm-up."""
-    launches = job.launches
-    start = next((each.address for each in launch.relocations if each.at == shortfall.array), None)
-    others = {other.relocations for other in launches} - {launch.relocations}
-    addresses = {each.address for relocations in others for each in relocations}
-    if start and any(address.target == start.target and address != start for address in addresses):
-        return True
+def _is_repeated_in_full(job: Job, launch: Launch, analysis: Analysis) -> bool:
+    """Whether the cell makes the same call with a grid that is enough, as it does after a warm-up."""
     symbol = launch.configuration.kernel.symbol
-    alike = [other for other in launches if other[1:] == launch[1:] and other.configuration.kernel.symbol == symbol]
+    alike = [each for each in job.launches if each[1:] == launch[1:] and each.configuration.kernel.symbol == symbol]
     return not all(_shortfalls(job, other, analysis) for other in _variants(alike, analysis))

@@ -205,15 +205,19 @@ def _would_overrun(
     if array not in lengths or linear is None or use.doubts or use.excludes:
         return False
     factors, rest = linear
-    offset = numbers.of(
-        Polynomial(frozenset(term for term in rest.terms if not any(array in a.sources for a in term[0])))
-    )
+    offset = offset_in(array, rest, numbers)
     for guard in shortfall.guards:
         index = min(guard.reached, guard.size - 1)
         if index >= use.guards.get(guard.leader, guard._replace(size=0)).size:
             return False
         offset += factors.get(guard.leader, 0) * index // guard.step
     return offset >= lengths[array] * analysis.element_bytes(array)
+
+
+def offset_in(array: str | int, address: Polynomial, numbers: Numbers) -> int:
+    """The bytes that `address` adds to the array's pointer."""
+    added = (term for term in address.terms if not any(array in atom.sources for atom in term[0]))
+    return numbers.of(Polynomial(frozenset(added)))
 
 
 def _is_exchanged(guards: Mapping[int, Guard]) -> bool:

@@ -27,7 +27,7 @@ def grid_covers_data(
     of (rows, columns) where x runs along the columns. CUDA reports nothing, and the elements keep their old values.
 
     The size is read from the kernel's own guard, such as `if (i < n)`. Nothing is said of a grid-stride loop, of an
-    index that starts at an offset given as an argument, or if another launch in the cell does the rest.
+    index that starts at an offset given as an argument, or if another launch or a copy in the cell does the rest.
 
     Setup:
         n = 1000
