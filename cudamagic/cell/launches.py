@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cudamagic.cell.tokens import Tokens, angle_closer, closer, comma_separated, outer_level, text_at
+from cudamagic.cell.tokens import CLOSERS, Tokens, angle_closer, closer, comma_separated, outer_level, text_at
 
 
 class LaunchSyntax(NamedTuple):
@@ -45,14 +45,15 @@ def any_launches(tokens: Tokens) -> Iterator[LaunchSyntax]:
 
 
 def _closing_chevrons(tokens: Tokens, opener: int) -> range | None:
+    """The last `>>>` before a `(`: an earlier one closes templates, as in `<<<size<A<B<int>>>(), 32>>>`."""
+    found = None
     for index in outer_level(tokens, opener + 1):
-        if tokens[index].text in (";", "<<<"):
+        if tokens[index].text in (";", "<<<", *CLOSERS):
             break
-        if tokens[index].text == "(":
-            for count in (2, 3):
-                if "".join(text_at(tokens, each) for each in range(index - count, index)) == ">>>":
-                    return range(index - count, index)
-    return None
+        for count in (2, 3) if tokens[index].text == "(" else ():
+            if "".join(text_at(tokens, each) for each in range(index - count, index)) == ">>>":
+                found = range(index - count, index)
+    return found
 
 
 def _template_opener(tokens: Tokens, close: int) -> int | None:

@@ -1,5 +1,6 @@
 """The mistakes that show in a cell's text alone, whatever kind of cell it is."""
 
+import re
 from collections.abc import Iterator
 
 from cudamagic.cell.items import Item
@@ -8,6 +9,7 @@ from cudamagic.cell.splitter import Cell
 from cudamagic.cell.tokens import closer, text_at, vocabulary
 from cudamagic.diagnostics import Diagnostic, Finding, also, rule
 
+_CELL_MAGIC = re.compile(r"^[ \t]*(%%\w+)", re.MULTILINE)
 # A kernel may be named after the function of CUDA's that it applies.
 _BUILT_IN_TOO = vocabulary(
     "min max abs exp log pow sqrt rsqrt sin cos tan tanh erf norm floor ceil round fma memcpy memset"
@@ -16,7 +18,22 @@ _BUILT_IN_TOO = vocabulary(
 
 
 def diagnose(cell: Cell) -> list[Diagnostic]:
-    return [] if cell.is_program else launch_in_kernel(cell) + call_across_spaces(cell) + host_variable_in_kernel(cell)
+    if (pasted := pasted_magic(cell)) or cell.is_program:
+        return pasted
+    return launch_in_kernel(cell) + call_across_spaces(cell) + host_variable_in_kernel(cell)
+
+
+@also("compiler-error")
+def pasted_magic(cell: Cell) -> Iterator[Finding]:
+    """The compiler would only say that it expected a declaration."""
+    magics = {found.start(1): found for found in _CELL_MAGIC.finditer(cell.source.text)}
+    tokens = (token for item in cell.definitions + cell.statements for token in item.tokens) if magics else ()
+    if magic := next((magics[token.start] for token in tokens if token.start in magics), None):
+        yield Finding(
+            f"{magic[1]} is a line for the notebook, and is not C++",
+            "delete the line: a cell has one magic, on its first line, and a file has none",
+            cell.span(*magic.span(1)),
+        )
 
 
 @rule("launch-in-kernel")

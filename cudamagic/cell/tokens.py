@@ -8,9 +8,11 @@ COMMENT = r"//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)"
 _QUOTED = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])+'"""
 LITERAL = rf"""(?:u8|[uUL])?(?:R"(?P<fence>[^\s()\\]{{0,16}})\(.*?\)(?P=fence)"|{_QUOTED})"""
 NUMBER = r"\.?[0-9](?:[eEpP][+-]|'\w|[\w.])*"
+# Of four or more `>` before a `(`, the last three may close a launch, so no `>>` may straddle that boundary.
 _IN_A_LINE = (
     rf"(?P<space>\s|\\\n|{COMMENT})|(?P<literal>{LITERAL})|(?P<number>{NUMBER})|(?P<name>(?:[^\W\d]|\$)[\w$]*)"
-    r"|(?P<chevrons><\s*<\s*<)|(?P<mark>\.\.\.|::|->|##|\+\+|--|&&|\|\||<<=?|>>=?|[-+*/%&|^<>=!]=|.)"
+    r"|(?P<chevrons><\s*<\s*<)"
+    r"|(?P<mark>>(?=>>>\s*\()|\.\.\.|::|->|##|\+\+|--|&&|\|\||<<=?|>>=?|[-+*/%&|^<>=!]=|.)"
 )
 _TOKEN = re.compile(_IN_A_LINE.replace(r"\s|", r"\s+|", 1), re.DOTALL)
 _TOKEN_OR_DIRECTIVE = re.compile(

@@ -17,6 +17,12 @@ def launch_flags(options: Options) -> list[str]:
     return [flag for flag in LAUNCH_FLAGS if getattr(options, flag) is not None]
 
 
+def asking_for_a_launch(options: Options) -> list[str]:
+    """The flags that make a cell without statements launch. Some count only beside a kernel's name."""
+    about_a_run = ("cooperative", "profile", "map") if options.kernel else ()
+    return launch_flags(options) + [flag for flag in about_a_run if getattr(options, flag)]
+
+
 @rule("flag-does-not-apply")
 def flag_does_not_apply(message: str, remedy: str, given: object = None) -> Iterator[Finding]:
     """A flag contradicts another, or means nothing for this cell. It is refused, so that it is not silently ignored.
@@ -123,7 +129,7 @@ def incomplete_launch(options: Options) -> Iterator[Finding]:
     """
     missing = [f"--{flag}" for flag in ("grid", "block") if getattr(options, flag) is None]
     if missing and options.size is None:
-        first = launch_flags(options)[0]
+        first = asking_for_a_launch(options)[0]
         yield Finding(
             f"the launch has --{first} but no {' or '.join(missing)}",
             f"add {' and '.join(missing)}, or give the problem's size alone, as in --size n",

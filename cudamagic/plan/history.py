@@ -3,8 +3,10 @@
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from cudamagic.cell import Cell, split
+from cudamagic.cell.preprocessor import Stamp, stamp
 from cudamagic.compiler.unit import too_large
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
@@ -17,6 +19,7 @@ MAX_CHARACTERS = 32_000_000
 class Entry:
     source: Source  # named, since it is no longer the running cell
     options: Options  # only those that affect compiling: the others may hold large arrays
+    stamps: dict[Path, Stamp]  # of its headers, when its kernels were last listed
 
 
 class History:
@@ -29,6 +32,7 @@ class History:
 
     def remember(self, name: str, source: Source, options: Options) -> None:
         """Also for a cell that fails, so that a later launch never runs an older version unawares."""
+        self._follow_headers()
         if too_large(len(source.text)):
             return
         cell = split(source, options.defines, options.include_dirs)
@@ -43,13 +47,22 @@ class History:
             compiler_options=tuple(options.compiler_options),
             defaulted=options.defaulted,
         )
-        entry = Entry(replace(source, name=name or f"the cell of {names[0]}"), kept)
+        entry = Entry(replace(source, name=name or f"the cell of {names[0]}"), kept, dict(cell.stamps))
         with self._lock:
             entries = {kernel: old for kernel, old in self._entries.items() if kernel not in names}
             entries |= dict.fromkeys(names, entry)
             while len(entries) > MAX_KERNELS or _characters(entries) > MAX_CHARACTERS:
                 del entries[next(iter(entries))]
             self._entries = entries
+
+    def _follow_headers(self) -> None:
+        """A kernel that has been added to a header belongs to the latest cell that includes it."""
+        for entry in dict.fromkeys(reversed(self._entries.values())):
+            if any(stamp(path) != known for path, known in tuple(entry.stamps.items())):
+                cell = split(entry.source, entry.options.defines, entry.options.include_dirs)
+                with self._lock:
+                    entry.stamps.update(cell.stamps)
+                    self._entries = self._entries | {n: entry for n in cell.kernel_names if n not in self._entries}
 
     def find(self, kernel: str) -> Entry | None:
         """`kernel` may have template arguments, and may lack its namespaces."""

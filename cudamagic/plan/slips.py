@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 from cudamagic.cell import Cell
-from cudamagic.cell.tokens import CLOSERS, COMMENT, LITERAL, OPENERS, Token, text_at
+from cudamagic.cell.launches import LaunchSyntax
+from cudamagic.cell.tokens import CLOSERS, OPENERS, Token, text_at
+from cudamagic.compiler.text import code_only
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, refuse, rule
 from cudamagic.plan.mistakes import LAUNCH_FORM, malformed_launch
 from cudamagic.plan.script import Script
 
-_COMMENT_OR_LITERAL = re.compile(f"{COMMENT}|{LITERAL}", re.DOTALL)
 # What follows the slashes must look like the rest of a statement, not like prose.
 _FLOOR_DIVISION = re.compile(r"[\w)\]] *(//) *(?:\(|[\w.\[\]]+ *(?:[-+*/,;)>]|$))")
 _PYTHON = {
@@ -67,7 +68,7 @@ def python_in_statements(cell: Cell, lines: Sequence[int]) -> Iterator[Finding]:
     """
     for number in lines:
         line = cell.source.line(number) or ""
-        code = _COMMENT_OR_LITERAL.sub(lambda match: " " * len(match[0]), line)
+        code = code_only(line)
         found = [(re.search(pattern, code), advice) for pattern, advice in _PYTHON.items()]
         if "//" in line and not code.rstrip().endswith((";", "{")):
             found.insert(0, (_FLOOR_DIVISION.search(line), "write /, which rounds down between integers"))
@@ -94,10 +95,17 @@ def _broken_launches(script: Script) -> list[Diagnostic]:
                 problem = "this launch opens with four angle brackets, not three"
             elif index not in whole:
                 problem = _what_is_missing(text_at(tokens, index - 1), tokens[index + 1 :])
+            elif _has_a_bracket_to_spare(tokens, whole[index]):
+                problem = "this launch closes with four angle brackets, not three"
             else:
                 continue
             found += malformed_launch(problem, LAUNCH_FORM, passage.quoter.span(range(index, index + 1)))
     return found
+
+
+def _has_a_bracket_to_spare(tokens: Sequence[Token], launch: LaunchSyntax) -> bool:
+    texts = [tokens[index].text for part in launch.configuration for index in part]
+    return texts[-1] == ">" and "<" not in texts
 
 
 def _what_is_missing(kernel: str, rest: Sequence[Token]) -> str:

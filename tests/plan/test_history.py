@@ -43,6 +43,21 @@ def test_a_later_cell_cannot_change_a_kernels_macro(planned):
     assert "N is 1 in In[1] and 2 in this cell" in planned.complaint("#define N 2\none<<<1, N>>>(x);").message
 
 
+def test_a_kernel_that_is_added_to_a_header_can_be_launched_at_once(planned, tmp_path):
+    header = tmp_path / "mine.cuh"
+    header.write_text(ONE)
+    planned.clean(f'#include "{header}"')
+    header.write_text(ONE + "__global__ void later(float* x) { *x = 7; }")
+    planned.clean("later<<<1, 1>>>(x);")
+    assert planned.names["x"][0] == 7
+
+
+@pytest.mark.parametrize("flag", ["cooperative", "profile", "map"])
+def test_a_named_kernel_with_a_flag_about_its_run_needs_a_size(planned, flag):
+    planned.clean(ONE)
+    assert f"--{flag} but no --grid" in planned.complaint("", {"kernel": "one", flag: True}).message
+
+
 def test_a_cell_with_kernels_stands_alone(planned):
     planned.clean(ONE)
     assert "stands alone" in planned.complaint("ADD\none<<<1, 1>>>(x);").message

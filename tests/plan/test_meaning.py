@@ -14,6 +14,12 @@ SPELLINGS = {
     "mathematics": """
         add<<<ceil(n / 256.0), 1 << 8>>>(x, n); add<<<(int)std::ceil(n / float(256)), 512 >> 1>>>(x, n);
         add<<<std::min(n, 4), max(1, 256)>>>(x, n); add<<<int(sqrt(n / 60)), pow(2, 8)>>>(x, n);""",
+    "templates": """
+        template <int N> constexpr int twice = 2 * N;
+        template <class T> struct Box {};
+        template <class T> int four() { return 4; }
+        add<<<4, twice<128>>>>(x, n); add<<<twice<2>, twice<twice<64>>>>>(x, n);
+        add<<<four<Box<Box<int>>>(), 256>>>(x, n); add<<<four<Box<Box<Box<int>>>>(), 256>>>(x, n);""",
     "macros": """
         #define LAUNCH(kernel, count, ...) kernel<<<CEIL_DIV(count, T), T>>>(__VA_ARGS__)
         #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))

@@ -26,6 +26,8 @@ MISTAKES = [
     ("add[4, 256](x, n)", "missing-launch", "add", "add<<<4, 256>>>"),
     ("add<<<256>>>(x, n);", "malformed-launch", "<<<", "1 value"),
     ("add<<<4, 256>>(x, n);", "malformed-launch", "<<<", "not closed"),
+    ("add<<<4, 256>>>>(x, n);", "malformed-launch", "<<<", "four angle brackets"),
+    ("%%writefile add.cu", "compiler-error", "%%", "line for the notebook"),
     ("add<<<2, 2, 16, 17>>>(x, n);", "malformed-launch", "17", "dim3(a, b)"),
     ("add&lt;&lt;&lt;4, 256&gt;&gt;&gt;(x, n);", "malformed-launch", "&lt", "web page"),
     ("for (;;) { add<<<4, 256>>>(x, n);", "unclosed-bracket", "{", "never closed"),
