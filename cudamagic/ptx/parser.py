@@ -1,9 +1,7 @@
 """PTX text to a `Module`. Only the outline is read at once; debug sections are skipped and bodies wait."""
 
 import functools
-import itertools
 import math
-import operator
 import re
 
 from cudamagic.ptx.constants import integer
@@ -90,7 +88,10 @@ def parse(text: str) -> Module:
 
 
 def initial_values(variable: Variable) -> list[str]:
-    """The elements of a variable's initializer, flattened: "1", "0f3F800000", "generic(table)+4"."""
+    """The elements of a variable's initializer, flattened: "1", "0f3F800000", "generic(table)+4".
+
+    The manual fills a short row with zeros, but the assembler does not.
+    """
     return re.sub(r"[{}\s]", "", variable.initializer).split(",") if variable.initializer else []
 
 
@@ -167,22 +168,11 @@ def _declare(text: str, scope: Scope | None) -> list[Variable]:
         if scope:
             scope.declare_symbol(name)
         shape = [integer(each.strip() or "0") for each in re.findall(r"\[([^\]]*)", dimensions)] + lanes
-        initializer = _flattened((match[3] or "").strip(), shape)
+        initializer = (match[3] or "").strip()
         size = nbytes * (math.prod(shape) or (initializer.count(",") + 1 if initializer else 0))
         number = scope.number if scope else 0
         variables.append(Variable(name, space, type_, size, align, "extern" in attributes, initializer, number))
     return variables
-
-
-def _flattened(initializer: str, shape: list[int]) -> str:
-    """Without inner braces. As in C, a short row is filled with zeros."""
-
-    def filled(length: int, row: re.Match[str]) -> str:
-        return row[1] + ", 0" * (length - 1 - row[1].count(","))
-
-    for length in itertools.accumulate(reversed(shape[1:]), operator.mul):
-        initializer = re.sub(r"\{([^{}]*)\}", functools.partial(filled, length), initializer)
-    return initializer
 
 
 def _body(text: str, start: int, end: int, parameters: tuple[Variable, ...]) -> Body:

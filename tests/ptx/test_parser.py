@@ -86,12 +86,11 @@ def test_an_operand_that_is_not_read_is_an_unknown_symbol(text):
     assert operands_of(f"mov.b64 {text}, [r+{text}], v") == ("mov.b64", Symbol(text), Symbol(f"r+{text}"), Symbol("v"))
 
 
-def test_short_rows_of_an_initializer_are_filled_with_zeros():
-    variables = parse(".const .s32 x[][2][1+1] = {{{1}, {2, 3}}, {{4}}}; .const .v2 .b8 y[2] = {{1}, {2}};").variables
-    assert [(each.size, "".join(initial_values(each))) for each in variables.values()] == [
-        (32, "10234000"),
-        (4, "1020"),
-    ]
+def test_sizes_of_arrays_and_vectors():
+    module = parse(
+        ".const .s32 x[][1+1] = {{1, 2}, {3, 4}}; .const .v2 .b8 y[3]; .global .v4 .f32 z[] = {{1, 2, 3, 4}};"
+    )
+    assert [(each.size, each.align) for each in module.variables.values()] == [(16, 4), (6, 2), (16, 16)]
 
 
 def read_all(text):
