@@ -1,16 +1,21 @@
 """Atomics and fences."""
 
+import functools
+import itertools
 from collections.abc import Callable
 
 from cudamagic.cpu.emitter import Unsupported
+from cudamagic.cpu.instructions.addresses import is_shared
 from cudamagic.cpu.instructions.movement import SCOPES, SPACES
+from cudamagic.cpu.instructions.values import Value, read, select
 from cudamagic.cpu.runtime.records import GLOBAL, READS, STRONG, WRITES
 from cudamagic.cpu.translation.accesses import RoutineWriter, engine_instruction
-from cudamagic.ptx.syntax import BITS, Instruction, Operand, Register, Vector
+from cudamagic.cpu.translation.writer import SINK
+from cudamagic.ptx.syntax import BITS, Instruction, Memory, Operand, Register
+from cudamagic.ptx.uses import items
 
 ORDERINGS = "relaxed acquire release acq_rel"
-_ARITHMETIC = ("add", "min", "max", "and", "or", "xor")
-_OPERATIONS = (*_ARITHMETIC, "exch", "cas", "inc", "dec")
+_OPERATIONS = ("add", "min", "max", "and", "or", "xor", "exch", "cas", "inc", "dec")
 
 
 def update(e: RoutineWriter, space: str | None, place: Operand, bits: int, change: Callable[[str], str]) -> str:
@@ -19,8 +24,6 @@ def update(e: RoutineWriter, space: str | None, place: Operand, bits: int, chang
     checked = e.check(place, space, bits // 8, READS | WRITES | STRONG)
     pointer = e.value(f"inttoptr i64 {checked.host} to {kind}*")
     is_private = space == "shared" or (checked.origin and checked.origin.space != GLOBAL)  # to this core
-    if bits > 64 and not is_private:
-        raise Unsupported
     attempt, done = e.name("b"), e.name("b")
     e.do(f"br label %{attempt}")
     e.enter(attempt)
@@ -40,52 +43,51 @@ def update(e: RoutineWriter, space: str | None, place: Operand, bits: int, chang
     "atom red", modifiers=f"{SPACES} {SCOPES} {ORDERINGS} {' '.join(_OPERATIONS)} noftz L2::cache_hint v2 v4 v8"
 )
 def atomic(e: RoutineWriter, op: Instruction) -> None:
-    (type_,) = op.types
-    result, place, *values = op.operands if op.opcode == "atom" else (None, *op.operands)
-    assert place is not None and values[0] is not None
+    """A vector must be aligned as a whole, but each of its elements is updated by itself."""
+    result, place, value, *_ = op.operands if op.opcode == "atom" else (SINK, *op.operands)
+    if not isinstance(place, Memory):
+        raise Unsupported
     if "release" in op.modifiers or "acq_rel" in op.modifiers:
         e.fence()
-    if not isinstance(values[0], Vector):
-        _atomic_element(e, op, result, place, [value for value in values if value is not None])
-        return
-    for index, value in enumerate(values[0].items):
-        element = place._replace(offset=place.offset + index * BITS[type_] // 8)  # type: ignore[union-attr, call-arg]
-        _atomic_element(e, op, result.items[index] if isinstance(result, Vector) else None, element, [value])
+    values, bits = items(value), BITS[op.types[0]]
+    if len(values) > 1:
+        e.check(place, op.space, op.nbytes, READS | WRITES | STRONG)
+    for index, (target, each) in enumerate(zip(itertools.cycle(items(result)), values, strict=False)):
+        element = place._replace(offset=place.offset + index * bits // 8)
+        old = update(e, op.space, element, bits, functools.partial(_changed, e, op, place, each))
+        e.write(target, f"b{bits}", old)
 
 
-def _atomic_element(
-    e: RoutineWriter, op: Instruction, result: Operand | None, place: Operand, values: list[Operand]
-) -> None:
+def _changed(e: RoutineWriter, op: Instruction, place: Memory, value: Operand, held: str) -> str:
+    """What an element becomes."""
     (type_,) = op.types
-    bits = BITS[type_]
-    kind, raw = f"i{bits}", f"b{bits}"
-    operation = next(modifier for modifier in op.modifiers if modifier in _OPERATIONS)
-    operand = e.read(values[0], raw)
-    origin = e.flow.origin(place)
+    raw = f"b{BITS[type_]}"
+    operand = read(e, value, raw)
+    old = Value(e, operand.type, held)
+    opcode = next(modifier for modifier in op.modifiers if modifier in _OPERATIONS)
 
-    def change(old: str) -> str:
-        if operation == "exch":
-            return operand
-        if operation == "cas":
-            matches = e.value(f"icmp eq {kind} {old}, {operand}")
-            return e.value(f"select i1 {matches}, {kind} {e.read(values[1], raw)}, {kind} {old}")
-        if operation == "inc":
-            wraps = e.value(f"icmp uge {kind} {old}, {operand}")
-            return e.value(f"select i1 {wraps}, {kind} 0, {kind} {e.value(f'add {kind} {old}, 1')}")
-        if operation == "dec":
-            lower = e.value(f"sub {kind} {old}, 1")
-            wraps = e.value(f"icmp uge {kind} {lower}, {operand}")
-            return e.value(f"select i1 {wraps}, {kind} {operand}, {kind} {lower}")
-        # Single-precision sums flush subnormals in global memory, but not in shared memory.
-        flushes = type_ == "f32" and op.space != "shared" and (not origin or origin.space == GLOBAL)
+    def computed(*modifiers: str) -> Value:
         scratch = Register("%atomic", raw)
-        e.write(scratch, raw, old)
-        e.execute(Instruction(operation, ("ftz", type_) if flushes else (type_,), (scratch, scratch, values[0])))
-        return e.read(scratch, raw)
+        e.write(scratch, raw, held)
+        e.execute(Instruction(opcode, (*modifiers, type_), (scratch, scratch, value)))
+        return read(e, scratch, raw)
 
-    old = update(e, op.space, place, bits, change)
-    if result is not None:
-        e.write(result, raw, old)
+    match opcode:
+        case "exch":
+            return operand.text
+        case "cas":
+            return select(old.equals(operand), read(e, op.operands[3], raw), old).text
+        case "inc":
+            return select(old >= operand, 0, old + 1).text
+        case "dec":
+            return select(old - 1 >= operand, operand, old - 1).text
+    # Single-precision sums flush subnormals in global memory, but not in shared memory.
+    origin = e.flow.origin(place)
+    if type_ != "f32" or op.space == "shared" or (origin and origin.space != GLOBAL):
+        return computed().text
+    if op.space or origin:
+        return computed("ftz").text
+    return select(is_shared(Value(e, "i64", e.address(place, None))), computed(), computed("ftz")).text
 
 
 @engine_instruction("membar fence", modifiers=None)

@@ -64,10 +64,15 @@ def _underflows(name: str, mode: str, a: Value, b: Value, *addend: Value) -> Val
     return abs(doubled) < 2 * format_of("f32").smallest_normal
 
 
+def _flushes(operation: Instruction, type_: str) -> bool:
+    """The assembler accepts `.ftz` on an exact reciprocal of a double, and ignores it."""
+    return "ftz" in operation.modifiers and (type_ != "f64" or "approx" in operation.modifiers)
+
+
 def numbers(operation: Instruction, register: Value, type_: str) -> list[Value]:
     """What an instruction sees in one of its operands."""
     found = unpack(register, type_)
-    return [flush(each, format_of(type_)) for each in found] if "ftz" in operation.modifiers else found
+    return [flush(each, format_of(type_)) for each in found] if _flushes(operation, type_) else found
 
 
 def elementwise(emitter: Emitter, operation: Instruction, count: int, compute: Callable[..., Value]) -> None:
@@ -76,7 +81,7 @@ def elementwise(emitter: Emitter, operation: Instruction, count: int, compute: C
     format_ = format_of(type_)
     operands = [numbers(operation, each, type_) for each in sources(emitter, operation, *[type_] * count)]
     results = [clamp(result, operation) for result in map(compute, *operands)]
-    if "ftz" in operation.modifiers:
+    if _flushes(operation, type_):
         results = [flush(result, format_) for result in results]
     put(emitter, operation, results[0] if type_ in NATIVE else join([encode(each, format_) for each in results]))
 

@@ -1,6 +1,7 @@
-"""Moves, loads, stores and address conversions."""
+"""Moves, loads and stores."""
 
 from cudamagic.cpu.emitter import LLVM_TYPES, Unsupported
+from cudamagic.cpu.instructions.values import join, put, read
 from cudamagic.cpu.runtime import records
 from cudamagic.cpu.runtime.records import CONVERGENCE, LOCAL, READS, SHARED, STRONG, WRITES
 from cudamagic.cpu.translation.accesses import RoutineWriter, engine_instruction
@@ -19,24 +20,17 @@ _ACCESS = f"{SPACES} {SCOPES} {CACHE_HINTS} weak volatile relaxed acquire releas
 
 @engine_instruction("mov")
 def move(e: RoutineWriter, op: Instruction) -> None:
+    """Between a register and a vector, it packs or unpacks."""
     (type_,) = op.types
     destinations, sources = map(items, op.operands)
-    if len(destinations) == len(sources) == 1:
+    part = BITS[type_] // max(len(destinations), len(sources))
+    if len(destinations) > 1:
+        for destination, field in zip(destinations, read(e, sources[0], f"b{BITS[type_]}").split(part), strict=True):
+            e.write(destination, f"b{part}", field.text)
+    elif len(sources) > 1:
+        put(e, op, join([read(e, source, f"b{part}") for source in sources]), f"b{BITS[type_]}")
+    else:
         e.write(destinations[0], type_, e.read(sources[0], type_))
-        return
-    bits = BITS[type_]
-    part = bits // max(len(destinations), len(sources))
-    if len(sources) == 1:
-        whole = e.read(sources[0], f"b{bits}")
-        for index, destination in enumerate(destinations):
-            shifted = e.value(f"lshr i{bits} {whole}, {index * part}")
-            e.write(destination, f"b{part}", e.convert((shifted, f"i{bits}"), f"i{part}"))
-        return
-    whole = "0"
-    for index, source in enumerate(sources):
-        wide = e.convert((e.read(source, f"b{part}"), f"i{part}"), f"i{bits}")
-        whole = e.value(f"or i{bits} {whole}, {e.value(f'shl i{bits} {wide}, {index * part}')}")
-    e.write(destinations[0], f"b{bits}", whole)
 
 
 def _strength(e: RoutineWriter, op: Instruction, place: Operand) -> int:
@@ -79,41 +73,6 @@ def store(e: RoutineWriter, op: Instruction) -> None:
     for index, source in enumerate(sources):
         value = e.value(f"insertelement {vector} {value}, {element} {e.read(source, type_)}, i32 {index}")
     e.write_memory(checked, vector, value)
-
-
-@engine_instruction("cvta", modifiers=f"to {SPACES}")
-def convert_address(e: RoutineWriter, op: Instruction) -> None:
-    destination, source = op.operands
-    address = e.read(source, "u64")
-    if "to" not in op.modifiers:
-        address = e.generic(address, op.space, e.flow.origin(source))
-    elif op.space == "shared":
-        address = e.value(f"and i64 {address}, {(1 << 32) - 1 | 31 << records.RANK_SHIFT}")
-    e.write(destination, "u64", address)
-
-
-@engine_instruction("isspacep", modifiers=SPACES)
-def is_in_space(e: RoutineWriter, op: Instruction) -> None:
-    """Constant memory counts as global."""
-    first, end = {
-        "shared": (records.DYNAMIC_SHARED, records.WHOLE_STACK),
-        "local": (records.WHOLE_STACK, records.PARAMETERS),
-        "param": (records.PARAMETERS, records.FUNCTIONS),
-        "const": (0, 0),
-        "global": (records.FIRST_GLOBAL, (1 << 16) + 1),  # wraps round to the plain addresses
-    }[op.space or ""]
-    number = e.convert((e.value(f"lshr i64 {e.read(op.operands[1], 'u64')}, {records.NUMBER_SHIFT}"), "i64"), "i16")
-    e.write(op.operands[0], "pred", e.value(f"icmp ult i16 {e.value(f'sub i16 {number}, {first}')}, {end - first}"))
-
-
-@engine_instruction("mapa", types=["u64"], modifiers="shared::cluster")
-def map_to_block(e: RoutineWriter, op: Instruction) -> None:
-    """A pointer to the same shared variable in another block of the cluster."""
-    destination, pointer, rank = op.operands
-    e.layout.uses.add("cluster")
-    own = e.value(f"and i64 {e.read(pointer, 'u64')}, {~(31 << records.RANK_SHIFT)}")
-    field = e.value(f"add i64 {e.convert((e.read(rank, 'u32'), 'i32'), 'i64')}, 1")
-    e.write(destination, "u64", e.value(f"or i64 {own}, {e.value(f'shl i64 {field}, {records.RANK_SHIFT}')}"))
 
 
 @engine_instruction(

@@ -3,8 +3,9 @@
 from cudamagic.cpu.emitter import Unsupported
 from cudamagic.cpu.translation.chunks import Value
 from cudamagic.cpu.translation.writer import Writer
+from cudamagic.devices.architectures import shared_unit
 
-CLOCKS = frozenset({"%clock", "%clock64", "%globaltimer", "%globaltimer_lo"})
+CLOCKS = frozenset({"%clock", "%clock64", "%clock_hi", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi"})
 CLOCK_STEP = 1000
 """A clock only counts its readings, so that a timed wait ends and nothing passes for a GPU's time."""
 
@@ -18,7 +19,7 @@ def special_register(writer: Writer, name: str) -> Value:
         writer.set("clock", now)
         writer.set("progress", 1)
         writer.chunk.has_effects = True
-        return now, "i64"
+        return writer.value(f"lshr i64 {now}, 32") if name.endswith("_hi") else now, "i64"
     stem, _, axis = name.partition(".")
     return _per_axis(writer, stem, axis) if axis in ("x", "y", "z") else _single(writer, name), "i64"
 
@@ -75,12 +76,14 @@ def _single(writer: Writer, name: str) -> str:
             return hoist(f"urem i64 {writer.block_field('index')}, {writer.launch_field('multiprocessors')}")
         case "%nsmid":
             return writer.launch_field("multiprocessors")
-        case "%gridid" | "%clock_hi" | "%globaltimer_hi":
+        case "%gridid":
             return "0"
         case "%dynamic_smem_size":
             return writer.launch_field("dynamic_shared")
         case "%total_smem_size":
-            return writer.launch_field("shared_bytes")
+            unit = shared_unit(divmod(int(writer.layout.module.target.strip("sm_af")), 10))
+            padded = hoist(f"add i64 {writer.launch_field('shared_bytes')}, {unit - 1}")
+            return hoist(f"and i64 {padded}, {-unit}")
         case "%envreg1":  # the driver passes a cooperative launch's workspace in these two
             return hoist(f"lshr i64 {writer.launch_field('grid_workspace')}, 32")
         case "%envreg2":
