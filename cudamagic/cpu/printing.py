@@ -1,19 +1,24 @@
-"""Device `printf`. https://docs.nvidia.com/cuda/cuda-c-programming-guide/#formatted-output"""
+"""Device `printf`. https://docs.nvidia.com/cuda/cuda-c-programming-guide/#formatted-output
 
+As for a GPU, the host's C library does the formatting. Sizes such as `z`, which a GPU lacks and the `printf-format`
+warning names, work here as they do in C.
+"""
+
+import ctypes
 import functools
-import math
 import re
 import struct
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 Reader = Callable[[int, int], bytes]
 """Gives up to so many bytes at a pointer: fewer if its allocation ends, none if it is not valid."""
 
-MAX_ARGUMENTS = 32
+_MOST_ARGUMENTS = 32
 _LONGEST_TEXT = 1 << 20
 _WIDEST = 4096
-_CONVERSION = re.compile(r"%([-+ #0]*)(\d+|\*)?(?:\.(\d*|\*))?(hh|h|ll|l|z|j|t|L)?([%cdiouxXpeEfFgGaAs])")
+_LONGEST_NUMBER = 320  # a double's digits before the point, with a sign and an exponent
+_CONVERSION = re.compile(r"%([-+ #0]*)(\d+|\*)?(?:\.(\d*|\*))?(hh|h|ll|l|z|j|t|L)?([%cdiouxXpeEfFgGaAs])", re.ASCII)
 _INTEGER_CODES = {"hh": "b3x", "h": "h2x", None: "i"}
 
 
@@ -23,42 +28,49 @@ class _Conversion(NamedTuple):
     precision: str | None
     letter: str
 
+    def apply(self, values: Iterator[Any], read: Reader) -> bytes:
+        """Takes its arguments from `values`."""
+        flags, width, precision, letter = self
+        columns = next(values) if width == "*" else int(width or 0)
+        digits = next(values) if precision == "*" else -1 if precision is None else int(precision or 0)
+        columns, digits, value = max(-_WIDEST, min(columns, _WIDEST)), min(digits, _WIDEST), next(values)
+        room = abs(columns) + max(digits, 0) + _LONGEST_NUMBER
+        if letter == "s":
+            value = _read_bytes(value, read) if value else b"(null)"
+            room += len(value)
+        elif letter != "c":
+            value = ctypes.c_double(value) if isinstance(value, float) else ctypes.c_longlong(value)
+        text = ctypes.create_string_buffer(room)
+        conversion = f"%{flags}*.*{'ll' * (letter in 'diouxX')}{letter}".encode()
+        length = ctypes.pythonapi.PyOS_snprintf(text, ctypes.c_size_t(room), conversion, columns, digits, value)
+        return text.raw[:length]
+
 
 class Format:
     """A format string, and how its arguments lie in the buffer that the compiler fills."""
 
     def __init__(self, text: str) -> None:
-        self._pieces: list[str | _Conversion] = []
+        self._pieces: list[bytes | _Conversion] = []
         codes: list[str] = []
         position = 0
         for match in _CONVERSION.finditer(text):
-            if len(codes) >= MAX_ARGUMENTS:
+            if len(codes) >= _MOST_ARGUMENTS:
                 break
             flags, width, precision, length, letter = match.groups()
-            self._pieces.append(text[position : match.start()] + "%" * (letter == "%"))
+            self._pieces.append((text[position : match.start()] + "%" * (letter == "%")).encode())
             position = match.end()
             if letter != "%":
                 codes += ["i"] * [width, precision].count("*") + [_code(length, letter)]
                 self._pieces.append(_Conversion(flags, width or "", precision, letter))
-        self._pieces.append(text[position:])
+        self._pieces.append(text[position:].encode())
         self.count = len(codes)
         self._arguments = struct.Struct("".join(codes))
 
     def fill(self, pointer: int, read: Reader) -> str:
         size = self._arguments.size
         values = iter(self._arguments.unpack(read(pointer, size).ljust(size, b"\0")))
-        parts = []
-        for piece in self._pieces:
-            if isinstance(piece, str):
-                parts.append(piece)
-                continue
-            flags, width, precision, letter = piece
-            columns = next(values) if width == "*" else int(width or 0)
-            digits = next(values) if precision == "*" else -1 if precision is None else int(precision or 0)
-            value = next(values)
-            flags += "-" * (columns < 0)
-            parts.append(_convert(flags, min(abs(columns), _WIDEST), min(digits, _WIDEST), letter, value, read))
-        return "".join(parts)
+        parts = [piece if isinstance(piece, bytes) else piece.apply(values, read) for piece in self._pieces]
+        return b"".join(parts).decode(errors="replace")
 
 
 @functools.lru_cache(maxsize=256)
@@ -67,44 +79,21 @@ def parse_format(text: str) -> Format:
 
 
 def read_text(pointer: int, read: Reader) -> str:
+    return _read_bytes(pointer, read).decode(errors="replace")
+
+
+def _read_bytes(pointer: int, read: Reader) -> bytes:
     data = read(pointer, 256)
     if b"\0" not in data:
         data = read(pointer, _LONGEST_TEXT)
-    return data.partition(b"\0")[0].decode(errors="replace")
+    return data.partition(b"\0")[0]
 
 
 def _code(length: str | None, letter: str) -> str:
+    """The `struct` code of an argument."""
     if letter in "eEfFgGaA":
         return "d"
     if letter in "ps":
         return "Q"
-    code = _INTEGER_CODES.get(length, "q")
-    return code if letter in "di" else code[0].upper() + code[1:]
-
-
-def _convert(flags: str, width: int, digits: int, letter: str, value: float, read: Reader) -> str:
-    """`digits` is negative if there is no precision. Python's `%` does the work wherever it agrees with C's."""
-    precision = f".{digits}" if digits >= 0 else ""
-    if letter in "diuxXo":
-        flags = flags if letter in "di" else flags.replace("+", "").replace(" ", "")
-        flags = flags.replace("0", "") if precision else flags
-        if "#" in flags and (letter == "o" or not value):
-            flags = flags.replace("#", "")
-            digits = max(digits, len(f"{value:o}") + bool(value)) if letter == "o" else digits
-            precision = f".{digits}" if digits >= 0 else ""
-        if value or digits:
-            return f"%{flags}{width or ''}{precision}{letter}" % value
-        text = "+" if "+" in flags else " " * (" " in flags)
-    elif letter == "c":
-        text = chr(int(value) & 0xFF)
-    elif letter == "p":
-        text = f"{value:#x}" if value else "(nil)"
-    elif letter == "s":
-        text = (read_text(int(value), read) if value else "(null)")[: digits if precision else None]
-    elif math.isfinite(value) and letter not in "aA":
-        return f"%{flags}{width or ''}{precision}{letter}" % value
-    else:
-        sign = "-" if math.copysign(1, value) < 0 else "+" if "+" in flags else " " * (" " in flags)
-        text = sign + re.sub(r"\.?0*p", "p", abs(value).hex())
-        text = text.upper() if letter.isupper() else text
-    return text.ljust(width) if "-" in flags else text.rjust(width)
+    code = "i" if letter == "c" else _INTEGER_CODES.get(length, "q")
+    return code if letter in "cdi" else code[0].upper() + code[1:]

@@ -34,6 +34,14 @@ def test_arguments_of_mixed_sizes(device):
     assert report.printed == "c -9000000000 7 2.5    hi|he  |température 100%\n"
 
 
+def test_rare_conversions_and_the_nan_of_a_sum(device):
+    cell = r"""__global__ void k(float big) {
+        printf("%.2a %+09a %07p %c%c [%4s] %*d|%f", 0.1, 1.0, (void*)16, 0xC3, 0xA9, "é", -3, 1, big * big - big * big);
+    }"""
+    report = cudamagic.run(cell, {"big": math.inf}, grid=1, block=1, device=device)
+    assert report.printed == "0x1.9ap-4 +0x001p+0 0x00010 é [  é] 1  |nan"
+
+
 def test_lines_come_in_the_order_of_the_blocks():
     source = r"""__global__ void k() {
         unsigned v = blockIdx.x;

@@ -9,6 +9,7 @@ from cudamagic.cpu.instructions.formats import (
     HALVES,
     NATIVE,
     TO_WHOLE,
+    canonical,
     clamp,
     encode,
     flush,
@@ -103,7 +104,9 @@ def _to_integer(value: Value, target: str, source: str) -> Value:
 def _to_float(operation: Instruction, value: Value) -> Value:
     target, mode = operation.types[0], rounding(operation)
     format_ = format_of(target)
-    if target == "f64" or (target == "f32" and (mode == "rn" or value.width == 32)):
+    if target == "f64":  # as for `printf`: a GPU's sums and products would have made no negative NaN
+        return canonical(value).resize(64)
+    if target == "f32" and (mode == "rn" or value.width == 32):
         result = value.resize(format_.width)
     else:
         result = encode(value.resize(64), format_, mode, "satfinite" in operation.modifiers)
