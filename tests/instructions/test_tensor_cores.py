@@ -28,10 +28,14 @@ __global__ void product(const half* a, const half* b, float* c, int n) {
 """
 
 
-def multiply(device, rows=48):
+def errors(report):
+    return [(each.code, each.line) for each in report.diagnostics if each.severity == "error"]
+
+
+def multiply(device, rows=48, source=PRODUCT):
     a, b = np.random.default_rng(0).integers(-9, 10, (2, 48, 48)).astype("f2")
     values = {"a": a, "b": b, "c": np.zeros((rows, 48), "f4"), "n": 48}
-    return cudamagic.run(PRODUCT, values, grid=(1, 3), block=96, device=device), values
+    return cudamagic.run(source, values, grid=(1, 3), block=96, device=device), values
 
 
 @pytest.mark.parametrize("device", ["cpu", "cpu:t4", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -44,9 +48,24 @@ def test_wmma_multiplies(device):
 
 def test_a_tile_that_overhangs_its_array_is_reported_on_the_users_line():
     report, _ = multiply("cpu", rows=40)
-    assert [(each.code, each.line) for each in report.diagnostics if each.severity == "error"] == [
-        ("out-of-bounds", 19)
-    ]
+    assert errors(report) == [("out-of-bounds", 19)]
+
+
+def test_a_tile_padded_by_less_than_16_bytes_is_misaligned():
+    report, _ = multiply("cpu", source=PRODUCT.replace("24", "20"))
+    assert errors(report) == [("misaligned-access", 13)]
+
+
+@pytest.mark.parametrize(("stride", "expected"), [(4, []), (5, [("misaligned-access", 5)])])
+def test_ldmatrix_needs_aligned_rows_from_the_lanes_that_count(stride, expected):
+    source = """__global__ void k(int* x, int stride) {
+        __shared__ __align__(16) int tile[64];
+        tile[threadIdx.x] = tile[threadIdx.x + 32] = 1;
+        unsigned row = __cvta_generic_to_shared(tile + (threadIdx.x < 8 ? threadIdx.x * stride : 999));
+        asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(x[threadIdx.x]) : "r"(row));
+    }"""
+    report = cudamagic.run(source, {"x": np.zeros(32, "i4"), "stride": stride}, grid=1, block=32, device="cpu")
+    assert errors(report) == expected
 
 
 def test_an_instruction_that_the_engine_lacks_is_named():

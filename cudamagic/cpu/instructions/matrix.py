@@ -6,7 +6,8 @@ so here the lanes wait for each other before and after.
 
 import itertools
 
-from cudamagic.cpu.emitter import Emitter, Unsupported, instruction
+from cudamagic.cpu.emitter import Emitter, instruction
+from cudamagic.cpu.instructions.addresses import is_shared
 from cudamagic.cpu.instructions.formats import FORMATS, encode, unpack
 from cudamagic.cpu.instructions.fragments import (
     ELEMENT_BITS,
@@ -17,6 +18,8 @@ from cudamagic.cpu.instructions.fragments import (
     fragment,
 )
 from cudamagic.cpu.instructions.values import Value, join, outlined, read
+from cudamagic.cpu.runtime.records import READS, WRITES
+from cudamagic.cpu.translation.accesses import RoutineWriter, engine_instruction
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.ptx.syntax import Instruction, Operand
 from cudamagic.ptx.uses import items
@@ -25,11 +28,16 @@ _SHAPES = "m8n8k4 m8n8k16 m8n8k32 m8n8k128 m8n32k16 m32n8k16 m16n16k8 m16n16k16"
 _SHAPES += " m16n8k4 m16n8k8 m16n8k16 m16n8k32 m16n8k64 m16n8k128 m16n8k256"
 _COMMON = f"sync aligned row col satfinite xor and popc rn {_SHAPES} {' '.join(ELEMENT_BITS)}"
 _TF32_MASK = -(1 << 32 - FORMATS["tf32"].width)
+_ROW_BYTES = 16  # that `ldmatrix` reads in one access
+
+
+def _lane(emitter: Emitter) -> Value:
+    return Value(emitter, "i32", emitter.lane())
 
 
 def _seat(emitter: Emitter) -> tuple[Value, Value]:
     """The lane's line in a tile, and its place among that line's lanes."""
-    lane = Value(emitter, "i32", emitter.lane())
+    lane = _lane(emitter)
     return lane >> 2, lane & LANES_IN_LINE - 1
 
 
@@ -58,8 +66,17 @@ def _fill(emitter: Emitter, operand: Operand, held: Fragment, pieces: list[Value
         emitter.write(target, held.register_type, value.text)
 
 
-@instruction("wmma", modifiers=f"{_COMMON} load store mma a b c d global shared shared::cta")
-def warp_matrix(emitter: Emitter, operation: Instruction) -> None:
+def _load(emitter: Emitter, pointers: list[Value], width: int) -> list[Value]:
+    return [Value(emitter, f"i{width}", emitter.load(each.text, f"i{width}")) for each in pointers]
+
+
+def _store(emitter: Emitter, pointers: list[Value], pieces: list[Value]) -> None:
+    for pointer, piece in zip(pointers, pieces, strict=True):
+        emitter.store(pointer.text, piece.type, piece.text)
+
+
+@engine_instruction("wmma", modifiers=f"{_COMMON} load store mma a b c d global shared shared::cta")
+def warp_matrix(emitter: RoutineWriter, operation: Instruction) -> None:
     if "mma" in operation.modifiers:
         multiply(emitter, operation)
         return
@@ -67,32 +84,41 @@ def warp_matrix(emitter: Emitter, operation: Instruction) -> None:
     matrix = next((each for each in operation.modifiers if each in ("a", "b")), "c")
     held = fragment(operation, matrix, *elements(operation))
     emitter.exchange([])
-    width, pointers = _pieces(emitter, operation, held, operation.operands[1 if loads else 0])
-    if loads:
-        pieces = [Value(emitter, f"i{width}", emitter.load(each.text, f"i{width}")) for each in pointers]
-        _fill(emitter, operation.operands[0], held, pieces)
-    else:
-        pieces = [piece for each in _registers(emitter, operation.operands[1], held) for piece in each.split(width)]
-        for pointer, piece in zip(pointers, pieces, strict=True):
-            emitter.store(pointer.text, piece.type, piece.text)
-    emitter.exchange([])
-
-
-def _pieces(emitter: Emitter, operation: Instruction, held: Fragment, address: Operand) -> tuple[int, list[Value]]:
-    """The width and addresses of what this lane moves: whole registers if lines are contiguous, or else elements."""
+    address, registers = operation.operands[1::-1] if loads else operation.operands[:2]
     contiguous = held.lines_are_rows == ("row" in operation.modifiers)
-    width = held.register_bits if contiguous else held.bits
     base = Value(emitter, "i64", emitter.address(address, operation.space))
     stride = base.like(held.extent[contiguous])
     if len(operation.operands) > 2:
         stride = read(emitter, operation.operands[2], "u32").resize(64)
+    if matrix != "c" and held.bits == 16:
+        _check_rows(emitter, base, stride * 2)
+    width = held.register_bits if contiguous else held.bits  # whole registers, or else single elements
+    pointers = [base + (index * held.bits >> 3) for index in _indexes(emitter, held, stride, contiguous, width)]
+    if loads:
+        _fill(emitter, registers, held, _load(emitter, pointers, width))
+    else:
+        _store(
+            emitter, pointers, [piece for each in _registers(emitter, registers, held) for piece in each.split(width)]
+        )
+    emitter.exchange([])
+
+
+def _check_rows(emitter: RoutineWriter, base: Value, pitch: Value) -> None:
+    """A GPU reads halves in pairs, or from shared memory as `ldmatrix` does. The manual asks for more alignment."""
+    for row in (base, base + pitch):
+        with emitter.when(is_shared(base).text):
+            emitter.check_pointer(row.text, None, _ROW_BYTES, READS)
+        emitter.check_pointer(row.text, None, 4, READS)
+
+
+def _indexes(emitter: Emitter, held: Fragment, stride: Value, contiguous: bool, width: int) -> list[Value]:
+    """The element in memory at which each of the lane's pieces of `width` bits starts."""
     line_step, place_step = (stride, 1) if contiguous else (1, stride)
     own_line, seat = (each.resize(64) for each in _seat(emitter))
-    indexes = [
+    return [
         (own_line + line) * line_step + (seat * held.run + place) * place_step
         for line, place in held.places[:: width // held.bits]
     ]
-    return width, [base + (index * held.bits >> 3) for index in indexes]
 
 
 def _is_integer(held: Fragment) -> bool:
@@ -153,8 +179,6 @@ def multiply(emitter: Emitter, operation: Instruction) -> None:
     if len(types) == 2:  # wmma leaves f16 operands unsaid
         types[1:1] = ["f16", "f16"]
     d, a, b, c = (fragment(operation, matrix, element) for matrix, element in zip("cabc", types, strict=True))
-    if "satfinite" in operation.modifiers and not _is_integer(d):
-        raise Unsupported
     of_a = _words(emitter, operation.operands[1], a)
     table_a = _exchange(emitter, of_a + _words(emitter, operation.operands[2], b))
     table_b = _advance(table_a, len(of_a) * WARP_SIZE)
@@ -178,24 +202,27 @@ def _accumulators(emitter: Emitter, operand: Operand, held: Fragment) -> list[Va
     return [(each.with_sign() if _is_integer(held) else each.as_float()).resize(64) for each in registers]
 
 
-@instruction("ldmatrix stmatrix", types=["b16"], modifiers="sync aligned m8n8 x1 x2 x4 trans shared shared::cta")
-def move_by_rows(emitter: Emitter, operation: Instruction) -> None:
+@engine_instruction("ldmatrix stmatrix", types=["b16"], modifiers="sync aligned m8n8 x1 x2 x4 trans shared shared::cta")
+def move_by_rows(emitter: RoutineWriter, operation: Instruction) -> None:
     """Lane 8i + r gives the address of row r of matrix i."""
     loads = operation.opcode == "ldmatrix"
     registers, address = operation.operands if loads else reversed(operation.operands)
-    table = _exchange(emitter, Value(emitter, "i64", emitter.address(address, operation.space)).split(32))
+    own_row = Value(emitter, "i64", emitter.address(address, operation.space))
+    with emitter.when((_lane(emitter) < LINES_IN_TILE * len(items(registers))).text):
+        emitter.check_pointer(own_row.text, None, _ROW_BYTES, READS if loads else WRITES)
+    table = _exchange(emitter, own_row.split(32))
     line, seat = _seat(emitter)
     transposed = "trans" in operation.modifiers
     places = [(seat * 2, line), (seat * 2 + 1, line)] if transposed else [(line, seat * 2)]
     width = 32 // len(places)
     for matrix, register in enumerate(items(registers)):
-        pointers = [_offered(table, 0, row + 8 * matrix, 2) + (column * 2).resize(64) for row, column in places]
+        pointers = [
+            _offered(table, 0, row + LINES_IN_TILE * matrix, 2) + (column * 2).resize(64) for row, column in places
+        ]
         if loads:
-            pieces = [Value(emitter, f"i{width}", emitter.load(each.text, f"i{width}")) for each in pointers]
-            emitter.write(register, "b32", join(pieces).text)
+            emitter.write(register, "b32", join(_load(emitter, pointers, width)).text)
         else:
-            for pointer, piece in zip(pointers, read(emitter, register, "b32").split(width), strict=True):
-                emitter.store(pointer.text, piece.type, piece.text)
+            _store(emitter, pointers, read(emitter, register, "b32").split(width))
     emitter.exchange([])
 
 
