@@ -53,6 +53,11 @@ class Item:
         return self.kind in ("function", "prototype") and self.spaces <= {"__host__"}
 
     @property
+    def is_member(self) -> bool:
+        """Whether it is a function whose name follows a `::`, so that its free names may be members of a class."""
+        return text_at(self.tokens, self.parameters - 2) == "::"
+
+    @property
     def is_template(self) -> bool:
         return self.tokens[0].text == "template"
 
@@ -73,7 +78,7 @@ def items(tokens: Tokens) -> Iterator[Item]:
         elif tokens[index].text in ("}", ";"):
             item = Item("other", (tokens[index],))
             opened = opened[:-1] if tokens[index].text == "}" else opened
-        elif tokens[index].text in ("{", "if", "for", "while", "do", "switch"):
+        elif tokens[index].text in ("{", "if", "for", "while", "do", "switch", "try", "catch"):
             item = Item("statement", tuple(tokens[index : statement_end(tokens, index)]))
         else:
             item = _declaration_or_statement(tokens, index, scope)

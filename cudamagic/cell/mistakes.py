@@ -125,7 +125,7 @@ def host_variable_in_kernel(cell: Cell) -> Iterator[Finding]:
         for name in item.names
     }
     for caller, item in device_code(cell) if variables else ():
-        for token in item.free_uses:
+        for token in () if item.is_member else item.free_uses:
             if token.text in variables and variables.pop(token.text).extent < item.extent:
                 yield Finding(
                     f"{caller.qualified_name} runs on the device, but uses {token.text}, a variable of the host",

@@ -55,15 +55,30 @@ def declarators(tokens: Tokens, start: int, *, parameter: bool = False, sure: bo
     found: list[Declaration] = []
     for part in comma_separated(tokens, type_end, end)[: 1 if parameter else None]:
         index = next((i for i in part if tokens[i].text not in ("*", "&", "&&", *QUALIFIERS)), None)
+        if index is not None and (bracketed := _in_brackets(tokens, index, range(start, type_end), sure=sure)):
+            found += bracketed
+            continue
         if index is None or not _is_identifier(tokens, index):
             break
         follower = text_at(tokens, index + 1)
+        follower = "," if parameter and sure and follower == ">" else follower  # the last of a template's
         is_plain = sure or found or index == type_end
         if follower not in (("=", ";", "", "(", "{", "[", ",", ")", ":") if is_plain else ("=", ";")):
             break
         first = next((i for i in outer_level(tokens, index + 1, part.stop) if tokens[i].text != "["), part.stop)
         found.append(Declaration(tokens[index].text, index, range(start, type_end), range(first, part.stop)))
     return found
+
+
+def _in_brackets(tokens: Tokens, opener: int, type_: range, *, sure: bool) -> list[Declaration]:
+    """The names of `auto [a, b]`, and that of `float (*rows)[8]` or `float (*function)(float)`."""
+    if tokens[opener].text not in ("[", "(") or not sure:
+        return []
+    end = closer(tokens, opener)
+    is_binding = tokens[opener].text == "[" and any(tokens[index].text == "auto" for index in type_)
+    is_pointer = text_at(tokens, opener + 1) in ("*", "&") and text_at(tokens, end + 1) in ("[", "(")
+    inside = range(opener + 1, end) if is_binding or (is_pointer and tokens[opener].text == "(") else ()
+    return [Declaration(tokens[at].text, at, type_, range(end, end)) for at in inside if _is_identifier(tokens, at)]
 
 
 def _type_end(tokens: Tokens, start: int) -> int | None:
@@ -93,10 +108,10 @@ def statement_end(tokens: Tokens, start: int) -> int:
     """The index after the statement at `start`, with all the statements that it controls."""
     index, unfinished = start, []
     while True:
-        while (text := text_at(tokens, index)) in ("if", "for", "while", "switch", "do"):
+        while (text := text_at(tokens, index)) in ("if", "for", "while", "switch", "do", "try", "catch"):
             unfinished.append(text)
             index += 1 + (text_at(tokens, index + 1) == "constexpr")
-            index = index if text == "do" else closer(tokens, index) + 1
+            index = index if text in ("do", "try") else closer(tokens, index) + 1
         index = closer(tokens, index) + 1 if text == "{" else _after_semicolon(tokens, index)
         while unfinished:
             keyword, follower = unfinished.pop(), text_at(tokens, index)
@@ -145,12 +160,22 @@ class Names:
         return follower in _ASSIGNMENTS or text_at(tokens, use - 1) in ("++", "--") or is_swapped
 
 
+def _next_body_end(tokens: Tokens, start: int) -> int:
+    return closer(tokens, next((i for i in range(start, len(tokens)) if tokens[i].text == "{"), start))
+
+
+def _may_start_declaration(word: str, before: str, inside: str) -> bool:
+    """`inside` is the innermost bracket that is open. A `:` may end a label, or be part of `a ? b : c * d`."""
+    is_after_label = before == ":" and word in BASIC_TYPES | QUALIFIERS
+    return before in ("", ";", "{", "}", "(") or (before, inside) == (",", "(") or is_after_label
+
+
 def _declarations(tokens: Tokens, body: int) -> Iterator[Declaration]:
     opened: list[int] = []
     for index, token in enumerate(tokens):
         before, inside = text_at(tokens, index - 1), text_at(tokens, opened[-1]) if opened else "{"
         in_head = index < body and before in ("(", ",", "<")
-        if token.kind == "name" and (in_head or before in ("", ";", "{", "}", "(") or (before, inside) == (",", "(")):
+        if token.kind == "name" and (in_head or _may_start_declaration(token.text, before, inside)):
             controlled = inside == "(" and text_at(tokens, opened[-1] - 1) in ("for", "if", "while", "switch")
             found = declarators(tokens, index, parameter=in_head or (inside == "(" and not controlled), sure=in_head)
             end = len(tokens)
@@ -159,8 +184,10 @@ def _declarations(tokens: Tokens, body: int) -> Iterator[Declaration]:
                 if controlled:
                     end = statement_end(tokens, opened[-1] - 1)
                 elif inside == "(" and text_at(tokens, end + 1) in ("{", "const", "mutable", "->"):
-                    end = closer(tokens, next((i for i in range(end, len(tokens)) if tokens[i].text == "{"), end))
+                    end = _next_body_end(tokens, end)
             yield from (each._replace(scope_end=end) for each in found)
+        if token.kind == "name" and inside == "[" and before in ("[", ",") and text_at(tokens, index + 1) == "=":
+            yield Declaration(token.text, index, range(0), range(0), _next_body_end(tokens, index))  # a lambda's
         if token.text in ("(", "[", "{"):
             opened.append(index)
         elif token.text in CLOSERS and opened:

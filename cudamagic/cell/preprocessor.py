@@ -2,23 +2,33 @@
 
 import contextlib
 import os
+import re
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from cudamagic.cell import conditions
-from cudamagic.cell.macros import Expander, parse_macro
+from cudamagic.cell.macros import Expander, Macro, parse_macro
 from cudamagic.cell.pasted import clean
 from cudamagic.cell.tokens import Token, Tokens, lex, text_at
 
 _MAX_INCLUDE_DEPTH = 32
-# These count in conditions only: elsewhere the compiler supplies its own values.
+# Guesses, which count in conditions only: elsewhere the compiler supplies its own values.
 _PREDEFINED = {
     "__CUDACC__": "1",
     "__CUDACC_RTC__": "1",
     "__CUDACC_VER_MAJOR__": "13",
+    "CUDART_VERSION": "13000",
     "__CUDA_ARCH__": "900",
     "__cplusplus": "201703",
+    "INT_MAX": str(2**31 - 1),
+    "UINT_MAX": str(2**32 - 1),
 }
+_OF_THE_COMPILER = re.compile(
+    r"__\w+|CUDA\w+|M_(PI|E|LN|LOG|SQRT|[12]_)\w*|(U?INT|FLT|DBL|U?L?LONG|SIZE|RAND)\w*_(MAX|MIN|EPSILON)|INFINITY|NAN"
+)
 
 Stamp = tuple[int, ...] | None
 
@@ -31,8 +41,18 @@ def stamp(path: Path | str) -> Stamp:
     return None
 
 
+@dataclass
+class _Branch:
+    state: Literal["active", "waiting", "over"]  # "waiting" for a branch whose condition holds
+    is_guess: bool = False
+
+
 class Preprocessor:
-    """Reads the user's own headers too, for their macros and names, but no system header."""
+    """Reads the user's own headers too, for their macros and names, but no system header.
+
+    So a condition on one of the compiler's macros, such as `__CUDA_ARCH__`, is a guess. A number that is defined under
+    one is left for the compiler to expand, or the statements could get another `TILE` than the kernels.
+    """
 
     def __init__(self, macros: Iterable[str], include_dirs: Sequence[str]) -> None:
         self.macros = {macro.name: macro for macro in (parse_macro(list(lex(text))) for text in macros if text.strip())}
@@ -40,12 +60,14 @@ class Preprocessor:
         self.stamps: dict[Path, Stamp] = {}  # of every path that was tried
         self.directives: list[Token] = []  # the cell's own, whether they were skipped or not
         self._include_dirs = [Path(each) for each in include_dirs]
+        self._guessed: dict[str, Macro] = {}
+        self._in_conditions = ChainMap(self._guessed, self.macros)
         self._expander = Expander(self.macros)
 
     def run(self, text: str, folder: Path = Path(), depth: int = 0) -> list[Token]:
         result: list[Token] = []
         stretch: list[Token] = []
-        branches: list[str] = []  # for each open `#if`: "active", "waiting" for a true branch, or "over"
+        branches: list[_Branch] = []  # one for each open `#if`
         active = True
         for token in lex(text, directives=True):
             if token.kind != "directive":
@@ -59,28 +81,47 @@ class Preprocessor:
             words = list(lex(token.text))
             directive, operands = text_at(words, 1), words[2:]
             self._branch(directive, operands, branches, active)
-            active = branches[-1:] in ([], ["active"])
+            active = not branches or branches[-1].state == "active"
             if not (active and operands):
                 continue
             if directive == "define":
-                self.macros[operands[0].text] = parse_macro(operands, None if depth else token.start)
+                self._define(parse_macro(operands, None if depth else token.start), branches)
             elif directive == "undef":
-                self.macros.pop(operands[0].text, None)
+                self._undefine(operands[0].text)
             elif directive == "include" and depth < _MAX_INCLUDE_DEPTH:
                 self._include(operands, folder, depth)
         return result + self._expander.expand(stretch)
 
-    def _branch(self, directive: str, operands: Tokens, branches: list[str], active: bool) -> None:
+    def _define(self, macro: Macro, branches: list[_Branch]) -> None:
+        is_number = macro.parameters is None and any(token.kind == "number" for token in macro.body)
+        is_number = is_number and all(token.kind in ("number", "mark") for token in macro.body)
+        is_guess = is_number and any(branch.is_guess for branch in branches)
+        self._undefine(macro.name)
+        (self._guessed if is_guess else self.macros)[macro.name] = macro
+
+    def _undefine(self, name: str) -> None:
+        self._guessed.pop(name, None)
+        self.macros.pop(name, None)
+
+    def _branch(self, directive: str, operands: Tokens, branches: list[_Branch], active: bool) -> None:
         if directive in ("if", "ifdef", "ifndef"):
-            branches.append("waiting" if active else "over")
+            branches.append(_Branch("waiting" if active else "over"))
         elif not branches or directive not in ("elif", "elifdef", "elifndef", "else", "endif"):
             return
+        branch = branches[-1]
         if directive == "endif":
             branches.pop()
-        elif branches[-1] != "waiting":
-            branches[-1] = "over"
-        elif directive == "else" or self._holds(directive, operands):
-            branches[-1] = "active"
+        elif branch.state != "waiting":
+            branch.state = "over"
+        else:
+            branch.is_guess |= self._is_guess(directive, operands)
+            branch.state = "active" if directive == "else" or self._holds(directive, operands) else "waiting"
+
+    def _is_guess(self, directive: str, operands: Tokens) -> bool:
+        names = {token.text for token in self._expander.expand(operands)}
+        if directive == "ifndef":  # a header's guard, such as __MINE_H__, is the user's own
+            names = {name for name in names if not name.startswith("__") or name in _PREDEFINED}
+        return any(name in self._guessed or _OF_THE_COMPILER.fullmatch(name) for name in names)
 
     def _holds(self, directive: str, operands: Tokens) -> bool:
         if directive.endswith("def"):
@@ -94,13 +135,13 @@ class Preprocessor:
                 index += 3 if bracketed else 1
             resolved.append(token)
             index += 1
-        expanded = [
-            each._replace(text=_PREDEFINED.get(each.text, each.text)) for each in self._expander.expand(resolved)
-        ]
-        return conditions.evaluate(expanded) != 0
+        expanded = Expander(self._in_conditions).expand(resolved)
+        return (
+            conditions.evaluate([each._replace(text=_PREDEFINED.get(each.text, each.text)) for each in expanded]) != 0
+        )
 
     def _is_defined(self, name: str) -> bool:
-        return name in self.macros or name in _PREDEFINED
+        return name in self._in_conditions or name in _PREDEFINED
 
     def _include(self, operands: Tokens, folder: Path, depth: int) -> None:
         name = "".join(token.text for token in operands)

@@ -3,9 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from cudamagic.checks import shapes, wording
-from cudamagic.checks.coverage.launches import check_coverage
+from cudamagic.checks.coverage.launches import check_coverage, skip_shared
 from cudamagic.checks.launch import check_configuration
 from cudamagic.checks.memory import arrays_fit
 from cudamagic.diagnostics import Diagnostic, errors
@@ -44,7 +45,7 @@ def _check_place(job: Job, repeats: dict[Configuration, list[Launch]]) -> list[D
         if but_grid in passed and shapes.is_plain_grid(configuration, job.device):
             continue
         passed.add(but_grid)
-        own = check_configuration(configuration, job.device, elements=_elements(job, launches[0]))
+        own = _check_repeats(job, configuration, launches)
         if errors(own):
             return own
         found += own
@@ -53,6 +54,16 @@ def _check_place(job: Job, repeats: dict[Configuration, list[Launch]]) -> list[D
     # A grid that is too small also leaves the device idle, but that is not what is wrong with it.
     short = check_coverage(job, [launch for launches in repeats.values() for launch in launches])
     return short + [each for each in found if not (short and each.code == "idle-device")]
+
+
+def _check_repeats(job: Job, configuration: Configuration, launches: list[Launch]) -> list[Diagnostic]:
+    elements = _elements(job, launches[0])
+    found = check_configuration(configuration, job.device, elements=elements)
+    if any(each.code == "shared-too-small" for each in found) and skip_shared(job, launches):
+        fixed = tuple(each for each in configuration.kernel.shared_variables if not each.dynamic)
+        without = replace(configuration, kernel=replace(configuration.kernel, shared_variables=fixed))
+        return check_configuration(without, job.device, elements=elements)
+    return found
 
 
 def _elements(job: Job, launch: Launch) -> int:

@@ -9,7 +9,8 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Finding, rule
 from cudamagic.model.launch import Configuration, Dim3, Site, Written
 
-# Both match a name's words, joined by "_". The first wins: "blocksPerGrid" and "threadBlocks" are grids.
+# All match a name's words, joined by "_". The first wins: "threadsPerBlocks" is a block, and "threadBlocks" a grid.
+THREADS_NAME = re.compile(r"threads$|threads?_?per")
 GRID_NAME = re.compile(r"grid|blocks(?!ize)|blks|\bbpg\b|(^|_)(n|num|number|of)_?(block|blk)$|block_?(count|num)")
 BLOCK_NAME = re.compile(r"thread|\btpb\b|block|blk")
 
@@ -20,7 +21,7 @@ def _role(written: Written) -> str | None:
     if name is None:
         return None
     words = re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name[1]).lower()
-    if GRID_NAME.search(words):
+    if GRID_NAME.search(words) and not THREADS_NAME.search(words):
         return "grid"
     return "block" if BLOCK_NAME.search(words) else None
 

@@ -62,6 +62,7 @@ _BY_TEXT = {
     r"must be a modifiable lvalue": "the left side cannot be assigned: it is const, __constant__ or a whole array",
     r'conversion .* from "const (uint3|dim3)"': "name the axis, as in threadIdx.x",
     r"operand types are: .*const (uint3|dim3)": "name the axis, as in threadIdx.x",
+    r"operand types are: .*\bdim3": "a dim3 is no number: name the axis, as in block.x",
     r"initializer not allowed for __shared__": "declare it without a value, let one thread set it, "
     "then call __syncthreads()",
     r"must have a void return type": "a kernel returns nothing: store the result through a pointer parameter",
@@ -92,6 +93,7 @@ _BY_LINE = (
         "extern __shared__, with empty brackets, and give its bytes as the third value of the launch",
     ),
     ("expression must have pointer-to", r"\]\s*\[", "a pointer has one index: write a[row * width + column]"),
+    ("expected an expression", r"[{,]\s*\.\w+\s*=", "naming the fields in braces needs C++20: add --std 20"),
     ("expected a declaration", r"^\s*\d+\b", "if the code was copied with its line numbers, delete them"),
     ("unrecognized token", r"^\s*```", "``` belongs to the page that the code was copied from: delete those lines"),
 )

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from cudamagic.arguments import mistakes
@@ -115,14 +116,28 @@ class Compilation:
         with contextlib.suppress(CudaMagicError):  # it is overloaded, or its template arguments are deduced
             build = self.definitions([name])
             kernel = next((each for each in build.kernels if each.symbol == build.named[name]), None)
-        found: list[Diagnostic] = []
-        for number, argument in enumerate(launch.arguments[: len(kernel.parameters)] if kernel else ()):
-            try:
-                if kernel and argument.variable:
-                    pack_one(kernel, number, launch.site, self._namespace[argument.variable], Memory())
-            except CudaMagicError as error:
-                found += error.diagnostics
-        return found
+        if kernel is None:
+            return []
+        variables = dict(enumerate(argument.variable for argument in launch.arguments[: len(kernel.parameters)]))
+        wrong = {
+            at: found for at, each in variables.items() if each and (found := self._pass(kernel, at, launch, each))
+        }
+        if len(wrong) == 2:
+            first, second = wrong
+            pairs = ((first, variables[second]), (second, variables[first]))
+            if not any(self._pass(kernel, at, launch, variable) for at, variable in pairs):
+                order = ", ".join(parameter.name or parameter.type.name for parameter in kernel.parameters)
+                advice = f"exchange {variables[first]} and {variables[second]}: {kernel.name} takes ({order})"
+                return [replace(wrong[first][0], help=advice)]
+        return [each for found in wrong.values() for each in found]
+
+    def _pass(self, kernel: Kernel, number: int, launch: LaunchSite, variable: str) -> Sequence[Diagnostic]:
+        """What is wrong with the variable as that argument."""
+        try:
+            pack_one(kernel, number, launch.site, self._namespace[variable], Memory())
+        except CudaMagicError as error:
+            return error.diagnostics
+        return ()
 
 
 def _lies_in(span: Span | None, launch: LaunchSite) -> bool:

@@ -20,11 +20,16 @@ _HOST_ONLY = CALLS_WITHOUT_EFFECT | {"exit", "cout", "cerr", "fprintf"}
 LAUNCH_FORM = "a launch is written kernel<<<blocks, threads>>>(arguments);"
 _WHOLE_PROGRAM = "write a whole program, with int main()"
 _TIMING = "chrono|clock|gettimeofday|clock_gettime|omp_get_wtime"
-_OF_THE_HOST = re.compile(rf"{_TIMING}|time|s?rand|vector|string|mt19937|[io]fstream|fopen|scanf|__syncthreads")
+_MANIPULATORS = "setprecision|setw|fixed|scientific|flush"
+_OF_THE_HOST = re.compile(
+    rf"{_TIMING}|{_MANIPULATORS}|time|s?rand|vector|string|mt19937|[io]fstream|fopen|scanf|__syncthreads"
+)
 _INSTEAD_OF = {
     f"cudaEvent|{_TIMING}": "each launch's time is in the report, and --bench measures it carefully",
     "time|s?rand|mt19937": "make the seed or the random numbers in Python, and use the variable's name here",
     "__syncthreads": "leave it out: it is for kernels, and a cell's launches already run one after another",
+    _MANIPULATORS: 'format numbers with printf, as in printf("%8.2f", value)',
+    "try": "leave try and catch out: every launch and call is checked before anything runs",
     "vector": "make the array in Python and use its name here",
     "cudaMalloc|cudaHostAlloc|cudaFree": "make the array in Python and use its name here; nothing needs freeing",
     "cudaStream": "launch without a stream: the launches of a cell run in order",
@@ -275,7 +280,9 @@ def _host_facilities(passage: Passage) -> Iterator[int]:
     tokens, free = passage.tokens, set(passage.names.free)
     for index, token in enumerate(tokens):
         follower = text_at(tokens, index + 1)
-        if RUNTIME_NAME.fullmatch(token.text):
+        if token.text == "try":
+            yield index
+        elif RUNTIME_NAME.fullmatch(token.text):
             yield from [index] if index in free and follower in ("(", "<") else []
         elif _OF_THE_HOST.fullmatch(token.text):
             is_in_std = (text_at(tokens, index - 2), text_at(tokens, index - 1)) == ("std", "::")

@@ -14,8 +14,11 @@ extern "C" __noinline__ void __cudamagic_printing() {
 #define stderr ((void*)0)
 #define fprintf(stream, ...) printf(__VA_ARGS__)
 
-inline int fflush(void*) { return 0; }
-inline int puts(const char* text) { return printf("%s\n", text); }
+// Templates, so that a function of the cell's own with one of these names is preferred.
+template <class = void> int fflush(void*) { return 0; }
+template <class = void> int putchar(int letter) { return printf("%c", letter); }
+template <class = void> int fputs(const char* text, void*) { return printf("%s", text); }
+template <class = void> int puts(const char* text) { return printf("%s\n", text); }
 
 inline void exit(int status) { __cudamagic::finish(status); }
 inline void abort() { __cudamagic::finish(1); }
@@ -25,6 +28,8 @@ namespace std {
 using ::abort;
 using ::exit;
 using ::fflush;
+using ::fputs;
+using ::putchar;
 using ::puts;
 
 struct ostream {

@@ -30,8 +30,9 @@ _APPLY: dict[str, Callable[[int, int], int]] = {
     "<<": lambda a, b: a << min(b % 2**32, 64),
     "cut": lambda a, _: a,
 }
+# `for (unsigned bit = 1; bit; bit <<= 1)` ends by shifting its bit out.
+_LAST_DOUBLINGS = {("<<", -(2**31), 1), ("*", -(2**31), 2)}
 _MEANT_TO_WRAP = re.compile(r"\b\d+[uU]\b|\b0[xX]|\^")
-
 _STIRS = re.compile(r"\b(\w+) *(?:[*+]=|=[^;=]*\b\1\b)")  # seed = seed * a + c
 # The arguments of a launch are checked one by one.
 _MEANT_TO_CUT = re.compile(r"<<<|_cast|\b(int|unsigned|uint\w*)\s*[()]|\b0[xX]")
@@ -130,6 +131,8 @@ class Arithmetic(NamedTuple):
         for number, watched, (a, b) in wrapped[:_MAX_TRIALS]:
             if watched.operator == "/":
                 self._refuse_negative_dividend(number, b, self.program.place(watched.line))
+                continue
+            if (watched.operator, a, b) in _LAST_DOUBLINGS:
                 continue
             span, apply = self.program.place(watched.line), _APPLY[watched.operator]
             is_cut = watched.operator == "cut"

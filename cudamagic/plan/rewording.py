@@ -128,6 +128,10 @@ class Rewording:
         if (wanted := _CONVERSION.search(text)) and (dtype := _DTYPES.get(wanted[1])) is not None:
             problem = f"{name} holds {array.dtype}, but is used as {wanted[1]}*, which needs {dtype}"
             return Finding(problem, mistakes.convert(name, self._namespace[name], dtype), span)
+        is_indexed = text_at(statements.tokens, uses.get(span.column or 0, -2) + 1) == "["
+        if is_indexed and len(array.shape) > 1:
+            row = " * ".join(f"{name}.shape[{axis}]" for axis in range(1, len(array.shape)))
+            return Finding(text, f"{name} is one flat pointer here, so its row i starts at {name} + i * {row}", span)
         return Finding(text, self._type_in_cpp(name), span)
 
     def _type_in_cpp(self, name: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from cudamagic.cell.launches import LaunchSyntax
+from cudamagic.cell.names import declarators
 from cudamagic.cell.tokens import Tokens, closer, integer, outer_level, text_at, vocabulary
 from cudamagic.diagnostics import Span
 from cudamagic.model.launch import Site
@@ -76,6 +77,7 @@ class Rewriter:
             variables = {index: self._bindings[tokens[index].text] for index in uses}
             self._name_variables(passage, variables, edits)
             _finish_at_returns(tokens, range(len(tokens)), edits)
+            _drop_static(passage, edits)
         for index, token in enumerate(tokens):
             if token.text == "throw":
                 edits.replace(range(index, _semicolon(tokens, index)), "__cudamagic::finish(1, __cudamagic::Throw)")
@@ -86,7 +88,8 @@ class Rewriter:
             if text in self._script.scope.names or index in edits.instead:
                 continue
             is_as_type = text_at(tokens, index - 2) == "sizeof" or text_at(tokens, index + 1) == ">"
-            if text == "dim3" and is_as_type:
+            may_be_member = self._script.has_dim3_members and text_at(tokens, index + 1) in ("&", "*")
+            if text == "dim3" and (is_as_type or may_be_member):
                 edits.instead[index] = " ::dim3"
             elif text == "dim3" and passage.item and passage.item.is_host_function:
                 edits.instead[index] = "__cudamagic::dim3"
@@ -202,6 +205,15 @@ def _finish_at_returns(tokens: Tokens, block: range, edits: Edits) -> None:
         elif text == "{" and head in _BEFORE_A_BLOCK:
             _finish_at_returns(tokens, range(index + 1, closer(tokens, index)), edits)
         head = head if text == "(" else text
+
+
+def _drop_static(passage: Passage, edits: Edits) -> None:
+    """A `static` variable of a kernel can start only from constants. Outside any braces it is set once anyway."""
+    tokens = passage.tokens
+    for index in outer_level(tokens):
+        declared = declarators(tokens, index) if tokens[index].text == "static" else []
+        if declared and all(any(tokens[at].kind == "name" for at in each.initialiser) for each in declared):
+            edits.instead[index] = ""
 
 
 def _is_array_pointer(tokens: Tokens, part: range, variables: Mapping[int, Binding]) -> bool:

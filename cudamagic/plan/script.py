@@ -22,7 +22,7 @@ LOGGED_CALLS = vocabulary(
     "cudaMemset cudaMemsetAsync cudaMemcpy cudaMemcpyAsync cudaMemcpyToSymbol cudaMemcpyToSymbolAsync"
     " cudaMemcpyFromSymbol cudaMemcpyFromSymbolAsync cudaFuncSetAttribute"
 )
-_OUTPUT = vocabulary("fprintf fflush puts exit abort stdout stderr cout cerr endl")
+_OUTPUT = vocabulary("fprintf fflush puts fputs putchar exit abort stdout stderr cout cerr endl")
 _PAIRS_OF_HALVES = vocabulary("half2 __half2 nv_bfloat162 __nv_bfloat162")
 _ALGORITHMS = vocabulary("min max swap pair make_pair")  # nvcc's implicit headers bring them in
 
@@ -51,8 +51,9 @@ class Script:
         self.kernel_names = {item.names[0] for item in functions if item.is_kernel}.difference(
             *(item.names for item in functions if not item.is_kernel)
         )
-        records = (item for item in scope.definitions if item.kind == "other" and item.words & {"struct", "class"})
+        records = [item for item in scope.definitions if item.kind == "other" and item.words & {"struct", "class"}]
         self.records = {name for item in records for name in item.names}
+        self.has_dim3_members = any("dim3" in item.words for item in records)
         hosted = [(part.cell, item) for part in scope.parts for item in part.definitions if self._is_rewritten(item)]
         self.helpers = {item: Passage(cell, item.tokens, item) for cell, item in hosted}
         self.passages = [*self.helpers.values(), self.statements]

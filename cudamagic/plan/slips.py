@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from cudamagic.cell import Cell
 from cudamagic.cell.launches import LaunchSyntax
+from cudamagic.cell.names import KEYWORDS
 from cudamagic.cell.tokens import CLOSERS, OPENERS, Token, text_at
+from cudamagic.compiler.mistakes import compiler_error
 from cudamagic.compiler.text import code_only
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, refuse, rule
 from cudamagic.plan.mistakes import LAUNCH_FORM, malformed_launch
@@ -45,7 +47,7 @@ def _explanation(script: Script, failures: Sequence[Diagnostic]) -> list[Diagnos
     blamed = failures[0].line if failures[0].file == cell.source.name else None
     is_at_the_end = failures[0].code == "compiler-error" and failures[0].span is None
     unclosed = unclosed_bracket(cell) if script.scope.statements or is_at_the_end or _swallows_a_launch(cell) else []
-    broken = _broken_launches(script)[:1] or unclosed
+    broken = _broken_launches(script)[:1] or unclosed or _keywords_as_arguments(script)
     suspects = [blamed, blamed and blamed - 1, *(each.line for each in broken)]
     lines = [line for line in suspects if line and script.is_statement_line(line)]
     return python_in_statements(cell, lines)[:1] or broken
@@ -101,6 +103,17 @@ def _broken_launches(script: Script) -> list[Diagnostic]:
                 continue
             found += malformed_launch(problem, LAUNCH_FORM, passage.quoter.span(range(index, index + 1)))
     return found
+
+
+def _keywords_as_arguments(script: Script) -> list[Diagnostic]:
+    """Python lets an array be called `new`."""
+    statements = script.statements
+    for part in (part for launch in statements.launches for part in launch.arguments if len(part) == 1):
+        if (name := statements.tokens[part.start].text) in KEYWORDS - {"true", "false", "nullptr"}:
+            problem = f"{name} is a keyword of C++, so statements cannot use a variable of that name"
+            advice = f"give it another name in Python, as in {name}_ = {name}"
+            return compiler_error(Finding(problem, advice, statements.quoter.span(part)))
+    return []
 
 
 def _has_a_bracket_to_spare(tokens: Sequence[Token], launch: LaunchSyntax) -> bool:

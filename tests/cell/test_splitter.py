@@ -166,6 +166,12 @@ def test_a_site_quotes_definitions_and_their_constants():
         (KERNEL.rstrip("}\n") + LAUNCH, []),  # the missing brace is the mistake
         ("int step = 1;\n__global__ void s(int* x) { *x = step; }", ["host-variable-in-kernel"]),
         ("int step = 1;\n__global__ void s(int* x) { for (int step = 0; step < 2; ++step) *x = step; }", []),
+        ("int a;\ntemplate <int a> __global__ void s(int* x) { *x = a; }", []),
+        ("int a;\n__global__ void s(int* x) { auto [a, b] = make_int2(1, 2); *x = a; }", []),
+        ("int a;\n__global__ void s(int* x) { int (*a)[2] = (int (*)[2])x; a[1][1] = 1; }", []),
+        ("int a;\n__global__ void s(int* x) { *x = [a = 1] { return a; }(); }", []),
+        ("int a;\n__global__ void s(int* x) { switch (*x) { case 1: int a = 2; *x = a; } }", []),
+        ("int a;\nstruct S { int a; __device__ int get(); };\n__device__ int S::get() { return a; }", []),
     ],
 )
 def test_mistakes_in_the_text(text, codes):

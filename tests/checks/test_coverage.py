@@ -22,6 +22,7 @@ GUARDED = [
     ("block_each", {}, 1, 1000, 100, 900),
     ("flat_image", {"w": 50, "h": 20}, 256, 4, 3, 232),
     ("interior", {}, 256, 4, 3, 231),
+    ("halo_tiles", {}, 128, 8, 7, 116),
     ("from_one", {"n": 1026}, 256, 4, 3, 256),
     ("matvec", {"h": 300, "w": 9}, 128, 3, 2, 44),
     ("row_each", {"h": 300, "w": 9}, 128, 3, 2, 44),
@@ -125,6 +126,12 @@ def test_an_index_without_the_block_is_named():
     (warning,) = warnings_of("thread_each", {}, 256, 4)
     assert "744 elements" in warning.message
     assert "blockIdx.x * blockDim.x + threadIdx.x" in warning.help
+
+
+def test_an_index_that_steps_by_less_than_the_block_is_named():
+    (warning,) = warnings_of("crowded", {}, 256, 4)
+    assert "732 elements" in warning.message
+    assert "by only 4 from one block to the next" in warning.help
 
 
 def test_exchanged_axes_are_named():

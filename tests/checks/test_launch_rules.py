@@ -87,6 +87,7 @@ def test_legal_swaps(said, statements, fix):
         "int blocks = 64; fill<<<blocks, (n + blocks - 1) / blocks>>>(x, n);",
         "int threadBlocks = 4, blockSize = 256; fill<<<threadBlocks, blockSize>>>(x, n);",
         "int blocksPerGrid = 256, threadsPerBlock = 4; fill<<<blocksPerGrid, threadsPerBlock>>>(x, n);",
+        "int block = 4, threadsPerBlocks = 256; fill<<<block, threadsPerBlocks>>>(x, n);",
         "fill<<<1, 1>>>(x, n); fill<<<4, 256>>>(x, n);",
         "fill<<<2, 256>>>(x, n); fill<<<2, 256>>>(x + 512, n - 512);",
         "for (int m = n; m > 0; m /= 2) fill<<<(m + 31) / 32, 32>>>(x, m);",
@@ -158,3 +159,17 @@ def test_shared_memory_is_refused_only_if_certain_to_be_too_small(body, needed):
         assert f"needs {needed} bytes" in error.message
         assert len(found(needed - 1)) == 1
     assert found(needed or 128) == []
+
+
+@pytest.mark.parametrize(("arguments", "ok"), [("0>>>(x, 0)", True), ("0>>>(x, 200)", False), ("224>>>(x, 200)", True)])
+def test_shared_memory_that_depends_on_an_argument(arguments, ok):
+    text = """__global__ void k(float* x, unsigned char first) {
+            extern __shared__ float s[];
+            int t = threadIdx.x;
+            if (first && t >= first) s[t - first] = x[t];
+            __syncthreads();
+            x[t] = first ? s[0] : 0;
+        }
+        k<<<1, 256, """
+    report = cudamagic.run(f"{text}{arguments};", {"x": np.zeros(256, "f4")}, device="cpu", check_only=True)
+    assert report.ok == ok, report

@@ -253,3 +253,8 @@ __device__ __noinline__ int index_of_thread() { return GX; }
 __device__ __noinline__ void put(float* c, int i, int n) { if (i < n) c[i] = 1; }
 __global__ void called(float* c, int n) { put(c, index_of_thread(), n); }
 __global__ void called_twice(float* c, int n) { put(c, GX, n); put(c, GX + 512, n); }
+__global__ void crowded(float* c, int n) { int i = blockIdx.x * gridDim.x + threadIdx.x; if (i < n) c[i] = 1; }
+__global__ void halo_tiles(float* c, int n) {
+    int t = threadIdx.x, i = blockIdx.x * 126 + t;
+    if (t < 126 && i < n) c[i] = 1;
+}

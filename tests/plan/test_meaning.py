@@ -20,6 +20,11 @@ SPELLINGS = {
         template <class T> int four() { return 4; }
         add<<<4, twice<128>>>>(x, n); add<<<twice<2>, twice<twice<64>>>>>(x, n);
         add<<<four<Box<Box<int>>>(), 256>>>(x, n); add<<<four<Box<Box<Box<int>>>>(), 256>>>(x, n);""",
+    "declarations": """
+        static const int threads = n / 4 + 6; auto [grid, unused] = make_int2(4, n < 5 ? 1 : n * n);
+        struct Shape { dim3 grid, block; }; void set(dim3& size, int x) { size.x = x; }
+        Shape shape; set(shape.grid, 4); set(shape.block, 256); add<<<shape.grid, shape.block>>>(x, n);
+        for (unsigned bit = 1u << 29; bit; bit <<= 1) add<<<grid, threads>>>(x, n);""",
     "macros": """
         #define LAUNCH(kernel, count, ...) kernel<<<CEIL_DIV(count, T), T>>>(__VA_ARGS__)
         #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
@@ -217,3 +222,18 @@ def test_repeated_launches_keep_their_place_among_other_steps(cells):
         }"""
     assert len(cells.clean(loop).launches) == 9
     assert (cells.names["x"][0], cells.names["x"][1], cells.names["y"][0]) == (4, 3, 3)
+
+
+def test_statements_and_kernels_agree_on_numbers_that_the_compilers_macros_choose(planned):
+    text = """#if __CUDA_ARCH__ >= 800
+        #define TILE 32
+        #else
+        #define TILE 16
+        #endif
+        #ifndef M_PI
+        #define M_PI 3
+        #endif
+        __global__ void k(float* x, float pi) { x[threadIdx.x] = TILE * pi; }
+        k<<<1, TILE>>>(x, M_PI);"""
+    assert planned.shapes(text, {"device": "cpu:t4"}) == planned.shapes("k<<<1, TILE>>>(y, 1);", {"device": "cpu:t4"})
+    assert planned.names["x"].sum() == pytest.approx(16 * 16 * np.pi)

@@ -12,7 +12,7 @@ from cudamagic.checks.coverage.polynomials import INDICES, ONE, UNKNOWN, Atom, N
 from cudamagic.checks.coverage.registers import Registers, is_integer
 from cudamagic.diagnostics import Span
 from cudamagic.model.build import Kernel
-from cudamagic.model.ctype import CType, FixedArray, Pointer, Struct
+from cudamagic.model.ctype import CType, FixedArray, Pointer, Scalar, Struct
 from cudamagic.ptx.syntax import Instruction, Memory, PtxError, Register, Symbol
 
 STORES = ("st", "atom", "red")
@@ -63,6 +63,8 @@ class Analysis:
     accesses: tuple[Access, ...]
     shared: tuple[SharedAccess, ...]
     fields: dict[int, Field]  # by offset in the parameter bytes
+    # For each place that may touch shared memory, its conditions that the launch's shape and arguments alone decide.
+    gates_to_shared: tuple[tuple[Condition, ...], ...] = ((),)
 
     def element_bytes(self, array: str | int) -> int:
         """The size of what a pointer argument points to; 1 for anything else."""
@@ -80,6 +82,7 @@ class Analysis:
         values = {condition.value for access in self.accesses for condition in access.conditions}
         for access in self.shared:
             values |= {access.end, *(condition.value for condition in access.conditions)}
+        values |= {condition.value for gate in self.gates_to_shared for condition in gate}
         sources = frozenset().union(*(value.sources for value in values))
         return [slice(at, at + field.type.size) for at, field in self.fields.items() if at in sources]
 
@@ -99,12 +102,18 @@ def analyse(optimised_ptx: str, kernel: Kernel) -> Analysis:
     literals = {name for name in module.variables if name.startswith(("$str", "__unnamed"))}
     variables = frozenset(name for name, variable in module.variables.items() if variable.space == "global") - literals
     pointers = {offset for offset, field in fields.items() if isinstance(field.type, Pointer)}
-    registers = Registers(blocks, offsets, variables)
+    narrow = {offset for offset, field in fields.items() if _is_narrow_unsigned(field.type)}
+    registers = Registers(blocks, offsets, variables, narrow)
     reader = _Reader(module, registers, variables | pointers)
     dynamic = [name for name, variable in module.variables.items() if variable.space == "shared" and variable.extern]
     accesses = dict.fromkeys(access for block in blocks for access in reader.accesses(block))
     shared = dict.fromkeys(access for name in dynamic for block in blocks for access in reader.shared(name, block))
-    return Analysis(tuple(accesses), tuple(shared), fields)
+    gates = dict.fromkeys(gate for block in blocks for gate in reader.gates_to_shared(block)) if dynamic else [()]
+    return Analysis(tuple(accesses), tuple(shared), fields, tuple(gates))
+
+
+def _is_narrow_unsigned(kind: CType) -> bool:
+    return isinstance(kind, Scalar) and kind.kind == "uint" and kind.size < 4
 
 
 def _fields(name: str, kind: CType, offset: int) -> Iterator[tuple[int, Field]]:
@@ -154,6 +163,11 @@ class _Reader:
                 conditions = self._conditions_at(instruction, block)
                 if end.known and all(condition.value.known for condition in conditions):
                     yield SharedAccess(end, conditions, self._span(instruction))
+
+    def gates_to_shared(self, block: Block) -> Iterator[tuple[Condition, ...]]:
+        for instruction in block.instructions:
+            if instruction.space == "shared" or instruction.opcode == "call":
+                yield tuple(each for each in self._conditions_at(instruction, block) if each.value.uniform)
 
     def _conditions_at(self, instruction: Instruction, block: Block) -> tuple[Condition, ...]:
         facts = sorted(block.facts | guard_facts(instruction))

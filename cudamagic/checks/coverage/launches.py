@@ -35,6 +35,18 @@ def check_coverage(job: Job, launches: Sequence[Launch]) -> list[Diagnostic]:
     return []
 
 
+def skip_shared(job: Job, launches: Sequence[Launch]) -> bool:
+    """Whether the arguments keep these launches of one configuration away from shared memory, as a flag can."""
+    configuration = launches[0].configuration
+    analysis = analyse(job.build.ptx, configuration.kernel)
+    examined = (
+        Numbers(configuration.grid, configuration.block, each.parameters) for each in _variants(launches, analysis)
+    )
+    return not any(
+        all(condition.holds(numbers) for condition in gate) for numbers in examined for gate in analysis.gates_to_shared
+    )
+
+
 def _variants(launches: Sequence[Launch], analysis: Analysis) -> list[Launch]:
     """Launches that differ in their sizes, evenly chosen if there are many."""
     deciding = operator.itemgetter(slice(0), *analysis.deciding_bytes)

@@ -120,7 +120,8 @@ def _wrapped(value: int, bits: int, *, signed: bool) -> int:
 class Numbers:
     """The values of uniform atoms in one launch or, given a `thread` of its first block, of all known atoms.
 
-    Every value is read as signed. PTX does not say which arguments are, and a negative size must not look huge.
+    Every value is read as signed, so that a negative size does not look huge, but for the arguments of an unsigned
+    type narrower than `int`.
     """
 
     def __init__(self, grid: Dim3, block: Dim3, parameters: bytes, thread: Sequence[int] = (0, 0, 0)) -> None:
@@ -145,6 +146,7 @@ class Numbers:
             return self.built_in[atom.name]
         bits = int(atom.type[1:])
         if atom.name == ARGUMENT:
-            return int.from_bytes(self._parameters[atom.offset : atom.offset + bits // 8], "little", signed=True)
+            data = self._parameters[atom.offset : atom.offset + bits // 8]
+            return int.from_bytes(data, "little", signed=atom.type[0] == "s")
         operands = (_wrapped(self.of(operand), bits, signed=atom.type[0] == "s") for operand in atom.operands)
         return _wrapped(OPERATIONS[atom.name](bits, *operands), bits, signed=True)

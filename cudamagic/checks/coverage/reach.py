@@ -26,6 +26,7 @@ class Guard(NamedTuple):
     size: int
     size_expression: Polynomial
     span: Span | None
+    overlap: int = 0  # how many indices each block shares with the next, as tiles with a halo do
 
     @property
     def axis(self) -> int:
@@ -37,7 +38,7 @@ class Guard(NamedTuple):
 
     @property
     def reached(self) -> int:
-        return min(self.step * self.extent, self.size)
+        return min(self.step * self.extent + self.overlap, self.size)
 
 
 class Shortfall(NamedTuple):
@@ -105,7 +106,7 @@ def _use(access: Access, numbers: Numbers) -> _Use | None:
             use.excludes = True
         elif linear and condition.relation == "<" and all(factor <= 0 for factor in linear[0].values()):
             continue  # a lower bound takes nothing from the far end
-        elif linear and condition.relation == "<" and (guard := _guard(condition, *linear, numbers)):
+        elif linear and condition.relation == "<" and (guard := _guard(condition, *linear, access, numbers)):
             guard = _in_groups(guard, access.address, numbers)
             rival = use.guards.setdefault(guard.leader, guard)
             use.guards[guard.leader] = min(rival, guard, key=lambda each: each.size / each.step)
@@ -129,7 +130,9 @@ def _linear(value: Polynomial, numbers: Numbers) -> tuple[dict[str, int], Polyno
     return factors, Polynomial(frozenset(rest))
 
 
-def _guard(condition: Condition, factors: Mapping[str, int], rest: Polynomial, numbers: Numbers) -> Guard | None:
+def _guard(
+    condition: Condition, factors: Mapping[str, int], rest: Polynomial, access: Access, numbers: Numbers
+) -> Guard | None:
     # An argument added to the index says where this launch's share starts: other launches may do the rest.
     starts_anywhere = any(sign > 0 and any(atom.sources for atom in product) for product, sign in rest.terms)
     if starts_anywhere or min(factors.values()) <= 0:
@@ -138,10 +141,20 @@ def _guard(condition: Condition, factors: Mapping[str, int], rest: Polynomial, n
     candidates = [index for index in counts if "ctaid" in index] or list(counts)
     leader = max([index for index in candidates if counts[index] > 1] or candidates[:1], key=factors.__getitem__)
     spread = sum(factors[index] * (counts[index] - 1) for index in counts if index != leader)
-    if spread >= factors[leader]:
-        return None  # blocks overlap, as tiles with a halo do
+    overlap = max(spread + 1 - factors[leader], 0)
+    if overlap and not _is_place_of_store(factors, access, numbers):
+        return None  # it may be a sum of two indices that has no need to reach its bound
     size = numbers.of(-rest)
-    return Guard(leader, frozenset(factors), factors[leader], counts[leader], size, -rest, condition.span)
+    return Guard(leader, frozenset(factors), factors[leader], counts[leader], size, -rest, condition.span, overlap)
+
+
+def _is_place_of_store(factors: Mapping[str, int], access: Access, numbers: Numbers) -> bool:
+    """Whether an index of the block and the thread along one axis is, but for a factor, where `access` stores."""
+    address = _linear(access.address, numbers)
+    if not (access.stores and address and len(factors) == 2 and len({index[-1] for index in factors}) == 1):
+        return False
+    first, second = factors
+    return address[0][first] * factors[second] == address[0][second] * factors[first] != 0
 
 
 def _in_groups(guard: Guard, address: Polynomial, numbers: Numbers) -> Guard:

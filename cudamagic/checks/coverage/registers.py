@@ -1,7 +1,7 @@
 """What each register of a kernel holds, as a polynomial of its indices and arguments."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from cudamagic.checks.coverage.flow import Block
 from cudamagic.checks.coverage.polynomials import (
@@ -39,9 +39,15 @@ class Registers:
     Sums and products are taken not to overflow.
     """
 
-    def __init__(self, blocks: Sequence[Block], offsets: Mapping[str, int], arrays: frozenset[str]) -> None:
-        """`offsets` are the parameters', by symbol."""
-        self._offsets, self._arrays = offsets, arrays
+    def __init__(
+        self,
+        blocks: Sequence[Block],
+        offsets: Mapping[str, int],
+        arrays: frozenset[str],
+        narrow_unsigned: Container[int],
+    ) -> None:
+        """`offsets` are the parameters', by symbol. PTX does not say which are signed, hence `narrow_unsigned`."""
+        self._offsets, self._arrays, self._narrow_unsigned = offsets, arrays, narrow_unsigned
         self._definitions: dict[Register, list[Instruction]] = defaultdict(list)
         for instruction in (each for block in blocks for each in block.instructions):
             for register in results(instruction):
@@ -137,9 +143,9 @@ class Registers:
         if instruction.guard or not is_integer(instruction):
             return None
         if instruction.opcode in LOADS:
-            offset, kind = self._argument_offset(instruction, register), instruction.types[0]
-            if offset is None:
+            if (offset := self._argument_offset(instruction, register)) is None:
                 return None
+            kind = f"{'u' if offset in self._narrow_unsigned else 's'}{BITS[instruction.types[0]]}"
             return self._atom((offset, kind), Atom(ARGUMENT, frozenset({offset}), kind, offset=offset, uniform=True))
         if instruction.operands[0] != register or {"sat", "cc"} & set(instruction.modifiers):
             return None

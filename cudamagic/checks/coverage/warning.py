@@ -51,7 +51,13 @@ def grid_covers_data(
     """
     site = configuration.site
     short = [guard for guard in shortfall.guards if guard.reached < guard.size]
-    if all(guard.by_block for guard in short):
+    if crowded := next((guard for guard in short if guard.overlap >= guard.step), None):
+        advice = (
+            f"the index goes up by only {crowded.step} from one block to the next, so blocks repeat each other's "
+            f"elements; use {wording.GLOBAL_INDEX.format(wording.AXES[crowded.axis])}"
+        )
+        written, value = site.size or site.grid, configuration.grid
+    elif all(guard.by_block for guard in short):
         advice = _along_x(configuration, device, shortfall, analysis)
         advice = advice or _larger_grid(configuration, device, shortfall, analysis)
         written, value = site.size or site.grid, configuration.grid
@@ -77,7 +83,7 @@ def _headline(configuration: Configuration, shortfall: Shortfall, analysis: Anal
     names = [f"({name})" if " " in name and len(names) > 1 else name for name in names]
     sizes = " x ".join(str(guard.size) for guard in guards)
     named = f"{' x '.join(names)} = " if all(names) else ""
-    reached = " x ".join(str(guard.step * guard.extent) for guard in guards)
+    reached = " x ".join(str(guard.step * guard.extent + guard.overlap) for guard in guards)
     array = analysis.fields.get(shortfall.array) if isinstance(shortfall.array, int) else None
     return (
         f"no thread reaches {wording.count(missing, 'element')}{f' of {array.name}' if array and array.name else ''}: "
