@@ -26,7 +26,7 @@ from cudamagic.ptx.uses import items
 
 _SHAPES = "m8n8k4 m8n8k16 m8n8k32 m8n8k128 m8n32k16 m32n8k16 m16n16k8 m16n16k16"
 _SHAPES += " m16n8k4 m16n8k8 m16n8k16 m16n8k32 m16n8k64 m16n8k128 m16n8k256"
-_COMMON = f"sync aligned row col satfinite xor and popc rn {_SHAPES} {' '.join(ELEMENT_BITS)}"
+_COMMON = f"sync aligned row col {_SHAPES} {' '.join(ELEMENT_BITS)}"
 _TF32_MASK = -(1 << 32 - FORMATS["tf32"].width)
 _ROW_BYTES = 16  # that `ldmatrix` reads in one access
 
@@ -75,11 +75,8 @@ def _store(emitter: Emitter, pointers: list[Value], pieces: list[Value]) -> None
         emitter.store(pointer.text, piece.type, piece.text)
 
 
-@engine_instruction("wmma", modifiers=f"{_COMMON} load store mma a b c d global shared shared::cta")
-def warp_matrix(emitter: RoutineWriter, operation: Instruction) -> None:
-    if "mma" in operation.modifiers:
-        multiply(emitter, operation)
-        return
+@engine_instruction("wmma", modifiers=f"{_COMMON} load store a b c d global shared shared::cta")
+def move_fragment(emitter: RoutineWriter, operation: Instruction) -> None:
     loads = "load" in operation.modifiers
     matrix = next((each for each in operation.modifiers if each in ("a", "b")), "c")
     held = fragment(operation, matrix, *elements(operation))
@@ -97,9 +94,8 @@ def warp_matrix(emitter: RoutineWriter, operation: Instruction) -> None:
     if loads:
         _fill(emitter, registers, held, _load(emitter, pointers, width))
     else:
-        _store(
-            emitter, pointers, [piece for each in _registers(emitter, registers, held) for piece in each.split(width)]
-        )
+        pieces = [piece for each in _registers(emitter, registers, held) for piece in each.split(width)]
+        _store(emitter, pointers, pieces)
     emitter.exchange([])
 
 
@@ -172,7 +168,7 @@ def _line_start(table: Value, held: Fragment, line: int, offset: Value) -> Value
     return _advance(table, (offset + within) * LANES_IN_LINE + _word_of(held, line - within, 0) * WARP_SIZE)
 
 
-@instruction("mma", modifiers=_COMMON)
+@instruction("mma wmma", modifiers=f"{_COMMON} mma satfinite xor and popc rn")
 def multiply(emitter: Emitter, operation: Instruction) -> None:
     """Sums in double precision and rounds once. A tensor core keeps fewer bits, so the last ones can differ."""
     types = elements(operation)
