@@ -23,6 +23,7 @@ from cudamagic.cpu.runtime.records import NUMBER_SHIFT, RACE
 from cudamagic.cpu.services import Services
 from cudamagic.cpu.translation.layout import ALIGNMENT, Variant, thread_index_masks
 from cudamagic.cpu.translation.program import program_for
+from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.build import Build
@@ -103,6 +104,9 @@ class Machine:
     def detach(self, pointer: int) -> None:
         self._memory.detach(pointer)
 
+    def limit_heap(self, nbytes: int) -> None:
+        self._memory.heap_limit = nbytes
+
     def symbol(self, name: str) -> int:
         """The pointer to a variable or a function of the PTX."""
         return self._memory.symbol(name)
@@ -165,7 +169,7 @@ class Machine:
                 for at, (number, offset) in pointers.items()
             }
             alignments = tuple((at, ALIGNMENT if holds else 1) for at, holds in is_aligned.items())
-            variant = Variant(self._sanitize, trace, thread_index_masks(block), alignments)
+            variant = Variant(self._sanitize, trace, block.size % WARP_SIZE == 0, thread_index_masks(block), alignments)
             program = program_for(self._module, symbol, variant)
             self._preparations[key] = Preparation(program, configuration, self._device, self._memory, pointers)
         return self._preparations[key]

@@ -20,7 +20,7 @@ from cudamagic.ptx.syntax import BITS, Integer, Module, Variable
 from cudamagic.rounding import round_up
 
 HEAP_BYTES = 8 << 20
-"""What the driver sets aside for `malloc` in kernels."""
+"""What the driver sets aside for `malloc` in kernels, unless a program asks for more."""
 
 _ADDRESS_MASK = (1 << NUMBER_SHIFT) - 1
 _NEAR = 1 << 32
@@ -58,6 +58,7 @@ class Memory:
         self._storage: dict[int, object] = {}
         self._fresh = FIRST_GLOBAL
         self._freed: collections.deque[int] = collections.deque()
+        self.heap_limit = HEAP_BYTES
         self._heap_bytes = 0
 
     def attach(self, address: int, array: Array, alias: int | None = None) -> int:
@@ -140,7 +141,7 @@ class Memory:
 
     def malloc(self, nbytes: int) -> int:
         full = self._fresh == NUMBERS and not self._freed
-        if full or not 0 < nbytes <= HEAP_BYTES - self._heap_bytes:
+        if full or not 0 < nbytes <= self.heap_limit - self._heap_bytes:
             return 0
         self._heap_bytes += nbytes
         pointer = self._allocate("", nbytes, writable=True)

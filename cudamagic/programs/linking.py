@@ -22,7 +22,7 @@ BARE = ("--cudart=none", "--cudadevrt=none", "--no-device-link", "-Wno-deprecate
 
 _ALLOCATORS = ("malloc", "calloc", "realloc", "free", "_Znwm", "_Znam", "_ZdlPv", "_ZdlPvm", "_ZdaPv", "_ZdaPvm")
 """See heap.cpp."""
-_SHARED_WITH_PYTHON = ("close", "closefrom", "pthread_create", "pthread_exit")
+_SHARED_WITH_PYTHON = ("close", "closefrom", "fwrite", "pthread_create", "pthread_exit")
 """See sharing.cpp."""
 
 # By the prefix of their functions' names. They are linked without being asked for.

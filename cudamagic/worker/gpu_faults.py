@@ -21,6 +21,7 @@ KERNEL_FAULTS = {
     "HARDWARE_STACK_ERROR": ("overflowed or corrupted its stack", "recurse less deeply, or shrink local arrays"),
     "LAUNCH_FAILED": ("trapped or faulted", FIND_THE_LINE),
     "LAUNCH_TIMEOUT": ("ran for longer than a card that drives a display allows", "give each launch less work"),
+    "TENSOR_MEMORY_LEAK": ("ended without freeing its tensor memory", "pair each tcgen05.alloc with a tcgen05.dealloc"),
     "ASSERT": ("failed an assertion", ""),
 }
 """The driver's statuses that blame a kernel: what it did, and what to try."""

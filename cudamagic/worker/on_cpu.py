@@ -1,7 +1,7 @@
 """A job on the CPU engine, inside the worker. Kernels work on the arena itself."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -16,8 +16,11 @@ from cudamagic.worker.messages import Placement, Rehearsal
 from cudamagic.worker.server import Server, print_text
 from cudamagic.worker.steps import array_pointers, carry_out
 
-ALL_CHECKS = "Bounds, alignment, races, barriers and unwritten shared memory were checked in every thread."
-BOUNDS_ONLY = "Bounds and alignment were checked in every thread."
+
+def checks_made(sanitize: bool, diagnostics: Iterable[Diagnostic]) -> str:
+    if sanitize and not any(each.code == RACES_NOT_CHECKED for each in diagnostics):
+        return "Bounds, alignment, races, barriers and unwritten shared memory were checked in every thread."
+    return "Bounds and alignment were checked in every thread."
 
 
 class _OutOfTimeError(Exception):
@@ -74,8 +77,7 @@ class CpuWorkspace:
         outcome = self.rehearse(job, None).outcome
         if errors(outcome.diagnostics):
             return outcome
-        is_partial = job.sanitize is False or any(each.code == RACES_NOT_CHECKED for each in outcome.diagnostics)
-        return replace(outcome, checked=(BOUNDS_ONLY if is_partial else ALL_CHECKS,))
+        return replace(outcome, checked=(checks_made(job.sanitize is not False, outcome.diagnostics),))
 
     def rehearse(self, job: Job, budget: float | None) -> Rehearsal:
         """Run as much of the job as `budget` seconds allow."""

@@ -26,6 +26,10 @@ inline cudaError_t cudaMemAdvise(const void* pointer, size_t count, cudaMemoryAd
 struct cudaDeviceProperties : cudaDeviceProp {
     int clockRate, memoryClockRate, deviceOverlap, kernelExecTimeoutEnabled, computeMode;
     int singleToDoublePrecisionPerfRatio, maxTexture1DLinear, cooperativeMultiDeviceLaunch;
+#if __cplusplus >= 201103L && __cplusplus < 201703L  // where a struct with a base cannot be set by `= {0}`
+    cudaDeviceProperties() = default;
+    cudaDeviceProperties(int) : cudaDeviceProperties(cudaDeviceProperties()) {}
+#endif
 };
 
 inline cudaError_t cudaGetDeviceProperties(cudaDeviceProperties* prop, int device) {

@@ -1,10 +1,11 @@
 // The bridge is the library that a program links in place of the CUDA runtime. It hands every call to Python.
 #pragma once
 
-// A runtime call's arguments are integers, pointers and small structs of them, which x86-64 and AArch64 both pass as
-// consecutive words. So one signature serves for all: the words past a call's last argument are never looked at.
+// A runtime call's arguments are integers, pointers and structs of them, which x86-64 and AArch64 both pass as words,
+// in registers and then on the stack. So one signature serves for all: the words past a call's last argument are never
+// looked at. The longest is an IPC handle, which takes eight words of the stack, after x86-64's six registers.
 using Word = unsigned long;
-constexpr int WORDS = 12;
+constexpr int WORDS = 14;
 
 // Mirrored by `Frame` in calls.py.
 struct Frame {
@@ -13,7 +14,7 @@ struct Frame {
     Word words[WORDS];
 };
 
-using Function = Word (*)(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word);
+using Function = Word (*)(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word);
 
 // Makes the same call of one of NVIDIA's functions.
 extern "C" Word cudamagic_forward(Function function, const Frame* frame);

@@ -13,11 +13,11 @@ thread_local void* volatile being_freed;
 
 namespace {
 
-// A table that forgets: a block takes the slot of any other with the same hash. It needs no lock, as `size` is
-// believed only if the allocator agrees with it.
+// A table that forgets: a block takes the slot of any other with the same hash. A library may free or grow a block
+// unseen, as getline does, and there is no lock. So `size` is believed only while the allocator agrees on `usable`.
 struct Block {
     void* volatile start;
-    volatile size_t size;
+    volatile size_t size, usable;
 };
 constexpr int SLOT_BITS = 12;
 Block blocks[1 << SLOT_BITS];
@@ -26,6 +26,7 @@ Block& slot(const void* start) { return blocks[(size_t(start) * 0x9E3779B97F4A7C
 
 void* note(void* start, size_t size) {
     slot(start).size = size;
+    slot(start).usable = malloc_usable_size(start);
     return slot(start).start = start;
 }
 
@@ -39,9 +40,8 @@ extern "C" {
 
 // The size of the block that starts exactly at `start`; 0 if none is known.
 size_t cudamagic_block_size(void* start) {
-    constexpr size_t MOST_ROUNDING = 1 << 17;
-    size_t size = slot(start).size;
-    return start && slot(start).start == start && malloc_usable_size(start) - size < MOST_ROUNDING ? size : 0;
+    const Block& block = slot(start);
+    return start && block.start == start && malloc_usable_size(start) == block.usable ? block.size : 0;
 }
 
 void* __wrap_calloc(size_t count, size_t size) { return note(calloc(count, size), count * size); }

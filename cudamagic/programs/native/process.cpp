@@ -78,7 +78,9 @@ void construct_globals(void* program, int argc, char** argv) {
 
 // `exit` destroys thread-local objects first, while the real runtime still works.
 struct ExitNotice {
-    ~ExitNotice() { dispatch({"cudamagicExit", nullptr, {}}); }
+    ~ExitNotice() {
+        if (getpid() == process) dispatch({"cudamagicExit", nullptr, {}});  // not in a child that the program forked
+    }
 };
 
 }  // namespace

@@ -1,8 +1,9 @@
 // The program shares its process with Python's descriptors and threads, which it must neither close nor wait for.
-// The linker sends its calls here.
+// Some of its pages may also be made unreadable, see unawaited.py. The linker sends its calls here.
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -47,6 +48,12 @@ int __wrap_close(int descriptor) {
 
 void __wrap_closefrom(int first) {
     for (int descriptor = first; descriptor < MOST_DESCRIPTORS; ++descriptor) __wrap_close(descriptor);
+}
+
+// A system call would fail on such a page without a fault, and so without a word.
+size_t __wrap_fwrite(const void* data, size_t size, size_t count, FILE* file) {
+    if (size && count) (void)*static_cast<const volatile char*>(data);
+    return fwrite(data, size, count, file);
 }
 
 int __wrap_pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*routine)(void*), void* argument) {

@@ -51,12 +51,17 @@ cudaChannelFormatDesc cudaCreateChannelDesc(int x, int y, int z, int w, cudaChan
 }
 
 cudaError_t cudaMalloc3D(cudaPitchedPtr* pitched, cudaExtent extent) {
+    if (!pitched) return cudaMallocPitch(nullptr, nullptr, 0, 0);
     pitched->xsize = extent.width;
     pitched->ysize = extent.height;
     return cudaMallocPitch(&pitched->ptr, &pitched->pitch, extent.width, extent.height * extent.depth);
 }
 
 cudaError_t cudaMemset3DAsync(cudaPitchedPtr pitched, int value, cudaExtent extent, cudaStream_t stream) {
+    bool too_wide = extent.width > pitched.pitch && (extent.height > 1 || extent.depth > 1);
+    bool too_tall = extent.height > pitched.ysize && (pitched.ysize || extent.depth > 1);
+    if (extent.width && extent.height && extent.depth && (too_wide || too_tall))
+        return cudaError_t(dispatch({"cudamagicBadExtent", __builtin_return_address(0), {}}));
     cudaError_t status = cudaSuccess;
     for (size_t z = 0; z < extent.depth && status == cudaSuccess; ++z) {
         char* slice = static_cast<char*>(pitched.ptr) + z * pitched.ysize * pitched.pitch;
@@ -67,6 +72,15 @@ cudaError_t cudaMemset3DAsync(cudaPitchedPtr pitched, int value, cudaExtent exte
 
 cudaError_t cudaMemset3D(cudaPitchedPtr pitched, int value, cudaExtent extent) {
     return cudaMemset3DAsync(pitched, value, extent, nullptr);
+}
+
+// What --default-stream per-thread calls instead.
+cudaError_t cudaMemset3DAsync_ptsz(cudaPitchedPtr pitched, int value, cudaExtent extent, cudaStream_t stream) {
+    return cudaMemset3DAsync(pitched, value, extent, stream ? stream : cudaStreamPerThread);
+}
+
+cudaError_t cudaMemset3D_ptds(cudaPitchedPtr pitched, int value, cudaExtent extent) {
+    return cudaMemset3DAsync(pitched, value, extent, cudaStreamPerThread);
 }
 
 #define PROPERTY(field, name) prop->field = attribute(cudaDevAttr##name)
@@ -90,6 +104,7 @@ void cudamagic_fill_properties(cudaDeviceProp* prop, const char* name, size_t me
     PROPERTY(major, ComputeCapabilityMajor);
     PROPERTY(minor, ComputeCapabilityMinor);
     PROPERTY(textureAlignment, TextureAlignment);
+    PROPERTY(texturePitchAlignment, TexturePitchAlignment);
     PROPERTY(multiProcessorCount, MultiProcessorCount);
     PROPERTY(canMapHostMemory, CanMapHostMemory);
     PROPERTY(concurrentKernels, ConcurrentKernels);
@@ -107,6 +122,12 @@ void cudamagic_fill_properties(cudaDeviceProp* prop, const char* name, size_t me
     PROPERTY(sharedMemPerBlockOptin, MaxSharedMemoryPerBlockOptin);
     PROPERTY(maxBlocksPerMultiProcessor, MaxBlocksPerMultiprocessor);
     PROPERTY(reservedSharedMemPerBlock, ReservedSharedMemoryPerBlock);
+    PROPERTY(globalL1CacheSupported, GlobalL1CacheSupported);
+    PROPERTY(localL1CacheSupported, LocalL1CacheSupported);
+    PROPERTY(computePreemptionSupported, ComputePreemptionSupported);
+    PROPERTY(canUseHostPointerForRegisteredMem, CanUseHostPointerForRegisteredMem);
+    PROPERTY(hostRegisterSupported, HostRegisterSupported);
+    PROPERTY(memoryPoolsSupported, MemoryPoolsSupported);
     PROPERTY(clusterLaunch, ClusterLaunch);
 #if CUDART_VERSION < 13000
     PROPERTY(clockRate, ClockRate);

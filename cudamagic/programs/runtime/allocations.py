@@ -25,6 +25,7 @@ class Allocation:
     name: str = ""  # of the pointer that first held it, or of the variable that it is
     span: Span | None = None
     is_variable: bool = False
+    outlives_reset: bool = False  # as memory from a pool does
     freed_by: str = ""  # the call
     freed_at: Span | None = None
     born: float = field(default_factory=time.perf_counter)
@@ -74,6 +75,7 @@ class Allocations:
     """`discover` finds memory that the program got from elsewhere, such as a library."""
 
     def __init__(self, discover: Callable[[int], Allocation | None]) -> None:
+        self.reserved = range(0)  # addresses that are never the host's, though it may be able to read them
         self._discover = discover
         self._live, self._freed = _ByAddress(), _ByAddress()
 
@@ -88,6 +90,12 @@ class Allocations:
             if len(self._freed.known) > _FREED_REMEMBERED:
                 self._freed.remove(next(iter(self._freed.known)))
 
+    def restore(self, allocation: Allocation) -> None:
+        """The call that was to free it has failed."""
+        self._freed.remove(allocation.address)
+        allocation.freed_by, allocation.freed_at = "", None
+        self._live.add(allocation)
+
     def live(self) -> list[Allocation]:
         return list(self._live.known.values())
 
@@ -99,6 +107,10 @@ class Allocations:
             return found
         return self._discover(pointer) if pointer else None
 
+    def overlapping(self, pointer: int, nbytes: int) -> Allocation | None:
+        found = self._live.before(pointer + nbytes - 1)
+        return found if found and pointer < found.end else None
+
     def latest_at(self, pointer: int) -> Allocation | None:
         """The last that the program made there, freed or not."""
         nearest = filter(None, (self._live.before(pointer), self._freed.before(pointer)))
@@ -107,10 +119,13 @@ class Allocations:
     def find_freed(self, pointer: int) -> Allocation | None:
         """For a pointer that `find` does not know. The host's allocator may have taken its address since."""
         found = self._freed.before(pointer)
-        return found if found and pointer < found.end and not is_host_memory(pointer) else None
+        return found if found and pointer < found.end and not self.is_host_memory(pointer) else None
+
+    def is_host_memory(self, pointer: int) -> bool:
+        return pointer not in self.reserved and _is_readable(pointer)
 
 
-def is_host_memory(pointer: int) -> bool:
+def _is_readable(pointer: int) -> bool:
     with open("/proc/self/maps", errors="replace") as regions:
         for region in regions:
             extent, access, *_ = region.split()

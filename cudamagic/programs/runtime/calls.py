@@ -19,9 +19,10 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 Int = Annotated[int, "i4x"]
 PackedDim3 = Annotated[bytes, "12s4x"]
 
-Frame = struct.Struct("QQ96x")
+Frame = struct.Struct("QQ112x")
 """See bridge.h: the name's address, the caller's, and the words."""
 _WORDS_START = 16
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 _VARIANT = re.compile(r"(_v\d+)?(_ptsz|_ptds)?$")
 
 
@@ -47,7 +48,14 @@ class Status(enum.IntEnum):
     ALREADY_REGISTERED = 712
     NOT_REGISTERED = 713
     COOPERATIVE_TOO_LARGE = 720
+    NOT_SUPPORTED = 801
     CAPTURE_UNSUPPORTED = 900
+    CAPTURE_INVALIDATED = 901
+    CAPTURE_UNMATCHED = 903
+    CAPTURE_UNJOINED = 904
+    CAPTURE_IMPLICIT = 906
+    CAPTURED_EVENT = 907
+    INVALID_CLUSTER_SIZE = 912
 
 
 class CallFailedError(Exception):
@@ -114,6 +122,10 @@ class Call:
     def word(self, index: int) -> int:
         return int.from_bytes(self.data[_WORDS_START + 8 * index :][:8], "little")
 
+    def stream(self, handle: int) -> int:
+        """Which stream 0 means depends on how the caller was compiled."""
+        return handle or (PER_THREAD_STREAM if self.function.per_thread_stream else LEGACY_STREAM)
+
     def change_word(self, index: int, value: int) -> None:
         """For `forward` alone."""
         store(self._frame + _WORDS_START + 8 * index, "Q", value)
@@ -156,8 +168,17 @@ def read_text(address: int) -> str:
     return ctypes.string_at(address).decode(errors="replace")
 
 
+def read_bytes(address: int, nbytes: int) -> bytes:
+    """Not by `string_at`, which keeps the GIL: a bad pointer would crash with no thread able to say so."""
+    if nbytes and not address:
+        raise CallFailedError(Status.INVALID_VALUE, "it is given a null pointer")
+    data = ctypes.create_string_buffer(nbytes)
+    ctypes.memmove(data, address, nbytes)
+    return data.raw
+
+
 def load(address: int, layout: str) -> tuple[Any, ...]:
-    return struct.unpack(layout, ctypes.string_at(address, struct.calcsize(layout)))
+    return struct.unpack(layout, read_bytes(address, struct.calcsize(layout)))
 
 
 def store(address: int, layout: str, *values: object) -> None:

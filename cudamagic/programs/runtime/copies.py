@@ -12,6 +12,10 @@ from cudamagic.programs.runtime.outbox import Outbox
 
 _TO_DEVICE, _FROM_DEVICE, _DEVICE_TO_DEVICE, _DEFAULT = 1, 2, 3, 4
 _MEMCPY_3D_PARAMETERS = "19Qi"  # for the source, then the destination: array, position, pitched pointer
+_BAD_EXTENT = (
+    "its extent does not fit the rows or the slices of a cudaPitchedPtr",
+    "the width and the pitch are in bytes; the height must not exceed ysize",
+)
 
 
 class CopyCalls:
@@ -30,34 +34,43 @@ class CopyCalls:
 
     @handles("cudaMemcpyPeer", "cudaMemcpyPeerAsync")
     def copy_peer(self, call: Call, destination: int, _: Int, source: int, __: Int, nbytes: int) -> None:
-        self._copy(call, Box(destination), Box(source), Extent(nbytes), _DEFAULT)
+        self._copy(call, Box(destination), Box(source), Extent(nbytes), _DEFAULT, (0, 2))
 
     @handles("cudaMemcpy2D", "cudaMemcpy2DAsync")
     def copy_2d(
         self, call: Call, to: int, to_pitch: int, source: int, source_pitch: int, width: int, height: int, kind: Int
     ) -> None:
+        for pitch in (to_pitch, source_pitch):
+            _check_pitch(pitch, Extent(width, height))
         self._copy(call, Box(to, to_pitch), Box(source, source_pitch), Extent(width, height), kind, (0, 2))
 
     @handles("cudaMemcpy3D", "cudaMemcpy3DAsync")
     def copy_3d(self, call: Call, parameters: int) -> int | None:
         *words, width, height, depth, kind = load(parameters, _MEMCPY_3D_PARAMETERS)
-        boxes = []
+        extent, boxes = Extent(width, height, depth), []
         for array, x, y, z, pointer, pitch, _, rows in (words[8:], words[:8]):
             if array:
                 return self._engine.other(call)
+            _check_pitch(pitch, extent)
+            if all(extent) and depth > 1 and height > rows:
+                raise CallFailedError(Status.INVALID_PITCH, *_BAD_EXTENT)
+            if all(extent) and (x + width > pitch > 0 or y + height > rows > 0):
+                raise CallFailedError(Status.INVALID_VALUE, *_BAD_EXTENT)
             boxes.append(Box(pointer + x + (y + z * rows) * pitch, pitch, pitch * rows))
-        self._copy(call, boxes[0], boxes[1], Extent(width, height, depth), kind)
+        self._copy(call, boxes[0], boxes[1], extent, kind)
         return None
 
     @handles("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync")
     def copy_to_symbol(self, call: Call, symbol: int, source: int, nbytes: int, offset: int, kind: Int) -> None:
-        address = self._place_in_variable(call, symbol, offset, nbytes, kind, _TO_DEVICE)
-        self._copy(call, Box(address), Box(source), Extent(nbytes), _DEFAULT)
+        if nbytes:
+            address = self._place_in_variable(call, symbol, offset, nbytes, kind, _TO_DEVICE)
+            self._copy(call, Box(address), Box(source), Extent(nbytes), _as_checked(kind), (0, 1))
 
     @handles("cudaMemcpyFromSymbol", "cudaMemcpyFromSymbolAsync")
     def copy_from_symbol(self, call: Call, destination: int, symbol: int, nbytes: int, offset: int, kind: Int) -> None:
-        address = self._place_in_variable(call, symbol, offset, nbytes, kind, _FROM_DEVICE)
-        self._copy(call, Box(destination), Box(address), Extent(nbytes), _DEFAULT)
+        if nbytes:
+            address = self._place_in_variable(call, symbol, offset, nbytes, kind, _FROM_DEVICE)
+            self._copy(call, Box(destination), Box(address), Extent(nbytes), _as_checked(kind), (0, 1))
 
     @handles("cudaGetSymbolAddress", "cudaGetSymbolSize")
     def describe_symbol(self, call: Call, result: int, symbol: int) -> None:
@@ -70,7 +83,14 @@ class CopyCalls:
 
     @handles("cudaMemset2D", "cudaMemset2DAsync")
     def fill_2d(self, call: Call, pointer: int, pitch: int, value: Int, width: int, height: int) -> None:
+        if height > 1:
+            _check_pitch(pitch, Extent(width, height), Status.INVALID_VALUE)
         self._fill(call, Box(pointer, pitch), value, Extent(width, height))
+
+    @handles("cudamagicBadExtent")
+    def refuse_fill_3d(self, call: Call) -> None:
+        """See structs.cpp."""
+        raise CallFailedError(Status.INVALID_VALUE, *_BAD_EXTENT)
 
     def _fill(self, call: Call, box: Box, value: int, extent: Extent) -> None:
         if all(extent) and not self._check_end(call, "sets", box, extent, 0):
@@ -82,9 +102,9 @@ class CopyCalls:
         self, call: Call, to: Box, source: Box, extent: Extent, kind: int, positions: tuple[int, int] | None = None
     ) -> None:
         """`positions` are those of the two pointers among the call's arguments."""
-        if not 0 <= kind <= _DEFAULT:
-            raise CallFailedError(Status.INVALID_MEMCPY_DIRECTION)
         if all(extent):
+            if not 0 <= kind <= _DEFAULT:
+                raise CallFailedError(Status.INVALID_MEMCPY_DIRECTION)
             first, second = positions or (None, None)
             written = self._check_end(call, "writes", to, extent, first)
             read = self._check_end(call, "reads", source, extent, second)
@@ -101,11 +121,6 @@ class CopyCalls:
         if not box.address:
             raise CallFailedError(
                 Status.INVALID_VALUE, f"it {verb} through a null pointer", "allocate the memory first"
-            )
-        if extent.height > 1 and extent.width > box.pitch:
-            reason = f"a row of {extent.width:,} bytes is wider than its pitch of {box.pitch:,}"
-            raise CallFailedError(
-                Status.INVALID_PITCH, reason, "both are in bytes; a pitch is from one row to the next"
             )
         allocation = self._allocations.find(box.address)
         if allocation is None:
@@ -171,3 +186,17 @@ class CopyCalls:
                 return variable.at(symbol)
         reason = "its symbol is not a __device__ or __constant__ variable"
         raise CallFailedError(Status.INVALID_SYMBOL, reason, "pass the variable itself, with no & and no quotes")
+
+
+def _as_checked(kind: int) -> int:
+    """The usual direction of a copy to or from a symbol is the default argument, which serves for any pointer."""
+    return kind if kind == _DEVICE_TO_DEVICE else _DEFAULT
+
+
+def _check_pitch(pitch: int, extent: Extent, status: Status = Status.INVALID_PITCH) -> None:
+    """A single row may have a pitch of 0."""
+    one_row = extent.height == extent.depth == 1
+    if all(extent) and extent.width > pitch and (pitch or not one_row):
+        reason = f"a row of {extent.width:,} bytes is wider than its pitch of {pitch:,}"
+        help = "both are in bytes; a pitch is from one row to the next"
+        raise CallFailedError(Status.INVALID_VALUE if one_row else status, reason, help)

@@ -53,7 +53,7 @@ class Engine(Protocol):
     """Each method carries out a call that has passed the checks, or raises `CallFailedError`."""
 
     def prepare(self, call: Call) -> None:
-        """Comes before whatever else is done for any call."""
+        """Comes before whatever else is done for any call, and may fail it."""
 
     def allocate(self, call: Call, result: int, allocation: Allocation, rows: tuple[int, int] | None = None) -> None:
         """Give `allocation` its address, and store that at `result`.

@@ -1,6 +1,5 @@
 """Launches: each is checked, then run by the engine or refused."""
 
-import ctypes
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,8 +18,8 @@ from cudamagic.model.launch import (
 )
 from cudamagic.programs.messages import Launched, Request
 from cudamagic.programs.mistakes import memory as mistakes
-from cudamagic.programs.runtime.allocations import Allocation, Allocations, is_host_memory
-from cudamagic.programs.runtime.calls import Call, Int, PackedDim3, RefusedError, Status, handles, load
+from cudamagic.programs.runtime.allocations import Allocation, Allocations
+from cudamagic.programs.runtime.calls import Call, Int, PackedDim3, RefusedError, Status, handles, load, read_bytes
 from cudamagic.programs.runtime.engine import Engine, pointer_arguments
 from cudamagic.programs.runtime.modules import Modules
 from cudamagic.programs.runtime.outbox import Outbox
@@ -35,9 +34,12 @@ _MOST_EXAMPLES = 8
 _STATUS_OF_RULE = {
     "shared-too-large": Status.INVALID_VALUE,
     "shared-needs-opt-in": Status.INVALID_VALUE,
+    "over-launch-bounds": Status.INVALID_VALUE,
+    "bad-cluster": Status.INVALID_CLUSTER_SIZE,
     "too-many-registers": Status.OUT_OF_RESOURCES,
     "cooperative-grid-too-large": Status.COOPERATIVE_TOO_LARGE,
 }
+"""Any other gives INVALID_CONFIGURATION, as CUDA documents it. NVIDIA's runtime 13.0 gives INVALID_VALUE."""
 
 
 class _Asked(NamedTuple):
@@ -46,7 +48,7 @@ class _Asked(NamedTuple):
     block: bytes
     shared: int
     cooperative: bool
-    cluster: bytes | None = None
+    cluster: bytes = b""  # zeros also mean none
 
 
 class _Checked(NamedTuple):
@@ -72,14 +74,13 @@ class LaunchCalls:
         self._modules = modules
         self._places = places
         self._outbox = outbox
-        self._attributes: dict[tuple[int, int], int] = {}
         self._uncut: dict[bytes, Dim3] = {}
         self._checked: dict[object, _Checked] = {}
         self._arrays: dict[Allocation, int] = {}
 
     @handles("cudamagicCutDim3")
     def remember_cut(self, call: Call, kept: int, given: int) -> None:
-        self._uncut[ctypes.string_at(kept, 12)] = Dim3(*load(given, "3q"))
+        self._uncut[read_bytes(kept, 12)] = Dim3(*load(given, "3q"))
 
     @handles("__cudaGetKernel", "cudaGetKernel")
     def find_kernel(self, call: Call, result: int, function: int) -> None:
@@ -91,7 +92,7 @@ class LaunchCalls:
     def set_attribute(self, call: Call, function: int, attribute: Int, value: Int) -> None:
         self._engine.other(call)
         if function in self._modules.functions:
-            self._attributes[self._modules.functions[function].address, attribute] = value
+            self._modules.functions[function].attributes[attribute] = value
 
     @handles("__cudaLaunchKernel", "cudaLaunchKernel", "cudaLaunchCooperativeKernel")
     def launch(
@@ -106,7 +107,7 @@ class LaunchCalls:
         attributes = dict(load(first + index * _ATTRIBUTE_BYTES, _ATTRIBUTE) for index in range(count))
         cooperative = any(attributes.get(_COOPERATIVE, b"")[:4])
         self._launch(
-            call, _Asked(function, grid, block, shared, cooperative, attributes.get(_CLUSTER)), arguments, stream
+            call, _Asked(function, grid, block, shared, cooperative, attributes.get(_CLUSTER, b"")), arguments, stream
         )
 
     def _launch(self, call: Call, asked: _Asked, arguments: int, stream: int) -> None:
@@ -115,19 +116,20 @@ class LaunchCalls:
             self._engine.other(call)
             return
         place = self._places.here(call.caller)
-        shared_limit = self._attributes.get((function.address, MAX_DYNAMIC_SHARED))
-        large_clusters = bool(self._attributes.get((function.address, NON_PORTABLE_CLUSTERS)))
+        shared_limit = function.attributes.get(MAX_DYNAMIC_SHARED)
+        large_clusters = bool(function.attributes.get(NON_PORTABLE_CLUSTERS))
+        cluster = self._sizes(asked.cluster) if any(asked.cluster) else function.required_cluster
         grid, block = self._sizes(asked.grid), self._sizes(asked.block)
         parameters = _parameter_bytes(function.kernel, arguments)
 
-        key = (asked, place, grid, block, shared_limit, large_clusters)
+        key = (asked, place, grid, block, cluster, shared_limit, large_clusters)
         if key not in self._checked:
             configuration = Configuration(
                 function.kernel,
                 grid,
                 block,
                 asked.shared - (1 << 64) * (asked.shared >> 63),
-                self._sizes(asked.cluster) if asked.cluster else None,
+                cluster,
                 asked.cooperative,
                 shared_limit,
                 site=self._places.index.site(function.kernel.name, place),
@@ -178,7 +180,7 @@ class LaunchCalls:
             span = given.span or site.span
             if freed := self._allocations.find_freed(pointer):
                 yield from mistakes.used_after_free(f"the launch of {kernel.name}", freed, span)
-            elif is_host_memory(pointer):
+            elif self._allocations.is_host_memory(pointer):
                 variable = self._modules.variable_at(pointer)
                 name = f"its parameter {parameter.name or index + 1}"
                 yield from mistakes.host_pointer(kernel.name, span, name, given.text, variable.name if variable else "")
@@ -188,5 +190,5 @@ def _parameter_bytes(kernel: Kernel, arguments: int) -> bytes:
     """The runtime is given a pointer to each argument."""
     data = bytearray(kernel.parameter_bytes)
     for parameter, pointer in zip(kernel.parameters, load(arguments, f"{len(kernel.parameters)}Q"), strict=True):
-        data[parameter.offset : parameter.offset + parameter.type.size] = ctypes.string_at(pointer, parameter.type.size)
+        data[parameter.offset : parameter.offset + parameter.type.size] = read_bytes(pointer, parameter.type.size)
     return bytes(data)

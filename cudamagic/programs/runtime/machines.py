@@ -1,15 +1,18 @@
 """The CPU engine for a whole program: a `Machine` for each of its files, all of which see all of its memory."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from cudamagic.cpu.machine import Execution, Machine
+from cudamagic.cpu.memory import HEAP_BYTES
 from cudamagic.diagnostics import Diagnostic, errors
+from cudamagic.model.build import Build
 from cudamagic.model.endings import Pace
 from cudamagic.model.launch import Launch
 from cudamagic.programs.messages import Mapped, Request
 from cudamagic.programs.mistakes import memory as mistakes
-from cudamagic.programs.runtime.allocations import Allocation, Allocations, is_host_memory
+from cudamagic.programs.runtime.allocations import Allocation, Allocations
 from cudamagic.programs.runtime.calls import CallFailedError, Status
 from cudamagic.programs.runtime.engine import pointed_into
 from cudamagic.programs.runtime.modules import DeviceVariable
@@ -25,6 +28,7 @@ class Machines:
     def __init__(
         self, request: Request, allocations: Allocations, sanitize: bool, printed: Callable[[str], None], outbox: Outbox
     ) -> None:
+        self.heap_bytes = HEAP_BYTES
         self._request, self._sanitize, self._printed, self._outbox = request, sanitize, printed, outbox
         self._machines: dict[int, Machine] = {}
         self._places: dict[Allocation, int] = {}
@@ -56,6 +60,11 @@ class Machines:
             for allocation in places:
                 self.remove(allocation)
 
+    def unload(self) -> None:
+        """Variables get their first values again."""
+        self._machines.clear()
+        self._attached.clear()
+
     def addresses_of(self, places: Collection[int]) -> set[int]:
         """The program's pointers to the allocations whose bytes are at `places`."""
         return {allocation.address for allocation, place in self._places.items() if place in places}
@@ -66,6 +75,7 @@ class Machines:
 
     def launch(self, build: int, launch: Launch, budget: float | None = None) -> Execution:
         machine = self._machine(build)
+        machine.limit_heap(self.heap_bytes)
         for allocation, array in pointed_into(launch, self._allocations):
             if allocation in self._places and not allocation.is_variable:
                 # It may have got its name only from this launch. The map counts elements, not bytes.
@@ -104,12 +114,16 @@ class Machines:
         self._attached[machine][allocation] = pointer
 
 
+def uses_the_heap(build: Build) -> bool:
+    return bool(re.search(r"\.func .*\b(malloc|free)\b", build.debug_ptx))
+
+
 def explain_fault(execution: Execution, launch: Launch, allocations: Allocations) -> Sequence[Diagnostic]:
     """Of a pointer that the engine does not know, such as one in a struct, the runtime may know more."""
     fault, kernel = errors(execution.diagnostics)[0], launch.configuration.kernel.name
     if fault.code == "bad-pointer" and execution.address:
         if freed := allocations.find_freed(execution.address):
             return mistakes.used_after_free(kernel, freed, fault.span)
-        if is_host_memory(execution.address):
+        if allocations.is_host_memory(execution.address):
             return mistakes.host_pointer(kernel, fault.span)
     return execution.diagnostics

@@ -2,7 +2,7 @@
 
 import re
 
-from cudamagic.programs.runtime.allocations import Allocation, Allocations, Kind, is_host_memory
+from cudamagic.programs.runtime.allocations import Allocation, Allocations, Kind
 from cudamagic.programs.runtime.calls import Call, CallFailedError, Status, handles
 from cudamagic.programs.runtime.engine import Engine
 
@@ -32,16 +32,13 @@ class MemoryCalls:
     @handles("cudaFree", "cudaFreeAsync", "cudaFreeHost")
     def free(self, call: Call, pointer: int) -> None:
         allocation = self._to_free(call.name.removesuffix("Async"), pointer) if pointer else None
-        if allocation:
-            # First, since another thread may be given the same address as soon as it is free.
-            self._allocations.remove(allocation, call.name, call.text.span)
-        self._engine.release(call, allocation)
+        self._release(call, allocation)
 
     @handles("cudaHostRegister")
     def register(self, call: Call, pointer: int, nbytes: int) -> None:
         if not pointer or not nbytes:
             raise CallFailedError(Status.INVALID_VALUE)
-        if known := self._allocations.find(pointer):
+        if known := self._allocations.find(pointer) or self._allocations.overlapping(pointer, nbytes):
             status = Status.ALREADY_REGISTERED if known.kind == "registered" else Status.INVALID_VALUE
             raise CallFailedError(status, f"{known} is {known.kind} memory already")
         text = call.text
@@ -52,17 +49,30 @@ class MemoryCalls:
     @handles("cudaHostUnregister")
     def unregister(self, call: Call, pointer: int) -> None:
         allocation = self._allocations.find(pointer)
-        if allocation is None or allocation.kind != "registered":
+        if pointer and allocation is None:
             raise CallFailedError(Status.NOT_REGISTERED)
-        self._allocations.remove(allocation, call.name, None)
-        self._engine.release(call, allocation)
+        if allocation is None or allocation.kind != "registered" or allocation.address != pointer:
+            raise CallFailedError(Status.INVALID_VALUE, "its pointer is not one that cudaHostRegister was given")
+        self._release(call, allocation)
 
     @handles("cudaDeviceReset", "cudaThreadExit")
     def reset(self, call: Call) -> None:
         self._engine.reset(call)
         span = call.text.span
         for allocation in self._allocations.live():
-            self._allocations.remove(allocation, call.name, span)
+            if not allocation.outlives_reset:
+                self._allocations.remove(allocation, call.name, span)
+
+    def _release(self, call: Call, allocation: Allocation | None) -> None:
+        if allocation:
+            # First, since another thread may be given the same address as soon as it is free.
+            self._allocations.remove(allocation, call.name, call.text.span)
+        try:
+            self._engine.release(call, allocation)
+        except CallFailedError:
+            if allocation:
+                self._allocations.restore(allocation)
+            raise
 
     def _require_variable(self, call: Call, result: int) -> None:
         allocation = self._allocations.find(result)
@@ -70,19 +80,24 @@ class MemoryCalls:
             reason = f"the pointer that it must set lies in {allocation}, which is device memory"
             raise CallFailedError(Status.INVALID_VALUE, reason, "allocate into a host variable, then copy that pointer")
         cast = re.fullmatch(r"\(\s*void\s*\*\s*\*\s*\)\s*(\w+)", call.text.argument(0).text)
-        if cast and not allocation and not is_host_memory(result):
+        if cast and not allocation and not self._allocations.is_host_memory(result):
             reason = f"it is given the value of {cast[1]}, where it needs the address of the pointer to set"
             raise CallFailedError(Status.INVALID_VALUE, reason, f"write (void**)&{cast[1]}")
 
     def _allocate(self, call: Call, result: int, nbytes: int, kind: Kind, rows: tuple[int, int] | None = None) -> None:
         self._require_variable(call, result)
         text = call.text
-        allocation = Allocation(0, nbytes, kind, text.pointer_name(), text.span)
+        allocation = Allocation(
+            0, nbytes, kind, text.pointer_name(), text.span, outlives_reset=call.name.endswith("Async")
+        )
         try:
             self._engine.allocate(call, result, allocation, rows)
         except CallFailedError as error:
             if error.status == Status.MEMORY_ALLOCATION and not error.reason:
-                error.reason, error.help = f"it asked for {allocation.nbytes:,} bytes", "use smaller arrays"
+                error.reason, error.help = (
+                    f"it asked for {allocation.nbytes:,} bytes",
+                    error.help or "use smaller arrays",
+                )
                 if nbytes >= 1 << 63:
                     error.help = "the size is negative, or overflowed an int: compute it as size_t"
             raise

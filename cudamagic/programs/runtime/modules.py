@@ -4,14 +4,23 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudamagic.model.build import Build, Kernel
+from cudamagic.model.launch import Dim3
 from cudamagic.programs.runtime.allocations import Allocation
 from cudamagic.programs.runtime.calls import Call, CallFailedError, Int, Status, handles, read_text
+
+_REQUIRED_CLUSTER = (11, 12, 13)  # the values of cudaFuncAttribute
 
 
 class DeviceFunction(NamedTuple):
     build: int
     kernel: Kernel
     address: int  # of its stub in host code
+    attributes: dict[int, int]  # those that cudaFuncSetAttribute has set
+
+    @property
+    def required_cluster(self) -> Dim3 | None:
+        sizes = [self.attributes.get(axis, 0) for axis in _REQUIRED_CLUSTER]
+        return Dim3(*sizes) if all(sizes) else None
 
 
 class DeviceVariable(NamedTuple):
@@ -39,7 +48,8 @@ class Modules:
 
     def function(self, address: int) -> DeviceFunction:
         if address not in self.functions:
-            raise CallFailedError(Status.INVALID_DEVICE_FUNCTION, "that is not a __global__ function")
+            status = Status.INVALID_HANDLE if address else Status.INVALID_DEVICE_FUNCTION
+            raise CallFailedError(status, "that is not a __global__ function")
         return self.functions[address]
 
     def variable_at(self, pointer: int) -> DeviceVariable | None:
@@ -58,7 +68,7 @@ class Modules:
     def add_function(self, call: Call, handle: int, address: int, _: int, name: int) -> None:
         symbol = read_text(name)
         if (build := self._owner(handle, symbol, self._kernels)) is not None:
-            self.functions[address] = DeviceFunction(build, self._kernels[build][symbol], address)
+            self.functions[address] = DeviceFunction(build, self._kernels[build][symbol], address, {})
         call.forward()
 
     @handles("__cudaRegisterVar", "__cudaRegisterManagedVar")

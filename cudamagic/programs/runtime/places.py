@@ -14,6 +14,8 @@ from cudamagic.programs.program import Program
 
 _MOST_FRAMES = 256
 _END_OF_ANSWER = "0xffffffffffffffff"
+_AS_AN_ORPHAN = 'exec 3<&0; "$@" <&3 &'
+"""A program that waits for all of its children would wait for ever for one of ours."""
 
 _libc = ctypes.CDLL(None)
 
@@ -38,7 +40,7 @@ class Places:
         self._files = {os.path.abspath(source.name): source.name for source in program.sources if source.name}
         self._lock = threading.Lock()
         self._addr2line = subprocess.Popen(
-            ["addr2line", "--addresses", "--inlines", "--exe", path],
+            ["sh", "-c", _AS_AN_ORPHAN, "sh", "addr2line", "--addresses", "--inlines", "--exe", path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -46,6 +48,7 @@ class Places:
             errors="surrogateescape",
             bufsize=1,
         )
+        self._addr2line.wait()
         self._line = functools.cache(self._look_up)
 
     def here(self, caller: int) -> Span | None:

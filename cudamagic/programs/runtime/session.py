@@ -64,9 +64,8 @@ class Session:
             os.chdir(request.working_directory)
         self._request = request
         self._outbox = outbox
-        self._pid = os.getpid()
         self._lock = threading.RLock()
-        self._last_errors: dict[int, int] = {}  # by thread
+        self._last_errors: dict[int, int] = {}  # by the thread's number, since its pthread_t is soon used again
         self._unheeded = False  # whether a call was refused, and the program has not asked why
 
         self._path = _in_memory(request.program.library)
@@ -107,10 +106,10 @@ class Session:
             _give_up(self._outbox)
 
     def _answer(self, call: Call) -> int:
-        self._engine.prepare(call)
-        if self._unheeded and "Launch" in call.name:
-            self._outbox.halt()  # further kernels would only work on wrong data
         try:
+            self._engine.prepare(call)
+            if self._unheeded and "Launch" in call.name:
+                self._outbox.halt()  # further kernels would only work on wrong data
             return self._handlers.get(call.name, self._engine.other)(call) or Status.SUCCESS
         except RefusedError as refusal:
             status = refusal.status
@@ -123,14 +122,14 @@ class Session:
             name, meaning = self._bridge.describe(status)
             self._outbox.send(Failure(text.name, name, error.reason or meaning, error.help, text.span, text.ignored))
         self._bridge.library.cudamagic_forbid_repeats()
-        self._last_errors[threading.get_ident()] = status
+        self._last_errors[threading.get_native_id()] = status
         return status
 
     @handles("cudaGetLastError", "cudaPeekAtLastError")
     def last_error(self, call: Call) -> int:
         theirs = self._engine.last_error(call)
         look = self._last_errors.pop if call.name == "cudaGetLastError" else self._last_errors.get
-        status = look(threading.get_ident(), 0) or theirs
+        status = look(threading.get_native_id(), 0) or theirs
         if status:
             self._unheeded = False
             self._outbox.send(Noticed())
@@ -142,7 +141,5 @@ class Session:
 
     @handles("cudamagicExit")
     def exit(self, call: Call) -> None:
-        if os.getpid() != self._pid:  # a child that the program forked
-            return
         self._engine.finish()
         self._outbox.flush()

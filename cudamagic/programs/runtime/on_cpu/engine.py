@@ -3,27 +3,40 @@
 import ctypes
 import re
 
-from cudamagic.diagnostics import Span, errors
+from cudamagic.diagnostics import Diagnostic, Span, errors
 from cudamagic.model.launch import Launch
 from cudamagic.programs.messages import Covered, Request, Timed
 from cudamagic.programs.mistakes.calls import needs_gpu
 from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, Status, handlers, handles, store
+from cudamagic.programs.runtime.calls import (
+    LEGACY_STREAM,
+    Bridge,
+    Call,
+    CallFailedError,
+    Int,
+    Status,
+    handlers,
+    handles,
+    store,
+)
 from cudamagic.programs.runtime.engine import Box, Extent, pointed_into
 from cudamagic.programs.runtime.machines import Machines, explain_fault
 from cudamagic.programs.runtime.modules import DeviceFunction, DeviceVariable, Modules
+from cudamagic.programs.runtime.on_cpu.flags import check_flags
 from cudamagic.programs.runtime.on_cpu.pages import Pages
-from cudamagic.programs.runtime.on_cpu.queries import PITCH_ALIGNMENT, Queries, memory_of
+from cudamagic.programs.runtime.on_cpu.queries import PITCH_ALIGNMENT, Queries, memory_of, require_device
 from cudamagic.programs.runtime.on_cpu.streams import Streams
 from cudamagic.programs.runtime.on_cpu.unawaited import Unawaited, Writer, may_signal_host
 from cudamagic.programs.runtime.on_cpu.unset import Unset
 from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.rounding import round_up
-from cudamagic.worker.on_cpu import ALL_CHECKS, BOUNDS_ONLY
+from cudamagic.worker.on_cpu import checks_made
 
 _MEMORY_TYPES = {"pinned": 1, "registered": 1, "device": 2, "managed": 3}  # cudaMemoryType
 _NO_DEVICE = -2
 _WORD = 4
+_ATTACH_SINGLE = 4
+_ON_DEVICE = 1  # cudaMemLocationType
 _WAITS = re.compile(r".*(Synchronize|Query|Callback|HostFunc|Free|FreeHost|Reset|Exit)|cudaMemcpy(?!.*Async).*")
 # Which of its words is an asynchronous call's stream.
 _STREAM_WORD = {
@@ -33,6 +46,7 @@ _STREAM_WORD = {
     "cudaMemcpy3DAsync": 1,
     "cudaMemcpyToSymbolAsync": 5,
     "cudaMemcpyFromSymbolAsync": 5,
+    "cudaFreeAsync": 1,
     "cudaMemsetAsync": 3,
     "cudaMemset2DAsync": 5,
 }
@@ -56,18 +70,22 @@ class CpuEngine:
         self._used = 0
         self._variables: dict[DeviceVariable, Allocation] = {}
         self._launched = False
-        self._handlers = handlers(self, self._streams, Queries(request.device, bridge, modules))
+        self._remarks: set[Diagnostic] = set()
+        self._queries = Queries(request.device, request.program.builds, bridge, modules)
+        self._handlers = handlers(self, self._streams, self._queries)
 
     def prepare(self, call: Call) -> None:
         if self._must_wait:
             self._unawaited.prepare(call.name)
         if _WAITS.fullmatch(call.name):
             self._outbox.release()
+        check_flags(call)
+        self._streams.check(call)
 
     def allocate(self, call: Call, result: int, allocation: Allocation, rows: tuple[int, int] | None = None) -> None:
         store(result, "Q", 0)
         if rows:
-            pitch = round_up(allocation.nbytes, PITCH_ALIGNMENT)
+            pitch = round_up(allocation.nbytes, PITCH_ALIGNMENT) if rows[1] else 0
             store(rows[0], "Q", pitch)
             allocation.nbytes = pitch * rows[1]
         if not allocation.nbytes:
@@ -78,6 +96,7 @@ class CpuEngine:
         if address is None:
             raise CallFailedError(Status.MEMORY_ALLOCATION)
         allocation.address = address
+        self._allocations.reserved = self._pages.addresses
         self._machines.add(allocation, self._pages.bytes_at(address) if hidden else address)
         self._unset.allocated(allocation)
         self._used += allocation.nbytes * hidden
@@ -89,6 +108,10 @@ class CpuEngine:
     def release(self, call: Call, allocation: Allocation | None) -> None:
         if allocation is None or allocation.is_variable:
             return
+        if call.name == "cudaFreeAsync" and allocation.kind == "managed":
+            raise CallFailedError(Status.NOT_SUPPORTED, f"{allocation} is managed memory", "use cudaFree")
+        if call.name == "cudaFreeAsync" and self._streams.is_capturing(_stream(call)):
+            return  # each launch of the graph will use it
         self._machines.remove(allocation)
         self._unset.freed(allocation)
         if allocation.kind != "registered":
@@ -97,8 +120,15 @@ class CpuEngine:
 
     def reset(self, call: Call) -> None:
         for allocation in self._allocations.live():
-            self.release(call, allocation)
+            if not allocation.outlives_reset:
+                self.release(call, allocation)
         self._streams.reset()
+        self._queries.reset()
+        if not self._modules.managed:  # whose addresses the host keeps
+            for variable in self._variables.values():
+                self._machines.remove(variable)
+            self._variables.clear()
+            self._machines.unload()
 
     def discover(self, pointer: int) -> Allocation | None:
         return next((each for each in self._variables.values() if each.address <= pointer < each.end), None)
@@ -113,6 +143,11 @@ class CpuEngine:
                     ctypes.memmove(to, start, extent.width)
 
         target, origin = self._allocations.find(destination.address), self._allocations.find(source.address)
+        if call.name.startswith("cudaMemcpyPeer") and extent.width:
+            for position in (1, 3):
+                require_device(call.word(position) & 0xFFFF_FFFF)
+            if not (target and origin):
+                raise CallFailedError(Status.INVALID_VALUE, "one of its pointers is to host memory", "use cudaMemcpy")
         if not (target and origin) or "device" not in (target.kind, origin.kind):
             self._unawaited.give_up()  # with pageable memory, or between two host arrays, even this copy may wait
         writer = Writer(call.name, call.text.span if call.name.endswith("Async") else None)
@@ -132,6 +167,7 @@ class CpuEngine:
 
     def launch(self, call: Call, function: DeviceFunction, launch: Launch, stream: int, number: int) -> None:
         def work() -> None:
+            self._machines.heap_bytes = self._queries.heap_bytes
             given = [(each, array.dtype.itemsize) for each, array in pointed_into(launch, self._allocations)]
             writer = Writer(function.kernel.name, launch.configuration.site.span)
             with self._outbox.waiting_for([launch]), self._unawaited.written_by(writer, given):
@@ -141,10 +177,12 @@ class CpuEngine:
             if errors(execution.diagnostics):
                 self._outbox.halt(explain_fault(execution, launch, self._allocations))
             self._outbox.report(execution.diagnostics)
+            self._remarks.update(execution.diagnostics)
             if self._sanitize and self._unset.has_doubts:
                 read, written = map(self._machines.addresses_of, (execution.read, execution.written))
                 self._unset.launched(launch, given, read, written)
 
+        stream = call.stream(stream)
         self._streams.require(stream)
         if may_signal_host(self._builds[function.build].ptx, function.kernel.symbol):
             self._unawaited.give_up()
@@ -158,6 +196,8 @@ class CpuEngine:
         return Status.SUCCESS
 
     def other(self, call: Call) -> int | None:
+        if call.name.startswith(("cudaLaunchKernel", "cudaLaunchCooperativeKernel")):  # of what is not a kernel
+            self._modules.function(call.word(call.name.endswith("ExC")))
         if call.name not in self._handlers:
             self._outbox.halt(needs_gpu(f"calls {call.text.name}", call.text.span))
         return self._handlers[call.name](call)
@@ -171,7 +211,7 @@ class CpuEngine:
 
     def finish(self) -> None:
         if self._launched:
-            self._outbox.add(Covered(ALL_CHECKS if self._sanitize else BOUNDS_ONLY))
+            self._outbox.add(Covered(checks_made(self._sanitize, self._remarks)))
 
     @handles("__cudaInitModule")
     def place_managed_variables(self, call: Call) -> int:
@@ -188,7 +228,7 @@ class CpuEngine:
     @handles("cudaHostGetDevicePointer")
     def map_pinned(self, call: Call, result: int, pointer: int) -> None:
         allocation = self._allocations.find(pointer)
-        if allocation is None or allocation.kind == "device":
+        if allocation is None or not allocation.on_host:
             raise CallFailedError(Status.INVALID_VALUE, "that memory is not pinned", "allocate it with cudaHostAlloc")
         store(result, "Q", pointer)
 
@@ -201,12 +241,29 @@ class CpuEngine:
             store(result, "iiQQ", 0, _NO_DEVICE, 0, pointer)
 
     @handles("cudaMemPrefetchAsync", "cudaMemAdvise")
-    def advise(self, call: Call, pointer: int, nbytes: int) -> None:
+    def advise(self, call: Call, pointer: int, nbytes: int, location: int) -> None:
+        allocation = self._managed(pointer)
+        # Before CUDA 13 this word is a bare device number, whose upper half is not set.
+        if call.name == "cudaMemPrefetchAsync" and self._queries.version >= 13000 and location & 0xFF == _ON_DEVICE:
+            require_device(location >> 32)
+        if not nbytes:
+            raise CallFailedError(Status.INVALID_VALUE, "its size is 0")
+        if pointer + nbytes > allocation.end:
+            raise CallFailedError(Status.INVALID_VALUE, f"{nbytes:,} bytes go past the end of {allocation}")
+
+    @handles("cudaStreamAttachMemAsync")
+    def attach(self, call: Call, stream: int, pointer: int, nbytes: int, flags: Int) -> None:
+        self._streams.require(call.stream(stream))
+        if nbytes not in (0, (allocation := self._managed(pointer)).nbytes):
+            raise CallFailedError(Status.INVALID_VALUE, f"only the whole of {allocation} can be attached")
+        if flags == _ATTACH_SINGLE and call.stream(stream) == LEGACY_STREAM:
+            raise CallFailedError(Status.INVALID_VALUE, "memory cannot be attached to the default stream alone")
+
+    def _managed(self, pointer: int) -> Allocation:
         allocation = self._allocations.find(pointer)
         if allocation is None or allocation.kind != "managed":
             raise CallFailedError(Status.INVALID_VALUE, "its memory is not managed", "use cudaMallocManaged for it")
-        if pointer + nbytes > allocation.end:
-            raise CallFailedError(Status.INVALID_VALUE, f"{nbytes:,} bytes go past the end of {allocation}")
+        return allocation
 
     def _variable(self, variable: DeviceVariable) -> Allocation:
         """A variable's address, for the host and for kernels that are handed it, is that of its bytes."""
@@ -223,4 +280,4 @@ class CpuEngine:
 
 
 def _stream(call: Call) -> int:
-    return call.word(_STREAM_WORD[call.name]) if call.name in _STREAM_WORD else 0
+    return call.stream(call.word(_STREAM_WORD[call.name]) if call.name in _STREAM_WORD else 0)

@@ -31,6 +31,10 @@ class Pages:
         self._base = 0
         self._used = 0
 
+    @property
+    def addresses(self) -> range:
+        return range(self._base, self._base and self._base + _SPAN)
+
     def take(self, nbytes: int, *, hidden: bool) -> int | None:
         self._base = self._base or _map(0, 2 * _SPAN, _PROT_NONE) or 0
         length = _padded(nbytes)

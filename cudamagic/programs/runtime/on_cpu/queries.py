@@ -1,16 +1,19 @@
 """What a program can ask about the modelled device and its kernels, and the settings that it can change."""
 
 import ctypes
+from collections.abc import Sequence
 
 from cuda.bindings.runtime import cudaDeviceAttr
 
 from cudamagic.checks.shapes import most_threads
+from cudamagic.cpu.memory import HEAP_BYTES
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.devices.device import Device
 from cudamagic.devices.occupancy import occupancy
-from cudamagic.model.launch import MAX_DYNAMIC_SHARED
-from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, Int, Status, handles, store
-from cudamagic.programs.runtime.modules import Modules
+from cudamagic.model.build import Build
+from cudamagic.model.launch import MAX_DYNAMIC_SHARED, NON_PORTABLE_CLUSTERS
+from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, Int, Status, handles, load, store
+from cudamagic.programs.runtime.modules import DeviceFunction, Modules
 
 MIB = 1 << 20
 PITCH_ALIGNMENT = 512
@@ -21,7 +24,13 @@ _BANDWIDTH = 900e9
 _BUS_BITS = 4096
 _CLOCK_KILOHERTZ = 1_500_000
 _L2_BYTES = 4 * MIB
-_LIMITS = {0: 1024, 1: 8 * MIB, 2: 8 * MIB, 4: 2048, 5: 64, 6: 0}  # by cudaLimit
+
+_STACK, _PRINTF, _HEAP, _SYNC_DEPTH, _PENDING_LAUNCHES, _L2_FETCH, _PERSISTING_L2 = range(7)  # cudaLimit
+_LIMITS = {_STACK: 1024, _PRINTF: 8 * MIB, _HEAP: HEAP_BYTES, _PENDING_LAUNCHES: 2048, _L2_FETCH: 64, _PERSISTING_L2: 0}
+_HIGHEST_LIMITS = {_STACK: 512 << 10, _L2_FETCH: 128}
+_SMALLEST_HEAP = 4 * MIB
+_MAP_HOST = 8  # a device flag that the runtime always sets
+_CARVEOUT = 9  # cudaFuncAttribute
 
 _MEMORY_POOL = 0x5600_0000  # the handle of the only one
 
@@ -52,6 +61,7 @@ def _attributes(device: Device) -> dict[int, int]:
         "TotalConstantMemory": 65536,
         "MaxPitch": 2**31 - 1,
         "TextureAlignment": PITCH_ALIGNMENT,
+        "TexturePitchAlignment": 32,
         "ClockRate": _CLOCK_KILOHERTZ,
         "L2CacheSize": _L2_BYTES,
         "GlobalMemoryBusWidth": _BUS_BITS,
@@ -61,6 +71,10 @@ def _attributes(device: Device) -> dict[int, int]:
         "AsyncEngineCount": 2,
         "CanMapHostMemory": 1,
         "HostRegisterSupported": 1,
+        "CanUseHostPointerForRegisteredMem": 1,
+        "LocalL1CacheSupported": capability >= (2, 0),
+        "GlobalL1CacheSupported": capability >= (6, 0),
+        "ComputePreemptionSupported": capability >= (6, 0),
         "ConcurrentKernels": capability >= (2, 0),
         "UnifiedAddressing": capability >= (2, 0),
         "ManagedMemory": capability >= (3, 0),
@@ -79,22 +93,45 @@ def require_device(number: int) -> None:
 
 
 class Queries:
-    def __init__(self, device: Device, bridge: Bridge, modules: Modules) -> None:
+    def __init__(self, device: Device, builds: Sequence[Build], bridge: Bridge, modules: Modules) -> None:
+        self._builds = builds
         self._device = device
         self._bridge = bridge
         self._modules = modules
         self._attributes = _attributes(device)
-        self._limits = dict(_LIMITS)
-        self._flags = 0
-        self._shared_limits: dict[int, int] = {}
+        self.reset()
+
+    def reset(self) -> None:
+        self._limits = _LIMITS | ({_SYNC_DEPTH: 2} if self._device.capability < (9, 0) else {})
+        self._flags = self._cache_config = 0
+
+    @property
+    def version(self) -> int:
+        number = ctypes.c_int()
+        self._bridge.runtime.cudaRuntimeGetVersion(ctypes.byref(number))
+        return number.value
+
+    @property
+    def heap_bytes(self) -> int:
+        return self._limits[_HEAP]
 
     @handles("cudaGetDeviceCount")
     def count(self, call: Call, result: int) -> None:
         store(result, "i", 1)
 
-    @handles("cudaGetDevice", "cudaChooseDevice", "cudaDeviceGetCacheConfig")
-    def zero(self, call: Call, result: int) -> None:
+    @handles("cudaGetDevice", "cudaChooseDevice")
+    def current(self, call: Call, result: int, wanted: int) -> None:
+        if call.name == "cudaChooseDevice":
+            load(wanted, "x")
         store(result, "i", 0)
+
+    @handles("cudaDeviceSetCacheConfig", "cudaThreadSetCacheConfig")
+    def set_cache_config(self, call: Call, config: Int) -> None:
+        self._cache_config = config
+
+    @handles("cudaDeviceGetCacheConfig")
+    def cache_config(self, call: Call, result: int) -> None:
+        store(result, "i", self._cache_config)
 
     @handles("cudaDeviceCanAccessPeer")
     def can_access_peer(self, call: Call, result: int, device: Int, peer: Int) -> None:
@@ -109,16 +146,21 @@ class Queries:
     @handles("cudaDeviceGetPCIBusId")
     def bus(self, call: Call, result: int, length: Int, device: Int) -> None:
         require_device(device)
-        name = b"0000:00:00.0"[: max(length - 1, 0)]
-        store(result, f"{len(name)}sx", name)
+        name = b"0000:00:00.0"
+        if length > 0:
+            store(result, f"{min(len(name), length - 1)}sx", name)
+        if length <= len(name):
+            raise CallFailedError(Status.INVALID_VALUE, f"the name needs {len(name) + 1} characters")
 
     @handles("cudaDeviceGetSharedMemConfig")
     def bank_size(self, call: Call, result: int) -> None:
         store(result, "i", 1)  # cudaSharedMemBankSizeFourByte
 
     @handles("cudaSetDevice", "cudaInitDevice")
-    def choose(self, call: Call, device: Int) -> None:
+    def choose(self, call: Call, device: Int, flags: Int, flags_are_valid: Int) -> None:
         require_device(device)
+        if call.name == "cudaInitDevice" and flags_are_valid:
+            self._flags = flags
 
     @handles("cudaDeviceEnablePeerAccess")
     def enable_peer(self, call: Call, device: Int) -> None:
@@ -131,11 +173,11 @@ class Queries:
 
     @handles("cudaGetDeviceFlags")
     def flags(self, call: Call, result: int) -> None:
-        store(result, "I", self._flags)
+        store(result, "I", self._flags | _MAP_HOST)
 
     @handles("cudaRuntimeGetVersion", "cudaDriverGetVersion")
-    def version(self, call: Call, result: int) -> int:
-        return int(self._bridge.runtime.cudaRuntimeGetVersion(ctypes.c_void_p(result)))
+    def tell_version(self, call: Call, result: int) -> None:
+        store(result, "i", self.version)
 
     @handles("cudaDeviceGetAttribute")
     def attribute(self, call: Call, result: int, attribute: Int, device: Int) -> None:
@@ -164,14 +206,12 @@ class Queries:
     def set_limit(self, call: Call, limit: Int, value: int) -> None:
         if limit not in self._limits:
             raise CallFailedError(Status.UNSUPPORTED_LIMIT)
-        self._limits[limit] = value
+        if value > _HIGHEST_LIMITS.get(limit, value):
+            raise CallFailedError(Status.INVALID_VALUE, f"that limit can be at most {_HIGHEST_LIMITS[limit]:,}")
+        self._limits[limit] = max(value, _SMALLEST_HEAP) if limit == _HEAP else value
 
     @handles(
-        "cudaDeviceSetCacheConfig",
-        "cudaThreadSetCacheConfig",
         "cudaDeviceSetSharedMemConfig",
-        "cudaFuncSetCacheConfig",
-        "cudaFuncSetSharedMemConfig",
         "cudaCtxResetPersistingL2Cache",
         "cudaMemPoolSetAttribute",
         "cudaMemPoolTrimTo",
@@ -181,6 +221,10 @@ class Queries:
     def hint(self, call: Call) -> None:
         """These change only speed."""
 
+    @handles("cudaFuncSetCacheConfig", "cudaFuncSetSharedMemConfig")
+    def function_hint(self, call: Call, address: int) -> None:
+        self._modules.function(address)
+
     @handles("cudaFuncSetAttribute")
     def set_function_attribute(self, call: Call, address: int, attribute: Int, value: Int) -> None:
         function = self._modules.function(address)
@@ -189,23 +233,32 @@ class Queries:
             if not 0 <= value <= room:
                 reason = f"it asks for {value:,} bytes of shared memory; {self._device.name} can give {room:,}"
                 raise CallFailedError(Status.INVALID_VALUE, reason)
-            self._shared_limits[function.address] = value
+        elif attribute == _CARVEOUT and not -1 <= value <= 100:
+            raise CallFailedError(Status.INVALID_VALUE, f"a carveout is a percentage, which {value:,} is not")
 
     @handles("cudaFuncGetAttributes")
     def function_attributes(self, call: Call, result: int, address: int) -> None:
         function, device = self._modules.function(address), self._device
-        kernel = function.kernel
-        threads = most_threads(kernel, device)
+        kernel, attributes = function.kernel, function.attributes
+        constants = sum(each.type.size for each in self._builds[function.build].variables if each.space == "const")
+        sizes = (kernel.static_shared, constants, kernel.local_bytes)
         version = 10 * device.capability[0] + device.capability[1]
-        dynamic = self._shared_limits.get(function.address, device.shared_per_block - kernel.static_shared)
-        sizes = (kernel.static_shared, 0, kernel.local_bytes)
-        store(result, "3Q7i", *sizes, threads, kernel.registers or 0, version, version, 0, dynamic, -1)
+        code = (most_threads(kernel, device), kernel.registers or 0, version, version, 0)
+        shared = (self._shared_limit(function), attributes.get(_CARVEOUT, -1))
+        cluster = kernel.cluster or function.required_cluster or (0, 0, 0)
+        clusters = (bool(kernel.cluster), *cluster, 0, attributes.get(NON_PORTABLE_CLUSTERS, 0))
+        store(result, "3Q13i", *sizes, *code, *shared, *clusters)
 
     @handles("cudaOccupancyMaxActiveBlocksPerMultiprocessor", "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")
-    def resident_blocks(self, call: Call, result: int, address: int, threads: Int, shared: int) -> None:
-        kernel = self._modules.function(address).kernel
+    def resident_blocks(self, call: Call, result: int, address: int, threads: Int, dynamic: int) -> None:
+        function = self._modules.function(address)
         if threads <= 0:
             raise CallFailedError(Status.INVALID_VALUE, f"a block cannot have {threads} threads")
-        store(
-            result, "i", occupancy(self._device, threads, kernel.static_shared + shared, kernel.registers).blocks_per_sm
-        )
+        shared = function.kernel.static_shared + dynamic
+        needs_opt_in = shared > self._device.shared_per_block and dynamic > self._shared_limit(function)
+        blocks = occupancy(self._device, threads, shared, function.kernel.registers).blocks_per_sm
+        store(result, "i", 0 if needs_opt_in else blocks)
+
+    def _shared_limit(self, function: DeviceFunction) -> int:
+        default = self._device.shared_per_block - function.kernel.static_shared
+        return function.attributes.get(MAX_DYNAMIC_SHARED, default)

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 from cudamagic.diagnostics import Span
 from cudamagic.gpu.driver import cuda
+from cudamagic.gpu.streams import is_capturing
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.programs.messages import Covered, Request, Timed
 from cudamagic.programs.mistakes.memory import wrote_past_end
 from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, load
+from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, Status, load
 from cudamagic.programs.runtime.engine import Box, Extent
 from cudamagic.programs.runtime.modules import DeviceFunction, DeviceVariable, Modules
 from cudamagic.programs.runtime.on_gpu.guards import SLACK_BYTES, GuardedAllocations
@@ -25,6 +26,7 @@ from cudamagic.programs.runtime.on_gpu.rehearsal import Rehearsal
 from cudamagic.programs.runtime.on_gpu.repeats import Repeats
 from cudamagic.programs.runtime.on_gpu.search import Search, Suspect
 from cudamagic.programs.runtime.outbox import Outbox
+from cudamagic.worker.failures import FREE_GPU_MEMORY
 from cudamagic.worker.gpu_faults import FIND_THE_LINE, KERNEL_FAULTS, gpu_fault, guards_intact
 from cudamagic.worker.watch import suspects
 
@@ -32,9 +34,9 @@ TIMED_LAUNCHES = 1000
 """The events that time a launch cost a few microseconds, which later launches are spared."""
 
 # The runtime numbers them as the driver does.
-_KERNEL_FAULTS = {int(getattr(cuda.CUresult, f"CUDA_ERROR_{name}")): name for name in KERNEL_FAULTS}
+_STATUSES = {int(status): status.name.removeprefix("CUDA_ERROR_") for status in cuda.CUresult}
+_KERNEL_FAULTS = {number: name for number, name in _STATUSES.items() if name in KERNEL_FAULTS}
 _WAITS_FOR_ALL = ("cudaDeviceSynchronize", "cudaThreadSynchronize")
-_PER_THREAD_STREAM = 2
 _AT_ONCE_SECONDS = 100e-6
 _FUNCTION_ATTRIBUTES_BYTES = 1024  # ample for cudaFuncAttributes, which grows with each toolkit
 
@@ -79,6 +81,7 @@ class GpuEngine:
         self._rehearsal = None
         if request.sanitize or request.profile or request.map:
             self._rehearsal = Rehearsal(request, allocations, modules, self._address_of, outbox)
+        self._captures = 0  # under way; any wait of ours would spoil them
         self._laps: list[tuple[int, Any, Any]] = []
         self._just_recorded: _Recorded | None = None
 
@@ -91,7 +94,12 @@ class GpuEngine:
         guarded = call.name == "cudaMalloc" and 0 < allocation.nbytes < 1 << 63
         if guarded:
             call.change_word(1, allocation.nbytes + SLACK_BYTES)
-        self._perform(call)
+        try:
+            self._perform(call)
+        except CallFailedError as error:
+            if error.status == Status.MEMORY_ALLOCATION and not allocation.on_host:
+                error.help = f"use smaller arrays, or {FREE_GPU_MEMORY}"
+            raise
         (allocation.address,) = load(result, "Q")
         if guarded:
             self._guards.add(allocation)
@@ -103,7 +111,7 @@ class GpuEngine:
 
     def release(self, call: Call, allocation: Allocation | None) -> None:
         if allocation and allocation in self._guards.allocations:
-            if call.name == "cudaFree":  # which waits for the device in any case
+            if call.name == "cudaFree" and not self._captures:  # which waits for the device in any case
                 self._check_guards([allocation])
             self._guards.allocations.pop(allocation, None)
         self._perform(call)
@@ -112,6 +120,7 @@ class GpuEngine:
         self._settle()
         self._loaded.clear()
         self._guards.close()
+        self._captures = 0
         self._perform(call)
 
     def discover(self, pointer: int) -> Allocation | None:
@@ -144,18 +153,18 @@ class GpuEngine:
             self._just_recorded = recorded._replace(when=recorded.when + time.perf_counter() - call.began)
 
     def launch(self, call: Call, function: DeviceFunction, launch: Launch, stream: int, number: int) -> None:
-        stream = _stream(call, stream)
+        stream = call.stream(stream)
         place = self._outbox.launched(number, ran=True)
         events = self._events(function, stream) if place < TIMED_LAUNCHES else None
         if self._rehearsal:
-            self._rehearsal.before(function, launch, captured=_is_capturing(stream))
+            self._rehearsal.before(function, launch, captured=self._captures > 0)
         self._unfinished[launch.configuration] = launch
         self._launched[launch.configuration] = Suspect(launch, function.build, call.began)
         recorded = self._just_recorded
         if events:
             cuda.cuEventRecord(events[0], stream)
         # A program that times a kernel records an event just before it. Our checks must not count in that time.
-        if recorded and call.began - recorded.when < _AT_ONCE_SECONDS and not _is_capturing(recorded.stream):
+        if recorded and call.began - recorded.when < _AT_ONCE_SECONDS and not is_capturing(recorded.stream):
             cuda.cuEventRecord(recorded.event, recorded.stream)
         self._perform(call)
         if events:
@@ -175,9 +184,13 @@ class GpuEngine:
             return call.forward()
         if call.name.endswith("Synchronize"):
             self._outbox.send()
+        elif call.name == "cudaStreamEndCapture":  # it ends even one that was spoilt
+            self._captures = max(self._captures - 1, 0)
         self._perform(call)
-        if call.name == "cudaEventRecord":
-            self._just_recorded = _Recorded(call.word(0), _stream(call, call.word(1)), time.perf_counter())
+        if call.name.startswith("cudaStreamBeginCapture"):
+            self._captures += 1
+        elif call.name == "cudaEventRecord":
+            self._just_recorded = _Recorded(call.word(0), call.stream(call.word(1)), time.perf_counter())
         elif call.name in _WAITS_FOR_ALL:
             self._unfinished.clear()
         return None
@@ -234,7 +247,7 @@ class GpuEngine:
             self._loaded.add(function.address)
             attributes = ctypes.create_string_buffer(_FUNCTION_ATTRIBUTES_BYTES)
             self._bridge.runtime.cudaFuncGetAttributes(attributes, ctypes.c_void_p(function.address))
-        if _is_capturing(stream):
+        if is_capturing(stream):
             return None
         (failed, start), (also_failed, end) = cuda.cuEventCreate(0), cuda.cuEventCreate(0)
         return None if failed or also_failed else (start, end)
@@ -263,12 +276,3 @@ class GpuEngine:
             self._outbox.halt()
         if status:
             raise CallFailedError(status)
-
-
-def _stream(call: Call, stream: int) -> int:
-    return stream or (_PER_THREAD_STREAM if call.function.per_thread_stream else 0)
-
-
-def _is_capturing(stream: int) -> bool:
-    status, capturing = cuda.cuStreamIsCapturing(stream)
-    return bool(status or capturing)

@@ -41,6 +41,7 @@ class GuardedAllocations:
 
     def damage(self, allocations: Sequence[Allocation]) -> tuple[Allocation, int] | None:
         """The first that was overrun, and the offset of the first byte written past it. Kernels must have finished."""
+        allocations = [each for each in allocations if each in self.allocations]  # another thread may free some
         if self._painter:
             with suppress(DriverError), current(self._painter.context):
                 found = self._painter.guards.damage([self.allocations[each] for each in allocations])

@@ -4,7 +4,6 @@ Running the whole program twice would repeat whatever it does to files and to it
 """
 
 import ctypes
-import re
 import time
 from collections.abc import Callable
 
@@ -15,7 +14,7 @@ from cudamagic.gpu.driver import DriverError, check, cuda
 from cudamagic.model.launch import Launch
 from cudamagic.programs.messages import Covered, Request
 from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.machines import Machines, explain_fault
+from cudamagic.programs.runtime.machines import Machines, explain_fault, uses_the_heap
 from cudamagic.programs.runtime.modules import DeviceFunction, DeviceVariable, Modules
 from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.worker import rehearsals
@@ -23,7 +22,6 @@ from cudamagic.worker import rehearsals
 _FIRST_LAUNCH_SECONDS = 0.5
 """What each kernel's first launch gets even when the budget is spent."""
 _MOST_ALLOCATIONS = 10_000
-_USES_THE_HEAP = re.compile(r"\.func .*\b(malloc|free)\b")
 
 
 class Rehearsal:
@@ -41,7 +39,7 @@ class Rehearsal:
         self._left = rehearsals.SECONDS
         self._seen: set[int] = set()
         self._coverage = rehearsals.Coverage(rehearsals.SECONDS)
-        self._uses_the_heap = any(_USES_THE_HEAP.search(build.debug_ptx) for build in request.program.builds)
+        self._uses_the_heap = any(map(uses_the_heap, request.program.builds))
 
     def before(self, function: DeviceFunction, launch: Launch, *, captured: bool) -> None:
         """Ends the program if the launch is wrong."""

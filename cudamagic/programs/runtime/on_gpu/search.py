@@ -17,7 +17,7 @@ from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.launch import Launch
 from cudamagic.programs.messages import Located, Request
 from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.machines import Machines, explain_fault
+from cudamagic.programs.runtime.machines import Machines, explain_fault, uses_the_heap
 from cudamagic.programs.runtime.modules import Modules
 from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.worker import rehearsals
@@ -37,12 +37,13 @@ class Search:
         plain = request._replace(profile=False, map=False)
         self._machines = Machines(plain, allocations, False, lambda text: None, outbox)
         self._left = rehearsals.SECONDS
+        self._builds = request.program.builds
 
     def report(self, fault: Diagnostic, suspects: Iterable[Suspect]) -> None:
         """The fault goes first as it is, in case the program is stopped meanwhile."""
         if not self._outbox.report([fault]):
             return
-        for suspect in suspects:
+        for suspect in sorted(suspects, key=lambda each: -each.when):
             if self._left > 0 and (found := self._bad_access(suspect)):
                 self._outbox.send(Located(fault, found))
                 return
@@ -53,7 +54,7 @@ class Search:
         given = set(filter(None, map(self._allocations.latest_at, words)))
         if any(each.born > suspect.when and not each.is_variable for each in given):  # its address was used again
             return ()
-        if sum(each.nbytes for each in given) > rehearsals.MAX_BYTES:
+        if sum(each.nbytes for each in given) > rehearsals.MAX_BYTES or uses_the_heap(self._builds[suspect.build]):
             return ()
         began = time.monotonic()
         on_zeros = self._run(suspect, given, np.zeros(_NOISE_BYTES, np.uint8), self._left)
