@@ -20,6 +20,7 @@ from cudamagic.pipeline.state import CellState
 from cudamagic.pipeline.transcript import Transcript
 from cudamagic.plan.history import History
 from cudamagic.plan.mistakes import commas_in_program
+from cudamagic.plan.rewording import naming_the_notebook
 from cudamagic.worker import garbage
 
 
@@ -56,7 +57,7 @@ def execute(
     """The Report of a cell. Neither a mistake of the user's nor Stop is raised."""
     with nullcontext() if options.tune else garbage.postponed():  # a sweep makes garbage without bound
         report = _report(CellState(source, namespace, options, history or History(), name, Transcript(listener)))
-    return verdict.judge(report, options)
+    return verdict.judge(replace(report, diagnostics=naming_the_notebook(report.diagnostics, namespace)), options)
 
 
 def _report(state: CellState) -> Report:

@@ -12,6 +12,8 @@ from cudamagic.model.launch import Configuration, Dim3, Site, Written
 UNITS = {"grid": "blocks", "block": "threads", "cluster": "blocks", "size": "elements", "shared memory": "bytes"}
 DIVISION = re.compile(r"(?:\((?:float|double)\)\s*)?([\w.\[\] *]+?)\s*//?\s*(\d+|[^\W\d][\w.]*)(?:\.0*f?)?")
 
+ROUNDS_UP = re.compile(r"\(.+\+.+\)\s*/.+|.+/.+\+\s*1")  # (n + 255) / 256, n / 256 + 1
+
 
 class Size(NamedTuple):
     """One of the values of a launch."""
@@ -69,11 +71,14 @@ def size_is_whole(size: Size) -> Iterator[Finding]:
     fractions = [axis for axis in size.value if axis % 1 != 0]
     if not fractions:
         return
+    text = size.written.definition or size.written.text
     if not all(map(math.isfinite, fractions)):
         advice = "look for a division by zero in it"
-    elif size.role == "grid":
+    elif size.role == "grid" and not ROUNDS_UP.fullmatch(text):
         advice = f"round up to {math.ceil(fractions[0])}, so that the last elements get a block too: {_round_up(size)}"
-    elif "/" in (size.written.definition or size.written.text) or not size.written.definition:
+    elif wording.in_cpp(size.site) and "/" in text:
+        advice = "divide integers, with no decimal point and no cast to float"
+    elif "/" in text or not (wording.in_cpp(size.site) or size.written.definition):
         advice = "divide whole numbers, which in Python is // and not /"
     else:
         advice = f"choose a whole number, such as {max(math.floor(fractions[0]), 1)}"

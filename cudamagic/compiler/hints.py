@@ -18,7 +18,7 @@ _WHOLE_PROGRAM = "kernels cannot use it, but a whole program, with `int main()`,
 _HOST_ONLY = "cout cerr cin endl vector string map set unordered_map chrono mt19937 ifstream ofstream fopen fprintf"
 _BUILT_IN = """threadIdx blockIdx blockDim gridDim warpSize __syncthreads __syncwarp __threadfence __shared__ __global__
     __device__ __constant__ __restrict__ atomicAdd atomicSub atomicMax atomicMin atomicCAS atomicExch __shfl_sync
-    __shfl_down_sync __shfl_up_sync __shfl_xor_sync __ballot_sync printf float double unsigned size_t sqrtf expf"""
+    __shfl_down_sync __shfl_up_sync __shfl_xor_sync __ballot_sync printf dim3 float double unsigned size_t sqrtf expf"""
 _HEADERS = {
     r"_*half2?|__float2half\w*|__half2float": "cuda_fp16.h",
     r"_*nv_bfloat162?|__float2bfloat16\w*": "cuda_bf16.h",
@@ -94,6 +94,11 @@ _BY_LINE = (
     ),
     ("expression must have pointer-to", r"\]\s*\[", "a pointer has one index: write a[row * width + column]"),
     ("expected an expression", r"[{,]\s*\.\w+\s*=", "naming the fields in braces needs C++20: add --std 20"),
+    (
+        "expression must be a modifiable lvalue",
+        r"\b(thread|block|grid)(Idx|Dim)(\.[xyz])?\s*[-+*/]?=[^=]",
+        "only a launch sets threadIdx, blockIdx, blockDim and gridDim: use a variable of your own",
+    ),
     ("expected a declaration", r"^\s*\d+\b", "if the code was copied with its line numbers, delete them"),
     ("unrecognized token", r"^\s*```", "``` belongs to the page that the code was copied from: delete those lines"),
 )
@@ -125,6 +130,8 @@ def hint(message: Message, sources: Sequence[Source]) -> str:
 def _about_name(name: str, in_std: bool, sources: Sequence[Source]) -> str:
     if name in _HOST_ONLY.split():
         return f"{name} exists only on the host: {_WHOLE_PROGRAM}. Kernels print with printf and take pointers"
+    if name in ("import", "def"):
+        return "this is Python: put it in a cell of its own, before this one"
     if name in ("rand", "srand"):
         return f"{name} exists only on the host: use curand_kernel.h, or pass random numbers in as an array"
     if re.fullmatch(r"__(shfl(_\w+)?|ballot|any|all)", name) and not name.endswith("_sync"):

@@ -10,8 +10,9 @@ from cudamagic.arguments.memory import Memory
 from cudamagic.arguments.views import is_array
 from cudamagic.cell.tokens import spell
 from cudamagic.compiler import builder
+from cudamagic.compiler.mistakes import compiler_error
 from cudamagic.devices.device import Device
-from cudamagic.diagnostics import CudaMagicError, Diagnostic, Span, refuse
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, refuse
 from cudamagic.model.build import Build, Kernel, Parameter
 from cudamagic.model.ctype import Opaque
 from cudamagic.model.options import Options
@@ -19,7 +20,7 @@ from cudamagic.plan import extraction, outlines
 from cudamagic.plan.arguments import pack_one
 from cudamagic.plan.rewording import Rewording
 from cudamagic.plan.rewriting import LaunchSite
-from cudamagic.plan.script import Script, declared_parameters
+from cudamagic.plan.script import Script, declared_parameters, template_parameters
 from cudamagic.plan.translation import ENTRY, STATE, Translation
 from cudamagic.plan.variables import Binding
 
@@ -61,7 +62,7 @@ class Compilation:
             found = list(error.diagnostics)
             for launch in self._translation.launches:
                 about_it = [each for each in found if each.code == "compiler-error" and _lies_in(each.span, launch)]
-                if about_it and (better := self._wrong_count(launch) or self._wrong_values(launch)):
+                if about_it and (better := self._better_account(launch, about_it)):
                     found = [each for each in found if each not in about_it] + better
             raise CudaMagicError(dict.fromkeys(found)) from None
 
@@ -82,6 +83,29 @@ class Compilation:
             hidden=(ENTRY, STATE),
             reword=Rewording(self._script, self._namespace),
         )
+
+    def _better_account(self, launch: LaunchSite, errors: list[Diagnostic]) -> list[Diagnostic]:
+        causes = [each for each in errors if not each.message.startswith("no instance of function template")]
+        found = self._wrong_count(launch) or self._template_not_given(launch) or self._wrong_values(launch)
+        return found or causes
+
+    def _template_not_given(self, launch: LaunchSite) -> list[Diagnostic]:
+        """A template parameter that has no default, and that no argument's type could give."""
+        item = self._script.kernel_of(launch.passage, launch.syntax)
+        if item is None or "..." in item.words:
+            return []
+        deducible = {token.text for each in declared_parameters(item) for token in each.tokens}
+        open_ones = template_parameters(item)[len(launch.syntax.template_arguments) :]
+        missing = [each.name for each in open_ones if not each.optional and each.name not in deducible]
+        if not missing:
+            return []
+        name, wanted = (
+            launch.syntax.name,
+            ", ".join(each.name for each in template_parameters(item) if not each.optional),
+        )
+        problem = f"{name} is a template, and the launch does not say what its {missing[0]} is"
+        advice = f"give it after the kernel's name: {name}<{wanted}><<<blocks, threads>>>(...)"
+        return compiler_error(Finding(problem, advice, launch.site.kernel.span))
 
     def _wrong_count(self, launch: LaunchSite) -> list[Diagnostic]:
         item = self._script.kernel_of(launch.passage, launch.syntax)

@@ -172,7 +172,14 @@ def missing_launch(script: Script, passage: Passage) -> Iterator[Finding]:
         after = (angle_closer(tokens, index + 1) or index) + 1 if text_at(tokens, index + 1) == "<" else index + 1
         kernel, follower = spell(tokens[index:after]), text_at(tokens, after)
         inside = spell(tokens[after + 1 : closer(tokens, after)])
-        if follower == "(":
+        if (
+            follower == "("
+            and after > index + 1
+            and not any(each.is_template for each in script.scope.kernels(token.text))
+        ):
+            kernel, launch = token.text, f"<<<{spell(tokens[index + 2 : after - 1])}>>>({inside})"
+            problem = "is launched with one angle bracket, not three"
+        elif follower == "(":
             is_as_in_cupy = re.search(r", ?\([^()]*\)$", inside)  # k(grid, block, (x, n))
             problem, launch = "is called without <<<>>>", f"<<<blocks, threads>>>({'...' if is_as_in_cupy else inside})"
         elif follower == "[" and text_at(tokens, closer(tokens, after) + 1) == "(":

@@ -1,8 +1,9 @@
 """Says in the notebook's terms what the compiler found wrong with the statements."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -88,12 +89,8 @@ class Rewording:
             if _CHECKER.search(name):
                 advice = f"leave {name} out: every launch and call of the statements is checked anyway"
                 return compiler_error(Finding(message.text, advice, span))
-        elif name in self._namespace or any(name in item.names for item in self._script.scope.statements):
-            advice = (
-                f"only the statements see {name}: give the kernel a parameter for it and pass it as an argument, "
-                f"or make it a constant with -D {name}=..."
-            )
-            return compiler_error(Finding(message.text, advice, span))
+        elif any(name in item.names for item in self._script.scope.statements):
+            return compiler_error(Finding(message.text, _only_for_statements(name), span))
         return None
 
     def _wrong_configuration(self, type_: str, span: Span) -> list[Diagnostic]:
@@ -182,3 +179,25 @@ def _in_users_words(text: str) -> str:
     if "__cudamagic::runtime" in text:  # its first argument is ours
         text = text.replace("(int, ", "(")
     return _OUR_NAMES.sub("", text.replace("__cudamagic::AnyPointer", "an array"))
+
+
+def naming_the_notebook(diagnostics: Iterable[Diagnostic], namespace: Mapping[str, Any]) -> tuple[Diagnostic, ...]:
+    """Adds help where a kernel, a function or a whole program uses a variable that only statements can see."""
+
+    def helped(found: Diagnostic) -> Diagnostic:
+        undefined = UNDEFINED.fullmatch(found.message)
+        if undefined is None or (found.help and not found.help.startswith("did you mean")):
+            return found
+        value = namespace.get(undefined[1])
+        if not (isinstance(value, Number) or is_array(value)):
+            return found
+        return replace(found, help=_only_for_statements(undefined[1], is_number=isinstance(value, Number)))
+
+    return tuple(map(helped, diagnostics))
+
+
+def _only_for_statements(name: str, *, is_number: bool = True) -> str:
+    advice = (
+        f"only launch statements see {name}, outside any function and in a cell without main: pass it as an argument"
+    )
+    return advice + f", or make it a constant with -D {name}=..." * is_number

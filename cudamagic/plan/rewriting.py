@@ -18,7 +18,7 @@ from cudamagic.plan.script import (
     Passage,
     Script,
     declared_parameters,
-    deduced_names,
+    template_parameters,
 )
 from cudamagic.plan.variables import Binding, identifier
 
@@ -147,7 +147,7 @@ class Rewriter:
         kernel = self._script.kernel_of(passage, launch)
         if kernel is None or any(token.text == "..." for token in kernel.tokens[: kernel.body]):
             return {}
-        deduced = deduced_names(kernel, launch) | {"auto"}
+        deduced = {each.name for each in template_parameters(kernel)[len(launch.template_arguments) :]} | {"auto"}
         numbered = enumerate(declared_parameters(kernel))
         return {number: each for number, each in numbered if deduced.isdisjoint(token.text for token in each.tokens)}
 

@@ -166,15 +166,20 @@ def declared_parameters(kernel: Item) -> list[DeclaredParameter]:
     tokens = kernel.tokens
     parameters = []
     for part in comma_separated(tokens, kernel.parameters + 1, closer(tokens, kernel.parameters), types=True):
-        end = next((index for index in part if tokens[index].text == "="), part.stop)
+        end = _default_start(tokens, part)
         name = "".join(each.name for each in declarators(tokens, part.start, parameter=True, sure=True))
         parameters.append(DeclaredParameter(name, tokens[part.start : end], end < part.stop))
     return [each for each in parameters if [token.text for token in each.tokens] != ["void"]]
 
 
-def deduced_names(kernel: Item, launch: LaunchSyntax) -> set[str]:
-    """The kernel's template parameters that the launch does not spell out."""
+def template_parameters(kernel: Item) -> list[DeclaredParameter]:
     tokens = kernel.tokens
-    parts = comma_separated(tokens, 2, template_end(tokens, 0) - 1, types=True)[len(launch.template_arguments) :]
-    ends = (next((index for index in part if tokens[index].text == "="), part.stop) for part in parts)
-    return {text_at(tokens, end - 1) for end in ends}
+    parts = comma_separated(tokens, 2, template_end(tokens, 0) - 1, types=True)
+    ends = ((part, _default_start(tokens, part)) for part in parts)
+    return [
+        DeclaredParameter(text_at(tokens, end - 1), tokens[part.start : end], end < part.stop) for part, end in ends
+    ]
+
+
+def _default_start(tokens: Tokens, parameter: range) -> int:
+    return next((index for index in parameter if tokens[index].text == "="), parameter.stop)

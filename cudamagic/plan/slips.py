@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from cudamagic.cell import Cell
 from cudamagic.cell.launches import LaunchSyntax
-from cudamagic.cell.names import KEYWORDS
+from cudamagic.cell.names import KEYWORDS, declarators
 from cudamagic.cell.tokens import CLOSERS, OPENERS, Token, text_at
 from cudamagic.compiler.mistakes import compiler_error
 from cudamagic.compiler.text import code_only
@@ -97,9 +97,7 @@ def _broken_launches(script: Script) -> list[Diagnostic]:
                 problem = "this launch opens with four angle brackets, not three"
             elif index not in whole:
                 problem = _what_is_missing(text_at(tokens, index - 1), tokens[index + 1 :])
-            elif _has_a_bracket_to_spare(tokens, whole[index]):
-                problem = "this launch closes with four angle brackets, not three"
-            else:
+            elif not (problem := _slip_in(tokens, whole[index])):
                 continue
             found += malformed_launch(problem, LAUNCH_FORM, passage.quoter.span(range(index, index + 1)))
     return found
@@ -116,9 +114,16 @@ def _keywords_as_arguments(script: Script) -> list[Diagnostic]:
     return []
 
 
-def _has_a_bracket_to_spare(tokens: Sequence[Token], launch: LaunchSyntax) -> bool:
+def _slip_in(tokens: Sequence[Token], launch: LaunchSyntax) -> str:
     texts = [tokens[index].text for part in launch.configuration for index in part]
-    return texts[-1] == ">" and "<" not in texts
+    if texts[-1] == ">" and "<" not in texts:
+        return "this launch closes with four angle brackets, not three"
+    if any(declarators(tokens, part.start, parameter=True) for part in launch.arguments):
+        return "the arguments of a launch are written without their types"
+    before = next((token.text for token in reversed(tokens[: launch.kernel.start]) if token.text != "("), "")
+    if before == "=" and text_at(tokens, launch.end) != ",":
+        return "a launch has no value to assign or check; cudaGetLastError() gives its status afterwards"
+    return ""
 
 
 def _what_is_missing(kernel: str, rest: Sequence[Token]) -> str:

@@ -5,6 +5,7 @@ import pytest
 
 NAMES = {"big": 2**40 + 1024, "side": 70_000, "zero": 0, "wide": np.zeros(1000), "word": "4", "a": 2.0}
 TEMPLATE = "template <class T> __global__ void put(T* x, T value) {}\n"
+TILED = "template <int TILE, class T = float> __global__ void tiled(float* x) {}\n"
 SAXPY = "__global__ void saxpy(float a, const float* x, float* y, int n) {}\n"
 
 # The statements, the code, where the diagnostic starts, and what it says.
@@ -43,6 +44,13 @@ MISTAKES = [
     ("try { add<<<4, 256>>>(x, n); } catch (...) {}", "unsupported-call", "try", "leave try and catch out"),
     ("add<<<4, 256>>>(new, n);", "compiler-error", "new", "keyword of C++"),
     ("add<<<4, 256>>>(n, x);", "wrong-argument", "n, x", "exchange n and x"),
+    ("add<4, 256>(x, n);", "missing-launch", "add", "write add<<<4, 256>>>(x, n)"),
+    ("add<<<(n + 255) / 256.0, 256>>>(x, n);", "size-not-whole", "(n", "divide integers"),
+    ("void go() { add<<<4, 256>>>(x, 9); }", "compiler-error", "x, 9", "only launch statements"),
+    (TILED + "tiled<<<1, 1>>>(x);", "compiler-error", "tiled", "tiled<TILE><<<"),
+    (TILED + "int t = n / 4; tiled<t><<<1, 1>>>(x);", "compiler-error", "t><", "constant"),
+    ("add<<<4, 256>>>(float* x, int n);", "malformed-launch", "<<<", "without their types"),
+    ("cudaError_t e = add<<<4, 256>>>(x, n);", "malformed-launch", "<<<", "no value"),
     ("float h[9]; add<<<1, 9>>>(h, 9);", "not-a-device-pointer", "h, 9", "h, given to add"),
     ("for (int i = 0; i < 9; i++) add<<<4, 256>>>(wide + i, 9);", "wrong-element-type", "wide", "astype(np.float32)"),
     ("void go(float* p) { add<<<4, 256>>>(p, 9); }\ngo(wide);", "compiler-error", "wide", "astype(np.float32)"),
