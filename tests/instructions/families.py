@@ -1,7 +1,7 @@
 """Every instruction form that the differential test tries, by family."""
 
 from instructions import library, matrix_forms
-from instructions.kernels import Kernel, form, forms, spellings
+from instructions.kernels import Kernel, form, forms, register_type, spellings
 
 INTEGERS = "{.s16|.u16|.s32|.u32|.s64|.u64}"
 WORDS = "{.s32|.u32|.s64|.u64}"
@@ -173,6 +173,18 @@ def float_conversion():
     yield from forms("cvt.rn{|.relu}.f16x2{.e4m3x2|.e5m2x2}", "D", "T")
 
 
+def atomic():
+    """Each thread updates a word of its own, and reports what was there before and after."""
+    names = "{add|min|max}{.u32|.s32|.u64}", "{min|max}.s64", "{inc|dec}.u32", "{and|or|xor|exch}{.b32|.b64}"
+    names += "cas{.b16|.b32|.b64}", "add{.f32|.f64}", "add.noftz{.f16|.f16x2|.bf16|.bf16x2}"
+    for name in (f"atom.shared.{each}" for pattern in names for each in spellings(pattern)):
+        kind = name.rpartition(".")[2]
+        bits, values = register_type(kind), "$a1, $a2" if ".cas" in name else "$a1"
+        code = f"mov.u32 %t1, scratch; mad.lo.u32 %t1, %thread, 8, %t1; st.shared.{bits} [%t1], $a0;"
+        code += f"{name} $d0, [%t1], {values}; ld.shared.{bits} $d1, [%t1];"
+        yield form(name, f"{kind} {kind}", f"{kind} {kind} {kind}", code)
+
+
 def warp():
     for name in spellings("shfl.sync{.up|.down|.bfly|.idx}.b32"):
         yield form(name, "b32 pred", "b32 count clamp", f"{name} $d0|$d1, $a0, $a1, $a2, -1;")
@@ -190,7 +202,7 @@ def warp():
 
 
 _GENERATORS = [integer, bits, video, comparison, single, double, half, approximate, integer_conversion]
-_GENERATORS += [float_conversion, warp, matrix_forms.wmma_memory, matrix_forms.wmma, matrix_forms.mma]
+_GENERATORS += [float_conversion, atomic, warp, matrix_forms.wmma_memory, matrix_forms.wmma, matrix_forms.mma]
 FAMILIES = {generate.__name__: list(generate()) for generate in _GENERATORS + library.GENERATORS}
 LIBRARIES = [generate.__name__ for generate in library.GENERATORS]
 

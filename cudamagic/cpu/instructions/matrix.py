@@ -87,7 +87,7 @@ def move_fragment(emitter: RoutineWriter, operation: Instruction) -> None:
     stride = base.like(held.extent[contiguous])
     if len(operation.operands) > 2:
         stride = read(emitter, operation.operands[2], "u32").resize(64)
-    if matrix != "c" and held.bits == 16:
+    if matrix != "c" and held.element == "f16":
         _check_rows(emitter, base, stride * 2)
     width = held.register_bits if contiguous else held.bits  # whole registers, or else single elements
     pointers = [base + (index * held.bits >> 3) for index in _indexes(emitter, held, stride, contiguous, width)]
