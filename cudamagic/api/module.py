@@ -148,7 +148,7 @@ def _without_statements(source: Source, options: Options) -> Source:
 def _compiled(source: Source, options: Options) -> Report:
     """Without the keywords that only a launch can satisfy."""
     unlaunched = replace(options, shared=None, cluster=None, show=None, raises=None, check_only=True)
-    return _checked(source, unlaunched, stacklevel=4)
+    return _checked(source, replace(unlaunched, cooperative=False, profile=False, map=False), stacklevel=4)
 
 
 def _checked(source: Source, options: Options, stacklevel: int = 3) -> Report:

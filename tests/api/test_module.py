@@ -39,6 +39,13 @@ def test_kernels_launch_on_numpy_arrays_and_are_checked(device, isolate):
     assert (y == 4).all()
 
 
+def test_keywords_about_a_run_wait_for_the_launch():
+    x = np.ones(100, "f4")
+    module = cudamagic.compile(SOURCE, device="cpu", cooperative=True, profile=True, map=True)
+    report = module.saxpy[1, 128](2.0, x, x, 100)
+    assert report.profiles and report.owners and (x == 3).all()
+
+
 def test_misuse_says_what_to_write():
     module = cudamagic.compile(SOURCE, device="cpu")
     with pytest.raises(AttributeError, match="there is saxpy"):
