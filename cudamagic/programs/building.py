@@ -138,6 +138,7 @@ class _Builder:
         if not unit.has_kernels:
             return optimised, None
         suffix = self._inputs.architecture_suffix if self._target.optimised == self._target.debug else ""
+        common = [each for each in common if not str(each).startswith("--ptxas-options=")]  # nvcc refuses -O3 with -G
         return optimised, self._start([*common, "-ptx", "-G", f"-arch=sm_{self._target.debug}{suffix}"], folder / "G")
 
     def _finish_unit(self, key: str, optimised: Compilation, debug: Compilation | None) -> Build | None:

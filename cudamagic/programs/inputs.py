@@ -24,11 +24,12 @@ _OURS_WITH_A_VALUE = re.compile(
 )
 # The macros left out are those that the toolkit's own headers, which come first, must see.
 _MOVED = re.compile(r"-I|-D(?!(_|CUDA_|NDEBUG)\w*(=\w*)?$)")
+_TAKES_ANY_WORD = re.compile(r"(-Xcompiler|--compiler-options|-Xlinker|--linker-options|-x)(?:\s+(.*))?")
 _COMPILERS_VARIABLES = (
     "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN",
 )  # fmt: skip
 _DEVICE_LAMBDA = re.compile(r"\]\s*(__host__\s*)?__device__|extended-lambda")
-_OURS = re.compile(r"-arch=.*|-G|--device-debug|--?run|-lcudart(_static)?|-lnvToolsExt")
+_OURS = re.compile(r"-arch=.*|-x=cu|-G|--device-debug|--?run|-lcudart(_static)?|-lnvToolsExt")
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Inputs:
 
 
 def gather(source: Source, options: Options, nvcc: Nvcc) -> Inputs:
+    options = replace(options, compiler_options=tuple(_with_values_attached(options.compiler_options)))
     given = user_flags(options)
     words = list(_passed_on(given)) + [flag for flag in options.compiler_options if flag in ("-O2", "-O3")]
     paths = [word for word in words if not word.startswith("-") and word.endswith(_SOURCE_SUFFIXES + _LINKED_SUFFIXES)]
@@ -72,7 +74,7 @@ def gather(source: Source, options: Options, nvcc: Nvcc) -> Inputs:
     sources = [replace(source, text=clean(source.text))] if source.text.strip() else []
     compiled = sources + [_read(path) for path in files if path.endswith(_SOURCE_SUFFIXES)]
     headers = UserHeaders([folder for folder in folders if not nvcc.owns(Path(folder))])
-    units = tuple(_unit(each, headers, is_cell=each in sources) for each in compiled)
+    units = tuple(_unit(each, headers, is_cell=each in sources, is_cuda="-x=cu" in given) for each in compiled)
     linked = tuple(path for path in files if path.endswith(_LINKED_SUFFIXES))
     # It adds half to the time of a small build, so only those that need it get it.
     texts = (*(each.text for each in compiled), *headers.texts.values(), *options.compiler_options)
@@ -92,6 +94,14 @@ def gather(source: Source, options: Options, nvcc: Nvcc) -> Inputs:
     )
 
 
+def _with_values_attached(options: Sequence[str]) -> Iterator[str]:
+    """Else the `-g` of `-Xcompiler -g` would be taken for one of nvcc's own options."""
+    words = iter(options)
+    for word in words:
+        named = _TAKES_ANY_WORD.fullmatch(word.strip())
+        yield f"{named[1]}={named[2] or next(words, '')}" if named else word
+
+
 def _passed_on(flags: Sequence[str]) -> Iterator[str]:
     words = iter(flags)
     for word in words:
@@ -101,7 +111,7 @@ def _passed_on(flags: Sequence[str]) -> Iterator[str]:
         elif split := re.fullmatch(r"(-l|--library|-L|--library-path)(?:[= ]+(.*))?", word):
             yield ("-L" if split[1] in ("-L", "--library-path") else "-l") + (split[2] or next(words, ""))
         elif re.match(r"-[-\w]+ ", word) and not word.startswith(("-D", "-I")):
-            yield from word.split(maxsplit=1)  # `-X "-Xcompiler -fopenmp"`
+            yield from word.split(maxsplit=1)  # `-X "-ccbin g++"`
         elif not _OURS.fullmatch(word):
             yield word
 
@@ -113,8 +123,8 @@ def _read(path: str) -> Source:
         raise CudaMagicError(compiler_error(Finding(f"{path} cannot be read: {error.strerror}"))) from None
 
 
-def _unit(source: Source, headers: UserHeaders, *, is_cell: bool) -> Unit:
+def _unit(source: Source, headers: UserHeaders, *, is_cell: bool, is_cuda: bool) -> Unit:
     name = source.name or CELL_FILE
     folder = working_directory() if is_cell else os.path.dirname(name)
     text = f"{line_directive(source.first_line, source.name)}{headers.pin(source.text, folder)}\n"
-    return Unit(CELL_FILE if is_cell else f"unit{Path(name).suffix}", text)
+    return Unit(CELL_FILE if is_cell else f"unit{'.cu' if is_cuda else Path(name).suffix}", text)

@@ -49,12 +49,16 @@ def test_what_only_a_gpu_does_raises_no_alarm(scene, sanitize):
     assert (report.printed, loud(report)) == ("done", []), report
 
 
-def test_a_courses_usual_options(device):
+def test_a_courses_usual_options(device, tmp_path):
     source = """int main() {
         cudaDeviceProp card = {0};
         cudaPitchedPtr block;
         cudaExtent extent = make_cudaExtent(4, 4, 4);
+        void visit();
+        visit();
         return cudaGetDeviceProperties(&card, 0) || cudaMalloc3D(&block, extent) || cudaMemset3D(block, 0, extent);
     }"""
-    report = cudamagic.run(source, device=device, std="c++14", compiler_options=["--default-stream=per-thread"])
-    assert report.ok, report
+    (tmp_path / "visit.cpp").write_text("__global__ void k() {}\nvoid visit() { k<<<1, 1>>>(); }")
+    options = f"--default-stream=per-thread -Xptxas -O3 -Xcompiler -g -Xlinker -lm -x cu {tmp_path / 'visit.cpp'}"
+    report = cudamagic.run(source, device=device, std="c++14", compiler_options=options.split())
+    assert report.ok and [launch.kernel for launch in report.launches] == ["k"], report

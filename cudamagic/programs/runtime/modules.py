@@ -40,6 +40,7 @@ class Modules:
 
     def __init__(self, builds: Sequence[Build]) -> None:
         self.functions: dict[int, DeviceFunction] = {}
+        self.foreign: set[int] = set()  # kernels of object files and libraries, whose code we do not have
         self.variables: dict[int, DeviceVariable] = {}
         self.managed: list[DeviceVariable] = []
         self._kernels = [{kernel.symbol: kernel for kernel in build.kernels} for build in builds]
@@ -69,6 +70,8 @@ class Modules:
         symbol = read_text(name)
         if (build := self._owner(handle, symbol, self._kernels)) is not None:
             self.functions[address] = DeviceFunction(build, self._kernels[build][symbol], address, {})
+        else:
+            self.foreign.add(address)
         call.forward()
 
     @handles("__cudaRegisterVar", "__cudaRegisterManagedVar")

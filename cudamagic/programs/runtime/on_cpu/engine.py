@@ -190,14 +190,14 @@ class CpuEngine:
         self._streams.submit(stream, work)
 
     def find_kernel(self, call: Call, result: int, function: int) -> None:
-        store(result, "Q", self._modules.function(function).address)
+        store(result, "Q", self._kernel(call, function).address)
 
     def last_error(self, call: Call) -> int:
         return Status.SUCCESS
 
     def other(self, call: Call) -> int | None:
-        if call.name.startswith(("cudaLaunchKernel", "cudaLaunchCooperativeKernel")):  # of what is not a kernel
-            self._modules.function(call.word(call.name.endswith("ExC")))
+        if call.name.startswith(("cudaLaunchKernel", "cudaLaunchCooperativeKernel")):  # of no kernel that we know
+            self._kernel(call, call.word(1 if call.name.endswith("ExC") else 0))
         if call.name not in self._handlers:
             self._outbox.halt(needs_gpu(f"calls {call.text.name}", call.text.span))
         return self._handlers[call.name](call)
@@ -258,6 +258,11 @@ class CpuEngine:
             raise CallFailedError(Status.INVALID_VALUE, f"only the whole of {allocation} can be attached")
         if flags == _ATTACH_SINGLE and call.stream(stream) == LEGACY_STREAM:
             raise CallFailedError(Status.INVALID_VALUE, "memory cannot be attached to the default stream alone")
+
+    def _kernel(self, call: Call, address: int) -> DeviceFunction:
+        if address in self._modules.foreign:
+            self._outbox.halt(needs_gpu("launches a kernel from an object file or a library", call.text.span))
+        return self._modules.function(address)
 
     def _managed(self, pointer: int) -> Allocation:
         allocation = self._allocations.find(pointer)
