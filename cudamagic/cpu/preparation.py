@@ -22,6 +22,7 @@ GRID_WORKSPACE = "%grid_workspace"
 MOST_SHADOW_BYTES = 2 << 30
 _THREADS_AT_A_TIME = 4096
 _MOST_STAMPS = clocks.STAMPS // 2
+_FEWEST_STAMPS = 4  # that a block has
 
 
 def find_pointers(memory: Memory, parameters: bytes) -> dict[int, Place]:
@@ -60,6 +61,7 @@ class Preparation:
             faults_by_site=ctypes.addressof(self.faults_by_site),
             stack_bytes=program.stack_bytes,
             stack_stride=program.stack_bytes if program.threads_wait else 0,
+            keeps_count="counts" in layout.uses,
             sanitize=layout.variant.sanitize,
         )
         for name, sizes in (("grid", grid), ("block", block), ("cluster", cluster)):
@@ -70,14 +72,7 @@ class Preparation:
             self.launch.grid_workspace = memory.scratch(GRID_WORKSPACE, 8)
         # A call's arguments are stored before the callee sees that the stack is full, hence the spare one.
         stacks = 2 * program.stack_bytes + self.launch.stack_stride * (block.size - 1)
-        self.needs = Needs.of(
-            block.size,
-            self.launch.shared_bytes,
-            stacks,
-            layout.row_bytes,
-            program.exchanged_words,
-            layout.variant.sanitize,
-        )
+        self.needs = Needs.of(program, block.size, self.launch.shared_bytes, stacks)
         self._numbers = [self._number(origin) for origin in layout.globals]
         self._private = self._private_allocations()
         self.written = self._written_allocations() if layout.variant.sanitize else {}
@@ -134,10 +129,9 @@ class Preparation:
             start = pointer_prefix(origin) + shared_address(origin)
             offset = self._dynamic_start if is_dynamic else origin.offset
             shift = self._granule_shift(origin.narrowest, origin.align)
-            # Writes by the cluster's other blocks are not seen.
-            is_judged = not origin.name.startswith("%") and "cluster" not in layout.uses
+            sees_all = not origin.name.startswith("%") and "cluster" not in layout.uses
             found.append(
-                Allocation(start, size, size, offset, SHARED, origin.number, self.launch.sanitize, shift, is_judged)
+                Allocation(start, size, size, offset, SHARED, origin.number, self.launch.sanitize, shift, sees_all)
             )
         whole_stack = Origin(LOCAL, "", records.WHOLE_STACK, 0, self.program.stack_bytes)
         for origin in (whole_stack, *layout.locals):
@@ -171,7 +165,7 @@ class Preparation:
     def _watch(self, workspace: Workspace) -> None:
         """Gives the launch its stamps, and cells to the memory that it may write."""
         launch, table = self.launch, self.memory.table
-        counted = min(launch.blocks, _MOST_STAMPS)
+        counted = min(launch.blocks, _MOST_STAMPS // _FEWEST_STAMPS)
         per_block = min(1 << 24, max((1 << 30) // counted, min(1 << 14, _MOST_STAMPS // counted)))
         launch.update(first_stamp=workspace.stamps(per_block * counted), stamps_per_block=per_block * clocks.STAMP)
         if "fence" in self.program.layout.uses:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cudamagic.cpu.memory import Pages
-from cudamagic.cpu.runtime import clocks, races
-from cudamagic.cpu.runtime.records import BARRIERS, MAX_THREADS, Block
+from cudamagic.cpu.runtime import clocks, copies, races
+from cudamagic.cpu.runtime.records import BARRIERS, MAX_THREADS, Block, Copy, Tally
+from cudamagic.cpu.translation.program import Program
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.rounding import round_up
 
@@ -23,6 +24,9 @@ class Needs(NamedTuple):
 
     sites: int
     arrivals: int
+    tallies: int
+    rounds: int
+    copies: int
     operands: int
     exchanged: int
     offered: int
@@ -34,15 +38,20 @@ class Needs(NamedTuple):
     lane_stamps: int
 
     @classmethod
-    def of(cls, threads: int, shared: int, stacks: int, rows: int, exchanged_words: int, sanitize: bool) -> "Needs":
-        lanes = round_up(threads, WARP_SIZE)
+    def of(cls, program: Program, threads: int, shared: int, stacks: int) -> "Needs":
+        layout, lanes = program.layout, round_up(threads, WARP_SIZE)
+        sanitize, exchanged_words = layout.variant.sanitize, max(site.words for site in layout.sites)
+        tallies = threads + 1 if "counts" in layout.uses else 0
         return cls(
             sites=4 * lanes,
             arrivals=8 * BARRIERS,
+            tallies=ctypes.sizeof(Tally) * tallies,
+            rounds=4 * MAX_THREADS * layout.counted_loops,
+            copies=ctypes.sizeof(Copy) * copies.QUEUE_LENGTH * tallies * sanitize,
             operands=4 * lanes,
             exchanged=4 * WARP_SIZE * exchanged_words,
             offered=4 * MAX_THREADS * exchanged_words,
-            rows=rows,
+            rows=layout.row_bytes,
             warp_stamps=8 * MAX_THREADS // WARP_SIZE,
             shared=shared,
             shadow=races.CELL_BYTES * shared * sanitize,
@@ -63,7 +72,7 @@ class Room:
         self.block = Block.from_address(self.address)
         for index, name in enumerate(needs._fields, start=1):
             setattr(self.block, name, self.address + sum(sizes[:index]))
-        self._fresh = ctypes.string_at(self.address, sum(sizes[:3]))
+        self._fresh = ctypes.string_at(self.address, sum(sizes[:3]))  # the record, `sites` and `arrivals`
 
     def reset(self, launch: int) -> None:
         ctypes.memmove(self.address, self._fresh, len(self._fresh))

@@ -16,8 +16,8 @@ from cudamagic.model.source import Source
 DEVICE = model("t4")
 
 
-def compiled(source):
-    return build(Source(source), DEVICE, Options())
+def compiled(source, device=DEVICE):
+    return build(Source(source), device, Options())
 
 
 def assembled(ptx):
@@ -28,15 +28,16 @@ def described(values, name="x"):
     return Array(name, values.dtype, values.shape, values.nbytes)
 
 
-def launch(program, *arguments, grid=1, block=1, budget=30, cooperative=False, **options):
-    """Runs the last kernel of a source text or a `Build`. Every argument is an array or 64 bits."""
+def launch(program, *arguments, grid=1, block=1, budget=30, cooperative=False, kernel=None, **options):
+    """Runs the named or the last kernel of a source text or a `Build`. Every argument is an array or 64 bits."""
     built = compiled(program) if isinstance(program, str) else program
     machine = Machine(built, DEVICE, **options)
     words = [
         machine.attach(each.ctypes.data, described(each)) if isinstance(each, np.ndarray) else each
         for each in arguments
     ]
-    configuration = Configuration(built.kernels[-1], Dim3(grid), Dim3(block), cooperative=cooperative)
+    *_, chosen = (each for each in built.kernels if kernel in (None, each.name))
+    configuration = Configuration(chosen, Dim3(grid), Dim3(block), cooperative=cooperative)
     return machine.launch(configuration, struct.pack(f"{len(words)}Q", *words), budget=budget)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cudamagic.cpu.faults import endings, sharing
+from cudamagic.cpu.faults import endings, sharing, waits
 from cudamagic.cpu.faults.bounds import BadAccess, diagnose_access, null_parameters
 from cudamagic.cpu.faults.locals import local_variable
 from cudamagic.cpu.faults.naming import Target, Thread, and_others, warp_function
@@ -14,7 +14,7 @@ from cudamagic.cpu.memory import Place
 from cudamagic.cpu.preparation import Preparation
 from cudamagic.cpu.printing import read_text
 from cudamagic.cpu.rooms import Room
-from cudamagic.cpu.runtime import clocks, races, records
+from cudamagic.cpu.runtime import absences, clocks, races, records
 from cudamagic.cpu.runtime.records import GLOBAL, NUMBER_SHIFT, Block
 from cudamagic.cpu.services import reader
 from cudamagic.cpu.translation.layout import Origin, Site
@@ -28,6 +28,11 @@ _WAITS = {
     records.MEMORY: "in a loop that nothing ends",
     records.EXCHANGE: "for the other lanes of the warp, in {}",
     records.CLUSTER: "for the rest of the cluster",
+}
+_ABSENCES = {
+    absences.RETURNED: "has returned without calling it",
+    absences.LEFT_OUT: "its mask leaves out",
+    absences.PAST_THE_BLOCK: "lies past the end of the block",
 }
 
 
@@ -69,13 +74,16 @@ class _Reader:
             found = self._race()
         elif block.fault == records.UNWRITTEN:
             found = sharing.unwritten_shared(span, self._watched()[1], self._culprit)
+        elif block.fault == records.UNDEFINED:
+            found = self._undefined()
         elif block.fault == records.DIVERGENT_BARRIER:
-            other = self._thread(block.fault_value, block.fault_block)
-            elsewhere = sharing.Waiters(self._span(self._layout.sites[block.fault_other]), other, 1, "")
-            found = sharing.divergent_barrier(sharing.Waiters(span, self._culprit, 1, ""), elsewhere)
+            other, site = self._thread(block.fault_value, block.fault_block), self._layout.sites[block.fault_other]
+            found = waits.divergent_barrier(span, self._culprit, self._span(site), other)
+        elif block.fault == records.SKIPPED_BARRIER:
+            found = waits.skipped_barrier(span, self._culprit, self._thread(block.fault_value, block.fault_block))
         elif block.fault == records.NOT_IN_MASK:
             lane = block.fault_thread % WARP_SIZE
-            found = sharing.bad_warp_mask(
+            found = waits.bad_warp_mask(
                 span, block.fault_value, f"lane {lane} calls {warp_function(self._site.instruction)}", self._culprit
             )
         else:
@@ -95,8 +103,8 @@ class _Reader:
             at = at.format(warp_function(site.instruction))
             if site.wait == records.MEMORY and site.in_library and "grid" in self._layout.uses:
                 at = "for the rest of the grid, in its sync()"
-            groups.append(sharing.Waiters(self._span(site), self._thread(held[0], index), len(held), at))
-        return sharing.deadlock(sorted(groups, key=lambda each: each.at.startswith("at")), unstarted)
+            groups.append(waits.Waiters(self._span(site), self._thread(held[0], index), len(held), at))
+        return waits.deadlock(sorted(groups, key=lambda each: each.at.startswith("at")), unstarted)
 
     def _span(self, site: Site) -> Span | None:
         """In a library function that was not inlined, the user's line is that of the latest call."""
@@ -130,7 +138,7 @@ class _Reader:
                 return endings.division_by_zero(span, culprits)
             case "mask":
                 mask, lane = divmod(value, 1 << 32)
-                return sharing.bad_warp_mask(
+                return waits.bad_warp_mask(
                     span, mask, f"lane {lane} is read by {warp_function(site.instruction)}", self._culprit
                 )
             case "stack":
@@ -221,13 +229,23 @@ class _Reader:
         assert target
         return target, target.at(offset, self._site.nbytes)
 
+    def _undefined(self) -> list[Diagnostic]:
+        word = self._block.fault_value
+        shuffle = self._layout.sites[word >> absences.SITE_SHIFT]
+        lane, reason = (word >> absences.LANE_SHIFT) % WARP_SIZE, (word >> absences.REASON_SHIFT) % 4
+        source = f"lane {lane}, which {_ABSENCES[reason]}"
+        function = warp_function(shuffle.instruction)
+        return waits.undefined_value(self._span(self._site), self._culprit, self._span(shuffle), function, source)
+
     def _race(self) -> list[Diagnostic]:
         launch, mark = self._prepared.launch, self._block.fault_other
         number = (mark >> clocks.SITE_SHIFT) % clocks.MARKED_SITES
         site, between = self._layout.sites[number], self._layout.sites[slice(*sorted((number, self._block.fault_site)))]
+        index, within = divmod(mark - launch.first_stamp, launch.stamps_per_block)
+        if within >= launch.stamps_per_block - clocks.STAMP:
+            return sharing.unfinished_copy(self._watched()[1], self._span(site), self._touch(self._site, self._culprit))
         has_barrier = any(each.wait in (records.ALIGNED_BARRIER, records.BARRIER) for each in between)
         setting = sharing.Setting(self._layout.signals, has_barrier, site.place == self._site.place != 0)
-        index = (mark - launch.first_stamp) // launch.stamps_per_block
         earlier = self._touch(site, self._thread((mark >> clocks.THREAD_SHIFT) % records.MAX_THREADS, index))
         return sharing.race(*self._watched(), earlier, self._touch(self._site, self._culprit), setting)
 

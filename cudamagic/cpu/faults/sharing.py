@@ -1,13 +1,11 @@
-"""Mistakes between threads: in the memory that they share, and in how they wait for each other."""
+"""Mistakes in the memory that threads share."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from cudamagic import phrases
-from cudamagic.cpu.faults.naming import Target, Thread, line_of
+from cudamagic.cpu.faults.naming import Target, Thread, labelled, line_of
 from cudamagic.devices.architectures import WARP_SIZE
-from cudamagic.diagnostics import Finding, Span, rule
+from cudamagic.diagnostics import Finding, Span, also, rule
 
 RACES_NOT_CHECKED = "races-not-checked"
 
@@ -36,26 +34,13 @@ class Setting(NamedTuple):
     both_update: bool  # both threads read the element and then write it, by the same code
 
 
-class Waiters(NamedTuple):
-    """The threads of a block that are held at one place."""
-
-    span: Span | None
-    first: Thread
-    threads: int
-    at: str  # "at a barrier"
-
-
-def _labelled(span: Span | None, label: str) -> tuple[Span, ...]:
-    return (replace(span, label=label),) if span else ()
-
-
 @rule("race")
 def race(target: Target, element: str, earlier: Touch, later: Touch, setting: Setting) -> Iterator[Finding]:
     """Two threads use the same memory, at least one of them writes it, and nothing decides which comes first.
 
     The result then depends on timing, so it can be right on one run and wrong on the next. Within a block,
     `__syncthreads()` orders what comes before it against what comes after. Between blocks only atomics and the end
-    of the launch do.
+    of the launch do. An asynchronous copy races with every thread, its own included, until it is waited for.
 
     Setup:
         total = np.zeros(1, np.int32)
@@ -75,7 +60,7 @@ def race(target: Target, element: str, earlier: Touch, later: Touch, setting: Se
             f"{first} {earlier.verb} it on {line_of(earlier.span)} and {later.thread} {later.verb} it on "
             f"{line_of(later.span)}, in no fixed order"
         )
-    related = _labelled(earlier.span, f"{earlier.thread.alone} {earlier.verb} it") if earlier.span != later.span else ()
+    related = labelled(earlier.span, f"{earlier.thread.alone} {earlier.verb} it") if earlier.span != later.span else ()
     what = f"{element} (here {target.passed_as})" if target.passed_as else element
     advice = _remedy(target, element, earlier, later, setting)
     yield Finding(f"threads race on {what}: {deeds}", advice, later.span, related)
@@ -144,6 +129,18 @@ def _for_one_line(target: Target, element: str, earlier: Touch, later: Touch, lo
     return f"updates get lost: use atomicAdd({place}, value), or atomicMax, atomicMin, atomicOr or atomicCAS\n{own}"
 
 
+@also("race")
+def unfinished_copy(element: str, copy: Span | None, access: Touch) -> Iterator[Finding]:
+    yield Finding(
+        f"{line_of(access.span)} {access.verb} {element}, but nothing has waited for the asynchronous copy that "
+        f"{line_of(copy)} makes into it: {access.thread}",
+        "wait first: __pipeline_commit(); __pipeline_wait_prior(0); or the wait of the copy's barrier, pipeline or "
+        "group\nthen call __syncthreads() if a thread uses what another copied; alone, it waits for no copy",
+        access.span,
+        labelled(copy, "the copy starts here") if copy != access.span else (),
+    )
+
+
 @rule(RACES_NOT_CHECKED, "note")
 def races_not_checked(arrays: Sequence[str]) -> Iterator[Finding]:
     """Finding races takes 16 bytes for each element of an array that the kernel writes, and at most 2 GiB in all.
@@ -185,99 +182,3 @@ def unwritten_shared(span: Span | None, element: str, thread: Thread) -> Iterato
         "shared memory does not start at zero: set every element that is read, then call __syncthreads()",
         span,
     )
-
-
-@rule("divergent-barrier")
-def divergent_barrier(one: Waiters, other: Waiters) -> Iterator[Finding]:
-    """All the threads of a block that are still running must reach the same `__syncthreads()`.
-
-    Otherwise a GPU may hang, or let them through too early.
-
-    Setup:
-        x = np.zeros(64, np.int32)
-    Wrong:
-        %%cuda_launch --grid 1 --block 64 --sanitize
-        __global__ void mark(int* x) {
-            if (threadIdx.x < 40) { x[threadIdx.x] = 1; __syncthreads(); }
-            __syncthreads();
-        }
-    Right:
-        %%cuda_launch --grid 1 --block 64 --sanitize
-        __global__ void mark(int* x) {
-            if (threadIdx.x < 40) x[threadIdx.x] = 1;
-            __syncthreads();
-        }
-    """
-    where = "another call of it" if one.span == other.span else f"the one on {line_of(other.span)}"
-    yield Finding(
-        f"threads of one block wait at different barriers: {one.first} is at the __syncthreads() on "
-        f"{line_of(one.span)}, while {other.first.alone} is at {where}",
-        "move __syncthreads() out of any if, or loop, whose condition differs between the threads of a block",
-        one.span,
-        _labelled(other.span, f"{other.first.alone} waits here") if one.span != other.span else (),
-    )
-
-
-@rule("bad-warp-mask")
-def bad_warp_mask(span: Span | None, mask: int, deed: str, thread: Thread) -> Iterator[Finding]:
-    """The mask of `__shfl_sync`, `__ballot_sync`, `__syncwarp` and the like must name every lane that calls it.
-
-    Setup:
-        x = np.arange(32, dtype=np.int32)
-    Wrong:
-        %%cuda_launch --grid 1 --block 32 --sanitize
-        __global__ void spread(int* x) { x[threadIdx.x] = __shfl_sync(0xffff, x[threadIdx.x], 0); }
-    Right:
-        %%cuda_launch --grid 1 --block 32 --sanitize
-        __global__ void spread(int* x) { x[threadIdx.x] = __shfl_sync(0xffffffff, x[threadIdx.x], 0); }
-    """
-    yield Finding(
-        f"{deed} on {line_of(span)}, but its mask {mask:#010x} leaves it out: {thread}",
-        "use 0xffffffff if the whole warp calls it; else get the mask from __ballot_sync(0xffffffff, condition) first",
-        span,
-    )
-
-
-@rule("deadlock")
-def deadlock(groups: Sequence[Waiters], unstarted: int) -> Iterator[Finding]:
-    """Every thread that is still running waits for something that no other will do, so the kernel would never end.
-
-    Setup:
-        flag = np.zeros(1, np.int32)
-    Wrong:
-        %%cuda_launch --grid 1 --block 64 --device cpu
-        __global__ void meet(volatile int* flag) {
-            if (threadIdx.x == 0) while (*flag == 0) {}
-            __syncthreads();
-            if (threadIdx.x == 32) *flag = 1;
-        }
-    Right:
-        %%cuda_launch --grid 1 --block 64 --device cpu
-        __global__ void meet(volatile int* flag) {
-            if (threadIdx.x == 32) *flag = 1;
-            if (threadIdx.x == 0) while (*flag == 0) {}
-            __syncthreads();
-        }
-    """
-    first = groups[0]
-    waits = [
-        f"{each.first.alone}{f' and {each.threads - 1} more wait' if each.threads > 1 else ' waits'} {each.at} on "
-        f"{line_of(each.span)}"
-        for each in groups[:3]
-    ]
-    if unstarted:
-        advice = (
-            f"{phrases.count(unstarted, 'block')} cannot start until these end, "
-            "so blocks must not wait for later ones: "
-            "split the kernel into two launches, or launch it cooperatively with a smaller grid"
-        )
-    elif any("warp" in each.at for each in groups):
-        advice = "every lane in a warp function's mask must call it: move it out of the branch, or narrow the mask"
-    elif any("loop" in each.at for each in groups):
-        advice = "check that the loop's condition can change, and that the thread to change it is not waiting too"
-    else:
-        advice = "every thread must reach the same barriers, in the same order"
-    related = tuple(
-        span for each in groups[1:3] if each.span != first.span for span in _labelled(each.span, "waits here")
-    )
-    yield Finding(f"block {tuple(first.first.block)} can never finish: {'; '.join(waits)}", advice, first.span, related)

@@ -1,7 +1,11 @@
-"""The barrier objects that live in shared memory, and the bulk copies that report to them."""
+"""The barrier objects that live in shared memory.
+
+https://docs.nvidia.com/cuda/parallel-thread-execution/#parallel-synchronization-and-communication-instructions-mbarrier
+"""
 
 from cudamagic.cpu.instructions.atomics import ORDERINGS, update
-from cudamagic.cpu.instructions.movement import CACHE_HINTS, SCOPES, SPACES
+from cudamagic.cpu.instructions.movement import SCOPES, SPACES
+from cudamagic.cpu.runtime import copies
 from cudamagic.cpu.runtime.records import READS, STRONG, WRITES
 from cudamagic.cpu.translation.accesses import RoutineWriter, engine_instruction
 from cudamagic.ptx.syntax import Instruction, Integer, Operand
@@ -14,7 +18,6 @@ _PHASE = 1 << 63
 _OUTSTANDING = _PHASE - (1 << _BYTES_SHIFT) + _COUNT
 
 _ANYWHERE = f"{SPACES} {SCOPES} {ORDERINGS}"
-_BULK_BYTES = 16
 
 
 def _count(e: RoutineWriter, operand: Operand, factor: int) -> str:
@@ -46,7 +49,14 @@ def create(e: RoutineWriter, op: Instruction) -> None:
 @engine_instruction("mbarrier", modifiers=f"expect_tx complete_tx {_ANYWHERE}")
 def await_bytes(e: RoutineWriter, op: Instruction) -> None:
     place, nbytes = op.operands
-    _advance(e, place, op.space, _count(e, nbytes, (1 if "expect_tx" in op.modifiers else -1) << _BYTES_SHIFT))
+    if "expect_tx" in op.modifiers:
+        _advance(e, place, op.space, _count(e, nbytes, 1 << _BYTES_SHIFT))
+    else:
+        complete_bytes(e, place, op.space, nbytes)
+
+
+def complete_bytes(e: RoutineWriter, place: Operand, space: str | None, nbytes: Operand) -> None:
+    _advance(e, place, space, _count(e, nbytes, -1 << _BYTES_SHIFT))
 
 
 @engine_instruction("mbarrier", modifiers=f"arrive arrive_drop expect_tx noComplete {_ANYWHERE}")
@@ -63,6 +73,7 @@ def arrive(e: RoutineWriter, op: Instruction) -> None:
 @engine_instruction("cp", modifiers=f"async mbarrier arrive noinc {SPACES}")
 def arrive_after_copies(e: RoutineWriter, op: Instruction) -> None:
     """The copies are already made. Without `noinc`, this adds an arrival as well as making one."""
+    e.track_copies(copies.hand_copies_over, "%thread")
     _advance(e, op.operands[0], op.space, "-1" if "noinc" in op.modifiers else "0")
 
 
@@ -73,34 +84,13 @@ def test(e: RoutineWriter, op: Instruction) -> None:
     awaited = e.read(token, "b64")
     if "parity" in op.modifiers:
         awaited = e.value(f"shl i64 {awaited}, 63")
-    e.write(passed, "pred", e.value(f"icmp slt i64 {e.value(f'xor i64 {state}, {awaited}')}, 0"))
+    is_complete = e.value(f"icmp slt i64 {e.value(f'xor i64 {state}, {awaited}')}, 0")
+    with e.when(is_complete):
+        e.track_copies(copies.finish_handed_over)
+    e.write(passed, "pred", is_complete)
 
 
-@engine_instruction(
-    "cp",
-    modifiers=f"async bulk mbarrier::complete_tx::bytes bulk_group commit_group wait_group read {SPACES} {CACHE_HINTS}",
-)
-def copy_in_bulk(e: RoutineWriter, op: Instruction) -> None:
-    """Like `cp.async`, it is done at once."""
-    if not op.space:
-        return
-    spaces = [each.partition("::")[0] for each in op.modifiers if each in SPACES.split()]
-    places, size = op.operands[:2], _count(e, op.operands[2], 1)
-    starts = [e.address(place, space) for place, space in zip(places, spaces, strict=True)]
-    before, test, copy, done, following = e.label, e.name("b"), e.name("b"), e.name("b"), e.name("%v")
-    again = e.name("b")
-    e.do(f"br label %{test}")
-    e.enter(test)
-    offset = e.value(f"phi i64 [0, %{before}], [{following}, %{again}]")
-    e.do(f"br i1 {e.value(f'icmp ult i64 {offset}, {size}')}, label %{copy}, label %{done}")
-    e.enter(copy)
-    destination, source = (e.value(f"add i64 {start}, {offset}") for start in starts)
-    data = e.read_memory(e.check_pointer(source, e.flow.origin(places[1]), _BULK_BYTES, READS), "i128")
-    e.write_memory(e.check_pointer(destination, e.flow.origin(places[0]), _BULK_BYTES, WRITES), "i128", data)
-    e.do(f"br label %{again}")
-    e.enter(again)
-    e.do(f"{following} = add i64 {offset}, {_BULK_BYTES}")
-    e.do(f"br label %{test}")
-    e.enter(done)
-    if "bulk_group" not in op.modifiers:
-        _advance(e, op.operands[3], "shared", e.value(f"mul i64 {size}, {-1 << _BYTES_SHIFT}"))
+@engine_instruction("mbarrier", modifiers="pending_count")
+def pending_count(e: RoutineWriter, op: Instruction) -> None:
+    count, token = op.operands
+    e.write(count, "b32", e.value(f"and i32 {e.read(token, 'b32')}, {_COUNT}"))

@@ -1,6 +1,6 @@
 """Moves, loads and stores."""
 
-from cudamagic.cpu.emitter import LLVM_TYPES, Unsupported
+from cudamagic.cpu.emitter import LLVM_TYPES
 from cudamagic.cpu.instructions.values import join, put, read
 from cudamagic.cpu.runtime import records
 from cudamagic.cpu.runtime.records import CONVERGENCE, LOCAL, READS, SHARED, STRONG, WRITES
@@ -80,39 +80,3 @@ def store(e: RoutineWriter, op: Instruction) -> None:
 )
 def hint(e: RoutineWriter, op: Instruction) -> None:
     """These only affect speed."""
-
-
-@engine_instruction("cp", modifiers=f"async commit_group wait_group wait_all {SPACES} {CACHE_HINTS}")
-def copy_asynchronously(e: RoutineWriter, op: Instruction) -> None:
-    """The copy is made at once, so there is never anything to wait for."""
-    if not op.space:
-        return
-    destination, source, size, *rest = op.operands
-    rest = rest[:-1] if "L2::cache_hint" in op.modifiers else rest
-    text = e.read(size, "u32")
-    if not text.isdigit():
-        raise Unsupported
-    nbytes = int(text)
-    bits = f"i{8 * nbytes}"
-    wanted = text
-    if rest and getattr(rest[0], "type", "") == "pred":
-        wanted = e.value(f"select i1 {e.read(rest[0], 'pred')}, i32 0, i32 {nbytes}")
-    elif rest:
-        wanted = e.read(rest[0], "u32")
-    data = e.read_memory(e.check(source, "global", nbytes, READS), bits) if wanted == text else None
-    data = data or _read_prefix(e, source, nbytes, wanted)
-    e.write_memory(e.check(destination, "shared", nbytes, WRITES), bits, data)
-
-
-def _read_prefix(e: RoutineWriter, source: Operand, nbytes: int, wanted: str) -> str:
-    """The first `wanted` bytes, then zeros. The rest may lie past the end of the array, and is not touched."""
-    bits = f"i{8 * nbytes}"
-    start, origin, data = e.address(source, "global"), e.flow.origin(source), "0"
-    for index in range(nbytes):
-        before = e.label
-        with e.when(e.value(f"icmp ugt i32 {wanted}, {index}")):
-            byte = e.read_memory(e.check_pointer(e.value(f"add i64 {start}, {index}"), origin, 1, READS), "i8")
-            placed = e.value(f"shl {bits} {e.convert((byte, 'i8'), bits)}, {8 * index}")
-            inside = e.label
-        data = e.value(f"or {bits} {data}, {e.value(f'phi {bits} [0, %{before}], [{placed}, %{inside}]')}")
-    return data

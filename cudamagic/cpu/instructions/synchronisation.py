@@ -1,11 +1,11 @@
 """Barriers, and the instructions by which the lanes of a warp work together."""
 
-from cudamagic.cpu.runtime import records
+from cudamagic.cpu.runtime import barriers, records
 from cudamagic.cpu.translation.accesses import RoutineWriter, engine_instruction
-from cudamagic.cpu.translation.widening import ANY_LANE
+from cudamagic.cpu.translation.widening import ANY_LANE, ANY_LANE_OF_ZEROS
 from cudamagic.cpu.translation.writer import is_literal
 from cudamagic.devices.architectures import WARP_SIZE
-from cudamagic.ptx.syntax import BITS, Instruction, Operand, Pair
+from cudamagic.ptx.syntax import BITS, Instruction, Operand, Pair, Register
 
 _LANES = f"<{WARP_SIZE} x i32>"
 _FLAGS = f"<{WARP_SIZE} x i1>"
@@ -34,7 +34,10 @@ def barrier(e: RoutineWriter, op: Instruction) -> None:
         operand = e.value(f"or i32 {operand}, {vote}")
     is_aligned = op.opcode == "bar" or "aligned" in op.modifiers
     kind = records.ALIGNED_BARRIER if is_aligned else records.BARRIER
-    e.wait(records.ARRIVAL if "arrive" in op.modifiers else kind, operand)
+    if "arrive" in op.modifiers:
+        kind = records.ARRIVAL
+        e.layout.uses.add("counts")
+    e.wait(kind, operand)
     if "popc" in op.modifiers:
         e.write(op.operands[0], "u32", e.convert((e.get("votes"), "i64"), "i32"))
     elif votes:
@@ -44,12 +47,13 @@ def barrier(e: RoutineWriter, op: Instruction) -> None:
 
 @engine_instruction("barrier", modifiers="cluster arrive wait release relaxed acquire aligned")
 def cluster_barrier(e: RoutineWriter, op: Instruction) -> None:
-    """Threads count as arriving only when they wait, which is later than they might but never wrong."""
-    e.layout.uses.add("cluster")
+    e.layout.uses.update(("cluster", "counts"))
     if "wait" in op.modifiers:
-        e.fence()
         e.wait(records.CLUSTER)
         e.set("acquired", 1)
+    else:
+        e.fence()
+        e.runtime(barriers.arrive_in_cluster, "%block", "%thread")
 
 
 @engine_instruction("activemask")
@@ -60,6 +64,15 @@ def active_mask(e: RoutineWriter, op: Instruction) -> None:
 
 def _members(e: RoutineWriter) -> str:
     return e.convert((e.get("members"), "i64"), "i32")
+
+
+def _with_mask(e: RoutineWriter, op: Instruction) -> tuple[Operand, ...]:
+    """The operands. Before compute capability 7.0 there are forms without `sync`, for whichever lanes are active."""
+    if "sync" in op.modifiers:
+        return op.operands
+    active = Register("%active", "b32")
+    e.execute(Instruction("activemask", ("b32",), (active,)))
+    return *op.operands, active
 
 
 def _results(operand: Operand) -> tuple[Operand, Operand | None]:
@@ -84,9 +97,12 @@ def _lanes_equal_to(e: RoutineWriter, row: str, value: str) -> str:
 @engine_instruction("shfl", modifiers="sync up down bfly idx")
 def shuffle(e: RoutineWriter, op: Instruction) -> None:
     """https://docs.nvidia.com/cuda/parallel-thread-execution/#data-movement-and-conversion-instructions-shfl-sync"""
-    destination, value, distance, limits, mask = op.operands
+    destination, value, distance, limits, mask = _with_mask(e, op)
+    result, flag = _results(destination)
+    companion = e.absences.get(result) if isinstance(result, Register) else None
     distance = e.original(distance)
-    table = e.exchange([e.read(value, "b32")], e.read(mask, "b32"))
+    table = e.exchange([e.read(value, "b32"), *([e.absence_of(value)] if companion else [])], e.read(mask, "b32"))
+    e.layout.sites[-1].offers_absence = companion is not None
     lane, packed = e.lane(), e.read(limits, "b32")
     step = e.value(f"and i32 {e.read(distance, 'b32')}, 31")
     segment = e.value(f"and i32 {e.value(f'lshr i32 {packed}, 8')}, 31")
@@ -105,9 +121,12 @@ def shuffle(e: RoutineWriter, op: Instruction) -> None:
         named = e.read(mask, "b64")
         is_named = e.value(f"trunc i64 {e.value(f'lshr i64 {named}, {chosen}')} to i1")
         e.require(is_named, e.site("mask")[0], e.value(f"or i64 {e.value(f'shl i64 {named}, 32')}, {chosen}"))
-    result, flag = _results(destination)
     offer = e.value(f"getelementptr i32, i32* {table}, i64 {chosen} {ANY_LANE}")
     e.write(result, "b32", e.value(f"load i32, i32* {offer}"))
+    if companion:
+        absences = e.hoister.value(f"getelementptr i32, i32* {table}, i64 {WARP_SIZE}")
+        absence = e.value(f"getelementptr i32, i32* {absences}, i64 {chosen} {ANY_LANE_OF_ZEROS}")
+        e.write(companion, "b32", e.value(f"load i32, i32* {absence}"))
     if flag:
         e.write(flag, "pred", in_range)
 
@@ -124,7 +143,7 @@ def elect(e: RoutineWriter, op: Instruction) -> None:
 
 @engine_instruction("vote", modifiers="sync all any uni ballot")
 def vote(e: RoutineWriter, op: Instruction) -> None:
-    destination, predicate, mask = op.operands
+    destination, predicate, mask = _with_mask(e, op)
     table = e.exchange([e.convert((e.read(predicate, "pred"), "i1"), "i32")], e.read(mask, "b32"))
     ballot = _lanes_equal_to(e, _row(e, table), "1")
     if "ballot" in op.modifiers:

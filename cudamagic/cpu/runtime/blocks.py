@@ -1,10 +1,23 @@
 """Hands a launch's blocks out, in order, to whichever core asks."""
 
+from cudamagic.cpu.runtime.clocks import STAMP
 from cudamagic.cpu.runtime.intrinsics import call, fetch_add, stack_pointer
 from cudamagic.cpu.runtime.native import native
-from cudamagic.cpu.runtime.records import DONE, STARTING, WAITING, Block
+from cudamagic.cpu.runtime.records import BARRIERS, DONE, STARTING, WAITING, Block
 
 NATIVE_STACK_BYTES = 512 << 10
+
+
+@native
+def clear_counts(block: Block) -> None:
+    for barrier in range(BARRIERS):
+        block.arrivals[barrier] = 0
+    for thread in range(block.launch.threads + 1):
+        tally = block.tallies[thread]
+        tally.cluster_arrivals = 0
+        tally.copies = 0
+        tally.finished_copies = 0
+        tally.groups = 0
 
 
 @native
@@ -32,10 +45,12 @@ def enter_block(block: Block, index: int) -> None:
     block.first_stamp = launch.first_stamp + index * launch.stamps_per_block
     block.barrier_stamp = block.first_stamp
     block.stamp = block.first_stamp
+    block.unfinished_stamp = block.first_stamp + launch.stamps_per_block - STAMP
     block.acquired = 0
     block.clock = 0
-    block.cluster_phase = 0
     block.progress = 1
+    if launch.keeps_count:
+        clear_counts(block)
     if launch.trace_every:
         block.traced = (block.x + launch.grid_x * (block.y + launch.grid_y * block.z)) % launch.trace_every == 0
     else:

@@ -4,8 +4,8 @@ Every block has a range of stamps, and takes the next one whenever some of its t
 remembered as a mark: its stamp, thread, site and two flags in one integer, so that marks compare as stamps do.
 
 Where the order is not tracked exactly it is assumed, so a race can be missed but never invented: a barrier that
-only some threads use orders the whole block, and what a fence has published counts as seen by any block that has
-read an atomic or volatile value.
+only some threads use orders the whole block, any warp function orders its lanes, and what a fence of any scope has
+published counts as seen by any block that has read an atomic or volatile value.
 """
 
 from cudamagic.cpu.runtime.intrinsics import lowest_bit
@@ -28,7 +28,7 @@ PUBLISHED_SLOTS = 1 << 22
 @native
 def tick(block: Block) -> int:
     """A block that has used up its stamps stays at the last, where `happened_before` stops judging."""
-    if block.stamp + STAMP < block.first_stamp + block.launch.stamps_per_block:
+    if block.stamp + STAMP < block.unfinished_stamp:
         block.stamp += STAMP
     return block.stamp
 
@@ -88,7 +88,9 @@ def happened_before(block: Block, thread: int, mark: int) -> int:
     if mark < launch.first_stamp:
         return 1
     other = (mark >> THREAD_SHIFT) % MAX_THREADS
-    if mark >= block.first_stamp and mark < block.first_stamp + launch.stamps_per_block:
+    if mark >= block.first_stamp and mark < block.unfinished_stamp + STAMP:
+        if mark >= block.unfinished_stamp:
+            return 0
         if mark < block.barrier_stamp or other == thread:
             return 1
         if other // WARP_SIZE == thread // WARP_SIZE and (
@@ -96,7 +98,7 @@ def happened_before(block: Block, thread: int, mark: int) -> int:
             or mark < block.lane_stamps[thread * WARP_SIZE + other % WARP_SIZE]
         ):
             return 1
-        if block.stamp > block.first_stamp and block.stamp + STAMP == block.first_stamp + launch.stamps_per_block:
+        if block.stamp + STAMP == block.unfinished_stamp:
             return 1
     if not block.acquired or not launch.published:
         return 0

@@ -3,7 +3,8 @@
 Every value is a signed 64-bit integer, and a `Record`, `Table` or `Words` is its address. The subset has
 assignment, `if`, `while`, `for ... in range`, `break`, `continue`, `return`, integer operators (`>>`, `//` and
 `%` are unsigned), single comparisons, `and`/`or`/`not` (giving 0 or 1), `a if c else b`, the module's integer
-constants, and calls of `@native` functions and of intrinsics.
+constants, and calls of `@native` functions and of intrinsics. A `range` counts upwards, and its end is evaluated
+again before each trip.
 """
 
 import ast
@@ -11,6 +12,7 @@ import ctypes
 import functools
 import inspect
 import sys
+import threading
 import typing
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
@@ -102,19 +104,26 @@ def address(function: Callable[..., Any]) -> int:
 
 
 _CODE: dict[str, jit.Code] = {}
+_COMPILING = threading.RLock()  # no thread may find a module whose functions are not exported yet
 
 
 def _compiled(module: str) -> jit.Code:
-    if module not in _CODE:
-        compilers = [_Compiler(function) for function in _FUNCTIONS[module]]
-        imports = {declaration(callee) for each in compilers for callee in each.callees if callee.__module__ != module}
-        imports.update(line for each in compilers for line in each.declarations)
-        text = "\n".join([*sorted(imports), *(each.text() for each in compilers)])
-        # Two threads can get here at once; both must end up with the code that is kept alive.
-        code = _CODE.setdefault(module, jit.Code(text, jit.Effort.FULL))
-        for function in _FUNCTIONS[module]:
-            jit.export(symbol(function), code.address(symbol(function)))
-    return _CODE[module]
+    with _COMPILING:
+        if module not in _CODE:
+            code = jit.Code(_module_text(module), jit.Effort.FULL)
+            for function in _FUNCTIONS[module]:
+                jit.export(symbol(function), code.address(symbol(function)))
+            _CODE[module] = code
+        return _CODE[module]
+
+
+def _module_text(module: str) -> str:
+    """Another module's function is inlined if it calls nothing."""
+    compilers = [_Compiler(function) for function in _FUNCTIONS[module]]
+    imports = {line for each in compilers for line in each.declarations}
+    for callee in {callee for each in compilers for callee in each.callees if callee.__module__ != module}:
+        imports.update([declaration(callee)] if _Compiler(callee).callees else inline_definition(callee).values())
+    return "\n".join([*sorted(imports), *(each.text() for each in compilers)])
 
 
 @functools.cache

@@ -17,7 +17,6 @@ from cudamagic.cpu.runtime.records import (
     MAX_THREADS,
     RACE,
     READS,
-    SHARED,
     STRONG,
     UNCHANGED,
     UNWRITTEN,
@@ -38,6 +37,11 @@ WHAT_SITE_SHIFT = 16
 class Cell(Record):
     write: int
     read: int
+
+
+@native
+def shared_cells(block: Block, allocation: Allocation, offset: int) -> int:
+    return block.shadow + (allocation.host + (offset >> allocation.granule_shift)) * CELL_BYTES
 
 
 @native
@@ -88,7 +92,7 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
         offset = host - block.shared - allocation.host
         if not below(offset, allocation.size):
             return  # in another block of the cluster
-        cells = cast(block.shadow + (allocation.host + (offset >> shift)) * CELL_BYTES)
+        cells = cast(shared_cells(block, allocation, offset))
         oldest = block.first_stamp
     mark = block.stamp | thread << THREAD_SHIFT | site << SITE_SHIFT | (MARK_STRONG if how & STRONG else 0)
     if not nbytes >> shift:
@@ -107,7 +111,7 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
         other = conflict(block, thread, cell, mark, how, oldest)
         if other:
             report(block, RACE, site, thread, place + (index << shift), other)
-    if not written and allocation.space == SHARED and allocation.must_be_written and how & (READS | LENIENT) == READS:
+    if not written and allocation.sees_all_writes and how & (READS | LENIENT) == READS:
         report(block, UNWRITTEN, site, thread, place, 0)
 
 

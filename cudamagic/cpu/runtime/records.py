@@ -34,7 +34,7 @@ GLOBAL, SHARED, LOCAL = range(3)
 # Sites that every program has. A site is an instruction that can fault, wait or be observed.
 EXITED, STARTING = range(2)
 
-# What a suspended thread waits for.
+# What a suspended thread waits for. From ARRIVAL on, only its own warp can hold it up.
 NOTHING, MEMORY, ALIGNED_BARRIER, BARRIER, CLUSTER, ARRIVAL, EXCHANGE, CONVERGENCE = range(8)
 VARIES = -1
 BARRIER_COUNT_SHIFT = 4  # a barrier's operand holds its number, then its thread count, then the thread's vote
@@ -51,7 +51,7 @@ VOLATILE_UPDATE = 32  # the write of `x += 1`, which `volatile` does not make at
 IN_STEP = 64  # volatile, as in code that counts on a warp's lanes keeping in step
 
 # Faults, the weakest first: a later one in the same block replaces an earlier, weaker one that it explains.
-NO_FAULT, UNWRITTEN, RACE, DIVERGENT_BARRIER, NOT_IN_MASK, STUCK, AT_SITE = range(7)
+NO_FAULT, UNDEFINED, UNWRITTEN, RACE, DIVERGENT_BARRIER, SKIPPED_BARRIER, NOT_IN_MASK, STUCK, AT_SITE = range(9)
 
 # Why `run_blocks` returned.
 DONE, WAITING = range(2)
@@ -70,7 +70,7 @@ class Allocation(Record):
     number: int
     shadow: int  # see races.py; 0 if it is not watched
     granule_shift: int
-    must_be_written: int  # whether reading it first is a fault
+    sees_all_writes: int  # it is shared memory that only its own block's code writes, so a read can come too early
 
 
 @record
@@ -84,12 +84,33 @@ class Wait(Record):
     kind: int
     operand: int  # the mask or barrier, if all threads have the same; else VARIES
     words: int  # that each lane offers
+    form: int  # the same for the same instruction with the same modifiers
+    offers_absence: int  # whether the last word is the value's: see absences.py
+    loops: int  # a bit for each around it whose rounds are counted
     resume: int  # the address of f(block, first_thread, end_thread, site)
 
 
 @record
+class Tally(Record):
+    """What one thread has done since its block began."""
+
+    cluster_arrivals: int
+    copies: int  # see copies.py
+    finished_copies: int
+    groups: int
+
+
+@record
+class Copy(Record):
+    first_cell: int
+    end_cell: int
+    thread: int
+    group: int
+
+
+@record
 class Launch(Record):
-    # The first three change while it runs; native code finds them by their offsets.
+    # The first three change while it runs. `run_blocks` takes the record's address for that of `next_block`.
     next_block: int
     end_block: int
     stop: int
@@ -124,6 +145,7 @@ class Launch(Record):
     faults_by_site: Table[int]
     stack_bytes: int
     stack_stride: int
+    keeps_count: int  # in `Block.arrivals` and `Block.tallies`
     host: int  # the address of f(request, block, a, b)
 
     is_muted: int  # so much has been printed that the rest is dropped
@@ -169,16 +191,18 @@ class Block(Record):
     votes: int  # at the latest barrier
     voters: int
     arrivals: Table[int]  # by barrier
+    tallies: Table[Tally]  # by thread, then one for the block
+    rounds: Words  # [loop][thread]
+    copies: Table[Copy]  # [queue][position]
 
     rank: int  # in the cluster
     cluster: Table[int]  # the addresses of the cluster's blocks, by rank; 0 if it works alone
-    cluster_phase: int  # cluster barriers that it has reached
-    at_cluster_barrier: int
 
     shadow: int
     first_stamp: int
     barrier_stamp: int
     stamp: int
+    unfinished_stamp: int  # its last, which marks what an asynchronous copy has yet to write
     warp_stamps: Table[int]
     lane_stamps: Table[int]  # [thread][lane]
     acquired: int

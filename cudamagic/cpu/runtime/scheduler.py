@@ -1,24 +1,21 @@
 """Decides which threads of a block run next.
 
-A thread runs until it exits or must wait, and leaves the site where it did so in `block.sites`. Threads that may
-go on are run at once, so none is ever merely ready. Lanes past the end of the block count as exited.
+Threads that may go on are run at once, so none is ever merely ready.
 """
 
+from cudamagic.cpu.runtime.absences import absence
 from cudamagic.cpu.runtime.access import report
-from cudamagic.cpu.runtime.clocks import synchronise_block, synchronise_lanes
-from cudamagic.cpu.runtime.intrinsics import call, cast, copy_lanes, count_bits, lanes_holding, lowest_bit
+from cudamagic.cpu.runtime.barriers import check_same_round, pass_cluster_barrier, release_any_barrier, release_arrivals
+from cudamagic.cpu.runtime.clocks import synchronise_block, synchronise_lanes, tick
+from cudamagic.cpu.runtime.intrinsics import call, cast, copy_lanes, lanes_holding, lowest_bit
 from cudamagic.cpu.runtime.native import native
 from cudamagic.cpu.runtime.records import (
     ALIGNED_BARRIER,
     ALL_LANES,
     ARRIVAL,
     BARRIER,
-    BARRIER_COUNT_SHIFT,
-    BARRIER_VOTE_SHIFT,
-    BARRIERS,
     CLUSTER,
     CONVERGENCE,
-    DIVERGENT_BARRIER,
     DONE,
     EXCHANGE,
     EXITED,
@@ -31,50 +28,52 @@ from cudamagic.cpu.runtime.records import (
     WAITING,
     Block,
 )
+from cudamagic.cpu.runtime.waiting import (
+    count_waiting,
+    lanes_waiting_for,
+    operand_of,
+    run_lanes,
+    run_waiting,
+)
 from cudamagic.devices.architectures import WARP_SIZE
 
 SPINS_PER_TURN = 64
 
 
 @native
-def operand_of(block: Block, thread: int) -> int:
-    operand = block.launch.waits[block.sites[thread]].operand
-    return block.operands[thread] if operand == VARIES else operand
-
-
-@native
-def lanes_waiting_for(block: Block, warp: int, kind: int) -> int:
-    """`warp`, here and below, is the index of the warp's first thread."""
-    found = 0
-    left = ALL_LANES
-    while left:
-        site = block.sites[warp + lowest_bit(left)]
-        lanes = lanes_holding(block.sites, warp, site)
-        if block.launch.waits[site].kind == kind:
-            found |= lanes
-        left &= ~lanes
-    return found
-
-
-@native
-def run_lanes(block: Block, warp: int, lanes: int) -> None:
-    while lanes:
-        first = lowest_bit(lanes)
-        site = block.sites[warp + first]
-        end = first + lowest_bit(~((lanes_holding(block.sites, warp, site) & lanes) >> first))
-        call(block.launch.waits[site].resume, block, warp + first, warp + end, site)
-        lanes &= -1 << end
-
-
-@native
 def publish_offers(block: Block, warp: int, lanes: int, words: int) -> None:
     for word in range(words):
         copy_lanes(block.offered, word * MAX_THREADS + warp, cast(block.exchanged) + 4 * WARP_SIZE * word)
-        absent = ALL_LANES & ~lanes
-        while absent:
-            block.exchanged[word * WARP_SIZE + lowest_bit(absent)] = 0
-            absent &= absent - 1
     block.members = lanes
+
+
+@native
+def stand_in_for_absent(block: Block, warp: int, site: int, mask: int) -> None:
+    """A lane that takes no part offers zeros."""
+    wait = block.launch.waits[site]
+    absent = ALL_LANES & ~block.members
+    while absent:
+        lane = lowest_bit(absent)
+        for word in range(wait.words):
+            block.exchanged[word * WARP_SIZE + lane] = 0
+        if wait.offers_absence:
+            block.exchanged[(wait.words - 1) * WARP_SIZE + lane] = absence(block, warp, lane, site, mask)
+        absent &= absent - 1
+
+
+@native
+def lanes_alike(block: Block, warp: int, lanes: int) -> int:
+    """Those that are in the same kind of warp function as the first, with the same mask."""
+    form = block.launch.waits[block.sites[warp + lowest_bit(lanes)]].form
+    mask = operand_of(block, warp + lowest_bit(lanes))
+    alike = 0
+    while lanes:
+        lane = lowest_bit(lanes)
+        wait = block.launch.waits[block.sites[warp + lane]]
+        if wait.form == form and (block.operands[warp + lane] if wait.operand == VARIES else wait.operand) == mask:
+            alike |= 1 << lane
+        lanes &= lanes - 1
+    return alike
 
 
 @native
@@ -83,17 +82,15 @@ def release_exchange(block: Block, warp: int) -> int:
     waiting = lanes_waiting_for(block, warp, EXCHANGE)
     live = ALL_LANES & ~lanes_holding(block.sites, warp, EXITED)
     while waiting:
-        leader = lowest_bit(waiting)
-        mask = operand_of(block, warp + leader)
-        group = 0
-        for lane in range(leader, WARP_SIZE):
-            if (waiting >> lane) & 1 and operand_of(block, warp + lane) == mask:
-                group |= 1 << lane
+        leader = warp + lowest_bit(waiting)
+        mask = operand_of(block, leader)
+        group = lanes_alike(block, warp, waiting)
         if group & ~mask and block.launch.sanitize:
             outsider = warp + lowest_bit(group & ~mask)
             report(block, NOT_IN_MASK, block.sites[outsider], outsider, mask, 0)
         if not mask & live & ~group:
-            publish_offers(block, warp, group, block.launch.waits[block.sites[warp + leader]].words)
+            publish_offers(block, warp, group, block.launch.waits[block.sites[leader]].words)
+            stand_in_for_absent(block, warp, block.sites[leader], mask)
             if block.launch.sanitize:
                 synchronise_lanes(block, warp, group | (mask & ~live))
             run_lanes(block, warp, group)
@@ -119,15 +116,6 @@ def release_convergence(block: Block, warp: int) -> int:
 
 
 @native
-def release_arrivals(block: Block, warp: int) -> int:
-    lanes = lanes_waiting_for(block, warp, ARRIVAL)
-    if lanes:
-        block.arrivals[operand_of(block, warp + lowest_bit(lanes)) % BARRIERS] += WARP_SIZE
-        run_lanes(block, warp, lanes)
-    return lanes
-
-
-@native
 def advance_warp(block: Block, warp: int) -> int:
     """Runs a warp until it depends on other warps. Returns whether anything ran."""
     launch = block.launch
@@ -141,123 +129,12 @@ def advance_warp(block: Block, warp: int) -> int:
         if together and wait.kind == EXCHANGE and wait.operand == ALL_LANES:
             publish_offers(block, warp, ALL_LANES, wait.words)
             if launch.sanitize:
-                synchronise_lanes(block, warp, ALL_LANES)
+                block.warp_stamps[warp // WARP_SIZE] = tick(block)
             call(wait.resume, block, warp, warp + WARP_SIZE, site)
         elif not (release_exchange(block, warp) or release_convergence(block, warp) or release_arrivals(block, warp)):
             break
         ran = 1
     return ran
-
-
-@native
-def lanes_at_barrier(block: Block, warp: int, barrier: int) -> int:
-    lanes = 0
-    left = lanes_waiting_for(block, warp, ALIGNED_BARRIER) | lanes_waiting_for(block, warp, BARRIER)
-    while left:
-        lane = lowest_bit(left)
-        site = block.sites[warp + lane]
-        alike = 1 << lane if block.launch.waits[site].operand == VARIES else lanes_holding(block.sites, warp, site)
-        if operand_of(block, warp + lane) % BARRIERS == barrier:
-            lanes |= alike
-        left &= ~alike
-    return lanes
-
-
-@native
-def check_same_barrier(block: Block, thread: int) -> None:
-    """`__syncthreads()` must be the same one for every thread, while `barrier.sync` need not be."""
-    site = block.sites[thread]
-    for warp in range(0, block.launch.threads, WARP_SIZE):
-        elsewhere = lanes_waiting_for(block, warp, ALIGNED_BARRIER) & ~lanes_holding(block.sites, warp, site)
-        if elsewhere:
-            other = warp + lowest_bit(elsewhere)
-            report(block, DIVERGENT_BARRIER, site, thread, other, block.sites[other])
-            return
-
-
-@native
-def release_barrier(block: Block, thread: int) -> int:
-    """Runs the threads at the barrier where `thread` waits, if all that it expects are there."""
-    launch = block.launch
-    operand = operand_of(block, thread)
-    barrier = operand % BARRIERS
-    expected = (operand % (1 << BARRIER_VOTE_SHIFT)) >> BARRIER_COUNT_SHIFT
-    arrived = block.arrivals[barrier]
-    for warp in range(0, launch.threads, WARP_SIZE):
-        lanes = lanes_at_barrier(block, warp, barrier)
-        complete = (lanes | lanes_holding(block.sites, warp, EXITED)) == ALL_LANES
-        if not complete and not expected:
-            return 0
-        if complete and lanes:
-            arrived += WARP_SIZE
-    if arrived < expected:
-        return 0
-    wait = launch.waits[block.sites[thread]]
-    if launch.sanitize and wait.kind == ALIGNED_BARRIER and not expected:
-        check_same_barrier(block, thread)
-    if wait.operand == VARIES:
-        count_votes(block, barrier)
-    block.arrivals[barrier] = 0
-    synchronise_block(block)
-    for warp in range(0, launch.threads, WARP_SIZE):
-        run_lanes(block, warp, lanes_at_barrier(block, warp, barrier))
-    return 1
-
-
-@native
-def count_votes(block: Block, barrier: int) -> None:
-    block.votes = 0
-    block.voters = 0
-    for warp in range(0, block.launch.threads, WARP_SIZE):
-        lanes = lanes_at_barrier(block, warp, barrier)
-        block.voters += count_bits(lanes)
-        while lanes:
-            block.votes += operand_of(block, warp + lowest_bit(lanes)) >> BARRIER_VOTE_SHIFT
-            lanes &= lanes - 1
-
-
-@native
-def release_any_barrier(block: Block) -> int:
-    for warp in range(0, block.launch.threads, WARP_SIZE):
-        lanes = lanes_waiting_for(block, warp, ALIGNED_BARRIER) | lanes_waiting_for(block, warp, BARRIER)
-        if lanes and release_barrier(block, warp + lowest_bit(lanes)):
-            return 1
-    return 0
-
-
-@native
-def count_waiting(block: Block, kind: int) -> int:
-    count = 0
-    for warp in range(0, block.launch.threads, WARP_SIZE):
-        count += count_bits(lanes_waiting_for(block, warp, kind))
-    return count
-
-
-@native
-def run_waiting(block: Block, kind: int) -> None:
-    for warp in range(0, block.launch.threads, WARP_SIZE):
-        run_lanes(block, warp, lanes_waiting_for(block, warp, kind))
-
-
-@native
-def pass_cluster_barrier(block: Block) -> int:
-    """All live threads are at one. It opens when every block of the cluster has reached it or has finished."""
-    launch = block.launch
-    if not block.at_cluster_barrier:
-        block.at_cluster_barrier = 1
-        block.cluster_phase += 1
-        block.progress = 1
-    for rank in range(launch.cluster_size if block.cluster else 0):
-        other: Block = cast(block.cluster[rank])
-        started = other.index - other.rank == block.index - block.rank
-        if cast(other) != cast(block) and (
-            not started or (other.running and other.cluster_phase < block.cluster_phase)
-        ):
-            return 0
-    block.at_cluster_barrier = 0
-    synchronise_block(block)
-    run_waiting(block, CLUSTER)
-    return 1
 
 
 @native
@@ -292,6 +169,8 @@ def advance_block(block: Block) -> int:
             if site == EXITED:
                 break
             if (wait.kind == ALIGNED_BARRIER or wait.kind == BARRIER) and wait.operand == 0:
+                if wait.loops:
+                    check_same_round(block, 0)
                 synchronise_block(block)
                 call(wait.resume, block, 0, launch.threads, site)
                 continue
@@ -300,15 +179,15 @@ def advance_block(block: Block) -> int:
             ran |= advance_warp(block, warp)
         if ran or release_any_barrier(block):
             continue
-        live = lanes - count_waiting(block, NOTHING)
-        if not live:
+        if count_waiting(block, NOTHING) == lanes:
             break
-        if count_waiting(block, CLUSTER) == live:
-            if pass_cluster_barrier(block):
-                continue
-            block.progress |= moved
-            return WAITING
+        in_cluster_barrier = count_waiting(block, CLUSTER)
+        if in_cluster_barrier and pass_cluster_barrier(block):
+            continue
         if not count_waiting(block, MEMORY):
+            if in_cluster_barrier:
+                block.progress |= moved
+                return WAITING
             report(block, STUCK, 0, 0, 0, 0)
             launch.stop = 1  # leaves `block.sites` as it is, for the report
             break

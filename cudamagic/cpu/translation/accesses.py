@@ -14,7 +14,7 @@ from cudamagic.cpu.translation.layout import Layout, Origin, function_pointer, p
 from cudamagic.cpu.translation.promotion import PARAMETER
 from cudamagic.cpu.translation.special import special_register
 from cudamagic.cpu.translation.writer import LIKELY, UNLIKELY, Writer, width
-from cudamagic.ptx.syntax import BITS, Instruction, Memory, Operand, Symbol
+from cudamagic.ptx.syntax import BITS, Instruction, Memory, Operand, Register, Symbol
 
 _SPACES = {"global": GLOBAL, "const": GLOBAL, "shared": SHARED, "local": LOCAL}
 _LARGEST_CLUSTER = 16
@@ -39,7 +39,12 @@ class RoutineWriter(Writer):
         self.routine = routine
         self.frame, self.variables_end = layout.frame(routine)
         self.flow = Dataflow(routine.instructions, lambda symbol: (self.place(symbol) or [None])[0])
+        self.absences: dict[Register, Register] = {}  # see undefined.py
         self._inlines_checks = inlines_checks
+
+    def absence_of(self, operand: Operand) -> str:
+        companion = self.absences.get(operand) if isinstance(operand, Register) else None
+        return self.read(companion, "b32") if companion else "0"
 
     # Addresses.
 
@@ -187,7 +192,7 @@ class RoutineWriter(Writer):
             self.set("acquired", 1)
         if not done.site or not (variant.sanitize or variant.trace):
             return
-        allocation = self._record(done.origin) if done.origin else self.get("found")
+        allocation = self.allocation(done)
         if variant.trace:
             writes = done.how & WRITES
             with self.when("true" if writes else self.is_traced(), UNLIKELY):
@@ -202,6 +207,15 @@ class RoutineWriter(Writer):
             is_plain = self._inlines_checks and not done.how & STRONG
             with self.when(self._needs_watching(done, done.origin, changed) if is_plain else "true", UNLIKELY):
                 self._watch(done, allocation, changed)
+
+    def allocation(self, latest: Access) -> str:
+        return self._record(latest.origin) if latest.origin else self.get("found")
+
+    def track_copies(self, function: Callable[..., None], *arguments: str) -> None:
+        """Calls a function of `runtime/copies.py` on the block, if the sanitizer is on."""
+        if self.layout.variant.sanitize:
+            self.layout.uses.add("counts")
+            self.runtime(function, "%block", *arguments)
 
     def is_traced(self) -> str:
         return self.hoister.value(f"icmp ne i64 {self.block_field('traced')}, 0")

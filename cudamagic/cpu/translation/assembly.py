@@ -62,8 +62,10 @@ class Assembler:
             for site in self._exchanges
         ]
         wanted = dict.fromkeys(each for need in sorted(needs, key=len) for each in need if each.type != "pred")
+        absences = self._writer.absences
+        served = [each for each in wanted if each not in absences.values()][:_MOST_ROWS]
         rows = {}
-        for register in list(wanted)[:_MOST_ROWS]:
+        for register in (*served, *(absences[each] for each in served if absences.get(each) in wanted)):
             rows[register] = layout.row_bytes
             layout.row_bytes += _ROW_LENGTH * BITS[register.type] // 8
         return rows

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from cudamagic.cpu import instructions as _families  # noqa: F401  (importing fills the opcode table)
 from cudamagic.cpu.emitter import Unsupported
 from cudamagic.cpu.runtime import tracing
+from cudamagic.cpu.runtime.records import EXITED
+from cudamagic.cpu.translation import undefined
 from cudamagic.cpu.translation.accesses import RoutineWriter
 from cudamagic.cpu.translation.chunks import Chunk
 from cudamagic.cpu.translation.inlining import Call
@@ -37,6 +39,8 @@ class Walker:
         writer = self.writer
         first_site = len(writer.layout.sites)
         hoisted = self._hoist_invariants()
+        if writer.layout.variant.sanitize:
+            undefined.find_suspects(writer)
         statements = [each for each in self._needed_statements() if id(each) not in hoisted]
         for statement in statements:
             if isinstance(statement, Label):
@@ -109,11 +113,13 @@ class Walker:
         own: dict[str, Callable[[Instruction], None]] = {
             "bra": self._jump,
             "ret": lambda _: writer.end("br label %return"),
-            "exit": lambda _: writer.require("false", 0),
+            "exit": lambda _: writer.require("false", EXITED),
             "brx": self._indexed_branch,
             "call": self._call,
         }
         try:
+            if writer.absences:
+                undefined.follow(writer, instruction)
             own.get(instruction.opcode, writer.execute)(instruction)
         except (Unsupported, ValueError):  # a handler unpacks the operands and types that it knows of
             number, site = writer.site("unsupported")

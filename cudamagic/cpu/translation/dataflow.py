@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from cudamagic.cpu.runtime.records import GLOBAL, SHARED
+from cudamagic.cpu.runtime.records import GLOBAL, LOCAL, SHARED
 from cudamagic.cpu.translation.layout import Origin
 from cudamagic.cpu.translation.promotion import PARAMETER
 from cudamagic.ptx.syntax import Float, Instruction, Integer, Memory, Operand, Register, Symbol, Vector
-from cudamagic.ptx.uses import has_result, registers
+from cudamagic.ptx.uses import has_result, leaves, registers
 
 _COPIES = frozenset({"mov", "cvta", "cvt"})
-_PURE = _COPIES | {"add", "sub", "mul", "mad", "shl", "shr", "and", "or", "xor", "not", "selp", "setp"}
+PURE = _COPIES | {"add", "sub", "mul", "mad", "shl", "shr", "and", "or", "xor", "not", "selp", "setp"}
 _LONGEST_CHAIN = 8  # in instructions
 _FENCES = frozenset({"membar", "fence", "mbarrier"})
 _RELEASES = frozenset({"release", "acq_rel", "mbarrier", "bulk", "cluster"})
@@ -51,7 +51,7 @@ class Dataflow:
         while self._propagate():
             pass
         self.fences = any(each.opcode in _FENCES or not _RELEASES.isdisjoint(each.modifiers) for each in instructions)
-        polls = self._strong_reads_feeding(each for each in instructions if each.opcode not in _PURE)
+        polls = self._strong_reads_feeding(each for each in instructions if each.opcode not in PURE)
         self.polls = set(map(id, polls))  # the strong reads whose results matter
         self.signals = any(
             "volatile" not in each.modifiers or not (each.location and each.location.line) for each in polls
@@ -72,6 +72,25 @@ class Dataflow:
     def _atomic_origins(self) -> set[Origin | None]:
         atomics = (each for each in self._instructions if each.opcode in ("atom", "red"))
         return {self.origin(each.operands[each.opcode == "atom"]) for each in atomics}
+
+    def is_plain_variable(self, origin: Origin) -> bool:
+        """Whether it is local, and is only ever loaded and stored whole, through pointers that are known to be its."""
+        return origin.space == LOCAL and origin not in self._used_otherwise
+
+    @functools.cached_property
+    def _used_otherwise(self) -> set[Origin]:
+        found = set()
+        for each in self._instructions:
+            passed_on = self.origin(each.operands[0]) if has_result(each) else None
+            for operand in each.operands:
+                for origin in filter(None, map(self.origin, leaves(operand))):
+                    if isinstance(operand, Memory):
+                        is_plain = each.opcode in ("ld", "st") and bool(each.types) and each.nbytes == origin.size
+                    else:
+                        is_plain = origin is passed_on
+                    if not is_plain:
+                        found.add(origin)
+        return found
 
     def users(self, instruction: Instruction) -> list[Instruction]:
         return [user for register in registers(instruction.operands[0]) for user in self._readers[register]]
@@ -200,7 +219,7 @@ class Dataflow:
             is_parameter = isinstance(operand, Symbol) and operand.name == PARAMETER
             return operand if is_parameter or isinstance(operand, Integer | Float) else None
         step = self._only_definition(operand)
-        if step is None or step.guard or step.opcode not in _PURE or depth > _LONGEST_CHAIN:
+        if step is None or step.guard or step.opcode not in PURE or depth > _LONGEST_CHAIN:
             return None
         inputs = [self._uniform(each, depth + 1) for each in step.operands[1:]]
         return None if None in inputs else inputs[0] if step.opcode == "mov" else (step.name, *inputs)

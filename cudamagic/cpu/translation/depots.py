@@ -36,7 +36,8 @@ def part_starts(module: Module, function: Function, size: int) -> list[int] | No
 
     A constant index is folded into its access's offset. If that lies outside the depot, it starts a part of no bytes.
     """
-    taken, outside = set(), set()
+    taken: set[int] = set()
+    outside: set[int] = set()
     for instruction in function.instructions:
         operands = instruction.operands
         if (offset := offset_taken(instruction)) is not None:

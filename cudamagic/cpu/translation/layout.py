@@ -22,6 +22,7 @@ class Variant(NamedTuple):
 
     sanitize: bool
     trace: bool
+    whole_warps: bool  # the block's last is full too
     index_masks: tuple[int, ...]  # see `thread_index_masks`
     pointers: tuple[tuple[int, int], ...]  # where the parameters hold a valid pointer, and its alignment: 16 or 1
 
@@ -50,7 +51,7 @@ class Origin:
     written: bool = False
 
 
-Feature = Literal["fence", "host", "heap", "grid", "cluster", "unknown read", "unknown write", "narrow write"]
+Feature = Literal["fence", "host", "heap", "grid", "cluster", "counts", "unknown read", "unknown write", "narrow write"]
 SiteKind = Literal[
     "access", "branch", "step", "wait", "division", "trap", "assert", "stack", "call", "free", "mask", "unsupported"
 ]
@@ -70,9 +71,11 @@ class Site:
     origin: Origin | None = None
     place: int = 0  # see dataflow.Update
     updates: bool = False  # its line both reads and writes the place, as `x[i] += 1` does
-    wait: int = records.NOTHING
+    wait: int = records.NOTHING  # this and the rest: see records.Wait
     operand: int = 0
     words: int = 0
+    offers_absence: bool = False
+    loops: int = 0
     resume: str = ""  # the IR function that carries on from it
 
 
@@ -88,6 +91,7 @@ class Layout:
     locals: list[Origin] = field(default_factory=list)
     static_shared: int = 0
     row_bytes: int = 0  # of `Block.rows`
+    counted_loops: int = 0  # see rounds.py
     definitions: dict[str, str] = field(default_factory=dict)  # IR that routines need, by symbol
     polls: bool = False  # some thread acts on a value that another may change meanwhile
     signals: bool = False  # threads may order their work by a lock or a flag

@@ -16,7 +16,7 @@ _TRIPS_BETWEEN_LOOKS = 128
 def live_registers(chunks: list[Chunk]) -> Liveness:
     """The registers that each chunk, or what follows it, reads before writing."""
     live = {chunk: set(chunk.reads) for chunk in chunks}
-    predecessors = _predecessors(chunks)
+    predecessors = predecessors_of(chunks)
     pending = dict.fromkeys(chunks)
     while pending:
         chunk, _ = pending.popitem()
@@ -44,12 +44,12 @@ def guard_loops(writer: Writer, calls_poll: bool) -> int:
     """Returns how many there are."""
     chunks = reachable(writer.chunks[:1], through_waits=True)
     live = live_registers(chunks)
-    predecessors = _predecessors(chunks)
-    edges = _back_edges(chunks[0])
+    predecessors = predecessors_of(chunks)
+    edges = back_edges(chunks[0])
     ends = collections.Counter(chunk for latch, index in edges for chunk in (latch, latch.successors[index]))
     for latch, index in edges:
         header = latch.successors[index]
-        body = _body(header, latch, predecessors)
+        body = loop_body(header, latch, predecessors)
         polls = any(chunk.polls or (chunk.calls and calls_poll) for chunk in body)
         # A loop that reads memory and changes nothing can only be waiting, even if the reads are not volatile.
         changes = any(chunk.has_effects or not live[header].isdisjoint(chunk.writes) for chunk in body)
@@ -61,8 +61,8 @@ def guard_loops(writer: Writer, calls_poll: bool) -> int:
             writer.wait(records.MEMORY)
         elif _is_plain(body, ends) and "host" not in writer.layout.uses:  # requests to Python are slow
             _look_now_and_then(writer, [chunk for chunk in predecessors[header] if chunk not in body])
-        elif _can_avoid_waiting(header, latch, body):  # else the scheduler looks at the flag
-            require_running(writer)
+        elif leads_to(header, latch, {chunk for chunk in body if chunk.waits_at is None}):
+            require_running(writer)  # at a wait, the scheduler looks at the flag
         writer.end("br label %{0}", [header])
     return len(edges)
 
@@ -89,7 +89,7 @@ def _look_now_and_then(writer: Writer, entrances: list[Chunk]) -> None:
         require_running(writer)
 
 
-def _predecessors(chunks: list[Chunk]) -> dict[Chunk, list[Chunk]]:
+def predecessors_of(chunks: list[Chunk]) -> dict[Chunk, list[Chunk]]:
     predecessors = collections.defaultdict(list)
     for chunk in chunks:
         for successor in chunk.successors:
@@ -97,7 +97,7 @@ def _predecessors(chunks: list[Chunk]) -> dict[Chunk, list[Chunk]]:
     return predecessors
 
 
-def _back_edges(entry: Chunk) -> list[tuple[Chunk, int]]:
+def back_edges(entry: Chunk) -> list[tuple[Chunk, int]]:
     """Every cycle has one of these, a chunk and the index of its successor. Resuming a call is no cycle."""
     edges = []
     seen, on_path = {entry}, {entry}
@@ -116,19 +116,17 @@ def _back_edges(entry: Chunk) -> list[tuple[Chunk, int]]:
     return edges
 
 
-def _can_avoid_waiting(header: Chunk, latch: Chunk, body: set[Chunk]) -> bool:
-    seen, pending = {header}, [header]
+def leads_to(start: Chunk, goal: Chunk, allowed: set[Chunk]) -> bool:
+    """Whether some path has only chunks that are allowed."""
+    seen = allowed & {start}
+    pending = list(seen)
     while pending:
-        chunk = pending.pop()
-        if chunk.waits_at is None:
-            if chunk is latch:
-                return True
-            pending += (new := body.intersection(chunk.successors) - seen)
-            seen |= new
-    return False
+        pending += (new := allowed.intersection(pending.pop().successors) - seen)
+        seen |= new
+    return goal in seen
 
 
-def _body(header: Chunk, latch: Chunk, predecessors: dict[Chunk, list[Chunk]]) -> set[Chunk]:
+def loop_body(header: Chunk, latch: Chunk, predecessors: dict[Chunk, list[Chunk]]) -> set[Chunk]:
     body = {header}
     pending = [latch]
     while pending:

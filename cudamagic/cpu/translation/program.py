@@ -1,5 +1,6 @@
 """The passes from a kernel's PTX to native code, in order."""
 
+import ctypes
 import functools
 import threading
 from typing import NamedTuple
@@ -10,9 +11,10 @@ from cudamagic.cpu.translation.accesses import RoutineWriter
 from cudamagic.cpu.translation.assembly import Assembler
 from cudamagic.cpu.translation.control import CALLEE_FRAME, Walker, routine_symbol
 from cudamagic.cpu.translation.inlining import Flattener
-from cudamagic.cpu.translation.layout import Layout, Variant
+from cudamagic.cpu.translation.layout import Layout, Site, Variant
 from cudamagic.cpu.translation.loops import guard_loops, require_running
 from cudamagic.cpu.translation.promotion import promote
+from cudamagic.cpu.translation.rounds import count_rounds
 from cudamagic.cpu.translation.widening import PROCESSOR_FEATURE
 from cudamagic.cpu.translation.writer import METADATA
 from cudamagic.ptx.syntax import Module
@@ -49,10 +51,9 @@ class Program:
         self.seconds = 0.0  # that it has run for, in all
 
         sites = self.layout.sites
-        self.waits = (records.Wait * len(sites))(*(records.Wait(each.wait, each.operand, each.words) for each in sites))
+        self.waits = _wait_records(sites)
         self.threads_wait = any(site.wait != records.NOTHING for site in sites)
         self.waits_on_memory = any(site.wait == records.MEMORY for site in sites)
-        self.exchanged_words = max(site.words for site in sites)
 
     def estimate(self, threads: int) -> float:
         """Roughly how many seconds a launch takes on one core, unoptimised."""
@@ -73,7 +74,7 @@ class Program:
             self._is_final = True
             if self._size > _FULLY_OPTIMISED:
                 self._install(self._plain, jit.Effort.LIGHT)
-            elif self._variant.sanitize or self.exchanged_words:
+            elif self._variant.sanitize or any(site.words for site in self.layout.sites):
                 self._install(_translate(self._flat, self._variant, optimised=True), jit.Effort.FULL)
             else:
                 self._install(self._plain, jit.Effort.FULL)
@@ -87,6 +88,15 @@ class Program:
 
 
 program_for = functools.lru_cache(maxsize=64)(Program)
+
+
+def _wait_records(sites: list[Site]) -> "ctypes.Array[records.Wait]":
+    forms = {name: number for number, name in enumerate({site.instruction for site in sites})}
+    waits = (
+        records.Wait(each.wait, each.operand, each.words, forms[each.instruction], each.offers_absence, each.loops)
+        for each in sites
+    )
+    return (records.Wait * len(sites))(*waits)
 
 
 def _translate(flat: Flattener, variant: Variant, *, optimised: bool) -> Translation:
@@ -103,6 +113,8 @@ def _translate(flat: Flattener, variant: Variant, *, optimised: bool) -> Transla
         Walker(writer, functions, flat.indirect_targets).walk()
     calls_poll = any(each.flow.polls for each in writers[1:])
     loops = sum(guard_loops(writer, calls_poll) for writer in writers) > 0 or flat.recursive
+    if variant.sanitize:
+        count_rounds(writers[0])
 
     threads_wait = any(site.wait != records.NOTHING for site in layout.sites)
     calls_wait = any(chunk.waits_at and not chunk.calls for writer in writers[1:] for chunk in writer.chunks)

@@ -19,6 +19,9 @@ GIVE_UP = "one_by_one"
 ANY_LANE = "; any lane"
 """Ends a `getelementptr` whose index is that of a lane, which tells that the table fits in one vector."""
 
+ANY_LANE_OF_ZEROS = "; any lane of zeros"
+"""The same, for a table that seldom holds anything else. Where it does, the lanes go one by one."""
+
 PROCESSOR_FEATURE = "avx2"
 _PART = 8  # words in one of its registers
 
@@ -48,7 +51,9 @@ class Widener:
         self._slots = {line.split()[0] for line in slots}
         self._vectors = {"%thread"}
         self._rows: dict[str, str] = {}  # a thread's element: the pointer to the warp's
-        self._picks: dict[str, tuple[str, str]] = {}  # what a shuffle reads: the table, and each lane's choice
+        self._picks: dict[
+            str, tuple[str, str, str]
+        ] = {}  # what a shuffle reads: the table, each lane's choice, the remark
         self._lines = list(for_block)
         self._has_stored = False  # in a table, after which it is too late to give up
         self._shared.add(warp := self._value(f"and i64 %first, {-WARP_SIZE}"))
@@ -96,7 +101,7 @@ class Widener:
         raise Unsupported
 
     def _rewrite(self, line: str, *, may_store: bool) -> None:
-        if found := re.fullmatch(rf"(\S+) = getelementptr {_TYPE}, \2\* (\S+), i64 (\S+)( {ANY_LANE})?", line):
+        if found := re.fullmatch(rf"(\S+) = getelementptr {_TYPE}, \2\* (\S+), i64 (\S+)(?: (;.*))?", line):
             self._element(*found.groups())
         elif found := re.fullmatch(r"(\S+) = (.*)", line):
             self._lines.append(f"{found[1]} = {self._expression(found[2])}")
@@ -128,14 +133,20 @@ class Widener:
             first = self._value(f"getelementptr {llvm_type}, {llvm_type}* {table}, i64 %first")
             self._rows[name] = self._value(f"bitcast {llvm_type}* {first} to {_wide(llvm_type)}*")
         elif table in self._shared and remark:
-            self._picks[name] = table, self._vector("i64", index)
+            self._picks[name] = table, self._vector("i64", index), remark
         else:
             raise Unsupported
 
-    def _pick(self, table: str, choices: str) -> str:
+    def _pick(self, table: str, choices: str, remark: str) -> str:
         """Permutes registers, as a gather from the table would have to wait for the stores that have just filled it."""
         words, part = _wide("i32"), f"<{_PART} x i32>"
         row = self._value(f"load {words}, {words}* {self._value(f'bitcast i32* {table} to {words}*')}, align 4")
+        if remark == ANY_LANE_OF_ZEROS:
+            self._vectors.add(is_zero := self._value(f"icmp eq {words} {row}, zeroinitializer"))
+            label = f"zeros{next(self._numbers)}"
+            self._branch(is_zero, f"i32 -1, label %{label}")
+            self._lines.append(f"{label}:")
+            return f"bitcast {words} zeroinitializer to {words}"
         choices = self._value(f"trunc {_wide('i64')} {choices} to {words}")
         starts = range(0, WARP_SIZE, _PART)
         offers, wanted = (

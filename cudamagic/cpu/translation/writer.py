@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -159,13 +158,10 @@ class Writer:
         return next((register for register, held in self._held.items() if held == value), operand)
 
     def _float(self, constant: Float, type_: str) -> str:
-        bits = f"i{constant.width}"
-        if constant.width == BITS[type_] or type_ not in ("f32", "f64"):
-            return self.convert((str(constant.bits), bits), LLVM_TYPES[type_])
-        if type_ == "f64":
-            (number,) = struct.unpack("<f", constant.bits.to_bytes(4, "little"))
-            return "0x" + struct.pack(">d", number).hex()
-        return self.value(f"fptrunc double 0x{constant.bits:016X} to float")
+        """The assembler rounds a double to a float, but keeps the bits of any other constant of the wrong type."""
+        if constant.width == 64 and type_ == "f32":
+            return self.value(f"fptrunc double 0x{constant.bits:016X} to float")
+        return self.convert((str(constant.bits), f"i{constant.width}"), LLVM_TYPES[type_])
 
     def write(self, operand: Operand, type_: str, value: str) -> None:
         if operand == SINK:
