@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 
 from cudamagic.cell.tokens import Tokens, integer
+from cudamagic.rounding import quotient
 
 _UNARY: dict[str, Callable[[int], int]] = {"!": operator.not_, "~": operator.invert, "-": operator.neg, "+": int}
 _LOOSEST_FIRST: list[dict[str, Callable[[int, int], int]]] = [
@@ -16,7 +17,7 @@ _LOOSEST_FIRST: list[dict[str, Callable[[int, int], int]]] = [
     {"<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge},
     {"<<": lambda a, b: a << b % 64, ">>": lambda a, b: a >> b % 64},
     {"+": operator.add, "-": operator.sub},
-    {"*": operator.mul, "/": lambda a, b: b and int(a / b), "%": lambda a, b: b and a - b * int(a / b)},
+    {"*": operator.mul, "/": lambda a, b: b and quotient(a, b), "%": lambda a, b: b and a - b * quotient(a, b)},
 ]
 _BINARY = {mark: (level, apply) for level, row in enumerate(_LOOSEST_FIRST) for mark, apply in row.items()}
 
@@ -26,7 +27,7 @@ def evaluate(tokens: Tokens) -> int | None:
     pending = [token.text for token in reversed(tokens)]
     try:
         value = _conditional(pending)
-    except (IndexError, OverflowError, RecursionError):
+    except (IndexError, RecursionError):
         return None
     return None if pending else int(value)
 

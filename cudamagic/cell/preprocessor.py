@@ -27,7 +27,8 @@ _PREDEFINED = {
     "UINT_MAX": str(2**32 - 1),
 }
 _OF_THE_COMPILER = re.compile(
-    r"__\w+|CUDA\w+|M_(PI|E|LN|LOG|SQRT|[12]_)\w*|(U?INT|FLT|DBL|U?L?LONG|SIZE|RAND)\w*_(MAX|MIN|EPSILON)|INFINITY|NAN"
+    r"__CUDA_\w+|__CUDACC_(VER|DEBUG)\w+|CUDA(RT)?_VERSION|__cplusplus|__(linux|GNUC|LP64|x86_64)__|INFINITY|NAN"
+    r"|M_(E|PI|PI_[24]|[12]_\w*PI|LN\d+|LOG\d+E|SQRT\w+)|(U?INT|FLT|DBL|U?L?LONG|SIZE|RAND)\d*_(MAX|MIN|EPSILON)"
 )
 
 Stamp = tuple[int, ...] | None
@@ -114,13 +115,11 @@ class Preprocessor:
         elif branch.state != "waiting":
             branch.state = "over"
         else:
-            branch.is_guess |= self._is_guess(directive, operands)
+            branch.is_guess |= self._is_guess(operands)
             branch.state = "active" if directive == "else" or self._holds(directive, operands) else "waiting"
 
-    def _is_guess(self, directive: str, operands: Tokens) -> bool:
-        names = {token.text for token in self._expander.expand(operands)}
-        if directive == "ifndef":  # a header's guard, such as __MINE_H__, is the user's own
-            names = {name for name in names if not name.startswith("__") or name in _PREDEFINED}
+    def _is_guess(self, operands: Tokens) -> bool:
+        names = (token.text for token in self._expander.expand(operands))
         return any(name in self._guessed or _OF_THE_COMPILER.fullmatch(name) for name in names)
 
     def _holds(self, directive: str, operands: Tokens) -> bool:

@@ -1,6 +1,7 @@
 """Adds to the statements' PTX a record of arithmetic that goes wrong, and a hook before each printf.
 
-Their literals move to a table, so that trying another block size does not translate them again.
+Their literals move to a table, so that trying another block size does not translate them again, and what a launch
+calls is kept from being inlined, so that many launches translate sooner.
 """
 
 import functools
@@ -28,6 +29,12 @@ _LITERAL = re.compile(
 # If the table starts with an instruction's number, its result is changed by this whenever it wraps.
 _DISTURBANCE = 1 << 30
 _MOST_NEGATIVE = 1 << 24  # further from 2^32, an unsigned dividend may be a real size
+# The engine copies a small function into each of its calls, unless one is predicated. Past a few launches, translating
+# those copies takes longer than all the calls will.
+_MOST_INLINED_LAUNCHES = 3
+_PART_OF_A_LAUNCH = re.compile(
+    r"cudaGetParameterBufferV2|cudaLaunchDeviceV2|_ZN11__cudamagic(9configure|4dim3C|4seenEi[a-z]$)"
+)
 _OF_NOTE = re.compile(r"\.loc |vprintf")
 _WRAPPING = {"add.s32": "+", "sub.s32": "-", "mul.lo.s32": "*", "shl.b32": "<<", "cvt.u32.u64": "cut"}
 _IN_64_BITS = {"+": "add.s64 %e, %a, %b;", "-": "sub.s64 %e, %a, %b;", "*": "mul.lo.s64 %e, %a, %b;"}
@@ -64,12 +71,15 @@ def _watch(text: str) -> Instrumented:
     module = ptx.parse(text)
     edits = []
     watched: list[Watched] = []
+    has_many_launches = text.count("cudaLaunchDeviceV2,") > _MOST_INLINED_LAUNCHES
     for function in module.functions.values():
         code = text[function.start : function.end]
         for instruction in function.instructions if function.name != PRINTING and _OF_NOTE.search(code) else ():
             original, replacement = text[instruction.start : instruction.end], None
             if Symbol("vprintf") in instruction.operands and PRINTING in module.functions:
                 replacement = f"call.uni {PRINTING}, (); {original}"
+            elif has_many_launches and _is_part_of_a_launch(instruction):
+                replacement = f"{{ .reg .pred %always; mov.pred %always, 1; @%always {original} }}"
             elif instruction.location and not instruction.guard and (operator := _operator(instruction)):
                 watched.append(Watched(operator, instruction.location.line))
                 watch = _watch_division if operator == "/" else _watch_wrapping
@@ -78,6 +88,11 @@ def _watch(text: str) -> Instrumented:
                 edits.append((instruction.start, instruction.end, replacement))
     table = f".global .align 16 .b8 {TABLE}[{ROW * (len(watched) + 1)}];\n"
     return Instrumented(ptx.parse(edited(text, edits) + table), tuple(watched))
+
+
+def _is_part_of_a_launch(instruction: Instruction) -> bool:
+    callees = (each.name for each in instruction.operands if isinstance(each, Symbol))
+    return instruction.opcode == "call" and not instruction.guard and any(map(_PART_OF_A_LAUNCH.match, callees))
 
 
 def _operator(instruction: Instruction) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from cudamagic.model.launch import Dim3
+from cudamagic.rounding import quotient
 
 INDICES = frozenset(f"%{name}.{axis}" for name in ("tid", "ctaid") for axis in "xyz")
 EXTENTS = frozenset(f"%{name}.{axis}" for name in ("ntid", "nctaid") for axis in "xyz")
@@ -91,11 +92,8 @@ ONE = Polynomial.of(1)
 
 
 def _quotient(dividend: int, divisor: int) -> int:
-    """C's division, towards zero. A GPU does not fault on a zero divisor, and neither must a check."""
-    if divisor == 0:
-        return -1
-    magnitude = abs(dividend) // abs(divisor)
-    return magnitude if (dividend < 0) == (divisor < 0) else -magnitude
+    """A GPU does not fault on a zero divisor, and neither must a check."""
+    return quotient(dividend, divisor) if divisor else -1
 
 
 OPERATIONS: dict[str, Callable[..., int]] = {
