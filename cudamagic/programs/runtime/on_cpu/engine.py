@@ -9,11 +9,9 @@ from cudamagic.programs.messages import Covered, Request, Timed
 from cudamagic.programs.mistakes.calls import needs_gpu
 from cudamagic.programs.runtime.allocations import Allocation, Allocations
 from cudamagic.programs.runtime.calls import (
-    LEGACY_STREAM,
     Bridge,
     Call,
     CallFailedError,
-    Int,
     Status,
     handlers,
     handles,
@@ -24,6 +22,7 @@ from cudamagic.programs.runtime.machines import Machines, explain_fault
 from cudamagic.programs.runtime.modules import DeviceFunction, DeviceVariable, Modules
 from cudamagic.programs.runtime.on_cpu.flags import check_flags
 from cudamagic.programs.runtime.on_cpu.pages import Pages
+from cudamagic.programs.runtime.on_cpu.pointers import Pointers
 from cudamagic.programs.runtime.on_cpu.queries import PITCH_ALIGNMENT, Queries, memory_of, require_device
 from cudamagic.programs.runtime.on_cpu.streams import Streams
 from cudamagic.programs.runtime.on_cpu.unawaited import Unawaited, Writer, may_signal_host
@@ -32,11 +31,8 @@ from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.rounding import round_up
 from cudamagic.worker.on_cpu import checks_made
 
-_MEMORY_TYPES = {"pinned": 1, "registered": 1, "device": 2, "managed": 3}  # cudaMemoryType
-_NO_DEVICE = -2
 _WORD = 4
-_ATTACH_SINGLE = 4
-_ON_DEVICE = 1  # cudaMemLocationType
+"""The size that a copy's elements are taken to have."""
 _WAITS = re.compile(r".*(Synchronize|Query|Callback|HostFunc|Free|FreeHost|Reset|Exit)|cudaMemcpy(?!.*Async).*")
 # Which of its words is an asynchronous call's stream.
 _STREAM_WORD = {
@@ -72,7 +68,8 @@ class CpuEngine:
         self._launched = False
         self._remarks: set[Diagnostic] = set()
         self._queries = Queries(request.device, request.program.builds, bridge, modules)
-        self._handlers = handlers(self, self._streams, self._queries)
+        pointers = Pointers(allocations, self._streams, self._queries.version)
+        self._handlers = handlers(self, self._streams, self._queries, pointers)
 
     def prepare(self, call: Call) -> None:
         if self._must_wait:
@@ -225,50 +222,10 @@ class CpuEngine:
             if result:
                 store(result, "Q", nbytes)
 
-    @handles("cudaHostGetDevicePointer")
-    def map_pinned(self, call: Call, result: int, pointer: int) -> None:
-        allocation = self._allocations.find(pointer)
-        if allocation is None or not allocation.on_host:
-            raise CallFailedError(Status.INVALID_VALUE, "that memory is not pinned", "allocate it with cudaHostAlloc")
-        store(result, "Q", pointer)
-
-    @handles("cudaPointerGetAttributes")
-    def describe_pointer(self, call: Call, result: int, pointer: int) -> None:
-        if allocation := self._allocations.find(pointer):
-            kind = allocation.kind
-            store(result, "iiQQ", _MEMORY_TYPES[kind], 0, pointer, 0 if kind == "device" else pointer)
-        else:
-            store(result, "iiQQ", 0, _NO_DEVICE, 0, pointer)
-
-    @handles("cudaMemPrefetchAsync", "cudaMemAdvise")
-    def advise(self, call: Call, pointer: int, nbytes: int, location: int) -> None:
-        allocation = self._managed(pointer)
-        # Before CUDA 13 this word is a bare device number, whose upper half is not set.
-        if call.name == "cudaMemPrefetchAsync" and self._queries.version >= 13000 and location & 0xFF == _ON_DEVICE:
-            require_device(location >> 32)
-        if not nbytes:
-            raise CallFailedError(Status.INVALID_VALUE, "its size is 0")
-        if pointer + nbytes > allocation.end:
-            raise CallFailedError(Status.INVALID_VALUE, f"{nbytes:,} bytes go past the end of {allocation}")
-
-    @handles("cudaStreamAttachMemAsync")
-    def attach(self, call: Call, stream: int, pointer: int, nbytes: int, flags: Int) -> None:
-        self._streams.require(call.stream(stream))
-        if nbytes not in (0, (allocation := self._managed(pointer)).nbytes):
-            raise CallFailedError(Status.INVALID_VALUE, f"only the whole of {allocation} can be attached")
-        if flags == _ATTACH_SINGLE and call.stream(stream) == LEGACY_STREAM:
-            raise CallFailedError(Status.INVALID_VALUE, "memory cannot be attached to the default stream alone")
-
     def _kernel(self, call: Call, address: int) -> DeviceFunction:
         if address in self._modules.foreign:
             self._outbox.halt(needs_gpu("launches a kernel from an object file or a library", call.text.span))
         return self._modules.function(address)
-
-    def _managed(self, pointer: int) -> Allocation:
-        allocation = self._allocations.find(pointer)
-        if allocation is None or allocation.kind != "managed":
-            raise CallFailedError(Status.INVALID_VALUE, "its memory is not managed", "use cudaMallocManaged for it")
-        return allocation
 
     def _variable(self, variable: DeviceVariable) -> Allocation:
         """A variable's address, for the host and for kernels that are handed it, is that of its bytes."""
