@@ -1,5 +1,6 @@
 """Every check of a cell's launches, before the first one runs."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,7 +29,7 @@ def check_job(job: Job, *, free_memory: int | None = None, regions: Sequence[Reg
 def _by_place(job: Job) -> Iterator[dict[Configuration, list[Launch]]]:
     """The launches of each kernel from each place in the source."""
     launches: dict[Configuration, list[Launch]] = defaultdict(list)
-    for launch in job.launches:
+    for launch, _ in itertools.groupby(job.launches):  # a launch that is repeated as it stands counts once
         launches[launch.configuration].append(launch)
     places: dict[object, dict[Configuration, list[Launch]]] = defaultdict(dict)
     for configuration, repeats in launches.items():

@@ -15,6 +15,7 @@ ALIGNMENT = 16  # of each record
 PRINT_MARK = "\x1e\x1f"
 STATE = struct.Struct("<6Q2i")
 EXTREMES = struct.Struct("<qQ3d")
+_MOST_COMPARED = 1 << 16  # bytes
 _RECORD = struct.Struct("<IIQ")
 _CALL = struct.Struct("<16x4Q")
 _DIM3 = struct.Struct("<3I4x3d")
@@ -69,27 +70,37 @@ def read(log: mmap.mmap, position: int, end: int) -> list[Entry]:
     entries: list[Entry] = []
     known: dict[bytes, tuple[Launched, int, int, int]] = {}
     header_size = _LAUNCH.size
-    record, size = b"", 0  # of the launch just before
+    latest: Entry | None = None
     while position < end:
-        if record and log[position : position + size] == record:
-            entries.append(entries[-1])
-            position += size
-            continue
-        record, body = b"", position + header_size
+        body = position + header_size
         header = log[position:body]
         found = known.get(header)
         if found is None and header[0] != Kind.LAUNCH:
-            entry, position = _call(log, position)
-            entries.append(entry)
+            latest, position = _call(log, position)
+            entries.append(latest)
             continue
         launched, parameter_bytes, size, overtaken = found or known.setdefault(header, _launch(header))
+        entry = launched, log[body : body + parameter_bytes]
         if overtaken:  # what its arguments did comes first
             entries += read(log, position + size, position + size + overtaken)
-        else:
-            record = log[position : position + size]
+        elif latest == entry:
+            count = _repeats(log, position, size, end)
+            entries += [entries[-1]] * count
+            position += size * count
+            continue
         position += size + overtaken
-        entries.append((launched, log[body : body + parameter_bytes]))
+        entries.append(latest := entry)
     return entries
+
+
+def _repeats(log: mmap.mmap, start: int, size: int, end: int) -> int:
+    """How many equal records there certainly are from `start` on: a power of two."""
+    length = size
+    while length < _MOST_COMPARED and start + 2 * length <= end:
+        if log[start : start + length] != log[start + length : start + 2 * length]:
+            break
+        length *= 2
+    return length // size
 
 
 def _call(log: mmap.mmap, position: int) -> tuple[Entry, int]:

@@ -43,32 +43,35 @@ def carry_out(
         base = engine.symbol(target) if isinstance(target, str) else pointers[target]
         return (base + offset) % 2**64
 
-    def patches_for(relocations: tuple[Relocation, ...]) -> list[tuple[slice, bytes]]:
-        return [(slice(at, at + 8), resolve(address).to_bytes(8, "little")) for at, address, _ in relocations]
-
-    known: dict[int, list[tuple[slice, bytes]]] = {}  # by identity, since the launches of a loop share theirs
-
-    def relocate(data: bytes, relocations: tuple[Relocation, ...]) -> bytes:
-        patches = known.get(id(relocations))
-        if patches is None:
-            patches = known[id(relocations)] = patches_for(relocations)
+    def relocated(data: bytes, relocations: tuple[Relocation, ...]) -> bytes:
         filled = bytearray(data)
-        for place, pointer in patches:
-            filled[place] = pointer
+        for at, address, _ in relocations:
+            filled[at : at + 8] = resolve(address).to_bytes(8, "little")
         return bytes(filled)
 
+    def overlay(relocations: tuple[Relocation, ...]) -> tuple[int, int]:
+        """For parameter bytes that are read as one number, which is faster: the bits that stay, and the pointers'."""
+        kept, filled = -1, 0
+        for at, address, _ in relocations:
+            kept &= ~((2**64 - 1) << 8 * at)
+            filled |= resolve(address) << 8 * at
+        return kept, filled
+
+    known: dict[int, tuple[int, int]] = {}  # by identity, since the launches of a loop share their relocations
     latest, parameters = None, b""
     for step in steps:
         if isinstance(step, Launch):
             if step != latest:
-                latest, parameters = step, relocate(step.parameters, step.relocations)
+                latest = _, data, relocations = step
+                kept, filled = known.get(id(relocations)) or known.setdefault(id(relocations), overlay(relocations))
+                parameters = (int.from_bytes(data, "little") & kept | filled).to_bytes(len(data), "little")
             launch(step.configuration, parameters)
         elif isinstance(step, Fill):
             engine.fill(resolve(step.destination), step.byte, step.nbytes)
         elif isinstance(step, Copy):
             engine.copy(resolve(step.destination), resolve(step.source), step.nbytes)
         elif isinstance(step, Write):
-            engine.write(resolve(step.destination), relocate(step.data, step.relocations))
+            engine.write(resolve(step.destination), relocated(step.data, step.relocations))
         else:
             engine.synchronize()
             printed(step.text)
