@@ -16,7 +16,8 @@ def as_number(value: Any) -> Number | None:
     """The plain Python number that `value` stands for: itself, a NumPy scalar, or an array of no dimensions."""
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
-    return value if isinstance(value, int | float) else None
+    # Not a subclass, such as an enumeration of the notebook's, which the worker could not unpickle.
+    return next((plain(value) for plain in (bool, int, float) if isinstance(value, plain)), None)
 
 
 def limits(ctype: Scalar) -> tuple[Number, Number]:

@@ -136,7 +136,7 @@ def _about_name(name: str, in_std: bool, sources: Sequence[Source]) -> str:
         return f"{name} exists only on the host: use curand_kernel.h, or pass random numbers in as an array"
     if re.fullmatch(r"__(shfl(_\w+)?|ballot|any|all)", name) and not name.endswith("_sync"):
         return f"it was removed in favour of {name}_sync(0xffffffff, ...)"
-    if re.fullmatch(r"cuda(Malloc|Free|Mem|DeviceSync|Event|Stream)\w*|exit", name):
+    if re.fullmatch(r"cuda(Malloc|Free|Mem|DeviceSync|Event|Stream)\w*|exit|calloc|str(len|cpy|cmp)|sn?printf", name):
         return f"{name} exists only on the host: {_WHOLE_PROGRAM}"
     for pattern, capability in _NEWER_CARDS.items():
         if re.fullmatch(pattern, name):

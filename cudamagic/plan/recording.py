@@ -62,6 +62,7 @@ class Recorder(NamedTuple):
             ptx=self.program.module,
         )
         with mmap.mmap(-1, size) as memory, closing(machine):  # pages that are never touched cost nothing
+            machine.limit_heap(MAX_LOG_BYTES)  # they are host code, which has more than a kernel's 8 MiB
             memory[: extremes.start] = self.inputs
             address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
             base = machine.attach(address, Array("the log", np.dtype(np.uint8), (size,), size))

@@ -118,7 +118,8 @@ def _slip_in(tokens: Sequence[Token], launch: LaunchSyntax) -> str:
     texts = [tokens[index].text for part in launch.configuration for index in part]
     if texts[-1] == ">" and "<" not in texts:
         return "this launch closes with four angle brackets, not three"
-    if any(declarators(tokens, part.start, parameter=True) for part in launch.arguments):
+    plain = (part for part in launch.arguments if text_at(tokens, part.start + 1) != "<")  # `a < b, c > d` is no type
+    if any(declarators(tokens, part.start, parameter=True) for part in plain):
         return "the arguments of a launch are written without their types"
     before = next((token.text for token in reversed(tokens[: launch.kernel.start]) if token.text != "("), "")
     if before == "=" and text_at(tokens, launch.end) != ",":

@@ -24,6 +24,14 @@ struct dim3 : ::dim3 {
     constexpr int operator[](int axis) const { return axis == 0 ? x : axis == 1 ? y : z; }
 };
 
+// A tuple of the notebook whose items a dim3 cannot hold, such as weights or offsets. As a size it is still checked.
+template <class T> struct Tuple : dim3 {
+    T x, y, z;
+
+    constexpr Tuple(T x, T y = 1, T z = 1) : dim3(x, y, z), x(x), y(y), z(z) {}
+    constexpr T operator[](int axis) const { return axis == 0 ? x : axis == 1 ? y : z; }
+};
+
 struct Record {
     unsigned kind, site;
     Word length;  // of a launch, with whatever was logged while its arguments were evaluated

@@ -77,7 +77,8 @@ class Variables:
         if axes := _axes(value):
             self.known[name] = axes
             items = {f"[{index}]": self._bind(f"{name}[{index}]", axis).value for index, axis in enumerate(axes)}
-            return Binding(name, "dim3", "dim3", f"dim3({', '.join(items.values())})", sizes=tuple(items.items()))
+            type_ = _tuple_type(axes)
+            return Binding(name, "dim3", type_, f"{type_}({', '.join(items.values())})", sizes=tuple(items.items()))
         fields = fields_by_name(value)
         if fields is not None and nesting < _MAX_NESTING and len(fields) <= _MAX_FIELDS:
             return self._struct(name, fields, nesting)
@@ -148,6 +149,14 @@ class Variables:
 def identifier(name: str) -> str:
     """Python lets a variable be called θ; NVRTC does not."""
     return "".join(letter if letter.isascii() else f"_u{ord(letter):04x}" for letter in name)
+
+
+def _tuple_type(axes: tuple[int | float, ...]) -> str:
+    if any(axis % 1 for axis in axes):
+        return "__cudamagic::Tuple<double>"
+    if all(0 <= axis < 2**31 for axis in axes):
+        return "dim3"
+    return f"__cudamagic::Tuple<{numbers.integer_type(max(map(abs, axes)))}>"
 
 
 def _axes(value: object) -> tuple[int | float, ...]:

@@ -1,6 +1,7 @@
 """Statements mean what they mean in C++."""
 
 import dataclasses
+import enum
 
 import numpy as np
 import pytest
@@ -144,6 +145,19 @@ def test_values_of_the_notebook(cells):
         single=np.array(6),
     )
     assert out.tolist() == [22, 3, 15, 5, 60, 9, 2, 3, 4, 8, 8, 2**40, 6]
+
+
+def test_tuples_keep_fractions_and_signs_and_enumerations_are_numbers(cells):
+    cells.clean(
+        """__global__ void put(float* x, int at, float value) { x[at] = value; }
+        for (int i = 0; i < 3; i++) put<<<1, 1>>>(x, 1 + offsets[i], weights[i]);
+        put<<<1, 1>>>(x, three, weights.z * offsets.x);
+        float* own = (float*)malloc(20 << 20); own[1 << 22] = 9; put<<<1, 1>>>(x, 4, own[1 << 22]);""",
+        offsets=(-1, 0, 1),
+        weights=(0.25, 0.5, 1.25),
+        three=enum.IntEnum("Place", "A B C").C,
+    )
+    assert cells.names["x"][:5].tolist() == [0.25, 0.5, 1.25, -1.25, 9]
 
 
 def test_sets_copies_and_prints_keep_their_order(cells):
