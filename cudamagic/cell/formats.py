@@ -8,15 +8,15 @@ from cudamagic.cell.mistakes import device_code
 from cudamagic.cell.splitter import Cell
 from cudamagic.diagnostics import Finding, rule
 
-_CONVERSION = re.compile(r"%%|%[-+ #0]*(?:\*|\d*)(?P<precision>\.(?:\*|\d*))?(?P<size>hh|ll|[hlztj])?[a-zA-Z]")
+_CONVERSION = re.compile(r"%%|%[-+ #0]*(?:\*|\d*)(?P<precision>\.(?:\*|\d*))?(?P<size>hh|ll|[hlztjL])?[a-zA-Z]")
 
 
 @rule("printf-format", "warning")
 def gpu_knows_format(cell: Cell) -> Iterator[Finding]:
-    """A GPU's `printf` knows the sizes `h`, `l` and `ll`, but not `z`, `t` or `j`, nor a precision of `*`.
+    """A GPU's `printf` knows the sizes `h`, `l` and `ll`, but not `hh`, `z`, `t`, `j` or `L`, nor a precision of `*`.
 
-    After one of those it loses its place among the arguments: it prints garbage, or faults on a `%s`. The CPU engine
-    prints what C would.
+    It prints such a conversion as it stands, or a wrong value, and loses its place among the arguments: it goes on
+    with garbage, or faults on a `%s`. The CPU engine prints what C would.
 
     Wrong:
         %%cuda_launch --grid 1 --block 1
@@ -32,14 +32,18 @@ def gpu_knows_format(cell: Cell) -> Iterator[Finding]:
             if token.text != "printf":
                 continue
             pieces = list(itertools.takewhile(lambda each: each.kind == "literal", item.tokens[index + 2 :]))
-            found = [each for each in _CONVERSION.finditer("".join(piece.text for piece in pieces)) if each[0] != "%%"]
-            for each in found:
-                if each["precision"] == ".*":
-                    remedy = f"write the precision out, as in {each[0].replace('.*', '.3')}"
-                elif each["size"] in ("z", "t", "j") and each is not found[-1]:
-                    remedy = f"write {each[0][:-2]}ll{each[0][-1]}"
-                else:
-                    continue
-                message = f"a GPU's printf does not know {each[0]}, and prints garbage from there on"
-                yield Finding(message, remedy, cell.span(pieces[0].extent[0], pieces[-1].extent[1]))
-                break
+            for conversion in _CONVERSION.finditer("".join(piece.text for piece in pieces)):
+                if remedy := _remedy(conversion):
+                    message = f"a GPU's printf does not know {conversion[0]}, and prints garbage from there on"
+                    yield Finding(message, remedy, cell.span(pieces[0].extent[0], pieces[-1].extent[1]))
+                    break
+
+
+def _remedy(conversion: re.Match[str]) -> str:
+    text, size = conversion[0], conversion["size"]
+    if conversion["precision"] == ".*":
+        return f"write the precision out, as in {text.replace('.*', '.3')}"
+    if size not in ("hh", "z", "t", "j", "L"):
+        return ""
+    is_narrow = size == "hh" or text[-1] in "aAeEfFgG"
+    return f"write {text[: -1 - len(size)]}{'' if is_narrow else 'll'}{text[-1]}"

@@ -37,7 +37,7 @@ def compile_and_plan(state: CellState, parts: Cell, device: Device) -> Build:
     is_plain = [item.is_template for item in parts.kernels if item.qualified_name == options.kernel] == [False]
     names = [options.kernel] if options.kernel and not is_plain else []
     build = state.build = planner.build_definitions(parts, device, options, names)
-    if requests.asking_for_a_launch(options):
+    if requests.launch_flags(options):
         refuse(requests.incomplete_launch(options))
         kernel = _chosen_kernel(build, options.kernel, parts)
         _plan(state, configure(kernel, device, options, state.namespace), device)

@@ -54,7 +54,7 @@ def compile_and_plan(state: CellState, launched: Launched, device: Device) -> Bu
         refuse(requests.no_launch_flags(options, "a launch"))
         stated = statement.read(state.source, name, options)
         options = stated.options
-    elif launches := [flag for flag in requests.asking_for_a_launch(options) if flag != "args"]:
+    elif launches := [flag for flag in requests.launch_flags(options) if flag != "args"]:
         refuse(requests.incomplete_launch(options))
 
     signature = _signature(state, launched, stated)

@@ -17,12 +17,6 @@ def launch_flags(options: Options) -> list[str]:
     return [flag for flag in LAUNCH_FLAGS if getattr(options, flag) is not None]
 
 
-def asking_for_a_launch(options: Options) -> list[str]:
-    """The flags that make a cell without statements launch. Some count only beside a kernel's name."""
-    about_a_run = ("cooperative", "profile", "map") if options.kernel else ()
-    return launch_flags(options) + [flag for flag in about_a_run if getattr(options, flag)]
-
-
 @rule("flag-does-not-apply")
 def flag_does_not_apply(message: str, remedy: str, given: object = None) -> Iterator[Finding]:
     """A flag contradicts another, or means nothing for this cell. It is refused, so that it is not silently ignored.
@@ -118,6 +112,8 @@ def nothing_to_measure(options: Options, because: str, remedy: str) -> list[Diag
 def incomplete_launch(options: Options) -> Iterator[Finding]:
     """A launch by flags needs `--grid` and `--block` together, or `--size`, from which both are chosen.
 
+    A cell that has none of them is only compiled. If it has `--cooperative`, `--profile` or `--map`, that is a warning.
+
     Setup:
         x = np.ones(32, np.float32)
     Wrong:
@@ -129,12 +125,20 @@ def incomplete_launch(options: Options) -> Iterator[Finding]:
     """
     missing = [f"--{flag}" for flag in ("grid", "block") if getattr(options, flag) is None]
     if missing and options.size is None:
-        first = asking_for_a_launch(options)[0]
+        first = launch_flags(options)[0]
         yield Finding(
             f"the launch has --{first} but no {' or '.join(missing)}",
             f"add {' and '.join(missing)}, or give the problem's size alone, as in --size n",
             span_of(getattr(options, first)),
         )
+
+
+def nothing_launched(options: Options) -> list[Diagnostic]:
+    """For a cell that was only compiled, which is no failure."""
+    flags = [flag for flag in ("cooperative", "profile", "map") if getattr(options, flag)]
+    advice = "add --grid and --block, or --size n; or give the flag to the cell that makes the launch"
+    messages = (f"nothing is launched here, so --{flag} has no effect" for flag in flags[:1])
+    return [Diagnostic("incomplete-launch", "warning", message, advice) for message in messages]
 
 
 @rule("ambiguous-kernel")

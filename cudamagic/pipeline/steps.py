@@ -45,6 +45,8 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
     else:
         build = by_flags.compile_and_plan(state, parts, device)
     state.diagnostics += build.diagnostics
+    if not state.steps and not parts.statements:
+        state.diagnostics += requests.nothing_launched(state.options)
     for language in ("ptx", "sass"):
         if getattr(state.options, language):
             listed, found = listings(build, reporting.kernels(state), language)

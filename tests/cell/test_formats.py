@@ -15,7 +15,9 @@ def helps(text):
         ('"%8zu %d"', ["write %8llu"]),
         ('"%td" " %s"', ["write %lld"]),
         ('"%.*f"', ["write the precision out, as in %.3f"]),
-        ('"%d %zu%%"', []),
+        ('"%d %zu%%"', ["write %llu"]),
+        ('"%02hhx"', ["write %02x"]),
+        ('"%.2Lf"', ["write %.2f"]),
         ('"%%zu %*d %llu %.3s"', []),
     ],
 )

@@ -53,9 +53,11 @@ def test_a_kernel_that_is_added_to_a_header_can_be_launched_at_once(planned, tmp
 
 
 @pytest.mark.parametrize("flag", ["cooperative", "profile", "map"])
-def test_a_named_kernel_with_a_flag_about_its_run_needs_a_size(planned, flag):
+def test_a_flag_about_a_run_is_not_silently_ignored_where_nothing_is_launched(planned, flag):
     planned.clean(ONE)
-    assert f"--{flag} but no --grid" in planned.complaint("", {"kernel": "one", flag: True}).message
+    report = planned.run("", {"kernel": "one", flag: True})
+    (found,) = report.diagnostics
+    assert (report.ok, found.severity, f"--{flag} has no effect" in found.message) == (True, "warning", True)
 
 
 def test_a_cell_with_kernels_stands_alone(planned):
