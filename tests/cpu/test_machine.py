@@ -133,6 +133,14 @@ def test_plain_addresses_are_checked_against_their_alias():
     assert only_fault(store(0)).code == "bad-pointer" and store(0).address == alias
 
 
+def test_a_variable_keeps_its_alignment_in_any_frame():
+    source = """struct alignas(64) Line { int v[16]; };
+    __device__ int deep(int n) { Line own; own.v[n] = 1; return (size_t)&own % 64 + (n ? deep(n - 1) : own.v[n]); }
+    __global__ void k(int* x) { *x = deep(3); }"""
+    x = np.zeros(1, np.int32)
+    assert not launch(source, x).diagnostics and x[0] == 1
+
+
 def test_variables_start_with_their_initial_values():
     source = """struct Entry { char tag; const float* place; };
     __device__ float table[3] = {1.5f, -2, 4};

@@ -122,6 +122,14 @@ def test_optimised_code_finds_the_same(monkeypatch):
     assert [only_fault(run(*row)) for row in rows] == before
 
 
+def test_nested_loops_with_one_header_are_no_skipped_barrier():
+    ptx = """.entry k() { .reg .b32 %r<2>; .reg .pred %p; mov.u32 %r0, %tid.x; mov.u32 %r1, 0;
+        TOP: shr.u32 %r0, %r0, 1; setp.ne.u32 %p, %r0, 0; @%p bra TOP;
+        bar.sync 0; add.u32 %r1, %r1, 1; setp.lt.u32 %p, %r1, 3; @%p bra TOP; ret; }"""
+    execution = launch(assembled(ptx), block=64)
+    assert execution.blocks_run == 1 and not execution.diagnostics
+
+
 def test_warp_functions_without_a_mask_take_the_active_lanes():
     ptx = """.entry k(.param .u64 out) { .reg .b32 %r<3>; .reg .b64 %d<2>; .reg .pred %p;
         mov.u32 %r0, %tid.x; setp.lt.u32 %p, %r0, 8; @!%p ret;

@@ -10,7 +10,6 @@ from cudamagic.cpu.runtime import access, native, records
 from cudamagic.cpu.translation.accesses import RoutineWriter
 from cudamagic.cpu.translation.chunks import Chunk
 from cudamagic.cpu.translation.control import CALLEE_FRAME
-from cudamagic.cpu.translation.layout import ALIGNMENT
 from cudamagic.cpu.translation.loops import live_registers, reachable
 from cudamagic.cpu.translation.widening import GIVE_UP, Widener
 from cudamagic.devices.architectures import WARP_SIZE
@@ -49,7 +48,7 @@ class Assembler:
             size = max(BITS[register.type] // 8, 1)
             self._saved[register] = round_up(end, size)
             end = self._saved[register] + size
-        self.frame_bytes = round_up(end, ALIGNMENT)
+        self.frame_bytes = round_up(end, writer.layout.frame_alignment)
 
     def _share_out_rows(self, saved: set[Register]) -> dict[Register, int]:
         """Registers used after a warp function lie beside those of other threads, so that a warp's make one vector.

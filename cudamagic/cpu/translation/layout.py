@@ -90,6 +90,7 @@ class Layout:
     shared: list[Origin] = field(default_factory=list)
     locals: list[Origin] = field(default_factory=list)
     static_shared: int = 0
+    frame_alignment: int = ALIGNMENT
     row_bytes: int = 0  # of `Block.rows`
     counted_loops: int = 0  # see rounds.py
     definitions: dict[str, str] = field(default_factory=dict)  # IR that routines need, by symbol
@@ -162,6 +163,7 @@ class Layout:
         for symbol, variable in routine.frame_variables.items():
             offset = fixed.get(symbol) or round_up(end, variable.align)
             end = max(end, offset + variable.size)
+            self.frame_alignment = max(self.frame_alignment, variable.align)
             # Only the kernel's frame is always at the same depth, so only its variables can have numbers.
             number = records.FIRST_LOCAL + len(self.locals)
             numbered = function.is_kernel and number < records.PARAMETERS
