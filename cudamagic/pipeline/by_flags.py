@@ -19,7 +19,7 @@ from cudamagic.model.launch import Configuration, Launch, Site, Written
 from cudamagic.model.options import Expression, Options
 from cudamagic.pipeline import requests
 from cudamagic.pipeline.state import CellState
-from cudamagic.plan import planner, reuse
+from cudamagic.plan import clashes, planner
 from cudamagic.plan.mistakes import no_such_kernel
 
 
@@ -28,7 +28,7 @@ def compile_and_plan(state: CellState, parts: Cell, device: Device) -> Build:
     if options.kernel and not parts.definitions and not parts.directives:
         if not (earlier := state.history.find(options.kernel)):
             raise CudaMagicError(no_such_kernel(options.kernel, state.history.kernel_names))
-        options = reuse.merged_options([earlier], options)
+        options = clashes.merged_options([earlier], options)
         parts, state.sources = split(earlier.source, options.defines, options.include_dirs), (earlier.source,)
         refuse(diagnose(parts))
     if options.kernel:

@@ -12,7 +12,8 @@ from cudamagic.compiler.macros import take_macros
 from cudamagic.compiler.text import line_directive
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
-from cudamagic.plan.reuse import Part, own_macros
+from cudamagic.plan.clashes import own_macros
+from cudamagic.plan.reuse import Part
 from cudamagic.plan.rewriting import CallSite, LaunchSite, Rewriter
 from cudamagic.plan.script import Script
 from cudamagic.plan.variables import Binding, identifier

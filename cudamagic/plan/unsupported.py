@@ -1,0 +1,99 @@
+"""The parts of the runtime and of the C++ library that only a whole program has."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from cudamagic.cell.mistakes import device_code
+from cudamagic.cell.tokens import text_at
+from cudamagic.diagnostics import Finding, rule
+from cudamagic.plan.script import CALLS_WITHOUT_EFFECT, LOGGED_CALLS, RUNTIME_NAME, Passage, Script
+
+_HOST_ONLY = CALLS_WITHOUT_EFFECT | {"exit", "cout", "cerr", "fprintf"}
+_WHOLE_PROGRAM = "write a whole program, with int main()"
+_TIMING = "chrono|clock|gettimeofday|clock_gettime|omp_get_wtime"
+_MANIPULATORS = "setprecision|setw|fixed|scientific|flush"
+_OF_THE_HOST = re.compile(
+    rf"{_TIMING}|{_MANIPULATORS}|time|s?rand|vector|string|mt19937|[io]fstream|fopen|scanf|__syncthreads"
+)
+_INSTEAD_OF = {
+    f"cudaEvent|{_TIMING}": "each launch's time is in the report, and --bench measures it carefully",
+    "time|s?rand|mt19937": "make the seed or the random numbers in Python, and use the variable's name here",
+    "__syncthreads": "leave it out: it is for kernels, and a cell's launches already run one after another",
+    _MANIPULATORS: 'format numbers with printf, as in printf("%8.2f", value)',
+    "try": "leave try and catch out: every launch and call is checked before anything runs",
+    "vector": "make the array in Python and use its name here",
+    "cudaMalloc|cudaHostAlloc|cudaFree": "make the array in Python and use its name here; nothing needs freeing",
+    "cudaStream": "launch without a stream: the launches of a cell run in order",
+    "cudaLaunchCooperative": "launch with <<<>>> and put --cooperative on the magic line",
+    "cudaLaunch": "launch with <<<>>>",
+    "cudaSetDevice": "choose the device with --device",
+    "cudaGetDevice|cudaDeviceGet": "%cuda_device shows the device's limits",
+    "cudaOccupancy": "--size picks a block for you, and cudamagic.occupancy answers in Python",
+    "cudaMemPrefetch|cudaMemAdvise|cudaDeviceReset": "leave it out",
+}
+
+
+@rule("unsupported-call")
+def unsupported_call(script: Script) -> Iterator[Finding]:
+    """Statements support the runtime calls that people leave around a launch, and no others.
+
+    Those are `cudaDeviceSynchronize`, `cudaGetLastError`, `cudaMemset`, `cudaMemcpy`, `cudaMemcpyToSymbol`,
+    `cudaFuncSetAttribute` and their close relatives. A whole program, with `int main()`, has the rest.
+
+    Setup:
+        x = np.zeros(32, np.int32)
+    Wrong:
+        %%cuda_launch
+        __global__ void fill(int* x) { x[threadIdx.x] = 1; }
+        int* buffer;
+        cudaMalloc(&buffer, 128);
+        fill<<<1, 32>>>(buffer);
+    Right:
+        %%cuda_launch
+        __global__ void fill(int* x) { x[threadIdx.x] = 1; }
+        fill<<<1, 32>>>(x);
+    """
+    yield from _host_calls_on_device(script)
+    known = set(CALLS_WITHOUT_EFFECT | LOGGED_CALLS | script.scope.names)
+    advised = set()
+    for passage in script.passages:
+        for index in _host_facilities(passage):
+            name = passage.tokens[index].text
+            if name in known or (passage.item and name in ("clock", "__syncthreads")):  # a kernel may call a helper
+                continue
+            instead = next((text for start, text in _INSTEAD_OF.items() if re.match(start, name)), "")
+            if (instead or name) not in advised:
+                advised.add(instead or name)
+                advice = f"{instead}; or {_WHOLE_PROGRAM}" if instead else _WHOLE_PROGRAM
+                span = passage.quoter.span(range(index, index + 1))
+                yield Finding(f"launch statements do not support {name}", advice, span)
+
+
+def _host_facilities(passage: Passage) -> Iterator[int]:
+    """Where it names the runtime, or a part of the C++ library that only a whole program has."""
+    tokens, free = passage.tokens, set(passage.names.free)
+    for index, token in enumerate(tokens):
+        follower = text_at(tokens, index + 1)
+        if token.text == "try":
+            yield index
+        elif RUNTIME_NAME.fullmatch(token.text):
+            yield from [index] if index in free and follower in ("(", "<") else []
+        elif _OF_THE_HOST.fullmatch(token.text):
+            is_in_std = (text_at(tokens, index - 2), text_at(tokens, index - 1)) == ("std", "::")
+            yield from [index] if is_in_std or (index in free and follower == "(") else []
+
+
+def _host_calls_on_device(script: Script) -> Iterator[Finding]:
+    """The prelude defines these for the planning thread, so the compiler would let a kernel have them too."""
+    cell, forbidden = script.scope.cell, _HOST_ONLY - script.scope.names
+    for _, item in device_code(cell):
+        if item.words.isdisjoint(forbidden):
+            continue
+        in_std = [name for scope, name in itertools.pairwise(item.tokens) if scope.text == "::"]
+        for token in [each for each in item.free_uses + in_std if each.text in forbidden][:1]:
+            yield Finding(
+                f"{item.qualified_name} runs on the device, where there is no {token.text}",
+                "only the statements can use it; a kernel has printf, assert and return",
+                cell.span(token.start, token.end),
+            )
