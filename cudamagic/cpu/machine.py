@@ -19,7 +19,7 @@ from cudamagic.cpu.memory import Memory
 from cudamagic.cpu.preparation import Preparation, find_pointers
 from cudamagic.cpu.rooms import Workspace, borrowed_workspace
 from cudamagic.cpu.runtime import blocks, native, races, scheduler
-from cudamagic.cpu.runtime.records import NUMBER_SHIFT, RACE
+from cudamagic.cpu.runtime.records import NUMBER_SHIFT, RACE, STUCK
 from cudamagic.cpu.services import Services
 from cudamagic.cpu.translation.layout import ALIGNMENT, Variant, thread_index_masks
 from cudamagic.cpu.translation.program import program_for
@@ -175,7 +175,7 @@ class Machine:
         return self._preparations[key]
 
     def _run(self, prepared: Preparation, parameters: bytes, workspace: Workspace, budget: float | None) -> Execution:
-        """Several cores meet a race in no fixed order, so a launch that has one is repeated on one core."""
+        """Several cores meet a race or a deadlock in no fixed order, so the sanitizer repeats such a launch on one."""
         layout = prepared.program.layout
         is_serial = "heap" in layout.uses or layout.variant.trace or prepared.launch.blocks == 1
         cores = 1 if is_serial or self._is_brief(prepared) else self._cores
@@ -242,7 +242,8 @@ class Machine:
             {self._memory.table[number].host for number in prepared.accessed},
             {self._memory.table[number].host for number in prepared.written},
         )
-        return execution, dispatcher.shared_out and any(room.block.fault == RACE for room in dispatcher.rooms)
+        may_vary = layout.variant.sanitize and any(room.block.fault in (RACE, STUCK) for room in dispatcher.rooms)
+        return execution, dispatcher.shared_out and may_vary
 
     def _supervise(
         self, dispatcher: dispatch.Dispatcher, prepared: Preparation, services: Services | None, budget: float | None

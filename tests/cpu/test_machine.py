@@ -73,6 +73,15 @@ def test_a_race_is_reported_alike_on_any_number_of_cores():
     assert "x[293]" in fault.message and "(293, 0, 0)" in fault.message and "(300, 0, 0)" in fault.message
 
 
+def test_the_first_block_to_deadlock_is_not_the_quickest():
+    source = """__global__ void k(unsigned* x) {
+        for (int i = 0; i < (blockIdx.x ? 1 : 1000000); i++) x[threadIdx.x + 2 * blockIdx.x] += i;
+        if (threadIdx.x) __syncwarp(); else __syncthreads();
+    }"""
+    fault = only_fault(launch(source, np.zeros(4, np.uint32), grid=2, block=2, cores=2))
+    assert fault.message.startswith("block (0, 0, 0) can never finish")
+
+
 def test_blocks_that_wait_for_more_than_the_device_holds_are_deadlocked():
     source = """__global__ void k(volatile unsigned* arrived) {
         if (threadIdx.x == 0) { atomicAdd((unsigned*)arrived, 1); while (*arrived < gridDim.x) {} }

@@ -189,7 +189,7 @@ class _Reader:
             )
         number = value % 2**64 >> NUMBER_SHIFT
         if 0 < number < records.FUNCTIONS:
-            return Place(number, (value & ~(31 << records.RANK_SHIFT)) - self._memory.table[number].start)
+            return Place(number, (value & ~records.RANK_BITS) - self._memory.table[number].start)
         return self._memory.find(value % 2**64, _NEARBY_BYTES)
 
     def _accessed(self, number: int, site: Site) -> tuple[Target | None, int]:

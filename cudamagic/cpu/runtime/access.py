@@ -10,6 +10,7 @@ from cudamagic.cpu.runtime.records import (
     NUMBER_SHIFT,
     NUMBERS,
     RACE,
+    RANK_BITS,
     RANK_SHIFT,
     STUCK,
     WHOLE_STACK,
@@ -21,7 +22,6 @@ BLOCKS_AFTER_A_FAULT = 4096
 """How far a launch goes on, to count the threads that make the same mistake."""
 
 _END_BLOCK = Launch.end_block.offset  # type: ignore[attr-defined]
-_RANK_MASK = 31 << RANK_SHIFT
 
 
 @native
@@ -76,13 +76,13 @@ def resolve(block: Block, thread: int, pointer: int, nbytes: int, writes: int) -
             return 0
         number = launch.aliases[index].number
         start = launch.aliases[index].start
-    elif number < WHOLE_STACK and pointer & _RANK_MASK:
-        rank = ((pointer & _RANK_MASK) >> RANK_SHIFT) - 1
+    elif number < WHOLE_STACK and pointer & RANK_BITS:
+        rank = ((pointer & RANK_BITS) >> RANK_SHIFT) - 1
         if rank != block.rank:
             if rank >= launch.cluster_size or not block.cluster:
                 return 0
             owner = cast(block.cluster[rank])
-        pointer &= ~_RANK_MASK
+        pointer &= ~RANK_BITS
     allocation = launch.allocations[number]
     offset = pointer - start
     size = allocation.writable_size if writes else allocation.size

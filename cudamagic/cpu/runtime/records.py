@@ -26,6 +26,7 @@ ORIGIN = 1 << 40  # leaves room for negative indices
 SHARED_ORIGIN = 1 << 23
 SHARED_NUMBER_SHIFT = 24
 RANK_SHIFT = 41  # a pointer into another block of the cluster holds that block's rank + 1 here
+RANK_BITS = 31 << RANK_SHIFT
 SHARED_RANK_SHIFT = 18  # and a 32-bit shared address holds it here, above any offset
 
 # Spaces.

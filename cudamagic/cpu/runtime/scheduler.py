@@ -28,13 +28,7 @@ from cudamagic.cpu.runtime.records import (
     WAITING,
     Block,
 )
-from cudamagic.cpu.runtime.waiting import (
-    count_waiting,
-    lanes_waiting_for,
-    operand_of,
-    run_lanes,
-    run_waiting,
-)
+from cudamagic.cpu.runtime.waiting import count_waiting, lanes_waiting_for, operand_of, run_lanes, run_waiting
 from cudamagic.devices.architectures import WARP_SIZE
 
 SPINS_PER_TURN = 64

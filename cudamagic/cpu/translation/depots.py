@@ -49,8 +49,9 @@ def part_starts(module: Module, function: Function, size: int) -> list[int] | No
                 return None
         places = (each for each in operands if isinstance(each, Memory) and is_stack_pointer(each.base))
         outside.update(place.offset for place in places if not 0 <= place.offset < size)
-    indexed = [each for each in stack_variables(module, function.name) if each.start in taken]
-    ends = {each.start + each.type.size for each in indexed if isinstance(each.type, FixedArray)}
+    is_users = any(each.location and each.location.file in module.user_files for each in function.instructions)
+    named = stack_variables(module, function.name) if taken and is_users else []  # slow to read for a library
+    ends = {each.start + each.type.size for each in named if each.start in taken and isinstance(each.type, FixedArray)}
     return sorted({0, size, *taken, *outside, *ends})
 
 
