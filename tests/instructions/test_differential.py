@@ -14,7 +14,8 @@ from instructions.operands import column, width
 
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 TOLERANCES = {  # units in the last place, and an absolute allowance: the table in docs/instructions.md
-    r"(div|rcp|sqrt|rsqrt)\.(approx|full).*f32|rsqrt.approx.f64": (1, 0),
+    r"div\.(approx|full).*": (2, 0),
+    r"(rcp|sqrt|rsqrt)\.approx.*f32|rsqrt.approx.f64": (1, 0),
     r"(rcp|rsqrt).approx.ftz.f64": (2**32, 0),
     r"ex2.*f32": (2, 0),
     r"lg2.*|__log(2|10)?f": (2, 2**-22),

@@ -127,8 +127,12 @@ def signed_zero(value: Value) -> Value:
 
 
 def flush(value: Value, format_: Format) -> Value:
-    """What `.ftz` does: a subnormal becomes a zero of the same sign."""
-    return select(abs(value) < format_.smallest_normal, signed_zero(value), value)
+    """What `.ftz` does: a subnormal becomes a zero of the same sign.
+
+    A value that is yet to be rounded stays if, at the format's full precision, it rounds up to a normal.
+    """
+    half_step = 2.0 ** -(format_.fraction_bits + 2) if value.width > format_.width else 0
+    return select(abs(value) < format_.smallest_normal * (1 - half_step), signed_zero(value), value)
 
 
 def clamp(value: Value, operation: Instruction) -> Value:

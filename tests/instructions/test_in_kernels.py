@@ -1,4 +1,4 @@
-"""Instructions on pointers and memory, which the differential test cannot hold to a recording."""
+"""What the differential test cannot show: pointers, memory, odd operands, and values that its rows miss."""
 
 import numpy as np
 import pytest
@@ -87,11 +87,20 @@ def test_inline_assembly_with_constant_expressions(device):
         asm("lop3.b32 %0, %1, 5, 8, (0xf0 & 0xcc) | 0xaa;" : "=r"(value) : "r"(value));
         if (x[0]) asm("mov.b32 %0, 7 / 2;" : "=r"(value));
         out[1] = value;
+    }"""
+    assert run(device, source)[:2] == [3, 9]
+
+
+def test_what_ftz_leaves_alone(device):
+    source = """__global__ void k(long long* out, int* x) {
         double inverse;
         asm("rcp.rn.ftz.f64 %0, %1;" : "=d"(inverse) : "d"(0x1p1023 * x[1]));
-        out[2] = inverse == 0x1p-1023;
+        out[0] = inverse == 0x1p-1023;
+        unsigned products;  // a little under the smallest normal, and a little further under it
+        asm("mul.ftz.f16x2 %0, %1, %2;" : "=r"(products) : "r"(0x04010400 * x[1]), "r"(0x3bfe3bff));
+        out[1] = products;
     }"""
-    assert run(device, source)[:3] == [3, 9, 1]
+    assert run(device, source)[:2] == [1, 0x04000000]
 
 
 def test_a_vector_register_is_refused():
