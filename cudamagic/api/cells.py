@@ -62,7 +62,7 @@ def execute(
 
 def _report(state: CellState) -> Report:
     options, report = state.options, None
-    with failures.recorded_in(state):
+    with failures.RecordedIn(state):
         if state.name:
             state.history.remember(state.name, state.source, options)
         refuse(verdict.check_codes(options))
@@ -77,7 +77,7 @@ def _report(state: CellState) -> Report:
             run_measured(state, parts, device)
         else:
             steps.run(state, steps.check(state, steps.compile_and_plan(state, parts, device), device))
-    with failures.recorded_in(state):
+    with failures.RecordedIn(state):
         report = report or reporting.report(state)
     if report is None:  # previews take long enough to meet Stop, and a device array may fail to come
         state.options = replace(state.options, quiet=True)

@@ -1,7 +1,6 @@
 """Whatever ends a cell early, as diagnostics."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 from cudamagic import phrases
 from cudamagic.diagnostics import CudaMagicError, Finding, errors, rule
@@ -10,20 +9,34 @@ from cudamagic.pipeline.state import CellState
 from cudamagic.worker.failures import allocation_failed
 
 
-@contextmanager
-def recorded_in(state: CellState) -> Iterator[None]:
-    try:
-        yield
-    except CudaMagicError as error:
-        state.diagnostics += error.diagnostics
-    except KeyboardInterrupt:
-        outcome = state.outcome
-        updated = bool(outcome.changed or outcome.maybe_changed) and not errors(outcome.diagnostics)
-        state.diagnostics += interrupted(updated=updated)
-    except MemoryError:
-        state.diagnostics += allocation_failed("host")
-    except Exception as error:  # noqa: BLE001 - the system's, a user's object's, or our own bug
-        state.diagnostics += unexpected(error)
+class RecordedIn:
+    """Turns what is raised inside it into the state's diagnostics.
+
+    It is no generator: under Python 3.12 that ties the exception into a cycle, and with it all the steps of the cell.
+    """
+
+    def __init__(self, state: CellState) -> None:
+        self._state = state
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        state = self._state
+        match error:
+            case CudaMagicError():
+                state.diagnostics += error.diagnostics
+            case KeyboardInterrupt():
+                outcome = state.outcome
+                updated = bool(outcome.changed or outcome.maybe_changed) and not errors(outcome.diagnostics)
+                state.diagnostics += interrupted(updated=updated)
+            case MemoryError():
+                state.diagnostics += allocation_failed("host")
+            case Exception():  # the system's, a user's object's, or our own bug
+                state.diagnostics += unexpected(error)
+            case _:
+                return False
+        return True
 
 
 @rule("unexpected-error")

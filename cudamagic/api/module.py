@@ -126,7 +126,7 @@ class _Kernel:
 def _planned(source: Source, options: Options, arguments: Sequence[object]) -> tuple[CellState, Job]:
     """The checked launch, not yet made."""
     state = CellState(source, {}, replace(options, args=arguments), History())
-    with failures.recorded_in(state):
+    with failures.RecordedIn(state):
         device = steps.choose_device(state)
         return state, steps.check(state, steps.compile_and_plan(state, steps.split(state), device), device)
     stop_if_interrupted(Report(False, tuple(state.diagnostics)))

@@ -4,6 +4,7 @@ import _thread
 import gc
 import re
 import threading
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -146,3 +147,19 @@ def test_stop_waits_neither_for_all_steps_to_be_sent_nor_for_them_to_be_listed(c
     assert (len(sent), len(report.launches), cells.names["x"][0]) == (1, 10, 4950)
     assert "Only the first 10 launches are listed" in str(report)
     assert sent[0] != thresholds == gc.get_threshold()
+
+
+def test_a_stopped_cell_leaves_none_of_its_steps_for_the_garbage_collector(planned, monkeypatch):
+    states = []
+
+    def stopped(state, *_):
+        states.append(weakref.ref(state))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("cudamagic.pipeline.steps.check", stopped)
+    gc.disable()
+    try:
+        assert planned.complaint("ADD\nadd<<<4, 256>>>(x, n);").code == "interrupted"
+        assert states[0]() is None
+    finally:
+        gc.enable()
