@@ -86,6 +86,8 @@ class GpuEngine:
         self._just_recorded: _Recorded | None = None
 
     def prepare(self, call: Call) -> None:
+        if call.name != "cudaMalloc" and not self._captures:
+            self._guards.finish_painting()
         for launch in self._repeats.catch_up(call):
             self._unfinished[launch.configuration] = launch
             self._just_recorded = None

@@ -25,6 +25,7 @@ class GuardedAllocations:
         self.allocations: dict[Allocation, Slot] = {}
         self.used = False
         self._painter: _Painter | None = None
+        self._is_painting = False
 
     def add(self, allocation: Allocation) -> None:
         with suppress(DriverError):
@@ -35,9 +36,14 @@ class GuardedAllocations:
             if int(context) == int(self._painter.context):
                 slot = Slot(allocation.address, allocation.nbytes, SLACK_BYTES)
                 self._painter.guards.paint([slot])
-                check(cuda.cuStreamSynchronize(self._painter.stream))
                 self.allocations[allocation] = slot
-                self.used = True
+                self.used = self._is_painting = True
+
+    def finish_painting(self) -> None:
+        """Before the memory is used or freed. One wait serves for all the allocations in a row."""
+        if self._painter and self._is_painting:
+            self._is_painting = False
+            cuda.cuStreamSynchronize(self._painter.stream)
 
     def damage(self, allocations: Sequence[Allocation]) -> tuple[Allocation, int] | None:
         """The first that was overrun, and the offset of the first byte written past it. Kernels must have finished."""
