@@ -109,7 +109,8 @@ def _declaration_or_statement(everything: Tokens, start: int, scope: tuple[str, 
         return Item("other", tokens, tuple(_type_names(tokens, head)), scope)
     names = tuple(each.name for each in declarators(tokens, head, sure=bool(head)))
     is_marked = bool(head) or first == "extern" or any(tokens[i].text in SPACES for i in outer_level(tokens))
-    if parameters and (is_marked or len(names) == 1) and _holds_parameters(tokens, parameters):
+    is_pointer = text_at(tokens, parameters + 1) in ("*", "&")  # void (*kernel)(int)
+    if parameters and not is_pointer and (is_marked or len(names) == 1) and _holds_parameters(tokens, parameters):
         return Item("prototype", tokens, _function_name(tokens, parameters), scope, parameters)
     return Item("other" if is_marked else "variable" if names else "statement", tokens, names, scope)
 

@@ -18,6 +18,7 @@ from cudamagic.plan.translation import ENTRY, STATE
 FILE = "statements"
 PRINTING = "__cudamagic_printing"
 _NAME = re.compile(r"(?<![\w$.%])[A-Za-z_$][\w$]*")
+_ADDRESS = re.compile(r"(?:generic\((?P<generic>[\w$]+)\)|(?<![\w$])(?P<plain>[A-Za-z_$][\w$]*))(?:\+(?P<offset>\d+))?")
 _NOISE = re.compile(r"//[^\n]*|^\$L__func_(?:begin|end)\d+:|(?<=\$L__BB)\d+|(?<=__local_depot)\d+", re.M)
 _TEMPORARY_LABEL = re.compile(r"(\$L__tmp\d+)(:?)")
 _LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)[^\n]*")
@@ -72,7 +73,8 @@ def _extract(debug_ptx: str, offsets: tuple[tuple[str, int], ...], users: frozen
 
     code = _with_fake_pointers(_LOCATION.sub(relocate, "\n".join(functions.values())), symbols)
     header = f".version 8.0\n.target {module.target}\n.address_size 64\n"
-    text = "\n".join([header, *variables.values(), code, f'.file 1 "{FILE}"\n'])
+    declarations = (_with_fake_initial_values(each, symbols) for each in variables.values())
+    text = "\n".join([header, *declarations, code, f'.file 1 "{FILE}"\n'])
     return Program(text, tuple(places), tuple(symbols))
 
 
@@ -95,6 +97,16 @@ def _declaration(variable: ptx.syntax.Variable) -> str:
     count = variable.size // (ptx.syntax.BITS.get(variable.type, 64) // 8)
     initial = variable.initializer and f" = {{{variable.initializer.strip('{}')}}}"
     return f".{variable.space} .align {variable.align} .{variable.type} {variable.name}[{count or ''}]{initial};"
+
+
+def _with_fake_initial_values(declaration: str, symbols: dict[str, int]) -> str:
+    """For a variable of the host that starts as a pointer to a kernel or a device variable."""
+
+    def replace(use: re.Match[str]) -> str:
+        name = use["generic"] or use["plain"]
+        return str(symbols[name] + int(use["offset"] or 0)) if name in symbols else use[0]
+
+    return _ADDRESS.sub(replace, declaration)
 
 
 def _with_fake_pointers(code: str, symbols: dict[str, int]) -> str:

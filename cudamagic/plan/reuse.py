@@ -104,6 +104,8 @@ def _entries_named(cell: Cell, history: History) -> list[Entry]:
         words = _possible_kernels(cell) | {word for item in cell.statements for word in item.words if word.isupper()}
         recent = filter(None, dict.fromkeys(map(history.find, reversed(history.kernel_names))))
         entries = {next((entry for entry in recent if _hides_launch(entry, words)), None)}
+    if not entries - {None} and any("<<<" in item.words for item in cell.statements):  # or a pointer is launched
+        entries = {history.find(word) for item in cell.definitions + cell.statements for word in item.words}
     in_order = dict.fromkeys(map(history.find, history.kernel_names)) if len(entries) > 1 else entries
     return [entry for entry in in_order if entry and entry in entries]
 

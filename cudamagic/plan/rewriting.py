@@ -210,6 +210,9 @@ def _finish_at_returns(tokens: Tokens, block: range, edits: Edits) -> None:
 def _drop_static(passage: Passage, edits: Edits) -> None:
     """A `static` variable of a kernel can start only from constants. Outside any braces it is set once anyway."""
     tokens = passage.tokens
+    texts = [token.text for token in tokens]
+    if {("]", "("), ("]", "{")} & set(itertools.pairwise(texts)) or {"struct", "class"} & set(texts):
+        return  # a lambda or a local class may use it, which it could not if it were a plain variable
     for index in outer_level(tokens):
         declared = declarators(tokens, index) if tokens[index].text == "static" else []
         if declared and all(any(tokens[at].kind == "name" for at in each.initialiser) for each in declared):

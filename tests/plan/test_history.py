@@ -60,6 +60,14 @@ def test_a_flag_about_a_run_is_not_silently_ignored_where_nothing_is_launched(pl
     assert (report.ok, found.severity, f"--{flag} has no effect" in found.message) == (True, "warning", True)
 
 
+def test_an_earlier_kernel_is_launched_through_a_pointer(planned):
+    planned.clean(ONE)
+    assert (
+        planned.shapes("void (*table[])(float*) = {one, one}; for (auto each : table) each<<<1, 1>>>(x);")
+        == [(1, 1)] * 2
+    )
+
+
 def test_a_cell_with_kernels_stands_alone(planned):
     planned.clean(ONE)
     assert "stands alone" in planned.complaint("ADD\none<<<1, 1>>>(x);").message

@@ -26,6 +26,11 @@ SPELLINGS = {
         struct Shape { dim3 grid, block; }; void set(dim3& size, int x) { size.x = x; }
         Shape shape; set(shape.grid, 4); set(shape.block, 256); add<<<shape.grid, shape.block>>>(x, n);
         for (unsigned bit = 1u << 29; bit; bit <<= 1) add<<<grid, threads>>>(x, n);""",
+    "pointers to kernels": """
+        void (*chosen)(float*, int) = add; struct Row { char tag; void (*kernel)(float*, int); };
+        const Row table[] = {{'a', add}, {'b', add}};
+        void go(float* p, int m, int i) { chosen<<<4, 256>>>(p, m); table[i].kernel<<<4, 256>>>(p, m); }
+        for (int i = 0; i < 2; i++) go(x, n, i);""",
     "macros": """
         #define LAUNCH(kernel, count, ...) kernel<<<CEIL_DIV(count, T), T>>>(__VA_ARGS__)
         #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))

@@ -29,9 +29,10 @@ using ::uintptr_t;
 }
 
 // On Linux, `min(size_t, uint64_t)` has arguments of one type. Here it has two, which would be ambiguous.
+// These are templates, so that a cell's own are preferred.
 #define CUDAMAGIC_MIXED(A, B) \
-    __device__ inline A min(A a, B b) { return b < a ? b : a; } \
-    __device__ inline A max(A a, B b) { return a < b ? b : a; }
+    template <class = void> __device__ A min(A a, B b) { return b < a ? b : a; } \
+    template <class = void> __device__ A max(A a, B b) { return a < b ? b : a; }
 CUDAMAGIC_MIXED(long, long long)
 CUDAMAGIC_MIXED(long long, long)
 CUDAMAGIC_MIXED(unsigned long, unsigned long long)
