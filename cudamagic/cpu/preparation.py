@@ -63,6 +63,7 @@ class Preparation:
             stack_stride=program.stack_bytes if program.threads_wait else 0,
             keeps_count="counts" in layout.uses,
             sanitize=layout.variant.sanitize,
+            warp_by_warp=program.warp_by_warp,
         )
         for name, sizes in (("grid", grid), ("block", block), ("cluster", cluster)):
             self.launch.update(**{f"{name}_{axis}": size for axis, size in zip("xyz", sizes, strict=True)})

@@ -1,4 +1,4 @@
-"""Skipped barriers, shuffles from absent lanes and unfinished copies, beside correct code that looks like them.
+"""Mistakes around barriers, warp functions and asynchronous copies, beside correct code that looks like them.
 
 Each table is compiled once. A row is a kernel's body, and words of its report or None.
 """
@@ -85,7 +85,17 @@ COPIES = {
     "one never needed": ("s[0][t] = 0; out[t] = s[0][t]; COPY(&s[0][t], 4);", None),
 }
 
-TABLES = {"barriers": BARRIERS, "shuffles": SHUFFLES, "copies": COPIES}
+SET = "if (!t) s[0][0] = 1; __syncthreads();"
+RACE = "threads race"
+REUSES = {
+    "a broadcast total": (f"{SET} v = s[0][0]; HALVING v += __shfl_xor_sync(ALL, v, d); if (!lane) s[t][0] = v;", RACE),
+    "some have returned": (f"{RETURN} {SET} v = s[0][0]; __syncwarp(); if (!t) s[0][0] = v + 1;", RACE),
+    "global memory": ("v = *out + __activemask(); if (!t) *out = v;", RACE),
+    "within each warp": ("s[0][t] = v; __syncwarp(); v = s[0][t & 32]; __syncwarp(); s[0][t] = -v;", None),
+    "in step": ("s[0][t] = v; volatile int* p = s[0] + t; if (t < 48) HALVING *p += p[d];", None),
+}
+
+TABLES = {"barriers": BARRIERS, "shuffles": SHUFFLES, "copies": COPIES, "reuses": REUSES}
 
 
 @functools.cache
@@ -115,7 +125,7 @@ def test_lanes_past_the_block_may_only_be_added():
 
 
 def test_optimised_code_finds_the_same(monkeypatch):
-    rows = [("barriers", "alternate rounds"), ("shuffles", "a double"), ("copies", "only a barrier")]
+    rows = list(zip(TABLES, ["alternate rounds", "a double", "only a barrier", "a broadcast total"], strict=True))
     before = [only_fault(run(*row)) for row in rows]
     monkeypatch.setattr(program, "_SECONDS_TO_OPTIMISE", 0)
     program.program_for.cache_clear()

@@ -120,14 +120,14 @@ def count_votes(block: Block, barrier: int, warps: int) -> None:
 
 
 @native
-def release_barrier(block: Block, thread: int) -> int:
-    """Runs the warps at the barrier where `thread` waits, if as many as it expects are there."""
+def open_barrier(block: Block, thread: int) -> int:
+    """The warps that may pass the barrier where `thread` waits, a bit each: none until enough are there."""
     launch = block.launch
     operand = operand_of(block, thread)
     barrier = operand % BARRIERS
     expected = threads_expected(operand)
     arrived = block.arrivals[barrier]
-    warps = 0  # a bit for each
+    warps = 0
     for warp in range(0, launch.threads, WARP_SIZE):
         lanes = lanes_at_barrier(block, warp, barrier)
         if not is_whole_warp(block, warp, lanes):
@@ -146,19 +146,16 @@ def release_barrier(block: Block, thread: int) -> int:
         count_votes(block, barrier, warps)
     block.arrivals[barrier] = 0
     synchronise_block(block)
-    while warps:
-        warp = lowest_bit(warps) * WARP_SIZE
-        run_lanes(block, warp, lanes_at_barrier(block, warp, barrier))
-        warps &= warps - 1
-    return 1
+    return warps
 
 
 @native
-def release_any_barrier(block: Block) -> int:
+def open_any_barrier(block: Block) -> int:
     for warp in range(0, block.launch.threads, WARP_SIZE):
         lanes = lanes_waiting_for(block, warp, ALIGNED_BARRIER) | lanes_waiting_for(block, warp, BARRIER)
-        if lanes and release_barrier(block, warp + lowest_bit(lanes)):
-            return 1
+        warps = open_barrier(block, warp + lowest_bit(lanes)) if lanes else 0
+        if warps:
+            return warps
     return 0
 
 

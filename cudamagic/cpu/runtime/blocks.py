@@ -77,8 +77,9 @@ def run_blocks(block: Block, advance: int, most: int) -> int:
             if index >= launch.end_block or launch.stop:
                 return DONE
             enter_block(block, index)
-            call(launch.waits[STARTING].resume, block, 0, launch.threads, STARTING)
-            if advance and call(advance, block, 0, 0, 0) == WAITING:
+            if not advance:
+                call(launch.waits[STARTING].resume, block, 0, launch.threads, STARTING)
+            elif call(advance, block, 0, 0, 0) == WAITING:
                 block.running = 1
                 return WAITING
             block.finished += not launch.stop

@@ -84,10 +84,11 @@ def declaration(function: Callable[..., Any]) -> str:
 
 @functools.cache
 def inline_definition(function: Callable[..., Any]) -> dict[str, str]:
-    """The IR, by symbol, that lets another module inline `function`."""
+    """The IR, by symbol, that lets another module inline `function` and what it calls."""
     compiler = _Compiler(function)
-    needed = {symbol(callee): declaration(callee) for callee in compiler.callees}
-    needed |= {line: line for line in compiler.declarations}
+    needed = {line: line for line in compiler.declarations}
+    for callee in compiler.callees:
+        needed |= inline_definition(callee)
     return needed | {symbol(function): compiler.text("internal", "alwaysinline")}
 
 

@@ -7,7 +7,7 @@ are smaller than any of today's, so cells never need clearing.
 """
 
 from cudamagic.cpu.runtime.access import report
-from cudamagic.cpu.runtime.clocks import MARK_STRONG, MARK_UNCHANGED, SITE_SHIFT, THREAD_SHIFT, happened_before
+from cudamagic.cpu.runtime.clocks import MARK_STRONG, MARK_UNCHANGED, SITE_SHIFT, STAMP, THREAD_SHIFT, happened_before
 from cudamagic.cpu.runtime.intrinsics import below, cast, likely
 from cudamagic.cpu.runtime.native import Record, Table, native, record
 from cudamagic.cpu.runtime.records import (
@@ -121,6 +121,12 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
 
 
 @native
+def is_from_another_warp(earlier: int, mark: int, barrier: int) -> int:
+    """And since the latest barrier, so that this warp's own synchronising has not ordered it."""
+    return earlier >= barrier and (earlier ^ mark) % STAMP >> THREAD_SHIFT >= WARP_SIZE
+
+
+@native
 def read_shared_quickly(block: Block, cell: Cell, mark: int, barrier: int, stamp: int) -> int:
     if likely(cell.write < barrier):
         if likely(cell.read >= stamp):
@@ -128,6 +134,7 @@ def read_shared_quickly(block: Block, cell: Cell, mark: int, barrier: int, stamp
         if cell.read < barrier and cell.write >= block.first_stamp:
             cell.read = mark
             return 1
+        return is_from_another_warp(cell.read, mark, barrier)
     return 0
 
 
@@ -146,7 +153,11 @@ def read_global_quickly(block: Block, cell: Cell, mark: int, first_stamp: int, s
             cell.read = mark
             return 1
         # A read by another block stays, and one by this block until something orders it.
-        return cell.read < block.first_stamp or cell.read >= stamp
+        return (
+            cell.read < block.first_stamp
+            or cell.read >= stamp
+            or is_from_another_warp(cell.read, mark, block.barrier_stamp)
+        )
     return cell.write >> THREAD_SHIFT == mark >> THREAD_SHIFT
 
 

@@ -152,6 +152,7 @@ class Launch(Record):
     is_muted: int  # so much has been printed that the rest is dropped
 
     sanitize: int
+    warp_by_warp: int  # see scheduler.py
     first_stamp: int
     stamps_per_block: int
     published: Table[int]

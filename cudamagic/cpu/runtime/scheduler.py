@@ -1,11 +1,12 @@
 """Decides which threads of a block run next.
 
-Threads that may go on are run at once, so none is ever merely ready.
+Threads that may go on are run at once, so none is ever merely ready. The race detector keeps only a cell's
+first reader, so for its sake a warp goes as far as it can before the next one starts: `Launch.warp_by_warp`.
 """
 
 from cudamagic.cpu.runtime.absences import absence
 from cudamagic.cpu.runtime.access import report
-from cudamagic.cpu.runtime.barriers import check_same_round, pass_cluster_barrier, release_any_barrier, release_arrivals
+from cudamagic.cpu.runtime.barriers import check_same_round, open_any_barrier, pass_cluster_barrier, release_arrivals
 from cudamagic.cpu.runtime.clocks import synchronise_block, synchronise_lanes, tick
 from cudamagic.cpu.runtime.intrinsics import call, cast, copy_lanes, lanes_holding, lowest_bit
 from cudamagic.cpu.runtime.native import native
@@ -23,6 +24,7 @@ from cudamagic.cpu.runtime.records import (
     MEMORY,
     NOT_IN_MASK,
     NOTHING,
+    STARTING,
     STUCK,
     VARIES,
     WAITING,
@@ -132,6 +134,29 @@ def advance_warp(block: Block, warp: int) -> int:
 
 
 @native
+def run_all_from(block: Block, site: int) -> None:
+    launch = block.launch
+    if not launch.warp_by_warp:
+        call(launch.waits[site].resume, block, 0, launch.threads, site)
+        return
+    for warp in range(0, launch.threads, WARP_SIZE):
+        end = warp + WARP_SIZE if warp + WARP_SIZE < launch.threads else launch.threads
+        call(launch.waits[site].resume, block, warp, end, site)
+        advance_warp(block, warp)
+
+
+@native
+def release_barrier(block: Block) -> int:
+    opened = open_any_barrier(block)
+    for warp in range(0, block.launch.threads, WARP_SIZE):
+        if (opened >> warp // WARP_SIZE) & 1:
+            run_lanes(block, warp, ALL_LANES & ~lanes_holding(block.sites, warp, EXITED))
+            if block.launch.warp_by_warp:
+                advance_warp(block, warp)
+    return opened
+
+
+@native
 def all_together(block: Block) -> int:
     site = block.sites[0]
     for warp in range(0, block.launch.threads, WARP_SIZE):
@@ -150,8 +175,10 @@ def fingerprint(block: Block) -> int:
 
 @native
 def advance_block(block: Block) -> int:
-    """Runs a block that has started until it ends, or until it should let other blocks have a turn."""
+    """Starts or resumes a block, and runs it until it ends, or until it should let other blocks have a turn."""
     launch = block.launch
+    if not block.running:
+        run_all_from(block, STARTING)
     lanes = (launch.threads + WARP_SIZE - 1) & -WARP_SIZE
     before = 0
     spins = 0
@@ -166,12 +193,12 @@ def advance_block(block: Block) -> int:
                 if wait.loops:
                     check_same_round(block, 0)
                 synchronise_block(block)
-                call(wait.resume, block, 0, launch.threads, site)
+                run_all_from(block, site)
                 continue
         ran = 0
         for warp in range(0, launch.threads, WARP_SIZE):
             ran |= advance_warp(block, warp)
-        if ran or release_any_barrier(block):
+        if ran or release_barrier(block):
             continue
         if count_waiting(block, NOTHING) == lanes:
             break
