@@ -6,8 +6,6 @@ from cudamagic.cpu.runtime import records
 from cudamagic.cpu.translation.accesses import RoutineWriter, engine_instruction
 from cudamagic.ptx.syntax import BITS, Instruction, Symbol
 
-_RANK_MASK = 31 << records.RANK_SHIFT
-
 
 def _number(pointer: Value) -> Value:
     """Of the allocation."""
@@ -36,7 +34,7 @@ def _own_rank(emitter: RoutineWriter) -> Value:
 
 def _rank_field(pointer: Value) -> Value:
     """Its block's rank + 1, or 0 for the thread's own block."""
-    return (pointer & _RANK_MASK) >> records.RANK_SHIFT
+    return (pointer & records.RANK_BITS) >> records.RANK_SHIFT
 
 
 def _rank(emitter: RoutineWriter, pointer: Value) -> Value:
@@ -92,7 +90,7 @@ def map_to_block(emitter: RoutineWriter, operation: Instruction) -> None:
     """The address of the same shared variable in another block of the cluster."""
     emitter.layout.uses.add("cluster")
     field = read(emitter, operation.operands[2], "u32").resize(64) + 1
-    pointer = (_generic(emitter, operation) & ~_RANK_MASK) | (field << records.RANK_SHIFT)
+    pointer = (_generic(emitter, operation) & ~records.RANK_BITS) | (field << records.RANK_SHIFT)
     if operation.space:
         pointer = _shared_address(emitter, pointer)
     put(emitter, operation, pointer.resize(BITS[operation.types[0]]))
