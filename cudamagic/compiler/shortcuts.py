@@ -48,6 +48,8 @@ def _common_flags(unit: Unit) -> list[str]:
     flags += [f"-I{folder}" for folder in toolkit.include_dirs]
     # Without this, a plain helper function or a global constant is an error, which under nvcc it is not.
     flags.append("-default-device")
+    if toolkit.version < (13, 0) and any(name.startswith("cub/") for name in unit.libraries):
+        flags.append("-DCUDAMAGIC_TYPE_TRAITS_FIRST")
     if sys.platform == "linux":
         flags.append("--device-int128")
     if toolkit.version >= (12, 9):

@@ -99,6 +99,7 @@ def test_heavy_headers_are_parsed_once_and_never_stale(compiled, refused, monkey
         "__global__ void k(int* x) {\n"
         "    __shared__ cub::WarpReduce<int>::TempStorage storage;\n"
         "    x[0] = cub::WarpReduce<int>(storage).Sum(x[1]) + EXTRA;\n"
+        "    cub::ThreadStore<cub::STORE_DEFAULT>(x + 2, 1);\n"
         "}"
     )
     monkeypatch.setattr(processes.Compiles, "run", lambda _, *given: shortcuts.compile_once(*given))

@@ -10,6 +10,10 @@
 #include <stdint.h>
 #endif
 
+#ifdef CUDAMAGIC_TYPE_TRAITS_FIRST  // CUDA 12's CUB uses std::is_pointer without including it
+#include <type_traits>
+#endif
+
 #ifndef CUDART_VERSION
 #define CUDART_VERSION (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)
 #endif
