@@ -27,8 +27,9 @@ def start(
 def _environment() -> dict[str, str]:
     """A child finds the modules that the notebook does, but not the user's files, which may be named like ours."""
     here = os.path.realpath("/proc/self/cwd")  # unlike `getcwd`, this works in a folder that was deleted
-    paths = [path for entry in sys.path if (path := os.path.realpath(os.path.join(here, entry))) != here]
-    paths.append(str(Path(__file__).parents[1]))
+    ours = os.path.realpath(Path(__file__).parents[1])  # which is `here` in a checkout, beside an installed cudamagic
+    paths = [os.path.realpath(os.path.join(here, entry)) for entry in (*sys.path, ours)]
+    paths = [path for path in paths if path != here or path == ours]
     return os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
 
 
