@@ -112,8 +112,6 @@ def nothing_to_measure(options: Options, because: str, remedy: str) -> list[Diag
 def incomplete_launch(options: Options) -> Iterator[Finding]:
     """A launch by flags needs `--grid` and `--block` together, or `--size`, from which both are chosen.
 
-    A cell that has none of them is only compiled. If it has `--cooperative`, `--profile` or `--map`, that is a warning.
-
     Setup:
         x = np.ones(32, np.float32)
     Wrong:
@@ -133,12 +131,24 @@ def incomplete_launch(options: Options) -> Iterator[Finding]:
         )
 
 
-def nothing_launched(options: Options) -> list[Diagnostic]:
-    """For a cell that was only compiled, which is no failure."""
-    flags = [flag for flag in ("cooperative", "profile", "map") if getattr(options, flag)]
-    advice = "add --grid and --block, or --size n; or give the flag to the cell that makes the launch"
-    messages = (f"nothing is launched here, so --{flag} has no effect" for flag in flags[:1])
-    return [Diagnostic("incomplete-launch", "warning", message, advice) for message in messages]
+@rule("nothing-launched", "warning")
+def nothing_launched(options: Options) -> Iterator[Finding]:
+    """`--cooperative`, `--profile` and `--map` apply to a launch, but a cell without one is only compiled.
+
+    Setup:
+        x = np.ones(32, np.float32)
+    Wrong:
+        %%cuda_launch --profile
+        __global__ void twice(float* x) { x[threadIdx.x] *= 2; }
+    Right:
+        %%cuda_launch --profile --grid 1 --block 32
+        __global__ void twice(float* x) { x[threadIdx.x] *= 2; }
+    """
+    if flags := [flag for flag in ("cooperative", "profile", "map") if getattr(options, flag)]:
+        yield Finding(
+            f"nothing is launched here, so --{flags[0]} has no effect",
+            "add --grid and --block, or --size n; or give the flag to the cell that makes the launch",
+        )
 
 
 @rule("ambiguous-kernel")
