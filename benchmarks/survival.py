@@ -60,7 +60,9 @@ KINDS = {
     "stop a program": Rough(SPIN, launch=PROGRAM, blow="stop", seconds=3, may_succeed=False),
     "kill while tuning": Rough("x[1] = A;", "--tune A=range(4)", blow="kill", seconds=0.5),
     "kill a program": Rough(launch=PROGRAM, blow="kill", seconds=2),
-    # These leave the arrays alone, since n is never positive.
+}
+# These take seconds each, and leave the arrays alone, since n is never positive.
+LONG_KINDS = {
     "stop a million launches": Rough(launch=f"{MILLION} k<<<1, 1>>>(x, y, 0);", blow="stop", seconds=6),
     "stop a million arguments": Rough(launch=f"{MILLION} k<<<1, 1>>>(x, y, -i);", blow="stop", seconds=8),
     "stop a million offsets": Rough(launch=f"{MILLION} k<<<1, 1>>>(x + i, y, 0);", blow="stop", seconds=16),
@@ -123,14 +125,14 @@ class Notebook:
         return message
 
 
-def rough_cells(notebook: Notebook, kinds: list[str], count: int, seed: int) -> None:
+def rough_cells(notebook: Notebook, kinds: dict[str, Rough], count: int, seed: int) -> None:
     """Seed 0 begins with each kind in turn."""
     chance, slowest = random.Random(seed), collections.defaultdict(float)
     notebook.run("n = 1 << 23; x, y = np.zeros((2, n), 'i4')")
     notebook.run(notebook.edited(KINDS["good"]))
     for number in range(count):
-        kind = kinds[number] if number < len(kinds) and not seed else chance.choice(kinds)
-        rough = KINDS[kind]
+        kind = list(kinds)[number] if number < len(kinds) and not seed else chance.choice(list(kinds))
+        rough = kinds[kind]
         notebook.run("x[:] = y[:] = 0")
         notebook.start(notebook.edited(rough))
         time.sleep(delay := chance.uniform(0.005, rough.seconds) if rough.blow else 0)
@@ -179,13 +181,13 @@ def main() -> None:
     parser.add_argument("device")
     parser.add_argument("--rough", type=int, default=200, help="cells that fail, are stopped or lose their worker")
     parser.add_argument("--edited", type=int, default=1000, help="cells that succeed, each with a new kernel")
-    parser.add_argument("--only", default="", help="the rough cells whose kind has these words, such as 'a million'")
+    parser.add_argument("--million", action="store_true", help="the rough cells are of a million launches, stopped")
     parser.add_argument("--seed", type=int, default=0)
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         notebook = Notebook(asked.device, temporary)
         try:
-            rough_cells(notebook, [kind for kind in KINDS if asked.only in kind], asked.rough, asked.seed)
+            rough_cells(notebook, LONG_KINDS if asked.million else KINDS, asked.rough, asked.seed)
             edited_cells(notebook, asked.edited)
         finally:
             workers = notebook.process.children(recursive=True)
