@@ -67,7 +67,8 @@ def test_a_numba_stream(cupy, late_fives, kind):
     cuda = pytest.importorskip("numba.cuda")
     side = cupy.cuda.Stream(non_blocking=True)
     x = getattr(cuda, kind)(32, "i4", stream=cuda.external_stream(side.ptr))
-    x[:] = np.zeros(32, "i4")
+    cupy.cuda.runtime.memset(pointer_of(x), 0, x.nbytes)  # `x[:] = 0` would need a Numba that can compile
+    cupy.cuda.runtime.deviceSynchronize()
     assert copied(x) == [0] * 32
     late_fives(pointer_of(x), side)
     assert copied(x) == [5] * 32
