@@ -1,4 +1,4 @@
-"""Keeps the user's `-D` macros out of headers, which have a `T`, an `N` and a `size` of their own."""
+"""Keeps the user's macros out of headers, which have a `T`, an `N` and a `size` of their own."""
 
 import re
 from collections.abc import Sequence

@@ -10,6 +10,7 @@ from cudamagic.devices.static_shared import static_shared_fits
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.build import Kernel, Variable
 from cudamagic.model.source import Source
+from cudamagic.ptx.editing import entry_text
 
 
 def check_static_shared(kernels: Sequence[Kernel], device: Device, sources: Sequence[Source]) -> list[Diagnostic]:
@@ -28,8 +29,8 @@ def check_static_shared(kernels: Sequence[Kernel], device: Device, sources: Sequ
 def without_unused_dynamic(kernel: Kernel, optimised_ptx: str) -> Kernel:
     """The `-G` build keeps an `extern __shared__` array that only a branch which is never taken uses."""
     dynamic = [variable.symbol for variable in kernel.shared_variables if variable.dynamic]
-    body = dynamic and re.search(rf"\.entry {re.escape(kernel.symbol)}\(.*?\n}}\n\n", optimised_ptx, re.DOTALL)
-    if not body or re.search(rf"\bcall\b|[ \[]({'|'.join(map(re.escape, dynamic))})\b", body[0]):
+    body = dynamic and entry_text(optimised_ptx, kernel.symbol)
+    if not body or re.search(rf"\bcall\b|[ \[]({'|'.join(map(re.escape, dynamic))})\b", body):
         return kernel
     return replace(kernel, shared_variables=tuple(each for each in kernel.shared_variables if not each.dynamic))
 

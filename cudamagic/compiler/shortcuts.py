@@ -30,15 +30,17 @@ def compile_once(unit: Unit, mode: Sequence[str], names: Sequence[str]) -> Outpu
 
     if has_heavy_headers(unit):
         # The macros are below the headers, so a sweep over one of them shares a precompiled header.
-        top = headers_first(unit)
-        output = (compile_precompiled(top, text, flags, run) if top else None) or run(PRELUDE + text, flags)
+        if (top := headers_first(unit)) and (output := compile_precompiled(top, text, flags, run)):
+            return output
+        output = run(PRELUDE + text, flags)
     else:
         lean = [] if may_need_math(" ".join([text, *unit.flags])) else ["-DCUDAMAGIC_NO_MATH"]
         output = run(PRELUDE + text, [*flags, "--minimal", *lean])
         if not output.ptx and (unit.libraries or _MAY_NEED_FULL_HEADER.search(output.log)):
             output = run(PRELUDE + text, flags)
-    if not output.ptx and macros and _IN_A_HEADER.search(output.log) and (top := headers_first(unit)):
-        return run(top + text, flags)
+    if not output.ptx and _IN_A_HEADER.search(output.log) and (top := headers_first(unit)):
+        again = run(top + text, flags)  # a `-D N=4`, or a `#define N 4` above an `#include`, may have broken a header
+        return output if "cannot open source file" in again.log else again  # an `#if` had left that one out
     return output
 
 

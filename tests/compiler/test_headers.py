@@ -14,6 +14,26 @@ def test_shipped_headers_compile_together_and_quietly(compiled, std):
     assert compiled(text + "using namespace std;\n__global__ void k() {}", std=std).diagnostics == ()
 
 
+def test_a_macro_above_an_include_stays_out_of_the_header(compiled):
+    text = "#define N 4\n#define T float\n#include <algorithm>\n#include <array>\n__global__ void k(T* x) { *x = N; }"
+    assert compiled(text).diagnostics == ()
+
+
+def test_a_cells_own_functions_are_preferred_to_the_shipped_ones(compiled):
+    text = """#include <utility>
+        using namespace std;
+        constexpr int operator<(const pair<int, int>&, const pair<int, int>&) { return 7; }
+        template <class A, class B> constexpr int operator==(const pair<A, B>&, const pair<A, B>&) { return 7; }
+        template <class T, size_t N> constexpr int swap(T (&)[N], T (&)[N]) { return 7; }
+        template <class T> constexpr int ilogb(T) { return 7; }
+        template <class T> constexpr int ldexp(T, int) { return 7; }
+        constexpr pair<int, int> p;
+        constexpr int row[2] = {};
+        static_assert((p < p) + (p == p) + swap(row, row) + ilogb(8) + ldexp(1, 1) == 35);
+        __global__ void k(int (*x)[2][2]) { std::swap(x[0], x[1]); }"""
+    assert compiled(text).diagnostics == ()
+
+
 def test_the_standard_library_gives_the_right_values(device):
     expected = {
         "FLT_MAX": np.finfo("f4").max,
@@ -80,7 +100,7 @@ def test_thrusts_and_the_standard_complex_numbers(device):
         #include <thrust/complex.h>
         using namespace thrust;
         __global__ void k(complex<float>* z) {
-            z[0] = thrust::pow(z[0], 2), z[1] = std::conj(z[1]), z[2] = abs(z[0]);
+            z[0] = thrust::pow(z[0], 2), z[1] = std::conj(z[1]), z[2] = std::pow(abs(z[0]), z[2] / z[2]);
         }"""
     cudamagic.run(text, {"z": z}, grid=1, block=1, device=device).raise_for_errors()
     np.testing.assert_allclose(z, [2j, 1 - 1j, 2], atol=1e-6)

@@ -19,7 +19,8 @@
     CUDAMAGIC_OF_COMPLEX(sinh) CUDAMAGIC_OF_COMPLEX(cosh) CUDAMAGIC_OF_COMPLEX(tanh) \
     CUDAMAGIC_OF_COMPLEX(asin) CUDAMAGIC_OF_COMPLEX(acos) CUDAMAGIC_OF_COMPLEX(atan) \
     CUDAMAGIC_OF_COMPLEX(asinh) CUDAMAGIC_OF_COMPLEX(acosh) CUDAMAGIC_OF_COMPLEX(atanh) \
-    template <class Z, class Power, class = typename Z::value_type> \
+    template <class Z, class Power, \
+              class = typename ::cuda::std::conditional_t<::cuda::std::is_arithmetic_v<Z>, Power, Z>::value_type> \
     __device__ auto pow(const Z& z, const Power& power) { return ::cuda::std::pow(z, power); }
 namespace std { CUDAMAGIC_COMPLEX_NAMES }
 namespace thrust { CUDAMAGIC_COMPLEX_NAMES }

@@ -23,7 +23,7 @@
 
 namespace cudamagic_math {
 // `any` exists for every number type, and `integer` for the integer ones.
-template <class T> struct number {};
+template <class T, class... None> struct number {};
 template <> struct number<float> { typedef double any; };
 template <> struct number<double> { typedef double any; };
 #define CUDAMAGIC_INTEGER(type) \
@@ -43,22 +43,26 @@ CUDAMAGIC_INTEGER(unsigned long long)
 #undef CUDAMAGIC_INTEGER
 }
 
-// As in standard C++, an integer argument counts as a double. A built-in overload that matches exactly is preferred.
+// As in standard C++, an integer argument counts as a double. A built-in overload that matches exactly is preferred,
+// and so is a cell's own template to one with the empty pack `None`.
 #define CUDAMAGIC_IN_STD(name) namespace std { using ::name; using ::name##f; }
 #define CUDAMAGIC_UNARY(name) \
-    template <class T> __device__ typename cudamagic_math::number<T>::integer name(T x) { return name((double)x); } \
+    template <class T, class... None> \
+    __device__ typename cudamagic_math::number<T, None...>::integer name(T x, None...) { return name((double)x); } \
     CUDAMAGIC_IN_STD(name)
 #define CUDAMAGIC_ROUNDING_UNARY(name) \
-    template <class T, class = typename cudamagic_math::number<T>::integer> \
-    __device__ decltype(name(0.0)) name(T x) { return name((double)x); } \
+    template <class T, class... None, class = typename cudamagic_math::number<T, None...>::integer> \
+    __device__ decltype(name(0.0)) name(T x, None...) { return name((double)x); } \
     CUDAMAGIC_IN_STD(name)
 #define CUDAMAGIC_SCALING_BINARY(name) \
-    template <class T> \
-    __device__ typename cudamagic_math::number<T>::integer name(T x, int power) { return name((double)x, power); } \
+    template <class T, class... None> \
+    __device__ typename cudamagic_math::number<T, None...>::integer name(T x, int power, None...) { \
+        return name((double)x, power); \
+    } \
     CUDAMAGIC_IN_STD(name)
 #define CUDAMAGIC_BINARY(name) \
-    template <class T, class U, class = typename cudamagic_math::number<T>::any> \
-    __device__ typename cudamagic_math::number<U>::any name(T x, U y) { return name((double)x, (double)y); } \
+    template <class T, class U, class... None, class = typename cudamagic_math::number<T, None...>::any> \
+    __device__ typename cudamagic_math::number<U>::any name(T x, U y, None...) { return name((double)x, (double)y); } \
     CUDAMAGIC_IN_STD(name)
 
 CUDAMAGIC_UNARY(acos) CUDAMAGIC_UNARY(acosh) CUDAMAGIC_UNARY(asin) CUDAMAGIC_UNARY(asinh) CUDAMAGIC_UNARY(atan)
