@@ -45,7 +45,7 @@ def any_launches(tokens: Tokens) -> Iterator[LaunchSyntax]:
 
 
 def _closing_chevrons(tokens: Tokens, opener: int) -> range | None:
-    """The last `>>>` before a `(`: an earlier one closes templates, as in `<<<size<A<B<int>>>(), 32>>>`."""
+    """A `>>>` before a `(`. After three `<`, it may close templates instead, as in `<<<size<A<B<int>>>(), 32>>>`."""
     found = None
     for index in outer_level(tokens, opener + 1):
         if tokens[index].text in (";", "<<<", *CLOSERS):
@@ -53,6 +53,8 @@ def _closing_chevrons(tokens: Tokens, opener: int) -> range | None:
         for count in (2, 3) if tokens[index].text == "(" else ():
             if "".join(text_at(tokens, each) for each in range(index - count, index)) == ">>>":
                 found = range(index - count, index)
+        if found and sum(token.text == "<" for token in tokens[opener : found.start]) < 3:
+            break
     return found
 
 

@@ -1,5 +1,6 @@
 """Expands macros as the C++ standard's [cpp.replace] says, since one can hide a kernel, a launch or a name."""
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class Macro(NamedTuple):
     body: tuple[Token, ...]
     text: str  # what follows `#define`, with its spacing made uniform
     start: int | None = None  # where the cell defines it; None if something else does
+    is_guess: bool = False  # a number under an `#if` that the compiler may decide otherwise
 
 
 def parse_macro(tokens: Tokens, start: int | None = None) -> Macro:
@@ -93,6 +95,18 @@ class Expander:
             left_is_empty = not part and (left_is_empty or not pasted)
             index += 1
         return result
+
+
+def unexpanded(tokens: Tokens, macros: Mapping[str, Macro]) -> list[Token]:
+    """Puts the names of `macros`, whose bodies hold no name, back wherever those bodies still stand whole."""
+    result, frozen = [], frozenset(macros)
+    for (names, _), group in itertools.groupby(tokens, lambda token: (token.hidden & frozen, token.start)):
+        run = list(group)
+        for name in names:
+            if [token.text for token in run] == [token.text for token in macros[name].body]:
+                run = [run[0]._replace(text=name, kind="name", hidden=run[0].hidden - names)]
+        result += run
+    return result
 
 
 def _take_call(pending: list[Token], macro: Macro) -> list[Token] | None:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,17 +51,15 @@ class Preprocessor:
     """Reads the user's own headers too, for their macros and names, but no system header.
 
     So a condition on one of the compiler's macros, such as `__CUDA_ARCH__`, is a guess. A number that is defined under
-    one is left for the compiler to expand, or the statements could get another `TILE` than the kernels.
+    one is marked, to be left for the compiler to expand, or the statements could get another `TILE` than the kernels.
     """
 
-    def __init__(self, macros: Iterable[str], include_dirs: Sequence[str]) -> None:
-        self.macros = {macro.name: macro for macro in (parse_macro(list(lex(text))) for text in macros if text.strip())}
+    def __init__(self, macros: Iterable[Macro], include_dirs: Sequence[str]) -> None:
+        self.macros = {macro.name: macro for macro in macros}
         self.headers: list[list[Token]] = []
         self.stamps: dict[Path, Stamp] = {}  # of every path that was tried
         self.directives: list[Token] = []  # the cell's own, whether they were skipped or not
         self._include_dirs = [Path(each) for each in include_dirs]
-        self._guessed: dict[str, Macro] = {}
-        self._in_conditions = ChainMap(self._guessed, self.macros)
         self._expander = Expander(self.macros)
 
     def run(self, text: str, folder: Path = Path(), depth: int = 0) -> list[Token]:
@@ -88,7 +85,7 @@ class Preprocessor:
             if directive == "define":
                 self._define(parse_macro(operands, None if depth else token.start), branches)
             elif directive == "undef":
-                self._undefine(operands[0].text)
+                self.macros.pop(operands[0].text, None)
             elif directive == "include" and depth < _MAX_INCLUDE_DEPTH:
                 self._include(operands, folder, depth)
         return result + self._expander.expand(stretch)
@@ -96,13 +93,7 @@ class Preprocessor:
     def _define(self, macro: Macro, branches: list[_Branch]) -> None:
         is_number = macro.parameters is None and any(token.kind == "number" for token in macro.body)
         is_number = is_number and all(token.kind in ("number", "mark") for token in macro.body)
-        is_guess = is_number and any(branch.is_guess for branch in branches)
-        self._undefine(macro.name)
-        (self._guessed if is_guess else self.macros)[macro.name] = macro
-
-    def _undefine(self, name: str) -> None:
-        self._guessed.pop(name, None)
-        self.macros.pop(name, None)
+        self.macros[macro.name] = macro._replace(is_guess=is_number and any(branch.is_guess for branch in branches))
 
     def _branch(self, directive: str, operands: Tokens, branches: list[_Branch], active: bool) -> None:
         if directive in ("if", "ifdef", "ifndef"):
@@ -119,8 +110,10 @@ class Preprocessor:
             branch.state = "active" if directive == "else" or self._holds(directive, operands) else "waiting"
 
     def _is_guess(self, operands: Tokens) -> bool:
-        names = (token.text for token in self._expander.expand(operands))
-        return any(name in self._guessed or _OF_THE_COMPILER.fullmatch(name) for name in names)
+        names = (name for token in self._expander.expand(operands) for name in (token.text, *token.hidden))
+        return any(
+            self.macros[name].is_guess if name in self.macros else _OF_THE_COMPILER.fullmatch(name) for name in names
+        )
 
     def _holds(self, directive: str, operands: Tokens) -> bool:
         if directive.endswith("def"):
@@ -134,13 +127,12 @@ class Preprocessor:
                 index += 3 if bracketed else 1
             resolved.append(token)
             index += 1
-        expanded = Expander(self._in_conditions).expand(resolved)
-        return (
-            conditions.evaluate([each._replace(text=_PREDEFINED.get(each.text, each.text)) for each in expanded]) != 0
-        )
+        expanded = self._expander.expand(resolved)
+        guessed = [each._replace(text=_PREDEFINED.get(each.text, each.text)) for each in expanded]
+        return conditions.evaluate(guessed) != 0
 
     def _is_defined(self, name: str) -> bool:
-        return name in self._in_conditions or name in _PREDEFINED
+        return name in self.macros or name in _PREDEFINED
 
     def _include(self, operands: Tokens, folder: Path, depth: int) -> None:
         name = "".join(token.text for token in operands)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cudamagic.cell.items import Item, items
-from cudamagic.cell.macros import Macro
+from cudamagic.cell.macros import Macro, parse_macro, unexpanded
 from cudamagic.cell.names import BASIC_TYPES, KEYWORDS
 from cudamagic.cell.pasted import clean
 from cudamagic.cell.preprocessor import Preprocessor, Stamp, stamp
-from cudamagic.cell.tokens import Token
+from cudamagic.cell.tokens import Token, lex
 from cudamagic.diagnostics import Span
 from cudamagic.model.source import Source
 
@@ -67,11 +67,11 @@ def split(
     defines: Mapping[str, object] | None = None,
     include_dirs: Sequence[str] = (),
     *,
-    macros: Sequence[str] = (),
+    macros: Sequence[Macro] = (),
 ) -> Cell:
-    """Any text can be split; what is not C++ is for the compiler to refuse. `macros` are as after a `#define`."""
-    given = (*macros, *(f"{name} {_macro_text(value)}" for name, value in (defines or {}).items()))
-    arguments = (source, given, tuple(map(os.fspath, include_dirs)))
+    """Any text can be split; what is not C++ is for the compiler to refuse. `macros` are those of earlier cells."""
+    given = tuple(f"{name} {_macro_text(value)}" for name, value in (defines or {}).items())
+    arguments = (source, tuple(macros), given, tuple(map(os.fspath, include_dirs)))
     cell = _split(*arguments)
     if any(stamp(path) != known for path, known in cell.stamps.items()):
         _split.cache_clear()
@@ -84,12 +84,15 @@ def _macro_text(value: object) -> object:
 
 
 @functools.lru_cache(maxsize=32)
-def _split(source: Source, macros: tuple[str, ...], include_dirs: tuple[str, ...]) -> Cell:
+def _split(source: Source, macros: tuple[Macro, ...], defines: tuple[str, ...], include_dirs: tuple[str, ...]) -> Cell:
     source = replace(source, text=clean(source.text))
-    preprocessor = Preprocessor(macros, include_dirs)
-    found = list(items(preprocessor.run(source.text)))
+    given = (parse_macro(list(lex(text))) for text in defines if text.strip())
+    preprocessor = Preprocessor((*macros, *given), include_dirs)
+    tokens = preprocessor.run(source.text)
+    guesses = {name: macro for name, macro in preprocessor.macros.items() if macro.is_guess}
+    found = list(items(unexpanded(tokens, guesses) if guesses else tokens))
     included = tuple(item for header in preprocessor.headers for item in items(header))
-    statements = _statements(found)
+    statements = _statements(found, set(guesses))
     return Cell(
         source,
         tuple(item for item in found if item not in statements),
@@ -101,11 +104,10 @@ def _split(source: Source, macros: tuple[str, ...], include_dirs: tuple[str, ...
     )
 
 
-def _statements(found: list[Item]) -> set[Item]:
+def _statements(found: list[Item], constants: set[str]) -> set[Item]:
     """A variable goes with the statements, where it sees the notebook, unless it is constant or definitions use it."""
     if not any(item.kind == "statement" or (item.kind == "variable" and "<<<" in item.words) for item in found):
         return set()
-    constants: set[str] = set()
     candidates = set()
     for item in found:
         if item.kind == "variable" and _is_plain_constant(item, constants):

@@ -99,10 +99,8 @@ class Compilation:
         missing = [each.name for each in open_ones if not each.optional and each.name not in deducible]
         if not missing:
             return []
-        name, wanted = (
-            launch.syntax.name,
-            ", ".join(each.name for each in template_parameters(item) if not each.optional),
-        )
+        name = launch.syntax.name
+        wanted = ", ".join(each.name for each in template_parameters(item) if not each.optional)
         problem = f"{name} is a template, and the launch does not say what its {missing[0]} is"
         advice = f"give it after the kernel's name: {name}<{wanted}><<<blocks, threads>>>(...)"
         return compiler_error(Finding(problem, advice, launch.site.kernel.span))

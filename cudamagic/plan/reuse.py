@@ -72,7 +72,7 @@ def gather(cell: Cell, options: Options, history: History) -> tuple[Scope, Optio
         for item in each.kernels
         if (latest := history.find(item.qualified_name)) is not entry and latest in entries
     )
-    macros = [macro.text for each in earlier for macro in each.macros.values()]
+    macros = [macro._replace(start=None) for each in earlier for macro in each.macros.values()]
     return _joined(earlier, superseded, split(cell.source, {}, merged.include_dirs, macros=macros)), merged
 
 

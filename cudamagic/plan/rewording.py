@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Number
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -189,7 +190,7 @@ def naming_the_notebook(diagnostics: Iterable[Diagnostic], namespace: Mapping[st
         if undefined is None or (found.help and not found.help.startswith("did you mean")):
             return found
         value = namespace.get(undefined[1])
-        if not (isinstance(value, Number) or is_array(value)):
+        if value is None or callable(value) or isinstance(value, ModuleType):
             return found
         return replace(found, help=_only_for_statements(undefined[1], is_number=isinstance(value, Number)))
 

@@ -88,7 +88,7 @@ class Rewriter:
             if text in self._script.scope.names or index in edits.instead:
                 continue
             is_as_type = text_at(tokens, index - 2) == "sizeof" or text_at(tokens, index + 1) == ">"
-            may_be_member = self._script.has_dim3_members and text_at(tokens, index + 1) in ("&", "*")
+            may_be_member = self._script.has_dim3_members and text_at(tokens, index + 1) == "&"
             if text == "dim3" and (is_as_type or may_be_member):
                 edits.instead[index] = " ::dim3"
             elif text == "dim3" and passage.item and passage.item.is_host_function:
@@ -211,12 +211,17 @@ def _drop_static(passage: Passage, edits: Edits) -> None:
     """A `static` variable of a kernel can start only from constants. Outside any braces it is set once anyway."""
     tokens = passage.tokens
     texts = [token.text for token in tokens]
-    if {("]", "("), ("]", "{")} & set(itertools.pairwise(texts)) or {"struct", "class"} & set(texts):
-        return  # a lambda or a local class may use it, which it could not if it were a plain variable
+    if {("]", "("), ("]", "{")} & set(itertools.pairwise(texts)) or {"struct", "class", "goto"} & set(texts):
+        return  # a lambda or a local class could not use a plain variable, and a jump back would set it again
     for index in outer_level(tokens):
         declared = declarators(tokens, index) if tokens[index].text == "static" else []
-        if declared and all(any(tokens[at].kind == "name" for at in each.initialiser) for each in declared):
+        has_array = any(texts[each.at + 1] == "[" for each in declared if each.initialiser)  # NVRTC would unroll it
+        if declared and not has_array and all(_holds_a_name(tokens, each.initialiser) for each in declared):
             edits.instead[index] = ""
+
+
+def _holds_a_name(tokens: Tokens, part: range) -> bool:
+    return any(tokens[index].kind == "name" for index in part)
 
 
 def _is_array_pointer(tokens: Tokens, part: range, variables: Mapping[int, Binding]) -> bool:

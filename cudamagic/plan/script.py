@@ -10,7 +10,7 @@ from cudamagic.cell.items import Item, template_end
 from cudamagic.cell.launches import LaunchSyntax, launches
 from cudamagic.cell.names import declarators
 from cudamagic.cell.sites import Quoter
-from cudamagic.cell.tokens import Tokens, angle_closer, closer, comma_separated, text_at, vocabulary
+from cudamagic.cell.tokens import Tokens, angle_closer, closer, comma_separated, spell, text_at, vocabulary
 from cudamagic.plan.reuse import Scope
 
 RUNTIME_NAME = re.compile(r"cuda[A-Z]\w*")
@@ -24,7 +24,8 @@ LOGGED_CALLS = vocabulary(
 )
 _OUTPUT = vocabulary("fprintf fflush puts fputs putchar exit abort stdout stderr cout cerr endl")
 _PAIRS_OF_HALVES = vocabulary("half2 __half2 nv_bfloat162 __nv_bfloat162")
-_ALGORITHMS = vocabulary("min max swap pair make_pair")  # nvcc's implicit headers bring them in
+_PAIR = re.compile(r"\bmake_pair\b|:: ?pair\b|\bpair ?<[^;]*,[^;]*>")
+_ALGORITHMS = vocabulary("min max swap")  # nvcc's implicit headers bring them in
 
 
 class Passage:
@@ -65,6 +66,7 @@ class Script:
         self.uses_output = bool(words & (_OUTPUT | {"printf"}) - scope.names) or self._calls_printing_function(words)
         self.has_launches_as_typed = any("<<<" in item.words for item in scope.definitions if item not in self.helpers)
         self.uses_algorithms = "std" in words and bool(words & _ALGORITHMS - scope.names)
+        self.uses_pairs = "std" in words and any(map(_names_a_pair, (*host_items, *scope.statements)))
         self.definitions_need_prelude = (
             bool(self.helpers or defined & (_OUTPUT | {"__host__", "<<<"}))
             or any(RUNTIME_NAME.fullmatch(word) for word in defined)
@@ -135,6 +137,11 @@ class Script:
 @functools.lru_cache(maxsize=32)
 def script_of(scope: Scope) -> Script:
     return Script(scope)
+
+
+def _names_a_pair(item: Item) -> bool:
+    """A bare `pair` may be a variable."""
+    return not item.words.isdisjoint({"pair", "make_pair"}) and bool(_PAIR.search(spell(item.tokens)))
 
 
 def _needed_as_constants(statements: Passage) -> frozenset[str]:

@@ -50,6 +50,7 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
     )
     preludes = {
         "#include <algorithm>\n": script.uses_algorithms,
+        "#include <utility>\n": script.uses_pairs,
         "#define CUDAMAGIC_LAUNCHES_AS_TYPED\n": script.has_launches_as_typed,
         _shipped("statements.cuh"): True,
         _shipped("objects.cuh"): rewriter.passes_objects,
@@ -93,12 +94,22 @@ def _spent_macros(script: Script) -> str:
 def _definitions(script: Script, rewriter: Rewriter) -> Iterator[str]:
     """No earlier cell sees another's macros, and the running cell sees them all."""
     *earlier, running = script.scope.parts
+    standing = _standing_guesses(earlier)
+    hidden: dict[str, str] = {}
     for part in earlier:
         yield from _part(part, script, rewriter)
-        yield from (f"#undef {name}\n" for name in own_macros(part.cell))
+        own = {name: text for name, text in own_macros(part.cell).items() if name not in standing}
+        yield from (f"#undef {name}\n" for name in own)
+        hidden |= own
     yield line_directive(1, _GENERATED)
-    yield from dict.fromkeys(f"#define {macro}\n" for part in earlier for macro in own_macros(part.cell).values())
+    yield from (f"#define {macro}\n" for macro in hidden.values())
     yield from _part(running, script, rewriter)
+
+
+def _standing_guesses(earlier: list[Part]) -> set[str]:
+    """Only the compiler knows their values, so they stay defined unless a cell uses the name for something else."""
+    guesses = {name for part in earlier for name, macro in part.cell.macros.items() if macro.is_guess}
+    return guesses.difference(*(item.words - part.cell.macros.keys() for part in earlier for item in part.definitions))
 
 
 def _part(part: Part, script: Script, rewriter: Rewriter) -> Iterator[str]:

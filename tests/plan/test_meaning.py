@@ -24,8 +24,17 @@ SPELLINGS = {
     "declarations": """
         static const int threads = n / 4 + 6; auto [grid, unused] = make_int2(4, n < 5 ? 1 : n * n);
         struct Shape { dim3 grid, block; }; void set(dim3& size, int x) { size.x = x; }
-        Shape shape; set(shape.grid, 4); set(shape.block, 256); add<<<shape.grid, shape.block>>>(x, n);
+        Shape shape; set(shape.grid, std::make_pair(4, 0).first);
+        set(shape.block, 256); add<<<shape.grid, shape.block>>>(x, n);
         for (unsigned bit = 1u << 29; bit; bit <<= 1) add<<<grid, threads>>>(x, n);""",
+    "what only looks alike": """
+        using namespace std; template <class T> void swap(T& a, T& b) { T held = a; a = b; b = held; }
+        struct Shape { dim3 grid; }; template <class T> struct Box {}; template <class T> int one() { return 1; }
+        dim3 sizes[] = {256, 4}; const dim3* size = sizes; int pair = 0, two = 2; swap(pair, two);
+        const int rounds = 2; again: static int left = rounds;
+        add<<<size[1], size[0]>>>(x, n), two = one<Box<Box<int>>>();
+        add<<<4, 256>>>(x, n);
+        if (--left) goto again;""",
     "pointers to kernels": """
         void (*chosen)(float*, int) = add; struct Row { char tag; void (*kernel)(float*, int); };
         const Row table[] = {{'a', add}, {'b', add}};
@@ -254,5 +263,20 @@ def test_statements_and_kernels_agree_on_numbers_that_the_compilers_macros_choos
         #endif
         __global__ void k(float* x, float pi) { x[threadIdx.x] = TILE * pi; }
         k<<<1, TILE>>>(x, M_PI);"""
-    assert planned.shapes(text, {"device": "cpu:t4"}) == planned.shapes("k<<<1, TILE>>>(y, 1);", {"device": "cpu:t4"})
+    later = "#ifndef TILE\n#define TILE 1\n#endif\nk<<<1, TILE>>>(y, 1);"
+    assert planned.shapes(text, {"device": "cpu:t4"}) == planned.shapes(later, {"device": "cpu:t4"}) == [(1, 16)]
     assert planned.names["x"].sum() == pytest.approx(16 * 16 * np.pi)
+
+
+def test_such_a_number_can_be_pasted_and_defined_again(planned):
+    text = """#define PASTE(a, b) a##b
+        #define NAMED(size) PASTE(k, size)
+        __global__ void k32() {}
+        #if __cplusplus >= 201103L
+        #define TILE 32
+        NAMED(TILE)<<<1, TILE>>>();
+        #undef TILE
+        #define TILE (2 * 32)
+        k32<<<1, TILE>>>();
+        #endif"""
+    assert planned.shapes(text, CHECK_ONLY) == [(1, 32), (1, 64)]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 NAMES = {"big": 2**40 + 1024, "side": 70_000, "zero": 0, "wide": np.zeros(1000), "word": "4", "a": 2.0}
+NAMES["pair"] = (2, 3)
 TEMPLATE = "template <class T> __global__ void put(T* x, T value) {}\n"
 TILED = "template <int TILE, class T = float> __global__ void tiled(float* x) {}\n"
 SAXPY = "__global__ void saxpy(float a, const float* x, float* y, int n) {}\n"
@@ -47,6 +48,7 @@ MISTAKES = [
     ("add<4, 256>(x, n);", "missing-launch", "add", "write add<<<4, 256>>>(x, n)"),
     ("add<<<(n + 255) / 256.0, 256>>>(x, n);", "size-not-whole", "(n", "divide integers"),
     ("void go() { add<<<4, 256>>>(x, 9); }", "compiler-error", "x, 9", "only launch statements"),
+    ("void go() { add<<<4, 256>>>(nullptr, pair.x); }", "compiler-error", "pair.x", "only launch statements"),
     (TILED + "tiled<<<1, 1>>>(x);", "compiler-error", "tiled", "tiled<TILE><<<"),
     (TILED + "int t = n / 4; tiled<t><<<1, 1>>>(x);", "compiler-error", "t><", "constant"),
     ("add<<<4, 256>>>(float* x, int n);", "malformed-launch", "<<<", "without their types"),
