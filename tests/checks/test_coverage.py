@@ -134,6 +134,14 @@ def test_an_index_that_steps_by_less_than_the_block_is_named():
     assert "by only 4 from one block to the next" in warning.help
 
 
+@pytest.mark.parametrize("work", ["if (i < n) atomicAdd(c + i, 1);", "if (threadIdx.x < 16 && i < n) c[i] = 1;"])
+def test_blocks_are_not_said_to_repeat_each_other_if_they_add_or_keep_apart(work):
+    text = f"__global__ void k(float* c, int n) {{ int i = blockIdx.x * 16 + threadIdx.x; {work} }}"
+    names = {"c": np.zeros(1000, "f4"), "n": 1000}
+    report = cudamagic.run(text, names, grid=59, block=64, device="cpu", check_only=True)
+    assert report.ok and "repeat each other" not in str(report)
+
+
 def test_exchanged_axes_are_named():
     (warning,) = warnings_of("paint", {"w": 100, "h": 40}, TILE, (3, 7))
     assert "x and y look exchanged" in warning.help

@@ -15,7 +15,8 @@ from cudamagic.model.build import Kernel
 from cudamagic.model.ctype import CType, FixedArray, Pointer, Scalar, Struct
 from cudamagic.ptx.syntax import Instruction, Memory, PtxError, Register, Symbol
 
-STORES = ("st", "atom", "red")
+ATOMICS = ("atom", "red")
+STORES = ("st", *ATOMICS)
 UNSIGNED_RELATIONS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
 OPPOSITES = {"lt": "ge", "ge": "lt", "le": "gt", "gt": "le", "eq": "ne", "ne": "eq"}
 LONGEST_ARRAY_FIELD = 16
@@ -48,6 +49,7 @@ class Access:
     width: int | None  # in bytes, if that is known
     conditions: tuple[Condition, ...]
     looping: Sources  # the indices that decide how often it is repeated
+    is_atomic: bool = False
 
 
 class SharedAccess(NamedTuple):
@@ -150,7 +152,9 @@ class _Reader:
         looping = frozenset().union(*map(self._registers.sources, loop_tests)) & INDICES
         stores = instruction.opcode in STORES or "store" in instruction.modifiers
         for array in address.sources & self._arrays or [""]:
-            yield Access(array, stores, address, _width(instruction), conditions, looping)
+            yield Access(
+                array, stores, address, _width(instruction), conditions, looping, instruction.opcode in ATOMICS
+            )
 
     def shared(self, symbol: str, block: Block) -> Iterator[SharedAccess]:
         if block.left or not block.certain:

@@ -144,6 +144,8 @@ def _guard(
     overlap = max(spread + 1 - factors[leader], 0)
     if overlap and not _is_place_of_store(factors, access, numbers):
         return None  # it may be a sum of two indices that has no need to reach its bound
+    if overlap >= factors[leader] and len([each for each in access.conditions if not each.value.uniform]) > 1:
+        return None  # only some threads of each block may get this far, as under `threadIdx.x < 8`
     size = numbers.of(-rest)
     return Guard(leader, frozenset(factors), factors[leader], counts[leader], size, -rest, condition.span, overlap)
 
@@ -151,7 +153,8 @@ def _guard(
 def _is_place_of_store(factors: Mapping[str, int], access: Access, numbers: Numbers) -> bool:
     """Whether an index of the block and the thread along one axis is, but for a factor, where `access` stores."""
     address = _linear(access.address, numbers)
-    if not (access.stores and address and len(factors) == 2 and len({index[-1] for index in factors}) == 1):
+    overwrites = access.stores and not access.is_atomic  # blocks that add to the same places overlap by design
+    if not (overwrites and address and len(factors) == 2 and len({index[-1] for index in factors}) == 1):
         return False
     first, second = factors
     return address[0][first] * factors[second] == address[0][second] * factors[first] != 0
