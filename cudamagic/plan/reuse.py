@@ -16,7 +16,8 @@ from cudamagic.plan.history import Entry, History
 
 _INTEGER_POINTER = re.compile(r"\b((?:(?:un)?signed )?(?:long long|long|char)|\w+_t)(?: int)?(?: const)? \*")
 _ONLY_IN_PROGRAMS = re.compile(
-    r"s?rand|vector|string|chrono|mt19937|[io]fstream|fopen|gettimeofday|cuda(Malloc|Free|Event|StreamCreate|GetDevice)\w*"
+    r"s?rand|vector|string|chrono|mt19937|[io]fstream|fopen|gettimeofday|setw|setprecision|try"
+    r"|cuda(Malloc|Free|Event|StreamCreate|GetDevice)\w*"
 )
 
 

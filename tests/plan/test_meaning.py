@@ -35,6 +35,9 @@ SPELLINGS = {
         add<<<size[1], size[0]>>>(x, n), two = one<Box<Box<int>>>();
         add<<<4, 256>>>(x, n);
         if (--left) goto again;""",
+    "leftovers of a program": """
+        void show(dim3 size) { std::cout << std::setw(3) << size.x; }
+        for (int i = 0; i < 4; i++) add<<<4, 256>>>(x, n);""",
     "pointers to kernels": """
         void (*chosen)(float*, int) = add; struct Row { char tag; void (*kernel)(float*, int); };
         const Row table[] = {{'a', add}, {'b', add}};
