@@ -1,4 +1,4 @@
-"""Rewrites PTX in place, by the offsets that the parser gives."""
+"""Cuts and rewrites the text of PTX."""
 
 from collections.abc import Iterable
 
@@ -10,3 +10,8 @@ def edited(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
         pieces += [text[position:start], new]
         position = end
     return "".join([*pieces, text[position:]])
+
+
+def entry_text(ptx: str, symbol: str) -> str:
+    """A kernel and what follows it, up to the next kernel. Nothing is parsed, so this cannot fail."""
+    return ptx.partition(f".entry {symbol}(")[2].partition(".entry ")[0]

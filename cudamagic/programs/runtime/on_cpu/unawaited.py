@@ -18,6 +18,7 @@ from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.programs.mistakes.results import not_waited_for
 from cudamagic.programs.runtime.allocations import Allocation
 from cudamagic.programs.runtime.on_cpu.pages import set_readable
+from cudamagic.ptx.editing import entry_text
 
 # Any other call counts as a wait for everything, which can only hide a mistake.
 _QUEUES = re.compile(r".*Launch\w*Kernel\w*|cudaMemcpy\w*Async")
@@ -30,8 +31,7 @@ _NEIGHBOURS = 16
 @functools.cache
 def may_signal_host(ptx: str, symbol: str) -> bool:
     """Whether a kernel has a system-wide fence or atomic, or a volatile store, which the host may poll for."""
-    body = ptx.partition(f".entry {symbol}(")[2].partition(".entry ")[0]
-    return bool(re.search(r"\.sys\b|st\.volatile\.(?!shared)", body))
+    return bool(re.search(r"\.sys\b|st\.volatile\.(?!shared)", entry_text(ptx, symbol)))
 
 
 class Writer(NamedTuple):
