@@ -131,6 +131,11 @@ class Instruction(NamedTuple):
         stems = (modifier.partition("::")[0] for modifier in self.modifiers)
         return next((stem for stem in stems if stem in SPACES), None)
 
+    @property
+    def in_library(self) -> bool:
+        """Whether it has no line of its own, which after the CPU engine's inlining marks code of CUDA's."""
+        return not (self.location and self.location.line)
+
 
 class Label(NamedTuple):
     symbol: Symbol

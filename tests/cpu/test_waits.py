@@ -30,7 +30,7 @@ __shared__ __align__(16) int s[100][64]; out += blockIdx.x * 64;"""
 SKIPS = "skip the __syncthreads()"
 BARRIERS = {
     "a reduction": ("for (int d = 32; d; d /= 2) { if (t >= d) continue; __syncthreads(); }", SKIPS),
-    "alternate rounds": ("ROUNDS { if ((t + r) % 2) continue; __syncthreads(); }", SKIPS),
+    "one round": ("ROUNDS { if (t == 9 && r == 1) continue; __syncthreads(); }", SKIPS),
     "the last round": ("ROUNDS { if (r < 3 || t < 32) __syncthreads(); }", SKIPS),
     "a while loop": ("int r = 0; while (r++ < 4) { if (t >= n) continue; v += __syncthreads_count(1); }", SKIPS),
     "a whole inner loop": ("ROUNDS { if (t >= n) continue; count(2, true); }", SKIPS),
@@ -38,12 +38,18 @@ BARRIERS = {
     "uneven inner loops": ("ROUNDS count(1 + t / 32, true);", SKIPS),
     "a return between inner loops": ("ROUNDS { if (r == 2 && t > n) return; count(3, n); }", None),
     "a spin by continue": ("while (n) { if (atomicAdd(x + 99, 1) % 3) continue; __syncthreads(); n--; }", None),
+    "strides of their own": ("for (int i = 0; i < 96; i += 1 + t % 2) if (i % 32 == 0) __syncthreads();", None),
     "an early return": ("if (t >= n) return; ROUNDS { if (r % 2) continue; __syncthreads(); }", None),
     "a return in the loop": ("HALVING { if (t >= d) return; if (d > 1) __syncthreads(); }", None),
     "a ragged end": ("for (int i = t; i < 64 + n; i += 64) if (n) __syncthreads();", None),
     "barriers switched off": ("ROUNDS { count(t, !n); count(t % 7, !n); if (r) __syncthreads(); count(2, n); }", None),
     "a continue after it": ("ROUNDS { if (r != 2) __syncthreads(); if (t % 2) continue; v++; }", None),
     "two loops with one head": ("do { do v = v * 5 + 1; while (v & 8); __syncthreads(); } while (--n);", None),
+    "a ragged loop within a spin": (
+        "ROUNDS { v += atomicAdd(x + 99, 1); for (int i = t; i < 99; i += 64) if (i < 64) __syncthreads(); "
+        "if (t < 9) break; } *s[t] = v;",
+        None,
+    ),
     "a spin before it": ("if (!t) while (!atomicAdd(x + 99, 0)) {} ROUNDS if (r % 2) __syncthreads();", None),
 }
 
@@ -64,11 +70,16 @@ SHUFFLES = {
     "a computed mask": (f"{MASK} double f = v; HALVING f += __shfl_down_sync(mask, f, d); v = f; {SUM}", None),
     "a guard": (f"{RETURN} HALVING {{ int o = __shfl_down_sync(ALL, v, d); if (t + d < n) v += o; }} {SUM}", None),
     "a factor of zero": (f"{RETURN} HALVING v += __shfl_down_sync(ALL, v, d) * (t + d < n); {SUM}", None),
+    "a negative zero": (f"{RETURN} out[t] = v + __shfl_down_sync(ALL, v, 1) * -float(t + 1 < n);", None),
     "a settled condition": (f"{RETURN} out[t] = (t == n - 1) | (__shfl_down_sync(ALL, v, 1) != v);", None),
     "a replacement": (f"{RETURN} v = __shfl_down_sync(ALL, v, 1); if (t == n - 1) v = 0; out[t] = v;", None),
     "a replaced reference": (f"{RETURN} fetch(v, 1); int* volatile p = &v; *p = 0; out[t] = v;", None),
     "unwanted lanes": ("if (lane >= 16) return; HALVING if (d < 16) fetch(v, d); s[0][t] = v;", None),
     "a scan": (f"{RETURN} HALVING v += __shfl_up_sync(ALL, v, d); out[t] = v;", None),
+    "a fused sum": (f"{MASK} HALVING v = fmaf(v, 0.5f, __shfl_down_sync(mask, 1.0f, d)); {SUM}", None),
+    "unused bits": (f"{RETURN} out[t] = __funnelshift_r(v, __shfl_down_sync(ALL, v, 1), n - 50);", None),
+    "an unused word": (f"{RETURN} out[t] = (long)__shfl_down_sync(ALL, v, 1) << 32 | v;", None),
+    "an unused part": (f"{RETURN} out[t] = __double2loint(__hiloint2double(__shfl_down_sync(ALL, v, 1), v));", None),
     "a local variable": (f"{RETURN} put(&v, v, 1); if (t < n - 1) out[t] = v;", None),
 }
 
@@ -125,7 +136,7 @@ def test_lanes_past_the_block_may_only_be_added():
 
 
 def test_optimised_code_finds_the_same(monkeypatch):
-    rows = list(zip(TABLES, ["alternate rounds", "a double", "only a barrier", "a broadcast total"], strict=True))
+    rows = list(zip(TABLES, ["one round", "a double", "only a barrier", "a broadcast total"], strict=True))
     before = [only_fault(run(*row)) for row in rows]
     monkeypatch.setattr(program, "_SECONDS_TO_OPTIMISE", 0)
     program.program_for.cache_clear()
@@ -148,3 +159,16 @@ def test_warp_functions_without_a_mask_take_the_active_lanes():
     out = np.zeros(8, np.int32)
     assert not launch(assembled(ptx), out, block=32).diagnostics
     assert list(out) == [1000 * (lane ^ 1) + 255 for lane in range(8)]
+
+
+def test_a_library_may_count_on_a_warp_keeping_in_step():
+    """As CUDA 12's CUB does where a raking reduction reuses its grid. Code without lines is a library's."""
+    ptx = """.entry k(.param .u64 out) { .shared .align 4 .b32 s[64]; .reg .b32 %r<5>; .reg .b64 %d;
+        mov.u32 %r0, %tid.x; mov.u32 %r1, s; mad.lo.u32 %r2, %r0, 4, %r1; st.shared.u32 [%r2], %r0; bar.sync 0;
+        xor.b32 %r3, %r0, APART; mad.lo.u32 %r3, %r3, 4, %r1; ld.shared.u32 %r4, [%r3];
+        st.volatile.shared.u32 [%r2], %r4; ld.volatile.shared.u32 %r4, [%r2];
+        ld.param.u64 %d, [out]; mad.wide.u32 %d, %r0, 4, %d; st.u32 [%d], %r4; ret; }"""
+    out = np.zeros(64, np.int32)
+    assert not launch(assembled(ptx.replace("APART", "1")), out, block=64).diagnostics
+    assert list(out) == [thread ^ 1 for thread in range(64)]
+    assert only_fault(launch(assembled(ptx.replace("APART", "32")), out, block=64)).code == "race"

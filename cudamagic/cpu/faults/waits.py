@@ -21,7 +21,7 @@ class Waiters(NamedTuple):
 def divergent_barrier(span: Span | None, thread: Thread, elsewhere: Span | None, other: Thread) -> Iterator[Finding]:
     """All the threads of a block that are still running must reach the same `__syncthreads()`.
 
-    In a loop they must do so in the same round. Otherwise a GPU may hang, or let them through too early.
+    In a loop they must do so equally often. Otherwise a GPU may hang, or let them through too early.
 
     Setup:
         x = np.zeros(64, np.int32)

@@ -40,6 +40,8 @@ def _strength(e: RoutineWriter, op: Instruction, place: Operand) -> int:
         e.wait(CONVERGENCE)
         if origin and origin.space == SHARED and not e.layout.signals and not e.flow.has_atomics(origin):
             return records.IN_STEP
+        if op.in_library and (not origin or origin.space == SHARED):  # CUDA 12's CUB counts on it too
+            return STRONG | records.IN_STEP
     return STRONG if is_strong(op) or id(op) in e.flow.validated else 0
 
 

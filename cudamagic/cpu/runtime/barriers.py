@@ -85,12 +85,12 @@ def check_same_barrier(block: Block, thread: int) -> None:
 
 
 @native
-def check_same_round(block: Block, thread: int) -> None:
-    """No thread may be in another round of a loop around the barrier, or have exited in a later one."""
+def check_none_skipped(block: Block, thread: int) -> None:
+    """No thread may have exited in a later round of a loop around the barrier."""
     site = block.sites[thread]
     for warp in range(0, block.launch.threads, WARP_SIZE):
         loops = block.launch.waits[site].loops
-        alike = ALL_LANES
+        alike = lanes_holding(block.sites, warp, EXITED)
         while loops:
             row = lowest_bit(loops) * MAX_THREADS
             differ = alike & ~lanes_holding(block.rounds, row + warp, block.rounds[row + thread])
@@ -99,8 +99,6 @@ def check_same_round(block: Block, thread: int) -> None:
                 other = warp + lowest_bit(differ)
                 if block.rounds[row + other] > block.rounds[row + thread]:
                     report(block, SKIPPED_BARRIER, site, thread, other, 0)
-                elif block.sites[other] == site:
-                    report(block, SKIPPED_BARRIER, site, other, thread, 0)
                 differ &= differ - 1
             loops &= loops - 1
 
@@ -141,7 +139,7 @@ def open_barrier(block: Block, thread: int) -> int:
     wait = launch.waits[block.sites[thread]]
     if launch.sanitize and wait.kind == ALIGNED_BARRIER and not expected:
         check_same_barrier(block, thread)
-        check_same_round(block, thread)
+        check_none_skipped(block, thread)
     if wait.operand == VARIES:
         count_votes(block, barrier, warps)
     block.arrivals[barrier] = 0

@@ -6,7 +6,7 @@ first reader, so for its sake a warp goes as far as it can before the next one s
 
 from cudamagic.cpu.runtime.absences import absence
 from cudamagic.cpu.runtime.access import report
-from cudamagic.cpu.runtime.barriers import check_same_round, open_any_barrier, pass_cluster_barrier, release_arrivals
+from cudamagic.cpu.runtime.barriers import open_any_barrier, pass_cluster_barrier, release_arrivals
 from cudamagic.cpu.runtime.clocks import synchronise_block, synchronise_lanes, tick
 from cudamagic.cpu.runtime.intrinsics import call, cast, copy_lanes, lanes_holding, lowest_bit
 from cudamagic.cpu.runtime.native import native
@@ -190,8 +190,6 @@ def advance_block(block: Block) -> int:
             if site == EXITED:
                 break
             if (wait.kind == ALIGNED_BARRIER or wait.kind == BARRIER) and wait.operand == 0:
-                if wait.loops:
-                    check_same_round(block, 0)
                 synchronise_block(block)
                 run_all_from(block, site)
                 continue

@@ -53,9 +53,9 @@ class Dataflow:
         self.fences = any(each.opcode in _FENCES or not _RELEASES.isdisjoint(each.modifiers) for each in instructions)
         polls = self._strong_reads_feeding(each for each in instructions if each.opcode not in PURE)
         self.polls = set(map(id, polls))  # the strong reads whose results matter
-        self.signals = any(
-            "volatile" not in each.modifiers or not (each.location and each.location.line) for each in polls
-        ) or bool(self._strong_reads_feeding(each for each in instructions if each.opcode == "bra"))
+        self.signals = any("volatile" not in each.modifiers or each.in_library for each in polls) or bool(
+            self._strong_reads_feeding(each for each in instructions if each.opcode == "bra")
+        )
         self.validated = self._find_validated_loads() | self._find_marking()
         self.later_fields = self._find_later_fields()
         self.updated = self._find_updates()

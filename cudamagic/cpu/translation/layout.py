@@ -103,15 +103,16 @@ class Layout:
     def __post_init__(self) -> None:
         self.parameters, self.parameter_bytes = parameter_offsets(self.kernel)
         self.maps_blocks = "mapa." in self.module.text  # a shared address may be another block's
+        files = {each.location.file for each in self.kernel.instructions if each.location}
+        self.is_a_librarys = bool(files) and files.isdisjoint(self.module.user_files)  # the kernel, as Thrust's are
 
     def add_site(self, kind: SiteKind, instruction: Instruction) -> tuple[int, Site]:
         place = instruction.location
-        in_library = not (place and place.line)
         place = place and (place.inlined_at or place)
         span = None
         if place and place.line:
             span = Span.compiled(self.module.files.get(place.file, ""), place.line)
-        self.sites.append(Site(kind, instruction.name, span, in_library))
+        self.sites.append(Site(kind, instruction.name, span, instruction.in_library))
         return len(self.sites) - 1, self.sites[-1]
 
     def place(self, symbol: Symbol) -> tuple[Origin, int] | None:

@@ -55,7 +55,7 @@ class Program:
         self.threads_wait = any(site.wait != records.NOTHING for site in sites)
         self.waits_on_memory = any(site.wait == records.MEMORY for site in sites)
         # Code that keeps a warp in step by `volatile` may read what the next warp writes at the same point.
-        in_step = any(site.how & records.IN_STEP for site in sites)
+        in_step = any(site.how & records.IN_STEP and not site.in_library for site in sites)
         self.warp_by_warp = variant.sanitize and not in_step and any(site.wait >= records.ARRIVAL for site in sites)
 
     def estimate(self, threads: int) -> float:

@@ -1,12 +1,14 @@
 """Lets the sanitizer see a `__syncthreads()` that only some threads call in one round of a loop.
 
-Threads that skip it meet the others there in a later round, or exit, and either looks right. So where a round can
-end without one of its barriers, each thread counts its rounds, and `runtime/barriers.py` compares the counts.
+Threads that skip it run out of rounds and exit while others still wait, which looks like an early return. So where a
+round can end without one of its barriers, each thread counts its rounds, and `runtime/barriers.py` compares the counts.
+Threads that all meet at the barrier may do so in different rounds, as when each has its own stride.
 """
 
 import collections
 
 from cudamagic.cpu.runtime import records
+from cudamagic.cpu.translation.chunks import Chunk
 from cudamagic.cpu.translation.layout import Site
 from cudamagic.cpu.translation.loops import back_edges, leads_to, loop_body, predecessors_of, reachable
 from cudamagic.cpu.translation.writer import Writer
@@ -17,7 +19,8 @@ _MOST_LOOPS = 63  # a site has a bit for each
 def count_rounds(kernel: Writer) -> None:
     """Loops are numbered from the outermost in. A new round of one starts the counts of those within it again.
 
-    A header with several ways back is left alone: Numba can give two nested loops the same one.
+    A header with several ways back is left alone: Numba can give two nested loops the same one. So are the loops
+    within one that is left alone, since nothing would start their counts again.
     """
     waits = {each: kernel.layout.sites[each.waits_at] for each in kernel.chunks if each.waits_at}
     barriers = {chunk for chunk, site in waits.items() if _is_for_all(site)}
@@ -28,12 +31,14 @@ def count_rounds(kernel: Writer) -> None:
     ways_back = [(latch.successors[index], latch) for latch, index in back_edges(kernel.chunks[0])]
     ways_to = collections.Counter(header for header, _ in ways_back)
     loops = []
+    left_alone: set[Chunk] = set()
     for header, latch in ways_back:
         body = loop_body(header, latch, predecessors)
-        may_skip = any(leads_to(header, latch, body - {barrier}) for barrier in body & barriers)
-        if may_skip and ways_to[header] == 1 and body.isdisjoint(spins):
+        if ways_to[header] > 1 or not body.isdisjoint(spins):
+            left_alone |= body
+        elif any(leads_to(header, latch, body - {barrier}) for barrier in body & barriers):
             loops.append((header, latch, body))
-    loops = sorted(loops, key=lambda loop: -len(loop[2]))[:_MOST_LOOPS]
+    loops = sorted((loop for loop in loops if loop[0] not in left_alone), key=lambda loop: -len(loop[2]))[:_MOST_LOOPS]
     kernel.layout.counted_loops = len(loops)
     counts = [
         kernel.hoister.thread_word(kernel.block_field("rounds"), 4 * records.MAX_THREADS * number)

@@ -2,7 +2,7 @@
 
 Correct code often takes such a value and drops it, or computes with it in lanes whose results nobody wants. So each
 register that may hold one has a companion for its absence (see `runtime/absences.py`). The trail is given up at a
-branch, in a local array, at a call and at any other warp function.
+branch, in a local array, at a call, at any other warp function, and where the value is packed with a defined one.
 """
 
 import collections
@@ -14,12 +14,13 @@ from cudamagic.cpu.translation.accesses import RoutineWriter
 from cudamagic.cpu.translation.divergence import reached_by_all
 from cudamagic.cpu.translation.writer import UNLIKELY
 from cudamagic.ptx.syntax import BITS, Instruction, Integer, Memory, Operand, Register
-from cudamagic.ptx.uses import registers, results
+from cudamagic.ptx.uses import items, registers, results
 
 _STORES = frozenset({"st", "atom", "red"})
 _ACROSS_LANES = frozenset({"vote", "match", "redux", "bar", "barrier", "mma", "wmma", "movmatrix", "ldmatrix"})
 _UNCHANGED_BY_ZERO = frozenset({"add", "or", "xor"})
-_ABSORBING = {"mul": 0, "mad": 0, "fma": 0, "and": 0, "or": 1}
+_PRODUCTS = frozenset({"mul", "mad", "fma", "and"})
+_PACKINGS = frozenset({"or", "shf", "prmt", "bfi", "cvt"})  # of their first two operands
 
 
 def find_suspects(writer: RoutineWriter) -> None:
@@ -95,14 +96,19 @@ def _of_result(writer: RoutineWriter, step: Instruction) -> str:
     words = [_of_operands(writer, each) for each in sources]
     if set(words) <= {"0"}:
         return "0"
+    if step.opcode in _PACKINGS:
+        return _of_all(writer, *sources[:2])
+    if step.opcode in ("mov", "st"):
+        return _of_all(writer, *items(sources[0]))
     if step.opcode == "selp":
         chosen = writer.value(f"select i1 {writer.read(sources[2], 'pred')}, i32 {words[0]}, i32 {words[1]}")
         words = [chosen, words[2]]
-    if step.opcode in _ABSORBING:
+    if step.opcode in _PRODUCTS:
         words[:2] = [
             _unless_absorbed(writer, words[0], step, sources[1], words[1]),
             _unless_absorbed(writer, words[1], step, sources[0], words[0]),
         ]
+        words[2:] = [_unless_it_may_be_added(writer, addend) for addend in words[2:]]
     if step.opcode in _UNCHANGED_BY_ZERO or step.name == "max.u32":
         words = [_unless_it_may_be_added(writer, each) for each in words]
     return functools.reduce(functools.partial(_either, writer), words)
@@ -111,6 +117,12 @@ def _of_result(writer: RoutineWriter, step: Instruction) -> str:
 def _of_operands(writer: RoutineWriter, *operands: Operand) -> str:
     words = (writer.absence_of(each) for each in registers(*operands))
     return functools.reduce(functools.partial(_either, writer), words, "0")
+
+
+def _of_all(writer: RoutineWriter, *parts: Operand) -> str:
+    """Bits are not told apart, and those that are used later may be just the defined ones."""
+    words = [writer.absence_of(each) for each in registers(*parts)] or ["0"]
+    return functools.reduce(lambda one, other: writer.call("i32", "llvm.umin.i32", f"i32 {one}", f"i32 {other}"), words)
 
 
 def _either(writer: RoutineWriter, one: str, other: str) -> str:
@@ -132,6 +144,8 @@ def _unless_absorbed(writer: RoutineWriter, word: str, step: Instruction, factor
         return word
     bits = BITS[step.types[0]]
     value = writer.read(factor, f"b{bits}" if bits > 1 else "pred")
-    absorbs = writer.value(f"icmp eq i{bits} {value}, {_ABSORBING[step.opcode]}")
+    if "f" in step.types[0]:
+        value = writer.value(f"shl i{bits} {value}, 1")  # a zero of either sign
+    absorbs = writer.value(f"icmp eq i{bits} {value}, 0")
     absorbs = writer.value(f"and i1 {absorbs}, {writer.value(f'icmp eq i32 {factors_word}, 0')}")
     return writer.value(f"select i1 {absorbs}, i32 0, i32 {word}")
