@@ -15,6 +15,7 @@ from cudamagic.ptx.parser import parse
 from cudamagic.ptx.syntax import BITS, Instruction, Integer, Location, Memory, Module, Operand, Register
 
 _VECTOR = re.compile(r"\b(?:ld|st)\.(?:global|shared)\S*\.v[24]\.")
+_CALL = re.compile(r"\bcall(?:\.uni)?\s+(?:\([^)]*\),\s*)?([\w$]+)")
 _STACK = "%SP"
 _BOUNDARIES = frozenset(":{}")  # of a label, or of a scope
 
@@ -35,11 +36,12 @@ class _Field(NamedTuple):
 def with_vectors(debug_ptx: str, optimised_ptx: str) -> str:
     if not _VECTOR.search(optimised_ptx):
         return debug_ptx
-    wide, module = _wide_accesses(parse(optimised_ptx)), parse(debug_ptx)
+    optimised, module = parse(optimised_ptx), parse(debug_ptx)
     numbers = {name: number for number, name in module.files.items()}
-    places = re.compile("|".join({rf"\.loc\s+{numbers.get(each.file)} {each.line} " for each in wide}))
     edits: list[tuple[Instruction, str]] = []
-    for function in module.functions.values():
+    for name, wide in _wide_accesses(optimised, module).items():
+        function = module.functions[name]
+        places = re.compile("|".join({rf"\.loc\s+{numbers.get(each.file)} {each.line} " for each in wide}))
         if wide and places.search(debug_ptx, function.start, function.end):
             for location, statement in itertools.groupby(function.instructions, lambda each: each.location):
                 for base, fields in _copies(list(statement), debug_ptx):
@@ -54,13 +56,41 @@ def _access(module: Module, location: Location, instruction: Instruction, lanes:
     return _Access(module.files.get(location.file, ""), location.line, instruction.opcode, nbytes)
 
 
-def _wide_accesses(module: Module) -> set[_Access]:
-    return {
-        _access(module, each.location, each, 2 if "v2" in each.modifiers else 4)
-        for function in module.functions.values()
-        for each in function.instructions
-        if each.location and _VECTOR.match(each.name)
-    }
+def _wide_accesses(optimised: Module, debug: Module) -> dict[str, set[_Access]]:
+    """For each `-G` function, those of the optimised functions that it may have been inlined into.
+
+    Where the compiler knows a shared address, it also widens the copy of a struct that may lie at any other. So wide
+    accesses to shared memory prove nothing in a library, nor on a line that has narrow ones too.
+    """
+    callees = {name: set(_CALL.findall(debug.text, each.start, each.end)) for name, each in debug.functions.items()}
+    wide, unproven, narrow = (defaultdict[str, set[_Access]](set) for _ in range(3))
+    for name in optimised.functions.keys() & callees.keys():
+        own_wide, own_unproven, own_narrow = (set[_Access]() for _ in range(3))
+        for each in optimised.functions[name].instructions:
+            if not each.location or each.opcode not in ("ld", "st") or each.space not in ("global", "shared"):
+                continue
+            is_shared, is_users = each.space == "shared", each.location.file in optimised.user_files
+            if not _VECTOR.match(each.name):
+                own_narrow.update(_access(optimised, each.location, each, lanes) for lanes in (2, 4))
+            elif is_users or not is_shared:
+                access = _access(optimised, each.location, each, 2 if "v2" in each.modifiers else 4)
+                own_wide.add(access)
+                if is_shared or not is_users:
+                    own_unproven.add(access)
+        for reached in _reached(name, callees):
+            wide[reached] |= own_wide
+            unproven[reached] |= own_unproven
+            narrow[reached] |= own_narrow
+    return {name: wide[name] - (unproven[name] & narrow[name]) for name in wide}
+
+
+def _reached(start: str, callees: dict[str, set[str]]) -> set[str]:
+    reached, waiting = {start}, [start]
+    while waiting:
+        new = (callees[waiting.pop()] & callees.keys()) - reached
+        reached |= new
+        waiting += new
+    return reached
 
 
 def _copies(statement: Sequence[Instruction], text: str) -> Iterator[tuple[Register, list[_Field]]]:

@@ -182,3 +182,19 @@ def test_kernels_that_launch_kernels():
     int main() { parent<<<1, 1>>>(); return cudaDeviceSynchronize(); }"""
     report = cudamagic.run(source, device="gpu", compiler_options=["-rdc=true"])
     assert report.ok and report.printed == "child", report
+
+
+def test_thrust_in_place_and_by_key(device):
+    """Kernels with shared memory that they never use, copies of pairs, and blocks that are ordered with no fence."""
+    source = """#include <stdio.h>
+    #include <thrust/device_vector.h>
+    #include <thrust/unique.h>
+    int main() {
+        int thirds[6000];
+        for (int i = 0; i < 6000; i++) thirds[i] = i / 3;
+        thrust::device_vector<int> x(thirds, thirds + 6000), keys(6000), sums(6000);
+        thrust::reduce_by_key(x.begin(), x.end(), x.begin(), keys.begin(), sums.begin());
+        printf("%d %d", int(sums[1999]), int(thrust::unique(x.begin(), x.end()) - x.begin()));
+    }"""
+    report = cudamagic.run(source, device=device)
+    assert (report.printed, report.diagnostics) == ("5997 2000", ())

@@ -5,6 +5,7 @@ from cudamagic.cpu.runtime.native import native
 from cudamagic.cpu.runtime.records import (
     AT_SITE,
     EXITED,
+    FUNCTIONS,
     GLOBAL,
     LOCAL,
     NUMBER_SHIFT,
@@ -62,11 +63,12 @@ def find_alias(launch: Launch, pointer: int) -> int:
 
 
 @native
-def resolve(block: Block, thread: int, pointer: int, nbytes: int, writes: int) -> int:
-    """The host address of an access, or 0 if it is not allowed."""
+def resolve(block: Block, thread: int, pointer: int, nbytes: int, element: int, writes: int) -> int:
+    """The host address of an access, or 0 if it is not allowed. `element` is the size of a vector's, or `nbytes`."""
     launch = block.launch
     number = pointer >> NUMBER_SHIFT
-    if number >= NUMBERS or pointer & (nbytes - 1):
+    is_local = below(number - WHOLE_STACK, FUNCTIONS - WHOLE_STACK)
+    if number >= NUMBERS or pointer & ((element if is_local else nbytes) - 1):
         return 0
     start = launch.allocations[number].start
     owner = block
@@ -100,5 +102,5 @@ def resolve(block: Block, thread: int, pointer: int, nbytes: int, writes: int) -
 @native
 def readable(block: Block, thread: int, pointer: int) -> int:
     """How many bytes can be read from `pointer` on. Leaves their address in `block.found_host`."""
-    block.found_host = resolve(block, thread, pointer, 1, 0)
+    block.found_host = resolve(block, thread, pointer, 1, 1, 0)
     return block.found.size - block.found_offset if block.found_host else 0

@@ -14,7 +14,7 @@ from cudamagic.cpu.translation.layout import Layout, Origin, function_pointer, p
 from cudamagic.cpu.translation.promotion import PARAMETER
 from cudamagic.cpu.translation.special import special_register
 from cudamagic.cpu.translation.writer import LIKELY, UNLIKELY, Writer, width
-from cudamagic.ptx.syntax import BITS, Instruction, Memory, Operand, Register, Symbol
+from cudamagic.ptx.syntax import BITS, VECTOR_LENGTHS, Instruction, Memory, Operand, Register, Symbol
 
 _SPACES = {"global": GLOBAL, "const": GLOBAL, "shared": SHARED, "local": LOCAL}
 _LARGEST_CLUSTER = 16
@@ -154,11 +154,13 @@ class RoutineWriter(Writer):
         site.place, site.updates = self.flow.updated.get(id(self.instruction), (0, False))
         if site.updates and "volatile" in self.instruction.modifiers and how & WRITES and not self.layout.signals:
             how |= records.VOLATILE_UPDATE
+        # A GPU keeps most local variables in registers, where a vector needs no alignment of its own.
+        element = nbytes // max((VECTOR_LENGTHS.get(each, 1) for each in self.instruction.modifiers), default=1) or 1
         if origin is None:
             self.layout.uses.add("unknown write" if how & WRITES else "unknown read")
             if how & WRITES and nbytes < 4:
                 self.layout.uses.add("narrow write")
-            host = self.runtime(access.resolve, "%block", "%thread", pointer, nbytes, how & WRITES)
+            host = self.runtime(access.resolve, "%block", "%thread", pointer, nbytes, element, how & WRITES)
             self.require(self.value(f"icmp ne i64 {host}, 0"), number, pointer)
             return Access(host, nbytes, how, None, number)
         origin.narrowest = min(origin.narrowest, nbytes)
@@ -171,8 +173,8 @@ class RoutineWriter(Writer):
         limit = self.hoister.value(f"select i1 {self.hoister.value(f'icmp sgt i64 {limit}, 0')}, i64 {limit}, i64 0")
         offset = self.value(f"sub i64 {pointer}, {self._start(origin)}")
         allowed = self.value(f"icmp ult i64 {offset}, {limit}")
-        if nbytes > 1:
-            is_aligned = self.value(f"icmp eq i64 {self.value(f'and i64 {pointer}, {nbytes - 1}')}, 0")
+        if (alignment := element if origin.space == LOCAL else nbytes) > 1:
+            is_aligned = self.value(f"icmp eq i64 {self.value(f'and i64 {pointer}, {alignment - 1}')}, 0")
             allowed = self.value(f"and i1 {allowed}, {is_aligned}")
         self.require(allowed, number, offset)
         host = self.value(f"add i64 {self._host(origin)}, {offset}")
@@ -199,11 +201,15 @@ class RoutineWriter(Writer):
                 self.runtime(tracing.trace_access, "%block", "%thread", done.site, allocation, done.host, writes)
         if not variant.sanitize:
             return
+        is_shared = done.origin is not None and done.origin.space == SHARED
+        if self.layout.is_a_librarys and self.layout.sites[done.site].in_library and not is_shared:
+            # An algorithm that works in place, such as thrust::unique, orders its blocks without a fence.
+            done = done._replace(how=done.how | STRONG)
         if done.origin is None:
             self._watch(done, allocation, changed)
             return
         is_watched = self.hoister.value(f"icmp ne i64 {self._field(done.origin, 'shadow')}, 0")
-        with self.when("true" if done.origin.space == SHARED else is_watched):
+        with self.when("true" if is_shared else is_watched):
             is_plain = self._inlines_checks and not done.how & STRONG
             with self.when(self._needs_watching(done, done.origin, changed) if is_plain else "true", UNLIKELY):
                 self._watch(done, allocation, changed)
