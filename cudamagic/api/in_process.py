@@ -13,9 +13,10 @@ import numpy as np
 
 from cudamagic.api.verdict import warn
 from cudamagic.arguments import numbers
-from cudamagic.arguments.dlpack import LEGACY_STREAM
+from cudamagic.arguments.dlpack import LEGACY_STREAM, export
 from cudamagic.arguments.layouts import dtype_for
 from cudamagic.arguments.streams import Finder, stream_finders
+from cudamagic.arguments.views import is_immutable
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.gpu.driver import DriverError, current, home_of, primary_context
 from cudamagic.gpu.engine import GpuEngine
@@ -46,7 +47,7 @@ class _Readers(dict[type, Reader | None]):
         elif cupy and issubclass(kind, cupy.ndarray):
             reader = lambda x: ((x.dtype, x.shape, x.strides, x.data.device_id), x.data.ptr)  # noqa: E731
         elif hasattr(kind, "__cuda_array_interface__"):
-            reader = _by_interface
+            reader = _by_dlpack if is_immutable(kind) else _by_interface
         self[kind] = reader
         return reader
 
@@ -55,6 +56,12 @@ def _by_interface(value: Any) -> tuple[object, int]:
     found = value.__cuda_array_interface__
     pointer, read_only = found["data"]
     return (found["typestr"], found["shape"], found.get("strides"), found.get("stream"), read_only), pointer or 0
+
+
+def _by_dlpack(value: Any) -> tuple[object, int]:
+    """JAX's interface names no stream, and gives out an array that is still being computed. An export orders it."""
+    found = export(value)
+    return (found.dtype, found.shape, found.strides, value.__dlpack_device__()), found.pointer
 
 
 _READERS = _Readers({type(None): lambda _: (None, 0)})

@@ -79,7 +79,7 @@ def view_of(value: Any) -> View:
     """The memory of something that `is_array`. Raises whatever its library raises if it will not give it."""
     if is_tensor(value):
         return _from_tensor(value)
-    interface = None if _is_immutable(value) else getattr(value, "__cuda_array_interface__", None)
+    interface = None if is_immutable(type(value)) else getattr(value, "__cuda_array_interface__", None)
     if isinstance(value, np.ndarray):  # Numba's managed and mapped arrays are both, and its kernels write to them
         return View(np.asarray(value), streams=_with_legacy(interface.get("stream")) if interface else ())
     if interface is not None:
@@ -89,8 +89,8 @@ def view_of(value: Any) -> View:
     return View(np.asarray(memoryview(value)))
 
 
-def _is_immutable(value: object) -> bool:
-    return type(value).__module__.partition(".")[0] in _IMMUTABLE_LIBRARIES
+def is_immutable(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in _IMMUTABLE_LIBRARIES
 
 
 def _from_tensor(tensor: Any) -> View:
@@ -108,7 +108,7 @@ def _from_tensor(tensor: Any) -> View:
 
 def _from_dlpack(value: Any, stream: int = dlpack.LEGACY_STREAM) -> View:
     found = dlpack.export(value, stream)
-    writable = found.writable and not _is_immutable(value)
+    writable = found.writable and not is_immutable(type(value))
     data = array_at(found.pointer, found.dtype, found.shape, found.strides, writable, found.capsule)
     return View(data, found.on_device, (dlpack.LEGACY_STREAM,) if found.on_device else ())
 

@@ -76,13 +76,20 @@ def test_a_numba_stream(cupy, late_fives, kind):
 
 def test_work_that_jax_has_dispatched(cupy):
     jax = pytest.importorskip("jax")
-    count = jax.jit(lambda x: jax.lax.fori_loop(0, 20_000, lambda _, x: jax.numpy.roll(x, 1) + 1, x))
-    x, y = jax.numpy.zeros(32, "int32"), cupy.zeros(32, "i4")
+
+    @jax.jit
+    def count(x, ones):
+        """A few long kernels, so that the call returns well before they end."""
+        for _ in range(20):
+            ones = jax.numpy.matmul(ones, ones, precision="highest") / len(ones)
+        return x + ones.min().astype("int32")
+
+    x, y, ones = jax.numpy.full(32, 100, "int32"), cupy.zeros(32, "i4"), jax.numpy.ones((4096, 4096))
     launch = cudamagic.compile(COPY, device="gpu", isolate=False).copy[1, 32]
-    x = count(x)
-    assert copied(x) == [20_000] * 32
-    for total in (40_000, 60_000):
-        x = count(x)
+    x = count(x, ones)
+    assert copied(x) == [101] * 32
+    for total in range(102, 106):  # the first is checked in full, and the others are repeats
+        x = count(x, ones)
         launch(y, x)
         assert y.tolist() == [total] * 32
 
