@@ -22,7 +22,9 @@ _READER_LEFT = 141  # as a shell reports SIGPIPE
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        status = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        print(end="", flush=True)  # a closed pipe shows here, not as Python exits
+        return status
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:

@@ -55,6 +55,7 @@ class _PipePrinter(Printer):
     def write(self, text: str) -> None:
         try:
             super().write(text)
+            sys.stdout.flush()
         except BrokenPipeError:
             leave_quietly()
 
@@ -73,7 +74,7 @@ def run(arguments: Sequence[str]) -> int:
         return MISUSED
 
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(write_through=True, errors="backslashreplace")
+        sys.stdout.reconfigure(errors="backslashreplace")
     printer = _PipePrinter()
     with Watcher(printer, TerminalLine.on(sys.stderr)) as watcher:
         report = execute(source, {"np": np}, options, listener=watcher)

@@ -88,7 +88,7 @@ def test_a_file_of_another_kind_is_named_as_such(folder, capsys, name, encoding,
     assert complaint in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("words", [["doctor"], ["run", "a.cu", "-DTHREADS=2"]])
+@pytest.mark.parametrize("words", [["doctor"], ["--version"], ["run", "--help"], ["run", "a.cu", "-DTHREADS=2"]])
 def test_a_reader_that_has_left_ends_the_command_quietly(folder, words):
     (folder / "a.cu").write_text(HELLO)
     reading, writing = os.pipe()
@@ -97,6 +97,15 @@ def test_a_reader_that_has_left_ends_the_command_quietly(folder, words):
         command = [sys.executable, "-m", "cudamagic", *words]
         done = subprocess.run(command, cwd=folder, stdout=pipe, stderr=subprocess.PIPE, text=True)
     assert (done.returncode, done.stderr) == (141, "")
+
+
+def test_in_one_pipe_what_was_printed_comes_before_the_report(folder):
+    (folder / "a.cu").write_text(HELLO)
+    command = [sys.executable, "-m", "cudamagic", "run", "a.cu", "-DTHREADS=2"]
+    apart = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    together = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert apart.stdout
+    assert together.stdout.startswith(apart.stdout + "hi<<<")
 
 
 def test_help_lists_the_flags(capsys):
