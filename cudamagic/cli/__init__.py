@@ -27,14 +27,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return status
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:
-        leave_quietly()
+    except OSError as error:
+        leave(error)
 
 
-def leave_quietly() -> NoReturn:
-    """Whoever read the output, such as `head`, has had enough. SIGPIPE stays ignored, since a worker may die too."""
+def leave(error: OSError) -> NoReturn:
+    """Quietly if the output's reader, such as `head`, has had enough. SIGPIPE stays ignored, as a worker may die."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for Python's last flush
-    sys.exit(_READER_LEFT)
+    sys.exit(_READER_LEFT if isinstance(error, BrokenPipeError) else f"cudamagic: {error}")
 
 
 def version() -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from cudamagic import cell
 from cudamagic.api import execute
-from cudamagic.cli import FAILED, INTERRUPTED, MISUSED, leave_quietly
+from cudamagic.cli import FAILED, INTERRUPTED, MISUSED, leave
 from cudamagic.diagnostics import CudaMagicError, Finding, Span, refuse, rule
 from cudamagic.display import text
 from cudamagic.display.printed import Printer
@@ -56,8 +56,8 @@ class _PipePrinter(Printer):
         try:
             super().write(text)
             sys.stdout.flush()
-        except BrokenPipeError:
-            leave_quietly()
+        except OSError as error:
+            leave(error)
 
 
 def run(arguments: Sequence[str]) -> int:

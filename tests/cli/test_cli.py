@@ -99,6 +99,15 @@ def test_a_reader_that_has_left_ends_the_command_quietly(folder, words):
     assert (done.returncode, done.stderr) == (141, "")
 
 
+@pytest.mark.parametrize("words", [["--version"], ["run", "a.cu", "-DTHREADS=2"]])
+def test_output_to_a_full_disk(folder, words):
+    (folder / "a.cu").write_text(HELLO)
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "cudamagic", *words]
+        done = subprocess.run(command, cwd=folder, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (1, "cudamagic: [Errno 28] No space left on device\n")
+
+
 def test_in_one_pipe_what_was_printed_comes_before_the_report(folder):
     (folder / "a.cu").write_text(HELLO)
     command = [sys.executable, "-m", "cudamagic", "run", "a.cu", "-DTHREADS=2"]
