@@ -195,6 +195,15 @@ class Module:
     files: Mapping[int, str]
 
     @functools.cached_property
+    def pointed_to(self) -> list[Function]:
+        """What a call through a pointer may reach. Another kernel, or the host, may have stored the pointer."""
+        names = re.findall(r"\bmov\.[ub]64\s+[^,;]+,\s*([\w$]+)\s*;", self.text)
+        for variable in self.variables.values():
+            names += re.findall(r"[A-Za-z_$][\w$]*", variable.initializer)
+        named = (self.functions[name] for name in dict.fromkeys(names) if name in self.functions)
+        return [each for each in named if each.defined and not each.is_kernel]
+
+    @functools.cached_property
     def user_files(self) -> frozenset[int]:
         """The keys of `files` that are not CUDA's headers, or ours."""
         return frozenset(number for number, path in self.files.items() if not _LIBRARY.search(path))

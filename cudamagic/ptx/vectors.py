@@ -15,7 +15,7 @@ from cudamagic.ptx.parser import parse
 from cudamagic.ptx.syntax import BITS, Instruction, Integer, Location, Memory, Module, Operand, Register
 
 _VECTOR = re.compile(r"\b(?:ld|st)\.(?:global|shared)\S*\.v[24]\.")
-_CALL = re.compile(r"\bcall(?:\.uni)?\s+(?:\([^)]*\),\s*)?([\w$]+)")
+_CALL = re.compile(r"\bcall(?:\.uni)?\s+(?:\([^)]*\),\s*)?(%|[\w$]+)")  # a register's sign, or a name
 _STACK = "%SP"
 _BOUNDARIES = frozenset(":{}")  # of a label, or of a scope
 
@@ -63,6 +63,9 @@ def _wide_accesses(optimised: Module, debug: Module) -> dict[str, set[_Access]]:
     accesses to shared memory prove nothing in a library, nor on a line that has narrow ones too.
     """
     callees = {name: set(_CALL.findall(debug.text, each.start, each.end)) for name, each in debug.functions.items()}
+    for names in callees.values():
+        if "%" in names:
+            names.update(each.name for each in debug.pointed_to)
     wide, unproven, narrow = (defaultdict[str, set[_Access]](set) for _ in range(3))
     for name in optimised.functions.keys() & callees.keys():
         own_wide, own_unproven, own_narrow = (set[_Access]() for _ in range(3))

@@ -18,11 +18,21 @@ def test_a_copy_that_is_wide_in_another_kernel():
 
 
 def test_a_wide_copy_of_a_local_array():
-    source = """__device__ void move(float* to, const float* from) { *(float4*)to = *(const float4*)from; }
-    __global__ void k(float* x) { float held[5]; move(held + 1, x); move(x + 4, held + 1); }"""
-    x = np.arange(8, dtype="f4")
-    faults = launch(source, x).diagnostics
-    assert (faults, x.tolist()) == ((), [0, 1, 2, 3] * 2)
+    source = """__global__ void k(float* x) { float odd[3], held[12]; odd[int(x[0])] = 0;
+        for (int i = 0; i < 12; i += 4) *(float4*)(held + i) = *(float4*)(x + i);
+        *(float4*)(x + 12) = *(float4*)(held + int(x[START] + odd[0])); }"""
+    x = np.arange(16, dtype="f4")
+    assert not launch(source.replace("START", "4"), x).diagnostics
+    assert x[12:].tolist() == [4, 5, 6, 7]
+    assert only_fault(launch(source.replace("START", "1"), x)).code == "misaligned-access"
+
+
+def test_a_wide_copy_in_a_function_that_is_called_through_a_pointer():
+    source = """__device__ void put(float* to) {
+        *(float4*)to = make_float4(1, 2, 3, 4); }
+    template <class F> __device__ void apply(F f, float* x) { f(x + 1); }
+    __global__ void k(float* x) { apply(put, x); }"""
+    assert only_fault(launch(source, np.zeros(8, "f4"))).code == "misaligned-access"
 
 
 def test_a_wide_copy_in_a_function_of_two_types():

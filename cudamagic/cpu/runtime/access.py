@@ -63,12 +63,12 @@ def find_alias(launch: Launch, pointer: int) -> int:
 
 
 @native
-def resolve(block: Block, thread: int, pointer: int, nbytes: int, element: int, writes: int) -> int:
-    """The host address of an access, or 0 if it is not allowed. `element` is the size of a vector's, or `nbytes`."""
+def resolve(block: Block, thread: int, pointer: int, nbytes: int, if_local: int, writes: int) -> int:
+    """The host address of an access, or 0 if it is not allowed. Its alignment is `nbytes`, or `if_local`."""
     launch = block.launch
     number = pointer >> NUMBER_SHIFT
     is_local = below(number - WHOLE_STACK, FUNCTIONS - WHOLE_STACK)
-    if number >= NUMBERS or pointer & ((element if is_local else nbytes) - 1):
+    if number >= NUMBERS or pointer & ((if_local if is_local else nbytes) - 1):
         return 0
     start = launch.allocations[number].start
     owner = block

@@ -154,13 +154,14 @@ class RoutineWriter(Writer):
         site.place, site.updates = self.flow.updated.get(id(self.instruction), (0, False))
         if site.updates and "volatile" in self.instruction.modifiers and how & WRITES and not self.layout.signals:
             how |= records.VOLATILE_UPDATE
-        # A GPU keeps most local variables in registers, where a vector needs no alignment of its own.
-        element = nbytes // max((VECTOR_LENGTHS.get(each, 1) for each in self.instruction.modifiers), default=1) or 1
+        # Libraries count on a GPU keeping their local variables in registers, where a vector needs no alignment.
+        lanes = max((VECTOR_LENGTHS.get(each, 1) for each in self.instruction.modifiers), default=1)
+        if_local = nbytes // lanes if site.in_library else nbytes
         if origin is None:
             self.layout.uses.add("unknown write" if how & WRITES else "unknown read")
             if how & WRITES and nbytes < 4:
                 self.layout.uses.add("narrow write")
-            host = self.runtime(access.resolve, "%block", "%thread", pointer, nbytes, element, how & WRITES)
+            host = self.runtime(access.resolve, "%block", "%thread", pointer, nbytes, if_local, how & WRITES)
             self.require(self.value(f"icmp ne i64 {host}, 0"), number, pointer)
             return Access(host, nbytes, how, None, number)
         origin.narrowest = min(origin.narrowest, nbytes)
@@ -173,7 +174,7 @@ class RoutineWriter(Writer):
         limit = self.hoister.value(f"select i1 {self.hoister.value(f'icmp sgt i64 {limit}, 0')}, i64 {limit}, i64 0")
         offset = self.value(f"sub i64 {pointer}, {self._start(origin)}")
         allowed = self.value(f"icmp ult i64 {offset}, {limit}")
-        if (alignment := element if origin.space == LOCAL else nbytes) > 1:
+        if (alignment := if_local if origin.space == LOCAL else nbytes) > 1:
             is_aligned = self.value(f"icmp eq i64 {self.value(f'and i64 {pointer}, {alignment - 1}')}, 0")
             allowed = self.value(f"and i1 {allowed}, {is_aligned}")
         self.require(allowed, number, offset)

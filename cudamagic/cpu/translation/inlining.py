@@ -9,7 +9,6 @@ import bisect
 import collections
 import itertools
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -106,13 +105,7 @@ class Flattener:
         functions = self.module.functions
         if isinstance(target, Symbol):
             return [functions[target.name]] if target.name in functions and functions[target.name].defined else []
-        if not self.indirect_targets:
-            # Another kernel, or the host, may have stored the pointer, so the whole module counts.
-            names = re.findall(r"\bmov\.[ub]64\s+[^,;]+,\s*([\w$]+)\s*;", self.module.text)
-            for variable in self.module.variables.values():
-                names += re.findall(r"[A-Za-z_$][\w$]*", variable.initializer)
-            named = (functions[name] for name in dict.fromkeys(names) if name in functions)
-            self.indirect_targets = [each for each in named if each.defined and not each.is_kernel]
+        self.indirect_targets = self.module.pointed_to
         return self.indirect_targets
 
     def _routine(self, function: Function) -> Routine:

@@ -19,8 +19,10 @@ from cudamagic.ptx.uses import items, registers, results
 _STORES = frozenset({"st", "atom", "red"})
 _ACROSS_LANES = frozenset({"vote", "match", "redux", "bar", "barrier", "mma", "wmma", "movmatrix", "ldmatrix"})
 _UNCHANGED_BY_ZERO = frozenset({"add", "or", "xor"})
-_PRODUCTS = frozenset({"mul", "mad", "fma", "and"})
-_PACKINGS = frozenset({"or", "shf", "prmt", "bfi", "cvt"})  # of their first two operands
+_ABSORBING = {"mul": 0, "mad": 0, "fma": 0, "and": 0, "or": 1}
+_PACKINGS = frozenset({"shf", "prmt", "bfi", "cvt"})  # of their first two operands
+_FIELD_MAKERS = frozenset({"shl", "shr", "and"})
+_FIELD_KEEPERS = frozenset({"mov", "cvt", "or"})
 
 
 def find_suspects(writer: RoutineWriter) -> None:
@@ -96,14 +98,14 @@ def _of_result(writer: RoutineWriter, step: Instruction) -> str:
     words = [_of_operands(writer, each) for each in sources]
     if set(words) <= {"0"}:
         return "0"
-    if step.opcode in _PACKINGS:
+    if step.opcode in _PACKINGS or (step.opcode == "or" and _joins_fields(writer, step)):
         return _of_all(writer, *sources[:2])
     if step.opcode in ("mov", "st"):
         return _of_all(writer, *items(sources[0]))
     if step.opcode == "selp":
         chosen = writer.value(f"select i1 {writer.read(sources[2], 'pred')}, i32 {words[0]}, i32 {words[1]}")
         words = [chosen, words[2]]
-    if step.opcode in _PRODUCTS:
+    if step.opcode in _ABSORBING:
         words[:2] = [
             _unless_absorbed(writer, words[0], step, sources[1], words[1]),
             _unless_absorbed(writer, words[1], step, sources[0], words[0]),
@@ -112,6 +114,20 @@ def _of_result(writer: RoutineWriter, step: Instruction) -> str:
     if step.opcode in _UNCHANGED_BY_ZERO or step.name == "max.u32":
         words = [_unless_it_may_be_added(writer, each) for each in words]
     return functools.reduce(functools.partial(_either, writer), words)
+
+
+def _joins_fields(writer: RoutineWriter, step: Instruction) -> bool:
+    """Whether an `or` has an operand that was shifted or masked, unlike a reduction's or a condition's."""
+    pending = list(registers(*step.operands[1:]))
+    seen = set(pending)
+    while pending:
+        for definition in writer.flow.definitions.get(pending.pop(), ()):
+            if definition.opcode in _FIELD_MAKERS:
+                return True
+            if definition.opcode in _FIELD_KEEPERS:
+                pending += (new := set(registers(*definition.operands[1:])) - seen)
+                seen |= new
+    return False
 
 
 def _of_operands(writer: RoutineWriter, *operands: Operand) -> str:
@@ -146,6 +162,6 @@ def _unless_absorbed(writer: RoutineWriter, word: str, step: Instruction, factor
     value = writer.read(factor, f"b{bits}" if bits > 1 else "pred")
     if "f" in step.types[0]:
         value = writer.value(f"shl i{bits} {value}, 1")  # a zero of either sign
-    absorbs = writer.value(f"icmp eq i{bits} {value}, 0")
+    absorbs = writer.value(f"icmp eq i{bits} {value}, {_ABSORBING[step.opcode]}")
     absorbs = writer.value(f"and i1 {absorbs}, {writer.value(f'icmp eq i32 {factors_word}, 0')}")
     return writer.value(f"select i1 {absorbs}, i32 0, i32 {word}")
