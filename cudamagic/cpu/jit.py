@@ -9,6 +9,7 @@ import llvmlite.binding as llvm
 from cudamagic.compiler.cache import DiskCache, digest
 
 _on_disk = DiskCache("native")
+_INLINING_THRESHOLD = 225  # LLVM's default
 
 
 class Effort(enum.Enum):
@@ -81,14 +82,28 @@ _shared_target_machine = functools.cache(_target_machine)
 
 
 def _optimise(module: llvm.ModuleRef, target: llvm.TargetMachine, effort: Effort) -> None:
+    if llvm.llvm_version_info < (16,):  # before llvmlite 0.45
+        _optimise_with_legacy_passes(module, target, effort)
+        return
     builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(speed_level=1))
     if effort is Effort.FULL:
-        builder.getModulePassManager().run(module, builder)
-        return
+        passes = builder.getModulePassManager()
+    else:
+        passes = llvm.ModulePassManager()
+        passes.add_sroa_pass()
+    passes.run(module, builder)
+
+
+def _optimise_with_legacy_passes(module: llvm.ModuleRef, target: llvm.TargetMachine, effort: Effort) -> None:
     passes = llvm.ModulePassManager()
+    target.add_analysis_passes(passes)
     passes.add_sroa_pass()
-    is_legacy = not hasattr(passes, "add_simplify_cfg_pass")  # before llvmlite 0.45
-    passes.run(*([module] if is_legacy else [module, builder]))
+    if effort is Effort.FULL:
+        builder = llvm.PassManagerBuilder()
+        builder.opt_level = 1
+        builder.inlining_threshold = _INLINING_THRESHOLD
+        builder.populate(passes)
+    passes.run(module)
 
 
 def _check_externals(module: llvm.ModuleRef) -> None:
