@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-"""That this process may use."""
+from cudamagic.system import usable_cores
+
+CORES = usable_cores()
+"""How many threads this process and its children can keep busy."""
 
 
 def start(

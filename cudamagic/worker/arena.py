@@ -6,13 +6,13 @@ It is a memfd: that has no name to leak, ends with the last process that holds i
 import array
 import mmap
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.endings import Pace
+from cudamagic.system import available_memory, memory_file
 from cudamagic.worker.failures import allocation_failed
 
 HEADER_BYTES = mmap.PAGESIZE
@@ -44,7 +44,7 @@ class Arena:
 
     @classmethod
     def create(cls) -> "Arena":
-        descriptor = os.memfd_create("cudamagic")
+        descriptor = memory_file()
         os.ftruncate(descriptor, RESTING_BYTES)
         return cls(descriptor)
 
@@ -79,23 +79,3 @@ class Arena:
         self.bytes = np.empty(0, np.uint8)
         self.launches_started = self.compiling = memoryview(bytearray(8)).cast("q")  # unmaps the header
         self._pace = memoryview(bytearray(24)).cast("q")
-
-
-def available_memory(root: Path = Path("/")) -> int:
-    """How much more this process may take, by the machine's count and by its container's."""
-    available = _fields(root / "proc/meminfo")["MemAvailable:"] * 1024
-    group = root / "sys/fs/cgroup"
-    for limit, usage, cache in (
-        (group / "memory.max", "memory.current", ("active_file", "inactive_file")),
-        (group / "memory/memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
-    ):
-        if limit.exists() and (allowed := limit.read_text().strip()).isdigit():
-            statistics = limit.with_name("memory.stat")
-            counts = _fields(statistics) if statistics.exists() else {}
-            used = int(limit.with_name(usage).read_text()) - sum(counts.get(name, 0) for name in cache)
-            available = min(available, int(allowed) - used)
-    return max(available, 0)
-
-
-def _fields(path: Path) -> dict[str, int]:
-    return {words[0]: int(words[1]) for words in map(str.split, path.read_text().splitlines())}

@@ -25,6 +25,7 @@ from cudamagic.programs.runtime.on_cpu.engine import CpuEngine
 from cudamagic.programs.runtime.on_gpu.engine import GpuEngine
 from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.programs.runtime.places import Places
+from cudamagic.system import memory_file
 from cudamagic.worker.failures import worker_died
 
 _OUR_STACK_BYTES = 2 << 20
@@ -50,7 +51,7 @@ def _give_up(outbox: Outbox) -> NoReturn:
 
 def _in_memory(library: bytes) -> str:
     """A path for `library` that leaves no file behind, and works where temporary files cannot be executed."""
-    descriptor = os.memfd_create("cudamagic")
+    descriptor = memory_file()
     with open(descriptor, "wb", closefd=False) as file:
         file.write(library)
     return f"/proc/{os.getpid()}/fd/{descriptor}"

@@ -1,0 +1,73 @@
+"""What the operating system grants this process: cores, memory, and files that live in memory."""
+
+import ctypes
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_MFD_CLOEXEC = 1
+_MEMORY_FILES = (  # the limit, the usage, and the parts of the usage that are file cache: in cgroup v2, then in v1
+    ("memory.max", "memory.current", ("active_file", "inactive_file")),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
+)
+
+
+def memory_file() -> int:
+    """The descriptor of a new, empty memfd. The C library is called, since conda-forge's Python lacks the function."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"cudamagic", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """How many threads can be busy at once, by this process's affinity and by the CPU quotas of its control groups."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for group in _control_groups("cpu", root):
+        words = _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        if len(words) == 2 and words[0].isdigit():  # no quota is "max" in cgroup v2, and "-1" in v1
+            cores = min(cores, math.ceil(int(words[0]) / int(words[1])))
+    return cores
+
+
+def available_memory(root: Path = Path("/")) -> int:
+    """How many more bytes this process may take, by the machine's count and by the limits of its control groups."""
+    available = _fields(root / "proc/meminfo")["MemAvailable:"] * 1024
+    for group in _control_groups("memory", root):
+        for limit, usage, cache in _MEMORY_FILES:
+            words = _words(group / limit) + _words(group / usage)
+            if len(words) == 2 and words[0].isdigit():
+                counts = _fields(group / "memory.stat")
+                available = min(available, int(words[0]) - int(words[1]) + sum(counts.get(name, 0) for name in cache))
+    return max(available, 0)
+
+
+def _control_groups(controller: str, root: Path) -> Iterator[Path]:
+    """The folders of this process's control group and of each group above it, since all of their limits apply."""
+    paths = {}
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        paths |= dict.fromkeys(controllers.split(","), path)
+    for name in ("", controller):  # cgroup v2 has one tree, which has no name
+        mount = root / "sys/fs/cgroup" / name
+        parts = [part for part in paths.get(name, "").split("/") if part not in ("", "..")]
+        while parts and not os.path.isdir(mount.joinpath(*parts)):
+            del parts[0]  # a container may see only its own branch of the tree, under the host's name for it
+        yield from (mount.joinpath(*parts[:depth]) for depth in range(len(parts) + 1))
+
+
+def _text(path: Path) -> str:
+    """Empty if the file is missing or unreadable."""
+    with suppress(OSError):
+        return path.read_text(errors="replace")
+    return ""
+
+
+def _words(path: Path) -> list[str]:
+    return _text(path).split()
+
+
+def _fields(path: Path) -> dict[str, int]:
+    return {words[0]: int(words[1]) for words in map(str.split, _text(path).splitlines())}
