@@ -1,5 +1,7 @@
 """The notebook's side of a job's memory: putting regions where a worker finds them, and taking the results back."""
 
+import itertools
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Self
@@ -11,7 +13,7 @@ from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.job import ALIGNMENT, Array, DeviceRegion, HostRegion, Region
 from cudamagic.rounding import round_up
 from cudamagic.worker import copying
-from cudamagic.worker.arena import HEADER_BYTES
+from cudamagic.worker.arena import HEADER_BYTES, RESTING_BYTES, Arena, available_memory
 from cudamagic.worker.failures import allocation_failed, driver_error
 from cudamagic.worker.messages import Placement
 from cudamagic.worker.process import Process
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
 class Staging:
     """A device array is used in place if it can be, else through a copy on its card, else through the host.
 
-    With `snapshot`, kernels never get the notebook's own memory.
+    With `snapshot`, kernels never get the notebook's own memory. Of each writable region that goes through the host,
+    the bytes that the kernels started from are kept, so that only what the kernels changed is written back.
     """
 
     def __init__(
@@ -35,6 +38,7 @@ class Staging:
         self._process, self._arena = process, process.arena
         self._device_arrays: dict[int, DeviceArray] = {}
         self._copied: set[int] = set()
+        self._originals: dict[int, np.ndarray[Any, Any]] = {}
         self._end = HEADER_BYTES
         self._cleanup = ExitStack()
 
@@ -43,9 +47,11 @@ class Staging:
             self.placements = [self._place(index, region) for index, region in enumerate(self._regions)]
             if self._end > self._arena.bytes.size:
                 self._process.resize_arena(self._end)
-            for index, placement in enumerate(self.placements):
-                if placement.handle is None:
-                    self._load(index)
+            staged = {index: each for index, each in enumerate(self.placements) if each.handle is None}
+            sizes = {index: each.nbytes for index, each in staged.items() if each.writable}
+            self._originals = dict(zip(sizes, _private_buffers(self._arena, list(sizes.values())), strict=True))
+            for index in staged:
+                self._load(index)
             self._cleanup = self._cleanup.pop_all()  # from here on, `__exit__` cleans up
         return self
 
@@ -55,7 +61,7 @@ class Staging:
         self._cleanup.close()
 
     def write_back(self, arrays: Sequence[Array]) -> tuple[int, ...]:
-        """Update every writable region, and return the indices of the host arrays that now differ."""
+        """Store what the kernels changed, and return the indices of the host arrays that they changed."""
         changed: list[int] = []
         members: dict[int, dict[int, Array]] = {}
         for index, array in enumerate(arrays):
@@ -66,7 +72,7 @@ class Staging:
                 self._store_device(index, device_array)
         for index, region in enumerate(self._regions):
             if isinstance(region, HostRegion) and region.writable:
-                changed += _store_host(self._packed(index), region.data, members.get(index, {}))
+                changed += _store_host(region.data, self._originals[index], self._packed(index), members.get(index, {}))
         return tuple(sorted(changed))
 
     def _place(self, index: int, region: Region) -> Placement:
@@ -102,33 +108,63 @@ class Staging:
 
     def _load(self, index: int) -> None:
         region, packed = self._regions[index], self._packed(index)
+        original = [self._originals[index]] if index in self._originals else []
         if isinstance(region, HostRegion):
-            copying.load(packed, region.data, self._stop.check)
-        else:
-            with device_errors(region):
-                self._device_arrays[index].download(packed.ctypes.data)
+            copying.load(region.data, packed, *original, meanwhile=self._stop.check)
+            return
+        with device_errors(region):
+            self._device_arrays[index].download(packed.ctypes.data)
+        if original:
+            copying.load(packed, *original, meanwhile=self._stop.check)
 
     def _store_device(self, index: int, array: "DeviceArray") -> None:
         if not array.region.writable:
             return
         if index in self._copied:
             array.store_copy()
-        elif self.placements[index].handle is None:
-            array.upload(self._packed(index).ctypes.data)
+        elif index in self._originals and copying.differs(self._originals[index], self._packed(index)):
+            current = np.empty(array.region.nbytes // array.region.itemsize, f"V{array.region.itemsize}")
+            array.download(current.ctypes.data)
+            copying.store_changes(current, self._originals[index], self._packed(index))
+            array.upload(current.ctypes.data)
 
     def _packed(self, index: int) -> np.ndarray[Any, Any]:
         placement = self.placements[index]
         return self._arena.bytes[placement.offset :][: placement.nbytes]
 
 
-def _store_host(packed: np.ndarray[Any, Any], data: np.ndarray[Any, Any], arrays: dict[int, Array]) -> list[int]:
-    if len(arrays) == 1:
-        return list(arrays) if copying.store(packed, data) else []
-    whole = data.reshape(-1).view(np.uint8)  # arrays share a region only if it has no gaps
-    parts = {index: slice(array.offset, array.offset + array.nbytes) for index, array in arrays.items()}
-    changed = [index for index, part in parts.items() if copying.differs(packed[part], whole[part])]
-    copying.store(packed, data)
+def _store_host(
+    data: np.ndarray[Any, Any], before: np.ndarray[Any, Any], after: np.ndarray[Any, Any], arrays: dict[int, Array]
+) -> list[int]:
+    if len(arrays) <= 1:
+        return list(arrays) if copying.store_changes(data, before, after) else []
+    changed = []
+    for index, array in arrays.items():  # arrays share a region only if it has no gaps, and together they cover it
+        part = slice(array.offset, array.offset + array.nbytes)
+        if copying.store_changes(data[part].view(array.dtype), before[part], after[part]):
+            changed.append(index)
     return changed
+
+
+_private: dict[int, np.ndarray[Any, Any]] = {}
+"""Memory that only the notebook uses, by the identity of the arena's mapping that it lasts as long as."""
+
+
+def _private_buffers(arena: Arena, sizes: Sequence[int]) -> list[np.ndarray[Any, Any]]:
+    """New pages cost more than filling them, so the next cell gets the same, until the arena shrinks or closes."""
+    starts = list(itertools.accumulate((round_up(size, ALIGNMENT) for size in sizes), initial=0))
+    key, total = id(arena.bytes), starts[-1]
+    if key not in _private:
+        weakref.finalize(arena.bytes, _private.pop, key)
+        _private[key] = np.empty(0, np.uint8)
+    if (growth := total - _private[key].size) > 0:
+        if growth > RESTING_BYTES and growth > (available := available_memory()):
+            raise CudaMagicError(allocation_failed("host", growth, available))
+        try:
+            _private[key] = np.empty(total, np.uint8)
+        except MemoryError as error:
+            raise CudaMagicError(allocation_failed("host", growth)) from error
+    return [_private[key][start:][:size] for start, size in zip(starts, sizes, strict=False)]
 
 
 @contextmanager
