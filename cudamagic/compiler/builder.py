@@ -56,10 +56,11 @@ def build(
         hidden: the symbols of kernels and variables to leave out of the result.
         reword: sees each of the compiler's messages first.
     """
-    target = choose_target(device)
-    unit = join([*before, source, *after], originals, user_flags(options))
+    flags = user_flags(options)
+    target = choose_target(device, flags=flags)
+    unit = join([*before, source, *after], originals, flags)
     asked = (unit.text, unit.headers, unit.flags, unit.salt, tuple(names), sorted(hidden))
-    key = digest(_compiler_identity(), target.optimised, target.debug, asked)
+    key = digest(_compiler_identity(), target.architecture, target.stands_in_for, asked)
     compiled = _cached(key)
     if compiled is None:
         compiled = _compile(key, unit, target, names, hidden)
@@ -92,7 +93,7 @@ def _compile(key: str, unit: Unit, target: Target, names: Sequence[str], hidden:
     variables = description.variables.values() if description else ()
     result = Build(
         key=key,
-        cubin=optimised.cubin if target.optimised else b"",
+        cubin=b"" if target.stands_in_for else optimised.cubin,
         ptx=optimised.ptx,
         debug_ptx=debug.ptx,
         kernels=tuple(kernel for kernel in kernels if kernel.symbol not in hidden),

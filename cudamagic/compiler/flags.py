@@ -15,6 +15,10 @@ _TAKES_VALUE = {
     "--undefine-macro": "-U",
     "-arch": "-arch=",
     "--gpu-architecture": "-arch=",
+    "-gencode": "-arch=",  # this and the next three are nvcc's; only the architectures that they name are read
+    "--generate-code": "-arch=",
+    "-code": "-arch=",
+    "--gpu-code": "-arch=",
     "-std": "-std=",
     "--std": "-std=",
     "-Xptxas": "--ptxas-options=",

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cudamagic.compiler.flags import values_of
 from cudamagic.compiler.nvrtc import Output
 from cudamagic.compiler.signatures import Description
 from cudamagic.compiler.targets import Target
@@ -20,13 +19,10 @@ class Passes:
 
 
 def compile_both(unit: Unit, target: Target, names: Sequence[str]) -> Passes:
-    architecture = target.optimised or target.debug
-    # `-arch=sm_90a` unlocks instructions of that very architecture. Otherwise the device decides.
-    asked = [value.partition("_")[2] for value in values_of("-arch=", unit.flags)]
-    architecture = next((each for each in asked if each.rstrip("af") == architecture), architecture)
+    architecture = target.architecture
 
     def debug() -> tuple[Output, Description | None]:
-        mode = [f"-arch=compute_{target.debug}", "-G"]
+        mode = [f"-arch=compute_{architecture}", "-G"]
         headers = {path: with_witnesses(text) for path, text in unit.headers.items()}
         witnessed = replace(unit, text=with_witnesses(unit.text), headers=headers)
         output = compiles.run(witnessed, mode, names)

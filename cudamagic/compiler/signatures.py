@@ -44,7 +44,7 @@ class Description:
     def kernels(self, report: str, target: Target) -> tuple[Kernel, ...]:
         """`report` is the assembler's. If it assembled for a stand-in, its counts of registers mean nothing."""
         resources = read_resources(report)
-        if target.optimised is None:
+        if target.stands_in_for:
             resources = {symbol: each._replace(registers=None, spill_bytes=0) for symbol, each in resources.items()}
         functions = [function for function in self._module.functions.values() if function.is_kernel]
         kernels = [self._kernel(function, resources.get(function.name)) for function in functions if function.defined]

@@ -1,23 +1,30 @@
-"""Which architectures to compile for, given a device."""
+"""Which architecture to compile for, given a device. The optimised build and the `-G` build share it."""
 
 import functools
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from cudamagic.compiler.flags import values_of
 from cudamagic.compiler.toolkit import Toolkit, find_toolkit, install_command, unavailable
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, rule
 
-_NEWEST_FOR_CPU = 90  # from 10.0 on, PTX comes from another compiler, in a style that the CPU engine does not read
 _OLDEST_IN_CUDA_12 = 50
 _TEGRA = (53, 62, 72, 87, 101)  # their cubins run on nothing else
 
 
 @dataclass(frozen=True)
 class Target:
-    optimised: str | None  # "86"; None if the compiler cannot target the device
-    debug: str  # for the PTX that the CPU engine runs
+    number: int  # 86 for compute capability 8.6
+    suffix: str = ""  # "a" unlocks the instructions of this very architecture, and "f" those of its family
+    stands_in_for: int | None = None  # the number of a modelled device that the compiler cannot target
     notes: tuple[Diagnostic, ...] = ()
+
+    @property
+    def architecture(self) -> str:
+        """What follows `sm_` or `compute_`: "86", "90a"."""
+        return f"{self.number}{self.suffix}"
 
 
 @rule("registers-unknown", "note")
@@ -44,17 +51,29 @@ def registers_unknown(device: Device, toolkit: Toolkit, stand_in: int) -> Iterat
     )
 
 
-def choose_target(device: Device, toolkit: Toolkit | None = None) -> Target:
-    """Raises `CudaMagicError` if the device is a real one that could not load what this compiler makes."""
+def choose_target(device: Device, toolkit: Toolkit | None = None, flags: Sequence[str] = ()) -> Target:
+    """The device decides the number, and the user's `-arch` options among `flags` decide the suffix.
+
+    Raises `CudaMagicError` if the device is a real one that could not load what this compiler makes.
+    """
     toolkit = toolkit or find_toolkit()
     wanted = _number(device)
-    readable = [known for known in toolkit.architectures if known <= min(wanted, _NEWEST_FOR_CPU)]
-    debug = max(readable, default=toolkit.architectures[0])
     if device.is_gpu:
-        return Target(str(architecture_for_card(device, toolkit, driver_version())), str(debug))
+        number = architecture_for_card(device, toolkit, driver_version())
+        return Target(number, _suffix(wanted, flags))
     if wanted in toolkit.architectures:
-        return Target(str(wanted), str(debug))
-    return Target(None, str(debug), tuple(registers_unknown(device, toolkit, debug)))
+        return Target(wanted, _suffix(wanted, flags))
+    number = max((known for known in toolkit.architectures if known < wanted), default=toolkit.architectures[0])
+    return Target(number, _suffix(wanted, flags), wanted, tuple(registers_unknown(device, toolkit, number)))
+
+
+def _suffix(device: int, flags: Sequence[str]) -> str:
+    """Of the architectures asked for, "90a" suits only 9.0, and "100f" also suits the later cards of its family."""
+    asked = re.findall(r"_(\d+)([af])\b", " ".join(values_of("-arch=", flags)))
+    if (str(device), "a") in asked:
+        return "a"
+    family = {device} if device in _TEGRA else set(range(device // 10 * 10, device + 1)).difference(_TEGRA)
+    return "f" if any(suffix == "f" and int(number) in family for number, suffix in asked) else ""
 
 
 def architecture_for_card(device: Device, toolkit: Toolkit, driver: tuple[int, int]) -> int:

@@ -24,6 +24,8 @@ from cudamagic.ptx import parse
 from cudamagic.ptx.pointers import READS, pointer_uses
 
 _SYMBOL = "cudamagic_jitted"
+# NVVM reads Numba's dialect of IR only for architectures before 10.0. Its PTX suits any later one.
+_NEWEST_FOR_NVVM = 90
 
 
 class Files:
@@ -73,21 +75,20 @@ def _compile(function: Any, files: Files, signature: Signature, target: Target, 
     code, options = function.py_func.__code__, function.targetoptions
     source = files.find(code.co_filename)
     span = definition(code, source) if source else None
+    virtual = min(target.number, _NEWEST_FOR_NVVM)
     try:
-        lowered = lower(function, signature.types, divmod(int(target.debug), 10), fast_math)
+        lowered = lower(function, signature.types, divmod(virtual, 10), fast_math)
     except Exception as error:  # Numba passes on whatever the code that it compiles, or imports, raises
         raise CudaMagicError(failures.explain(error, files.find, span)) from error
 
     prepared = modules.prepare(lowered, _SYMBOL, _launch_bound(options.get("launch_bounds")), files.find)
-    architecture = target.optimised or target.debug
     with side_by_side() as (compiles, threads):
-        # NVVM reads this dialect of IR for every architecture only before 10.0, and PTX suits any later one.
         optimising, checking = (
-            threads.submit(compiles.call, partial(backend.to_ptx, each, target.debug, fast_math=fast_math), debug=debug)
+            threads.submit(compiles.call, partial(backend.to_ptx, each, str(virtual), fast_math=fast_math), debug=debug)
             for each, debug in ((prepared.optimised, False), (prepared.checked, True))
         )
         ptx: str = result(optimising)
-        cubin, report = backend.to_cubin(ptx, architecture, options.get("max_registers"))
+        cubin, report = backend.to_cubin(ptx, target.architecture, options.get("max_registers"))
         debug_ptx: str = result(checking)
 
     (found,) = Description(debug_ptx).kernels(report, target)
@@ -99,8 +100,8 @@ def _compile(function: Any, files: Files, signature: Signature, target: Target, 
         shared_variables=shared,
         span=span,
     )
-    key = digest(ptx, debug_ptx, architecture, kernel)
-    return Build(key, cubin if target.optimised else b"", ptx, debug_ptx, (kernel,), shared, target.notes)
+    key = digest(ptx, debug_ptx, target.architecture, kernel)
+    return Build(key, b"" if target.stands_in_for else cubin, ptx, debug_ptx, (kernel,), shared, target.notes)
 
 
 def _with_constness(parameters: Sequence[Parameter], ptx: str) -> tuple[Parameter, ...]:

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from cudamagic import cell
 from cudamagic.compiler.cache import DiskCache, digest, our_files
+from cudamagic.compiler.flags import user_flags
 from cudamagic.compiler.log import Message, parse_log
 from cudamagic.compiler.mistakes import compiler_error, diagnose
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
@@ -42,9 +43,9 @@ _cache = DiskCache("programs", max_bytes=512 << 20)
 
 def build_program(nvcc: Nvcc, source: Source, device: Device, options: Options, listener: Listener) -> Program:
     """Raises `CudaMagicError` if it cannot be built."""
-    target = choose_target(device, nvcc)
+    target = choose_target(device, nvcc, user_flags(options))
     inputs = gather(source, options, nvcc)
-    key = digest(_our_identity(), nvcc.identity, target.optimised, target.debug, inputs)
+    key = digest(_our_identity(), nvcc.identity, target.architecture, target.stands_in_for, inputs)
     stored = _cache.get(key)
     program: Program | None = pickle.loads(stored) if stored else None
     if program is None or not stamps.are_current(program.read):
@@ -115,7 +116,8 @@ class _Builder:
 
     @property
     def _architecture(self) -> str:
-        return f"-arch=sm_{self._target.optimised or self._target.debug}{self._inputs.architecture_suffix}"
+        """`-arch=sm_90a` would compile for plain 9.0 as well, which may lack what the program uses."""
+        return f"-gencode=arch=compute_{self._target.architecture},code=sm_{self._target.architecture}"
 
     def _start_unit(self, unit: Unit, folder: Path) -> tuple[Compilation, Compilation | None]:
         folder.mkdir()
@@ -137,9 +139,10 @@ class _Builder:
         optimised = self._start([*common, *host, self._architecture, "-lineinfo", "-Xptxas=-v"], path.with_suffix(".o"))
         if not unit.has_kernels:
             return optimised, None
-        suffix = self._inputs.architecture_suffix if self._target.optimised == self._target.debug else ""
         common = [each for each in common if not str(each).startswith("--ptxas-options=")]  # nvcc refuses -O3 with -G
-        return optimised, self._start([*common, "-ptx", "-G", f"-arch=sm_{self._target.debug}{suffix}"], folder / "G")
+        return optimised, self._start(
+            [*common, "-ptx", "-G", f"-arch=compute_{self._target.architecture}"], folder / "G"
+        )
 
     def _finish_unit(self, key: str, optimised: Compilation, debug: Compilation | None) -> Build | None:
         if debug is None or not debug.wait()[0]:
@@ -154,7 +157,7 @@ class _Builder:
         if not optimised.wait()[0]:
             refuse(check_static_shared(kernels, self._device, self._inputs.sources))
         self._require(optimised)
-        cubin = next(optimised.output.parent.glob("*.cubin")).read_bytes() if self._target.optimised else b""
+        cubin = b"" if self._target.stands_in_for else next(optimised.output.parent.glob("*.cubin")).read_bytes()
         ptx = optimised.output.with_suffix(".ptx").read_text(errors="replace")
         kernels = tuple(without_unused_dynamic(kernel, ptx) for kernel in kernels)
         return Build(key, cubin, ptx, debug_ptx, kernels, tuple(description.variables.values()))

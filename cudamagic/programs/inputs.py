@@ -19,9 +19,7 @@ from cudamagic.programs.nvcc import Nvcc
 _SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _LINKED_SUFFIXES = (".o", ".a", ".so")
 # The device decides the architecture, and we decide what is made and which runtime it links.
-_OURS_WITH_A_VALUE = re.compile(
-    r"(-o|--output-file|--?cudart|-gencode|--generate-code|-code|--gpu-code)(?P<value>[= ].*)?"
-)
+_OURS_WITH_A_VALUE = re.compile(r"(-o|--output-file|--?cudart)(?P<value>[= ].*)?")
 # The macros left out are those that the toolkit's own headers, which come first, must see.
 _MOVED = re.compile(r"-I|-D(?!(_|CUDA_|NDEBUG)\w*(=\w*)?$)")
 _TAKES_ANY_WORD = re.compile(r"(-Xcompiler|--compiler-options|-Xlinker|--linker-options|-x)(?:\s+(.*))?")
@@ -53,7 +51,6 @@ class Inputs:
     defines: Mapping[str, str]
     include_dirs: tuple[str, ...]
     linked: tuple[str, ...]  # objects and archives
-    architecture_suffix: str  # "a" if the user asked for one such as sm_90a
     surroundings: object  # what else decides which files the build reads
 
     @property
@@ -89,7 +86,6 @@ def gather(source: Source, options: Options, nvcc: Nvcc) -> Inputs:
         {name: value if equals else "1" for name, equals, value in defines},
         tuple(dict.fromkeys(folders)),
         linked,
-        "a" if any(value.endswith("a") for value in values_of("-arch=", given)) else "",
         ([os.environ.get(name) for name in _COMPILERS_VARIABLES], flags and working_directory()),
     )
 

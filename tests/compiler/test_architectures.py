@@ -1,0 +1,80 @@
+"""Both builds of a cell or a program see the device's own architecture."""
+
+import numpy as np
+import pytest
+from compilers import needs_nvcc
+
+import cudamagic
+from cudamagic.compiler.toolkit import find_toolkit
+
+MACROS = """__global__ void k(int* y) {
+#ifdef __CUDA_ARCH__
+    y[0] = __CUDA_ARCH__;
+#endif
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) || defined(__CUDA_ARCH_FEAT_SM100_ALL) || defined(__CUDA_ARCH_FEAT_SM120_ALL)
+    y[1] = 1;
+#endif
+#if defined(__CUDA_ARCH_FAMILY_SPECIFIC__) && __CUDA_ARCH__ >= 1000
+    y[2] = 1;
+#endif
+}
+"""
+MAIN = """#include <cstdio>
+int main() {
+    int *d, y[3];
+    cudaMalloc(&d, sizeof y);
+    cudaMemset(d, 0, sizeof y);
+    k<<<1, 1>>>(d);
+    cudaMemcpy(y, d, sizeof y, cudaMemcpyDeviceToHost);
+    printf("%d %d %d", y[0], y[1], y[2]);
+    cudaFree(d);
+}
+"""
+needs_families = pytest.mark.skipif(find_toolkit().version < (12, 9), reason="families came with CUDA 12.9")
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "seen"),
+    [
+        ("t4", [], [750, 0, 0]),
+        ("b200", [], [1000, 0, 0]),
+        ("rtx5090", [], [1200, 0, 0]),
+        ("h100", ["-arch=sm_90a"], [900, 1, 0]),
+        ("h100", ["-gencode", "arch=compute_80,code=sm_80", "-gencode=arch=compute_90a,code=sm_90a"], [900, 1, 0]),
+        ("a100", ["-arch=sm_90a"], [800, 0, 0]),
+        pytest.param("rtx5090", ["--gpu-architecture", "compute_120a"], [1200, 1, 1], marks=needs_families),
+        pytest.param("sm_103", ["-arch=sm_100f"], [1030, 0, 1], marks=needs_families),
+        ("rtx5090", ["-arch=sm_100f"], [1200, 0, 0]),
+    ],
+)
+def test_a_cell_sees_the_devices_macros(model, options, seen):
+    y = np.zeros(3, np.int32)
+    report = cudamagic.run(MACROS + "k<<<1, 1>>>(y);", {"y": y}, device=f"cpu:{model}", compiler_options=options)
+    assert report.diagnostics == ()
+    assert y.tolist() == seen
+
+
+@needs_nvcc
+@pytest.mark.parametrize(
+    ("model", "options", "printed"),
+    [
+        ("h100", ["-arch=sm_90a"], "900 1 0"),
+        ("b200", ["-gencode arch=compute_100f,code=sm_100"], "1000 0 1"),
+        ("a100", ["-arch=sm_90a"], "800 0 0"),
+    ],
+)
+def test_a_program_sees_the_devices_macros(model, options, printed):
+    report = cudamagic.run(MACROS + MAIN, device=f"cpu:{model}", compiler_options=options)
+    assert report.diagnostics == ()
+    assert report.printed == printed
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sanitize", [True, False])
+def test_a_card_takes_the_branch_of_its_own_features(sanitize):
+    y = np.zeros(3, np.int32)
+    options = [f"-gencode=arch=compute_{each}a,code=sm_{each}a" for each in (90, 100, 120)]
+    assert cudamagic.run(
+        MACROS, {"y": y}, grid=1, block=1, device="gpu", sanitize=sanitize, compiler_options=options
+    ).ok
+    assert y[1] == (y[0] in (900, 1000, 1200))
