@@ -33,7 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def leave(error: OSError) -> NoReturn:
     """Quietly if the output's reader, such as `head`, has had enough. SIGPIPE stays ignored, as a worker may die."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for Python's last flush
+    for descriptor in (1, 2) if isinstance(error, BrokenPipeError) else (1,):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)  # for Python's last flush
     sys.exit(_READER_LEFT if isinstance(error, BrokenPipeError) else f"cudamagic: {error}")
 
 

@@ -1,6 +1,5 @@
-"""`cudamagic run`. What the program prints goes to standard output, and the Report to standard error."""
+"""`cudamagic run`. The program's two streams pass through untouched, and the Report follows on standard error."""
 
-import io
 import os
 import shlex
 import sys
@@ -12,11 +11,10 @@ import numpy as np
 
 from cudamagic import cell
 from cudamagic.api import execute
-from cudamagic.cli import FAILED, INTERRUPTED, MISUSED, leave
+from cudamagic.cli import FAILED, INTERRUPTED, MISUSED
+from cudamagic.cli.relay import Relay
 from cudamagic.diagnostics import CudaMagicError, Finding, Span, refuse, rule
 from cudamagic.display import text
-from cudamagic.display.printed import Printer
-from cudamagic.display.progress import TerminalLine, Watcher
 from cudamagic.flags.parser import Line, parse
 from cudamagic.flags.request import request
 from cudamagic.flags.table import FLAGS, Table, describe
@@ -39,8 +37,8 @@ Usage: cudamagic run FILE.cu [MORE FILES] [flags] [-- PROGRAM'S ARGUMENTS]
 Builds and runs a whole program, checking every launch, on a GPU or else on the CPU engine. A file without main is
 treated as a %%cuda_launch cell. An EXPR is Python, with NumPy as np.
 
-What the program prints goes to standard output, and the report to standard error. The exit status is 0 on success,
-{FAILED} on an error in the code or its run, and {MISUSED} on a mistake in the command.
+The program's standard output and standard error pass through untouched, and the report follows on standard error.
+The exit status is 0 on success, {FAILED} on an error in the code or its run, and {MISUSED} on a mistake in the command.
 
 {describe(_FLAGS)}"""
 
@@ -49,15 +47,6 @@ What the program prints goes to standard output, and the report to standard erro
 def unreadable(path: str, reason: str | None, span: Span, help: str = "") -> Iterator[Finding]:
     """`cudamagic run` was given a file that does not exist, cannot be read, or is not C++ text in UTF-8."""
     yield Finding(f"{path} cannot be read: {reason}", help, span)
-
-
-class _PipePrinter(Printer):
-    def write(self, text: str) -> None:
-        try:
-            super().write(text)
-            sys.stdout.flush()
-        except OSError as error:
-            leave(error)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -73,19 +62,17 @@ def run(arguments: Sequence[str]) -> int:
         print(Report(False, error.diagnostics, sources=(quoted,)), file=sys.stderr)
         return MISUSED
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    printer = _PipePrinter()
-    with Watcher(printer, TerminalLine.on(sys.stderr)) as watcher:
-        report = execute(source, {"np": np}, options, listener=watcher)
+    with Relay() as relay:
+        report = execute(source, {"np": np}, options, listener=relay)
     view = text.View(printed=False, quiet=options.quiet)
     if view.is_empty(report):
         return 0
     shown = text.render(replace(report, sources=(quoted, *report.sources)), view)
-    print("\n" * printer.is_mid_line + shown, file=sys.stderr)
+    print("\n" * relay.is_mid_line + shown, file=sys.stderr)
     if any(found.code == endings.INTERRUPTED for found in report.diagnostics):
         return INTERRUPTED
-    return 0 if report.ok else FAILED
+    is_cut = any(found.code == "output-truncated" for found in report.diagnostics)  # a GPU's printf buffer was full
+    return 0 if report.ok and not is_cut else FAILED
 
 
 def _read(arguments: Sequence[str], passed_on: Sequence[str]) -> tuple[Source, Options]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 Reader = Callable[[int, int], bytes]
 """Gives up to so many bytes at a pointer: fewer if its allocation ends, none if it is not valid."""
 
+_ANY_BYTE = "surrogateescape"  # so that bytes that are not UTF-8 reach standard output as they were printed
 _MOST_ARGUMENTS = 32
 _LONGEST_TEXT = 1 << 20
 _WIDEST = 4096
@@ -57,12 +58,12 @@ class Format:
             if len(codes) >= _MOST_ARGUMENTS:
                 break
             flags, width, precision, length, letter = match.groups()
-            self._pieces.append((text[position : match.start()] + "%" * (letter == "%")).encode())
+            self._pieces.append((text[position : match.start()] + "%" * (letter == "%")).encode(errors=_ANY_BYTE))
             position = match.end()
             if letter != "%":
                 codes += ["i"] * [width, precision].count("*") + [_code(length, letter)]
                 self._pieces.append(_Conversion(flags, width or "", precision, letter))
-        self._pieces.append(text[position:].encode())
+        self._pieces.append(text[position:].encode(errors=_ANY_BYTE))
         self.count = len(codes)
         self._arguments = struct.Struct("".join(codes))
 
@@ -70,12 +71,16 @@ class Format:
         size = self._arguments.size
         values = iter(self._arguments.unpack(read(pointer, size).ljust(size, b"\0")))
         parts = [piece if isinstance(piece, bytes) else piece.apply(values, read) for piece in self._pieces]
-        return b"".join(parts).decode(errors="replace")
+        return b"".join(parts).decode(errors=_ANY_BYTE)
 
 
 @functools.lru_cache(maxsize=256)
-def parse_format(text: str) -> Format:
-    return Format(text)
+def _parse_format(text: bytes) -> Format:
+    return Format(text.decode(errors=_ANY_BYTE))
+
+
+def read_format(pointer: int, read: Reader) -> Format:
+    return _parse_format(_read_bytes(pointer, read))
 
 
 def read_text(pointer: int, read: Reader) -> str:

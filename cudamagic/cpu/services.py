@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 
 from cudamagic.cpu.memory import Memory
-from cudamagic.cpu.printing import Format, parse_format, read_text
+from cudamagic.cpu.printing import Format, read_format
 from cudamagic.cpu.runtime import access, native, records
 from cudamagic.cpu.runtime.records import Block
 
@@ -68,7 +68,7 @@ class Services:
             if not text:
                 return -1
             self.on_first_request()
-            found = parse_format(read_text(text, read))
+            found = read_format(text, read)
             array = self._memory.arrays.get(text >> records.NUMBER_SHIFT)
             if array and array.name.startswith("$str"):  # a literal, which cannot change
                 self._formats[text] = found

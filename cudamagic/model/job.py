@@ -1,6 +1,8 @@
 """The work that an engine is given, and what it hands back."""
 
 import functools
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -91,7 +93,8 @@ class Write(NamedTuple):
 class Print(NamedTuple):
     """A `printf` in the statements."""
 
-    text: str
+    text: str  # bytes that are not UTF-8 are in it as "surrogateescape" spells them
+    is_error: bool = False  # whether it is for standard error
 
 
 Step = Launch | Fill | Copy | Write | Print
@@ -109,6 +112,7 @@ class Job:
     profile: bool = False
     map: bool = False
     outputs: tuple[int, ...] = ()  # the arrays that some step may write, by index
+    most_printed: int = MAX_PRINTED_CHARACTERS  # by one launch
 
     @functools.cached_property
     def launches(self) -> list[Launch]:
@@ -132,3 +136,20 @@ class Listener(Protocol):
     def printed(self, text: str) -> None: ...
 
     def progress(self, activity: str, done: int = 0, total: int = 0) -> None: ...
+
+
+class Streams(NamedTuple):
+    """Where printed bytes go, all of them and as they are, in place of `Listener.printed`."""
+
+    output: Callable[[bytes], None]
+    error: Callable[[bytes], None] | None  # None if standard error goes to `output` too, in order
+
+
+def streams_of(listener: Listener | None) -> Streams | None:
+    """The command's listener has `streams`. A notebook's takes text, and only so much of it."""
+    return getattr(listener, "streams", None)
+
+
+def print_limit(listener: Listener | None) -> int:
+    """How many printed characters `listener` takes."""
+    return sys.maxsize if streams_of(listener) else MAX_PRINTED_CHARACTERS

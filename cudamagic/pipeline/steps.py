@@ -8,9 +8,10 @@ from cudamagic.checks.job import check_job
 from cudamagic.compiler.listing import listings
 from cudamagic.compiler.unit import too_large
 from cudamagic.devices.device import Device
-from cudamagic.diagnostics import refuse
+from cudamagic.diagnostics import errors, refuse
 from cudamagic.model.build import Build
-from cudamagic.model.job import Job
+from cudamagic.model.job import Job, Print, print_limit
+from cudamagic.model.launch import Launch
 from cudamagic.pipeline import by_flags, numba_kernels, reporting, requests
 from cudamagic.pipeline.state import CellState
 from cudamagic.plan import planner
@@ -59,6 +60,7 @@ def check(state: CellState, build: Build, device: Device) -> Job:
     options = state.options
     sealed = state.sealed = state.memory.seal(state.steps)
     job = Job(build, device, sealed.arrays, state.steps, options.sanitize, options.profile, options.map, sealed.outputs)
+    job = replace(job, most_printed=print_limit(state.transcript))
     state.diagnostics += sealed.diagnostics
     if options.show:
         indices = {name: state.array_named(name) for name in options.show}
@@ -74,6 +76,24 @@ def check(state: CellState, build: Build, device: Device) -> Job:
 
 def run(state: CellState, job: Job) -> None:
     if state.sealed and job.steps and not state.options.check_only:
+        streams = state.transcript.streams
+        stderr = streams.error if streams else None
+        job, held = _without_stderr(job) if stderr else (job, [])
         state.outcome = client.run(job, state.sealed.regions, timeout=state.options.timeout, listener=state.transcript)
+        for launches, text in held:
+            if stderr and (launches < len(state.outcome.seconds) or not errors(state.outcome.diagnostics)):
+                stderr(text.encode(errors="surrogateescape"))
         state.diagnostics += state.outcome.diagnostics
         refuse(state.outcome.diagnostics)
+
+
+def _without_stderr(job: Job) -> tuple[Job, list[tuple[int, str]]]:
+    """A worker has one stream. Also returns each text for standard error, with the number of launches before it."""
+    kept, held, launches = [], [], 0
+    for step in job.steps:
+        launches += type(step) is Launch
+        if type(step) is Print and step.is_error:
+            held.append((launches, step.text))
+        else:
+            kept.append(step)
+    return replace(job, steps=tuple(kept)), held

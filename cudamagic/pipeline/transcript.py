@@ -1,12 +1,13 @@
 """Keeps what a cell prints for its Report, and passes it on as it comes."""
 
-from cudamagic.model.job import Listener
+from cudamagic.model.job import Listener, streams_of
 
 
 class Transcript:
     def __init__(self, listener: Listener | None = None) -> None:
         self._listener = listener
         self._pieces: list[str] = []
+        self.streams = streams_of(listener)  # what goes to these is not kept
 
     @property
     def text(self) -> str:

@@ -7,7 +7,7 @@ from cudamagic.diagnostics import Diagnostic, Finding, Span, errors, rule
 from cudamagic.model.endings import timed_out
 from cudamagic.plan.copies import device_data_on_host
 from cudamagic.plan.extraction import FILE, Program
-from cudamagic.plan.log import PRINT_MARK, Ending
+from cudamagic.plan.log import PRINT_MARK, STDERR_MARK, Ending
 from cudamagic.plan.recording import MAX_LOG_BYTES, MAX_PRINTS, MAX_SECONDS, MAX_STEPS, Recording
 from cudamagic.plan.script import LOGGED_CALLS, Script
 from cudamagic.plan.steps import statements_failed
@@ -59,7 +59,8 @@ def diagnose(
     deed, span = "threw an exception", _find(script, "throw")
     if ending == Ending.EXIT:
         deed, span = f"exited with status {recording.status}", _find(script, "exit", "abort", "return")
-    said = recording.printed.replace(PRINT_MARK, "").strip()[-_QUOTED_CHARACTERS:]
+    said = recording.printed.replace(PRINT_MARK, "").replace(STDERR_MARK, "").strip()[-_QUOTED_CHARACTERS:]
+    said = said.encode(errors="surrogateescape").decode(errors="replace")
     return statements_failed(f"the statements {deed}{said and f' after printing: {said}'}", span)
 
 

@@ -12,7 +12,8 @@ from cudamagic.model.launch import Dim3
 from cudamagic.rounding import round_up
 
 ALIGNMENT = 16  # of each record
-PRINT_MARK = "\x1e\x1f"
+PRINT_MARK = "\x1e cudamagic: print \x1f"
+STDERR_MARK = "\x1e cudamagic: stderr \x1f"  # before and after what is printed to standard error
 STATE = struct.Struct("<6Q2i")
 EXTREMES = struct.Struct("<qQ3d")
 _MOST_COMPARED = 1 << 16  # bytes

@@ -7,17 +7,23 @@ extern "C" __noinline__ void __cudamagic_printing() {
     if (__cudamagic_state.after_print == __cudamagic_state.cursor) return;
     append(Print, sizeof(Record));
     __cudamagic_state.after_print = __cudamagic_state.cursor;
-    printf("\x1e\x1f");
+    printf("\x1e cudamagic: print \x1f");
 }
 
 #define stdout ((void*)0)
-#define stderr ((void*)0)
-#define fprintf(stream, ...) printf(__VA_ARGS__)
+#define stderr ((void*)1)
+
+// Called before and after a print, which it marks if it is for standard error. Kernels have no log, and one stream.
+inline int __cudamagic_mark(const void* stream, int result = 0) {
+    if (stream == stderr && __cudamagic_state.cursor) printf("\x1e cudamagic: stderr \x1f");
+    return result;
+}
+#define fprintf(stream, ...) (__cudamagic_mark(stream), __cudamagic_mark(stream, printf(__VA_ARGS__)))
 
 // Templates, so that a function of the cell's own with one of these names is preferred.
 template <class = void> int fflush(void*) { return 0; }
 template <class = void> int putchar(int letter) { return printf("%c", letter); }
-template <class = void> int fputs(const char* text, void*) { return printf("%s", text); }
+template <class = void> int fputs(const char* text, void* stream) { return fprintf(stream, "%s", text); }
 template <class = void> int puts(const char* text) { return printf("%s\n", text); }
 
 inline void exit(int status) { __cudamagic::finish(status); }
@@ -33,17 +39,21 @@ using ::putchar;
 using ::puts;
 
 struct ostream {
-    const ostream& operator<<(const char* text) const { return printf("%s", text), *this; }
-    const ostream& operator<<(char letter) const { return printf("%c", letter), *this; }
-    const ostream& operator<<(int value) const { return printf("%d", value), *this; }
-    const ostream& operator<<(unsigned value) const { return printf("%u", value), *this; }
-    const ostream& operator<<(long value) const { return printf("%lld", (long long)value), *this; }
-    const ostream& operator<<(unsigned long value) const { return printf("%llu", (unsigned long long)value), *this; }
-    const ostream& operator<<(long long value) const { return printf("%lld", value), *this; }
-    const ostream& operator<<(unsigned long long value) const { return printf("%llu", value), *this; }
-    const ostream& operator<<(double value) const { return printf("%g", value), *this; }
+    bool is_error;
+    template <class T> const ostream& put(const char* format, T value) const {
+        return fprintf(is_error ? stderr : stdout, format, value), *this;
+    }
+    const ostream& operator<<(const char* text) const { return put("%s", text); }
+    const ostream& operator<<(char letter) const { return put("%c", letter); }
+    const ostream& operator<<(int value) const { return put("%d", value); }
+    const ostream& operator<<(unsigned value) const { return put("%u", value); }
+    const ostream& operator<<(long value) const { return put("%lld", (long long)value); }
+    const ostream& operator<<(unsigned long value) const { return put("%llu", (unsigned long long)value); }
+    const ostream& operator<<(long long value) const { return put("%lld", value); }
+    const ostream& operator<<(unsigned long long value) const { return put("%llu", value); }
+    const ostream& operator<<(double value) const { return put("%g", value); }
 };
-constexpr ostream cout{}, cerr{};
+constexpr ostream cout{false}, cerr{true};
 constexpr char endl = '\n';
 
 }  // namespace std

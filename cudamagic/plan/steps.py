@@ -41,6 +41,10 @@ def statements_failed(problem: str, span: Span | None = None, remedy: str = "") 
     yield Finding(problem, remedy, span)
 
 
+def _prints(text: str) -> list[Print]:
+    return [Print(part, bool(index % 2)) for index, part in enumerate(text.split(log.STDERR_MARK)) if part]
+
+
 class Decoder:
     def __init__(
         self,
@@ -59,7 +63,7 @@ class Decoder:
     def steps(self, recording: Recording) -> tuple[Step, ...]:
         unmarked, *texts = recording.printed.split(log.PRINT_MARK)
         printed = iter(texts)
-        steps: list[Step] = [Print(unmarked)] if unmarked else []
+        steps: list[Step] = [*_prints(unmarked)]
         latest = None
         for logged in recording.entries:
             if logged is latest:  # a launch that is repeated as it stands
@@ -70,7 +74,7 @@ class Decoder:
                 configuration, parameters = self._configurations.get(entry) or self._configure(entry)
                 steps.append(parameters.launch(configuration, data))
             elif entry.kind == log.Kind.PRINT:
-                steps.append(Print(next(printed, "")))
+                steps += _prints(next(printed, ""))
             elif entry.kind == log.Kind.ATTRIBUTE:
                 self._set_attribute(entry.destination, entry.source, entry.value - (entry.value >> 63 << 64))
             elif entry.size:

@@ -23,6 +23,7 @@ class Request(NamedTuple):
     has_input: bool
     working_directory: str
     environment: dict[str, str]
+    most_printed: int  # characters, by one launch
 
 
 class Launched(NamedTuple):

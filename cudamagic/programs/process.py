@@ -8,11 +8,12 @@ import signal
 import socket
 import subprocess
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection
 
 from cudamagic import children
 from cudamagic.diagnostics import CudaMagicError
+from cudamagic.model.job import streams_of
 from cudamagic.programs.messages import Message, Request
 from cudamagic.worker.failures import worker_died
 from cudamagic.worker.process import PIPE_BYTES
@@ -68,21 +69,28 @@ def warm_up() -> None:
 
 
 def run(request: Request, stdin: int | None, watch: Watch, hear: Callable[[Message], None]) -> str:
-    """Run a program to its end, and return the last of its output. Stop and a timeout raise `CudaMagicError`."""
+    """Run a program to its end, and return the last of its standard error. Stop and a timeout raise `CudaMagicError`.
+
+    Standard output and standard error share a pipe, which keeps their order, unless the listener takes them apart.
+    """
+    streams = streams_of(watch.listener)
+    takers = [watch.hear, streams.error] if streams and streams.error else [watch.hear]
     with contextlib.ExitStack() as ours:
         with contextlib.ExitStack() as theirs:
             (lifeline, keepers), (messages, programs) = _pair(), _pair()
-            reader, writer = os.pipe()
-            ours.callback(os.close, reader)
-            theirs.callback(os.close, writer)
+            readers, writers = zip(*(os.pipe() for _ in takers), strict=True)
+            for reader, writer in zip(readers, writers, strict=True):
+                ours.callback(os.close, reader)
+                theirs.callback(os.close, writer)
             ours.enter_context(lifeline), ours.enter_context(messages)
             theirs.enter_context(keepers), theirs.enter_context(programs)
             nothing = theirs.enter_context(open(os.devnull, "rb"))
-            _server.fork([keepers.fileno(), programs.fileno(), nothing.fileno() if stdin is None else stdin, writer])
+            standard = nothing.fileno() if stdin is None else stdin, writers[0], writers[-1]
+            _server.fork([keepers.fileno(), programs.fileno(), *standard])
         with contextlib.suppress(ConnectionError):  # the lifeline tells of that
             messages.send(request)
         try:
-            return _listen(lifeline, messages, reader, watch, hear)
+            return _listen(lifeline, messages, dict(zip(readers, takers, strict=True)), watch, hear)
         finally:
             watch.flush()
 
@@ -93,22 +101,29 @@ def _pair() -> tuple[Connection, Connection]:
 
 
 def _listen(
-    lifeline: Connection, messages: Connection, output: int, watch: Watch, hear: Callable[[Message], None]
+    lifeline: Connection,
+    messages: Connection,
+    pipes: Mapping[int, Callable[[bytes], None]],
+    watch: Watch,
+    hear: Callable[[Message], None],
 ) -> str:
+    """`pipes` says who takes the bytes of each. The last is standard error's."""
+    *_, stderr = pipes
     poller = select.poll()
-    for source in (lifeline, messages, output):
+    for source in (lifeline, messages, *pipes):
         poller.register(source, select.POLLIN)
     tail, ended = b"", False
     watch.begin()
     while (ready := dict(poller.poll(0 if ended else TICK_SECONDS * 1000))) or not ended:
-        if output in ready:
-            if printed := os.read(output, PIPE_BYTES):
-                watch.hear(printed)
+        for pipe in filter(ready.get, pipes):
+            if printed := os.read(pipe, PIPE_BYTES):
+                pipes[pipe](printed)
                 if not tail:
                     watch.flush()
-                tail = (tail + printed)[-_KEPT_OUTPUT_BYTES:]
+                if pipe == stderr:
+                    tail = (tail + printed)[-_KEPT_OUTPUT_BYTES:]
             else:
-                poller.unregister(output)
+                poller.unregister(pipe)
         if messages.fileno() in ready:
             try:
                 for message in messages.recv():

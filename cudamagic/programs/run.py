@@ -7,7 +7,7 @@ from cudamagic.compiler.includes import working_directory
 from cudamagic.compiler.listing import listings
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, errors
-from cudamagic.model.job import Listener
+from cudamagic.model.job import Listener, print_limit
 from cudamagic.model.options import Options
 from cudamagic.model.report import Listing, Report
 from cudamagic.model.source import Source
@@ -76,14 +76,14 @@ def _run(record: Record, options: Options, arguments: Sequence[str], listener: L
     with Stop() as stop:
         watch = Watch(stop, listener, options.timeout, "Running the program", subject=Waiting().what)
         try:
-            record.output_tail = process.run(_request(record, options, arguments), options.stdin, watch, hear)
+            record.output_tail = process.run(_request(record, options, arguments, listener), options.stdin, watch, hear)
         except CudaMagicError as error:
             record.cut_short = error.diagnostics
     if watch.overflowed:
         record.notices += printed_too_much()
 
 
-def _request(record: Record, options: Options, arguments: Sequence[str]) -> Request:
+def _request(record: Record, options: Options, arguments: Sequence[str], listener: Listener) -> Request:
     return Request(
         record.program,
         record.device,
@@ -94,4 +94,5 @@ def _request(record: Record, options: Options, arguments: Sequence[str]) -> Requ
         options.stdin is not None,
         working_directory(),
         dict(os.environ),
+        print_limit(listener),
     )

@@ -22,7 +22,7 @@ def serve(notebook: socket.socket) -> None:
     warm_up()
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while descriptors := socket.recv_fds(notebook, 1, 4)[1]:
+    while descriptors := socket.recv_fds(notebook, 1, 5)[1]:
         if os.fork() == 0:
             notebook.close()
             _keep(*descriptors)
@@ -30,18 +30,19 @@ def serve(notebook: socket.socket) -> None:
             os.close(descriptor)
 
 
-def _keep(lifeline: int, messages: int, stdin: int, stdout: int) -> NoReturn:
+def _keep(lifeline: int, messages: int, stdin: int, stdout: int, stderr: int) -> NoReturn:
     os.setsid()
     for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGPIPE):
         signal.signal(number, signal.SIG_DFL)
     program = os.fork()
     if program == 0:
         os.close(lifeline)
-        for standard, descriptor in enumerate((stdin, stdout, stdout)):
+        for standard, descriptor in enumerate((stdin, stdout, stderr)):
             os.dup2(descriptor, standard)
         session.run(Connection(messages))
     os.close(messages)
     os.close(stdout)
+    os.close(stderr)
     threading.Thread(target=_end_group_on_hang_up, args=(lifeline,)).start()
     Connection(os.dup(lifeline)).send(Exited(os.waitstatus_to_exitcode(os.waitpid(program, 0)[1])))
     _end_group()

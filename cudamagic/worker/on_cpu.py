@@ -88,6 +88,7 @@ class CpuWorkspace:
             profile=job.profile,
             map=job.map,
             printed=print_text,
+            most_printed=job.most_printed,
         )
         with closing(machine):
             addresses = array_pointers(job.arrays, self._regions)

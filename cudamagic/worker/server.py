@@ -65,7 +65,7 @@ class Server:
 def print_text(text: str) -> None:
     """Send `text` down the pipe that the driver prints to, after what it has printed so far."""
     _libc.fflush(None)
-    sys.stdout.buffer.write(text.encode(errors="replace"))
+    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
     sys.stdout.buffer.flush()
 
 

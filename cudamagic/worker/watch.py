@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from cudamagic.diagnostics import CudaMagicError, Finding, Span, rule
 from cudamagic.model.endings import Pace, timed_out
-from cudamagic.model.job import MAX_PRINTED_CHARACTERS, Listener
+from cudamagic.model.job import MAX_PRINTED_CHARACTERS, Listener, streams_of
 from cudamagic.model.launch import Launch
 from cudamagic.worker.stop import Stop
 
@@ -46,6 +46,9 @@ class Watch:
 
     def hear(self, printed: bytes) -> None:
         if self.silent or self.overflowed or not printed:
+            return
+        if streams := streams_of(self.listener):
+            streams.output(printed)
             return
         text = self._decoder.decode(printed)
         if len(text) > self._room:

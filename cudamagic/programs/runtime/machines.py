@@ -103,6 +103,7 @@ class Machines:
                 profile=request.profile,
                 map=self._mapping,
                 printed=self._printed,
+                most_printed=request.most_printed,
             )
             self._attached[machine] = {}
             for allocation in self._places:

@@ -50,7 +50,7 @@ class Outbox:
 
     def hold(self, printed: str) -> None:
         """As on a GPU, what kernels print appears once the program waits for them."""
-        self._held += printed.encode(errors="replace")
+        self._held += printed.encode(errors="surrogateescape")
         if len(self._held) > _MOST_HELD_BYTES:
             self.release()
 
