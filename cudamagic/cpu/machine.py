@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cudamagic import ptx as ptx_language
 from cudamagic.children import CORES
 from cudamagic.cpu import dispatch
 from cudamagic.cpu.faults.endings import unsupported
@@ -88,7 +87,7 @@ class Machine:
         self._paced: Callable[[Pace | None], None] = lambda pace: None
         self._cores = cores
         self._traced: set[object] = set()
-        self._module = ptx or ptx_language.parse(with_vectors(build.debug_ptx, build.ptx))
+        self._module = ptx or with_vectors(build.debug_ptx, build.ptx)
         self._memory = Memory(self._module)
         self._preparations: dict[object, Preparation] = {}
         self._brief: set[Configuration] = set()

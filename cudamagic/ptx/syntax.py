@@ -193,6 +193,7 @@ class Module:
     functions: Mapping[str, Function]
     variables: Mapping[str, Variable]  # those outside functions
     files: Mapping[int, str]
+    optimised: str = field(default="", repr=False)  # for a `-G` module, the optimised PTX of the same source
 
     @functools.cached_property
     def pointed_to(self) -> list[Function]:

@@ -8,15 +8,19 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from cudamagic.ptx.editing import edited
 from cudamagic.ptx.parser import parse
-from cudamagic.ptx.syntax import BITS, Instruction, Integer, Location, Memory, Module, Operand, Register
+from cudamagic.ptx.syntax import BITS, Function, Instruction, Integer, Location, Memory, Module, Operand, Register
 
-_VECTOR = re.compile(r"\b(?:ld|st)\.(?:global|shared)\S*\.v[24]\.")
+_SPACES = ("global", "shared", "local")
+# From 10.0 on, the compiler moves a `float2` as one `b64`.
+_VECTOR = re.compile(r"\b(?:ld|st)\.(?:global|shared|local)\S*\.(?:v[248]\.|b64)")
 _CALL = re.compile(r"\bcall(?:\.uni)?\s+(?:\([^)]*\),\s*)?(%|[\w$]+)")  # a register's sign, or a name
 _STACK = "%SP"
+_LANES = (2, 4)
 _BOUNDARIES = frozenset(":{}")  # of a label, or of a scope
 
 
@@ -33,7 +37,11 @@ class _Field(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)
-def with_vectors(debug_ptx: str, optimised_ptx: str) -> str:
+def with_vectors(debug_ptx: str, optimised_ptx: str) -> Module:
+    return replace(parse(_with_joined_copies(debug_ptx, optimised_ptx)), optimised=optimised_ptx)
+
+
+def _with_joined_copies(debug_ptx: str, optimised_ptx: str) -> str:
     if not _VECTOR.search(optimised_ptx):
         return debug_ptx
     optimised, module = parse(optimised_ptx), parse(debug_ptx)
@@ -43,10 +51,11 @@ def with_vectors(debug_ptx: str, optimised_ptx: str) -> str:
         function = module.functions[name]
         places = re.compile("|".join({rf"\.loc\s+{numbers.get(each.file)} {each.line} " for each in wide}))
         if wide and places.search(debug_ptx, function.start, function.end):
+            unexplained = wide - set(_wide_scalars(module, function))
             for location, statement in itertools.groupby(function.instructions, lambda each: each.location):
                 for base, fields in _copies(list(statement), debug_ptx):
                     first = fields[0].instruction
-                    if location and _access(module, location, first, len(fields)) in wide:
+                    if location and _access(module, location, first, len(fields)) in unexplained:
                         edits += _joined(base, fields, debug_ptx)
     return edited(debug_ptx, ((instruction.start, instruction.end, text) for instruction, text in edits))
 
@@ -56,11 +65,18 @@ def _access(module: Module, location: Location, instruction: Instruction, lanes:
     return _Access(module.files.get(location.file, ""), location.line, instruction.opcode, nbytes)
 
 
+def _wide_scalars(module: Module, function: Function) -> Iterator[_Access]:
+    """Accesses to a `double` or a pointer, say, which explain a `b64` on their line of the optimised build."""
+    for each in function.instructions:
+        if each.location and each.opcode in ("ld", "st") and each.modifiers == ("b64",):
+            yield _access(module, each.location, each, 1)
+
+
 def _wide_accesses(optimised: Module, debug: Module) -> dict[str, set[_Access]]:
     """For each `-G` function, those of the optimised functions that it may have been inlined into.
 
-    Where the compiler knows a shared address, it also widens the copy of a struct that may lie at any other. So wide
-    accesses to shared memory prove nothing in a library, nor on a line that has narrow ones too.
+    Where the compiler knows a shared or local address, it also widens the copy of a struct that may lie at any other.
+    So wide accesses to those prove nothing in a library, nor on a line that has narrow ones too.
     """
     callees = {name: set(_CALL.findall(debug.text, each.start, each.end)) for name, each in debug.functions.items()}
     for names in callees.values():
@@ -70,15 +86,16 @@ def _wide_accesses(optimised: Module, debug: Module) -> dict[str, set[_Access]]:
     for name in optimised.functions.keys() & callees.keys():
         own_wide, own_unproven, own_narrow = (set[_Access]() for _ in range(3))
         for each in optimised.functions[name].instructions:
-            if not each.location or each.opcode not in ("ld", "st") or each.space not in ("global", "shared"):
+            if not each.location or each.opcode not in ("ld", "st") or each.space not in _SPACES:
                 continue
-            is_shared, is_users = each.space == "shared", each.location.file in optimised.user_files
-            if not _VECTOR.match(each.name):
-                own_narrow.update(_access(optimised, each.location, each, lanes) for lanes in (2, 4))
-            elif is_users or not is_shared:
-                access = _access(optimised, each.location, each, 2 if "v2" in each.modifiers else 4)
+            is_global, is_users = each.space == "global", each.location.file in optimised.user_files
+            lanes = each.nbytes * 8 // BITS[each.types[0]]
+            if lanes == 1:
+                own_narrow.update(_access(optimised, each.location, each, count) for count in _LANES)
+            if _VECTOR.match(each.name) and (is_users or is_global):
+                access = _access(optimised, each.location, each, lanes)
                 own_wide.add(access)
-                if is_shared or not is_users:
+                if lanes == 1 or not (is_global and is_users):
                     own_unproven.add(access)
         for reached in _reached(name, callees):
             wide[reached] |= own_wide
@@ -121,7 +138,7 @@ def _copies(statement: Sequence[Instruction], text: str) -> Iterator[tuple[Regis
     for (_, base, _), fields in runs.items():
         offsets, size = sorted(field.offset for field in fields), BITS[fields[0].instruction.types[0]] // 8
         is_whole = offsets == list(range(offsets[0], offsets[0] + size * len(fields), size))
-        if len(fields) in (2, 4) and is_whole and base.name != _STACK:
+        if len(fields) in _LANES and is_whole and base.name != _STACK:
             yield base, fields
 
 

@@ -141,6 +141,8 @@ def misaligned(access: BadAccess, target: Target) -> Iterator[Finding]:
     else:
         where = f"but {target.title} itself does not start at a multiple of {nbytes} bytes"
         advice = "pass a copy of the array instead of a view into another, or access the elements one at a time"
+        if target.space == "local":
+            advice = f"declare it with __align__({nbytes}), or access the elements one at a time"
     what = f"{nbytes} bytes at {target.at(access.offset, nbytes)}"
     yield Finding(f"{access.deed} {what}, {where}: {access.culprits}", advice, access.span)
 

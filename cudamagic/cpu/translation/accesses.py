@@ -1,6 +1,7 @@
 """Emits memory accesses with their checks, and the addresses of variables."""
 
 import ctypes
+import math
 from collections.abc import Callable, Collection
 from typing import NamedTuple, cast
 
@@ -9,11 +10,13 @@ from cudamagic.cpu.runtime import access, clocks, races, records, tracing
 from cudamagic.cpu.runtime.records import GLOBAL, LOCAL, READS, SHARED, STRONG, UNCHANGED, WRITES, Allocation
 from cudamagic.cpu.translation.chunks import Value
 from cudamagic.cpu.translation.dataflow import Dataflow
+from cudamagic.cpu.translation.depots import is_one_variable
 from cudamagic.cpu.translation.inlining import Routine
 from cudamagic.cpu.translation.layout import Layout, Origin, function_pointer, pointer_prefix, shared_address
 from cudamagic.cpu.translation.promotion import PARAMETER
 from cudamagic.cpu.translation.special import special_register
 from cudamagic.cpu.translation.writer import LIKELY, UNLIKELY, Writer, width
+from cudamagic.ptx.alignment import Alignment, LocalAccesses
 from cudamagic.ptx.syntax import BITS, VECTOR_LENGTHS, Instruction, Memory, Operand, Register, Symbol
 
 _SPACES = {"global": GLOBAL, "const": GLOBAL, "shared": SHARED, "local": LOCAL}
@@ -41,6 +44,7 @@ class RoutineWriter(Writer):
         self.flow = Dataflow(routine.instructions, lambda symbol: (self.place(symbol) or [None])[0])
         self.absences: dict[Register, Register] = {}  # see undefined.py
         self._inlines_checks = inlines_checks
+        self._in_memory = LocalAccesses(layout.module.optimised, layout.kernel.name)
 
     def absence_of(self, operand: Operand) -> str:
         companion = self.absences.get(operand) if isinstance(operand, Register) else None
@@ -138,12 +142,30 @@ class RoutineWriter(Writer):
         """Ends the thread unless it may access these bytes, which must be aligned to their number."""
         if isinstance(operand, Memory) and isinstance(operand.base, Symbol):
             variable = self.frame.get(operand.base)
-            if variable and 0 <= operand.offset <= (variable.size or 0) - nbytes:
+            if variable and self._fits(variable, operand.offset, nbytes, how):
                 return Access(self.value(f"add i64 %frame, {variable.offset + operand.offset}"), nbytes, how, variable)
         origin = self.flow.origin(operand)
         if origin and _SPACES.get(space or "", origin.space) != origin.space:
             origin = None
         return self.check_pointer(self.address(operand, space), origin, nbytes, how)
+
+    def _fits(self, variable: Origin, offset: int, nbytes: int, how: int) -> bool:
+        """Whether an access at a constant offset into a frame variable needs no check at run time."""
+        if not 0 <= offset <= (variable.size or 0) - nbytes:
+            return False
+        alignment, skew = self._local_alignment(nbytes, how)
+        return (offset + skew) % alignment == 0 or not is_one_variable(self.layout.module, variable.name, variable.size)
+
+    def _local_alignment(self, nbytes: int, how: int) -> Alignment:
+        """What the current instruction needs if it points to a local variable, which a GPU may keep in registers."""
+        place = self.instruction.location
+        place = place and (place.inlined_at or place)
+        if place is None:
+            return Alignment(1)
+        if self.instruction.in_library:  # all of a library's code has the line that called it, so that proves less
+            nbytes //= max((VECTOR_LENGTHS.get(each, 1) for each in self.instruction.modifiers), default=1)
+        file = self.layout.module.files.get(place.file, "")
+        return self._in_memory.alignment(file, place.line, bool(how & WRITES), nbytes)
 
     def check_pointer(self, pointer: str, origin: Origin | None, nbytes: int, how: int) -> Access:
         number, site = self.site("access")
@@ -154,10 +176,10 @@ class RoutineWriter(Writer):
         site.place, site.updates = self.flow.updated.get(id(self.instruction), (0, False))
         if site.updates and "volatile" in self.instruction.modifiers and how & WRITES and not self.layout.signals:
             how |= records.VOLATILE_UPDATE
-        # Libraries count on a GPU keeping their local variables in registers, where a vector needs no alignment.
-        lanes = max((VECTOR_LENGTHS.get(each, 1) for each in self.instruction.modifiers), default=1)
-        if_local = nbytes // lanes if site.in_library else nbytes
+        may_be_local = origin is None or origin.space == LOCAL
+        alignment, skew = self._local_alignment(nbytes, how) if may_be_local else Alignment(nbytes)
         if origin is None:
+            if_local = math.gcd(alignment, skew)
             self.layout.uses.add("unknown write" if how & WRITES else "unknown read")
             if how & WRITES and nbytes < 4:
                 self.layout.uses.add("narrow write")
@@ -174,8 +196,9 @@ class RoutineWriter(Writer):
         limit = self.hoister.value(f"select i1 {self.hoister.value(f'icmp sgt i64 {limit}, 0')}, i64 {limit}, i64 0")
         offset = self.value(f"sub i64 {pointer}, {self._start(origin)}")
         allowed = self.value(f"icmp ult i64 {offset}, {limit}")
-        if (alignment := if_local if origin.space == LOCAL else nbytes) > 1:
-            is_aligned = self.value(f"icmp eq i64 {self.value(f'and i64 {pointer}, {alignment - 1}')}, 0")
+        if alignment > 1:
+            remainder = self.value(f"and i64 {pointer}, {alignment - 1}")
+            is_aligned = self.value(f"icmp eq i64 {remainder}, {-skew % alignment}")
             allowed = self.value(f"and i1 {allowed}, {is_aligned}")
         self.require(allowed, number, offset)
         host = self.value(f"add i64 {self._host(origin)}, {offset}")

@@ -10,6 +10,7 @@ from cudamagic.model.ctype import CType, FixedArray
 from cudamagic.ptx.syntax import Function, Instruction, Integer, Memory, Module, Operand, Register, Symbol
 
 DEPOT = "__local_depot"
+VECTOR_BYTES = 16  # the widest access to local memory
 _STACK_POINTERS = ("%SP", "%SPL")
 
 
@@ -60,6 +61,12 @@ def stack_variables(module: Module, function: str) -> list[StackVariable]:
     types, functions = _described(module)
     entries = (each for each in _descendants(functions[function]) if each.name) if function in functions else ()
     return [StackVariable(each.name, types.of(each), at) for each in entries if (at := stack_offset(each)) is not None]
+
+
+def is_one_variable(module: Module, part: str, size: int | None) -> bool:
+    """Whether the part named "function+offset" is exactly one variable, so that offsets count from that one's start."""
+    function, _, offset = part.partition("+")
+    return any(str(each.start) == offset and each.type.size == size for each in stack_variables(module, function))
 
 
 @functools.lru_cache(maxsize=4)

@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from cudamagic.cpu.translation.depots import DEPOT, is_stack_pointer, offset_taken, part_starts
+from cudamagic.cpu.translation.depots import DEPOT, VECTOR_BYTES, is_stack_pointer, offset_taken, part_starts
 from cudamagic.ptx.syntax import (
     Function,
     Instruction,
@@ -201,7 +201,7 @@ class _Renamer:
         return Symbol(symbol.name, self._first_scope + symbol.scope)
 
     def declare(self, variable: Variable, function: Function, module: Module) -> dict[Symbol, Variable]:
-        """A depot becomes a variable for each of its parts."""
+        """A depot becomes a variable for each of its parts, at whose start any vector fits."""
         symbol = Symbol(variable.name, variable.scope)
         starts = part_starts(module, function, variable.size) if variable.name.startswith(DEPOT) else None
         if starts is None:
@@ -213,7 +213,7 @@ class _Renamer:
             part: variable._replace(
                 name=f"{function.name}+{start}",
                 size=end - start if 0 <= start < variable.size else 0,
-                align=math.gcd(start, variable.align),
+                align=max(math.gcd(start, variable.align), VECTOR_BYTES),
             )
             for part, start, end in zip(self._parts, starts, [*starts[1:], variable.size], strict=True)
         }
