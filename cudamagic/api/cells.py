@@ -67,7 +67,7 @@ def _report(state: CellState) -> Report:
             state.history.remember(state.name, state.source, options)
         refuse(verdict.check_codes(options))
         device = steps.choose_device(state)
-        parts = steps.split(state)
+        parts = steps.split(state, device)
         if parts.is_program or options.files:
             refuse(commas_in_program(parts))
             report = _program(state, device)

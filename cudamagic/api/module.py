@@ -12,6 +12,7 @@ from cudamagic.api import failures
 from cudamagic.api.cells import execute, stop_if_interrupted
 from cudamagic.api.keywords import checked, options_from, source_from
 from cudamagic.api.verdict import warn
+from cudamagic.compiler import preprocessing
 from cudamagic.compiler.unit import too_large
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.model.job import Job
@@ -128,7 +129,7 @@ def _planned(source: Source, options: Options, arguments: Sequence[object]) -> t
     state = CellState(source, {}, replace(options, args=arguments), History())
     with failures.RecordedIn(state):
         device = steps.choose_device(state)
-        return state, steps.check(state, steps.compile_and_plan(state, steps.split(state), device), device)
+        return state, steps.check(state, steps.compile_and_plan(state, steps.split(state, device), device), device)
     stop_if_interrupted(Report(False, tuple(state.diagnostics)))
     raise CudaMagicError(errors(dict.fromkeys(state.diagnostics)))
 
@@ -136,7 +137,7 @@ def _planned(source: Source, options: Options, arguments: Sequence[object]) -> t
 def _without_statements(source: Source, options: Options) -> Source:
     """Blanked, so that the kernels keep their lines and columns."""
     refuse(too_large(len(source.text)))
-    parts = cell.split(source, options.defines, options.include_dirs)
+    parts = preprocessing.split(source, steps.choose_device(CellState(source, {}, options, History())), options)
     if parts.is_program or not parts.statements or cell.diagnose(parts):
         return source
     characters = list(parts.source.text)

@@ -1,7 +1,6 @@
 """Expands macros as the C++ standard's [cpp.replace] says, since one can hide a kernel, a launch or a name."""
 
-import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from cudamagic.cell.tokens import Token, Tokens, closer, lex, spell, text_at
@@ -18,7 +17,6 @@ class Macro(NamedTuple):
     body: tuple[Token, ...]
     text: str  # what follows `#define`, with its spacing made uniform
     start: int | None = None  # where the cell defines it; None if something else does
-    is_guess: bool = False  # a number under an `#if` that the compiler may decide otherwise
 
 
 def parse_macro(tokens: Tokens, start: int | None = None) -> Macro:
@@ -34,8 +32,11 @@ def parse_macro(tokens: Tokens, start: int | None = None) -> Macro:
 
 
 class Expander:
-    def __init__(self, macros: Mapping[str, Macro]) -> None:
-        self._macros = macros
+    def __init__(self, macros: Mapping[str, Macro], line_at: Callable[[int], int]) -> None:
+        """`line_at` gives the value of `__LINE__` at an offset of the text."""
+        # Names that were pasted or quoted where a macro would have been expanded first. The compiler may have one.
+        self.spelt_names: set[str] = set()
+        self._macros, self._line_at = macros, line_at
         self._allowance = _MAX_TOKENS
 
     def expand(self, tokens: Tokens, nesting: int = 0) -> list[Token]:
@@ -46,7 +47,9 @@ class Expander:
             if macro and not (nesting or token.use):
                 self._allowance = _MAX_TOKENS
             may_expand = token.text not in token.hidden and self._allowance > 0 and nesting < _MAX_NESTING
-            if macro is None or not may_expand or (call := _take_call(pending, macro)) is None:
+            if nesting and token.text == "__LINE__":  # in an argument, which may be pasted or quoted next
+                done.append(token._replace(text=str(self._line_at(token.extent[0])), kind="number"))
+            elif macro is None or not may_expand or (call := _take_call(pending, macro)) is None:
                 done.append(token)
             else:
                 pending += reversed(self._replace(token, macro, call, nesting))
@@ -75,6 +78,7 @@ class Expander:
                 continue
             if token.text == "#" and text_at(body, index + 1) in arguments:
                 index += 1
+                self._note_spelt(arguments[body[index].text])
                 part = [token._replace(text=_quoted(arguments[body[index].text]), kind="literal")]
             elif token.text == "__VA_OPT__" and rest and text_at(body, index + 1) == "(":
                 first, index = index + 2, closer(body, index + 1)
@@ -83,6 +87,8 @@ class Expander:
                 part = arguments[token.text]
                 if not pasted and text_at(body, index + 1) != "##":
                     part = self.expand(part, nesting + 1)
+                elif token.text != rest:
+                    self._note_spelt(part)
                 part = [part[0]._replace(spaced=token.spaced), *part[1:]] if part else []
             else:
                 part = [token]
@@ -96,17 +102,8 @@ class Expander:
             index += 1
         return result
 
-
-def unexpanded(tokens: Tokens, macros: Mapping[str, Macro]) -> list[Token]:
-    """Puts the names of `macros`, whose bodies hold no name, back wherever those bodies still stand whole."""
-    result, frozen = [], frozenset(macros)
-    for (names, _), group in itertools.groupby(tokens, lambda token: (token.hidden & frozen, token.start)):
-        run = list(group)
-        for name in names:
-            if [token.text for token in run] == [token.text for token in macros[name].body]:
-                run = [run[0]._replace(text=name, kind="name", hidden=run[0].hidden - names)]
-        result += run
-    return result
+    def _note_spelt(self, argument: Tokens) -> None:
+        self.spelt_names.update(token.text for token in argument if token.hidden and token.text.isupper())
 
 
 def _take_call(pending: list[Token], macro: Macro) -> list[Token] | None:

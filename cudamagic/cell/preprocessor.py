@@ -2,35 +2,29 @@
 
 import contextlib
 import os
-import re
+from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cudamagic.cell import conditions
 from cudamagic.cell.macros import Expander, Macro, parse_macro
 from cudamagic.cell.pasted import clean
+from cudamagic.cell.probe import CONDITIONALS, Mark, Trace, parse_directive
 from cudamagic.cell.tokens import Token, Tokens, lex, text_at
 
-_MAX_INCLUDE_DEPTH = 32
-# Guesses, which count in conditions only: elsewhere the compiler supplies its own values.
-_PREDEFINED = {
+# For a reading without the compiler, which tells a whole program from a cell and finds a program's launches.
+_ASSUMED = {
     "__CUDACC__": "1",
     "__CUDACC_RTC__": "1",
     "__CUDACC_VER_MAJOR__": "13",
     "CUDART_VERSION": "13000",
     "__CUDA_ARCH__": "900",
     "__cplusplus": "201703",
-    "INT_MAX": str(2**31 - 1),
-    "UINT_MAX": str(2**32 - 1),
 }
-_OF_THE_COMPILER = re.compile(
-    r"__CUDA_\w+|__CUDACC_(VER|DEBUG)\w+|CUDA(RT)?_VERSION|__cplusplus|__(linux|GNUC|LP64|x86_64)__|INFINITY|NAN"
-    r"|M_(E|PI|PI_[24]|[12]_\w*PI|LN\d+|LOG\d+E|SQRT\w+)|(U?INT|FLT|DBL|U?L?LONG|SIZE|RAND)\d*_(MAX|MIN|EPSILON)"
-)
 
 Stamp = tuple[int, ...] | None
+_Branch = Literal["active", "waiting", "over"]  # "waiting" for a branch whose condition holds
 
 
 def stamp(path: Path | str) -> Stamp:
@@ -41,29 +35,36 @@ def stamp(path: Path | str) -> Stamp:
     return None
 
 
-@dataclass
-class _Branch:
-    state: Literal["active", "waiting", "over"]  # "waiting" for a branch whose condition holds
-    is_guess: bool = False
+class Header(NamedTuple):
+    """One inclusion of a header of the user's."""
+
+    path: Path
+    text: str  # cleaned
+    tokens: list[Token]
+    directives: list[Token]
 
 
 class Preprocessor:
     """Reads the user's own headers too, for their macros and names, but no system header.
 
-    So a condition on one of the compiler's macros, such as `__CUDA_ARCH__`, is a guess. A number that is defined under
-    one is marked, to be left for the compiler to expand, or the statements could get another `TILE` than the kernels.
+    With a `trace`, it takes the branches and enters the headers that the compiler did. Without one it evaluates the
+    conditions itself, knowing only the user's own macros: that is too rough for anything that is run.
     """
 
-    def __init__(self, macros: Iterable[Macro], include_dirs: Sequence[str]) -> None:
+    def __init__(self, macros: Iterable[Macro], include_dirs: Sequence[str], trace: Trace | None = None) -> None:
         self.macros = {macro.name: macro for macro in macros}
-        self.headers: list[list[Token]] = []
+        self.headers: list[Header] = []
+        self.libraries: list[str] = []  # the `#include` directives that name no header of the user's
+        self.spelt_names: set[str] = set()  # as in `Expander`
         self.stamps: dict[Path, Stamp] = {}  # of every path that was tried
-        self.directives: list[Token] = []  # the cell's own, whether they were skipped or not
         self._include_dirs = [Path(each) for each in include_dirs]
-        self._expander = Expander(self.macros)
+        self._marks = None if trace is None else deque(trace)
 
-    def run(self, text: str, folder: Path = Path(), depth: int = 0) -> list[Token]:
+    def run(self, text: str, path: Path | None = None, *, first_line: int = 1) -> tuple[list[Token], list[Token]]:
+        """The tokens of the cell, or of the header at `path`, and its directives, whether skipped or not."""
+        expander = Expander(self.macros, lambda offset: first_line + text.count("\n", 0, offset))
         result: list[Token] = []
+        directives: list[Token] = []
         stretch: list[Token] = []
         branches: list[_Branch] = []  # one for each open `#if`
         active = True
@@ -72,50 +73,43 @@ class Preprocessor:
                 if active:
                     stretch.append(token)
                 continue
-            result += self._expander.expand(stretch)
+            result += expander.expand(stretch)
             stretch = []
-            if depth == 0:
-                self.directives.append(token)
-            words = list(lex(token.text))
-            directive, operands = text_at(words, 1), words[2:]
-            self._branch(directive, operands, branches, active)
-            active = not branches or branches[-1].state == "active"
-            if not (active and operands):
-                continue
-            if directive == "define":
-                self._define(parse_macro(operands, None if depth else token.start), branches)
-            elif directive == "undef":
+            directives.append(token)
+            mark = Mark(str(path or ""), len(directives))
+            directive, operands = parse_directive(token)
+            if directive in CONDITIONALS:
+                is_traced = self._marks is not None
+                active = self._reached(mark) if is_traced else self._branch(directive, operands, branches, expander)
+            elif active and directive == "include":
+                if not self._include(operands, path.parent if path else Path()):
+                    self.libraries.append(token.text)
+                self._reached(mark)
+            elif active and operands and directive == "define":
+                self.macros[operands[0].text] = parse_macro(operands, None if path else token.start)
+            elif active and operands and directive == "undef":
                 self.macros.pop(operands[0].text, None)
-            elif directive == "include" and depth < _MAX_INCLUDE_DEPTH:
-                self._include(operands, folder, depth)
-        return result + self._expander.expand(stretch)
+        result += expander.expand(stretch)
+        self.spelt_names |= expander.spelt_names
+        return result, directives
 
-    def _define(self, macro: Macro, branches: list[_Branch]) -> None:
-        is_number = macro.parameters is None and any(token.kind == "number" for token in macro.body)
-        is_number = is_number and all(token.kind in ("number", "mark") for token in macro.body)
-        self.macros[macro.name] = macro._replace(is_guess=is_number and any(branch.is_guess for branch in branches))
+    def _reached(self, mark: Mark) -> bool:
+        """Whether the compiler passed this mark next."""
+        return bool(self._marks and self._marks[0] == mark and self._marks.popleft())
 
-    def _branch(self, directive: str, operands: Tokens, branches: list[_Branch], active: bool) -> None:
-        if directive in ("if", "ifdef", "ifndef"):
-            branches.append(_Branch("waiting" if active else "over"))
-        elif not branches or directive not in ("elif", "elifdef", "elifndef", "else", "endif"):
-            return
-        branch = branches[-1]
-        if directive == "endif":
-            branches.pop()
-        elif branch.state != "waiting":
-            branch.state = "over"
-        else:
-            branch.is_guess |= self._is_guess(operands)
-            branch.state = "active" if directive == "else" or self._holds(directive, operands) else "waiting"
+    def _branch(self, directive: str, operands: Tokens, branches: list[_Branch], expander: Expander) -> bool:
+        """Whether the text after a conditional directive is active."""
+        if directive.startswith("if"):
+            branches.append("waiting" if branches[-1:] in ([], ["active"]) else "over")
+        if directive == "endif" or not branches:
+            del branches[-1:]
+        elif branches[-1] != "waiting":
+            branches[-1] = "over"
+        elif directive == "else" or self._holds(directive, operands, expander):
+            branches[-1] = "active"
+        return branches[-1:] in ([], ["active"])
 
-    def _is_guess(self, operands: Tokens) -> bool:
-        names = (name for token in self._expander.expand(operands) for name in (token.text, *token.hidden))
-        return any(
-            self.macros[name].is_guess if name in self.macros else _OF_THE_COMPILER.fullmatch(name) for name in names
-        )
-
-    def _holds(self, directive: str, operands: Tokens) -> bool:
+    def _holds(self, directive: str, operands: Tokens, expander: Expander) -> bool:
         if directive.endswith("def"):
             return self._is_defined(text_at(operands, 0)) != directive.endswith("ndef")
         resolved, index = [], 0
@@ -127,22 +121,31 @@ class Preprocessor:
                 index += 3 if bracketed else 1
             resolved.append(token)
             index += 1
-        expanded = self._expander.expand(resolved)
-        guessed = [each._replace(text=_PREDEFINED.get(each.text, each.text)) for each in expanded]
-        return conditions.evaluate(guessed) != 0
+        assumed = [each._replace(text=_ASSUMED.get(each.text, each.text)) for each in expander.expand(resolved)]
+        return conditions.evaluate(assumed) != 0
 
     def _is_defined(self, name: str) -> bool:
-        return name in self.macros or name in _PREDEFINED
+        return name in self.macros or name in _ASSUMED
 
-    def _include(self, operands: Tokens, folder: Path, depth: int) -> None:
+    def _include(self, operands: Tokens, folder: Path) -> bool:
+        """Whether it names a header of the user's. Without a trace, each header is read once."""
         name = "".join(token.text for token in operands)
-        for directory in [folder, *self._include_dirs] if name.startswith('"') else self._include_dirs:
-            path = Path(os.path.normpath(directory / name[1:-1]))
-            if self.stamps.get(path):
-                return
-            self.stamps[path] = stamp(path)
-            with contextlib.suppress(OSError, ValueError):  # the compiler says why it cannot be read
-                if path.is_file():
-                    text = path.read_text(encoding="utf-8-sig", errors="replace")
-                    self.headers.append(self.run(clean(text), path.parent, depth + 1))
-                    return
+        folders = [folder, *self._include_dirs] if name.startswith('"') else self._include_dirs
+        found, is_new = None, False
+        for path in (Path(os.path.normpath(each / name[1:-1])) for each in folders):
+            is_new = path not in self.stamps
+            if self.stamps.setdefault(path, stamp(path)) and os.path.isfile(path):
+                found = path
+                break
+        if self._marks and self._marks[0].directive == 0:
+            found = Path(self._marks.popleft().file)
+            self._enter(found)
+        elif self._marks is None and found and is_new:
+            self._enter(found)
+        return found is not None
+
+    def _enter(self, path: Path) -> None:
+        self.stamps.setdefault(path, stamp(path))
+        with contextlib.suppress(OSError, ValueError, RecursionError):  # the compiler says why it cannot be read
+            text = clean(path.read_text(encoding="utf-8-sig", errors="replace"))
+            self.headers.append(Header(path, text, *self.run(text, path)))

@@ -73,7 +73,7 @@ class Quoter:
     def _values(self, text: str, part: range) -> tuple[tuple[str, object], ...]:
         """The names that stand for plain constants."""
         macros = [self.cell.macros.get(token.text) for token in lex(text)]
-        plain = (macro for macro in macros if macro and macro.parameters is None and not macro.is_guess)
+        plain = (macro for macro in macros if macro and macro.parameters is None)
         values = {macro.name: _constant(macro.body) for macro in plain}
         for index in part:
             if self.tokens[index].kind == "name" and (value := self.constant(index)) is not None:

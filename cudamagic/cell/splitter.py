@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cudamagic.cell.items import Item, items
-from cudamagic.cell.macros import Macro, parse_macro, unexpanded
+from cudamagic.cell.macros import Macro, parse_macro
 from cudamagic.cell.names import BASIC_TYPES, KEYWORDS
 from cudamagic.cell.pasted import clean
-from cudamagic.cell.preprocessor import Preprocessor, Stamp, stamp
+from cudamagic.cell.preprocessor import Header, Preprocessor, Stamp, stamp
+from cudamagic.cell.probe import CONDITIONALS, Trace, parse_directive
 from cudamagic.cell.tokens import Token, lex
 from cudamagic.diagnostics import Span
 from cudamagic.model.source import Source
@@ -26,10 +27,23 @@ class Cell:
     macros: Mapping[str, Macro]  # as they stand at its end
     directives: tuple[Token, ...]
     stamps: Mapping[Path, Stamp]  # of the headers, when they were read
+    headers: Mapping[Item, Header]  # where each of `included` is
+    libraries: tuple[str, ...]  # the `#include` directives that name no header of the user's
+    spelt_names: frozenset[str]  # pasted or quoted by its macros; they may be macros of the compiler's
 
     @property
     def is_program(self) -> bool:
         return any(item.kind == "function" and item.qualified_name == "main" for item in self.definitions)
+
+    @functools.cached_property
+    def needs_compiler(self) -> bool:
+        """Whether its meaning may depend on macros that only the compiler knows."""
+        return bool(self.conditionals or self.spelt_names) or any(self.stamps.values())
+
+    @functools.cached_property
+    def conditionals(self) -> tuple[Token, ...]:
+        """Its `#if`, `#else`, `#endif` and their kin."""
+        return tuple(each for each in self.directives if parse_directive(each)[0] in CONDITIONALS)
 
     @functools.cached_property
     def kernels(self) -> tuple[Item, ...]:
@@ -68,10 +82,14 @@ def split(
     include_dirs: Sequence[str] = (),
     *,
     macros: Sequence[Macro] = (),
+    trace: Trace | None = None,
 ) -> Cell:
-    """Any text can be split; what is not C++ is for the compiler to refuse. `macros` are those of earlier cells."""
+    """Any text can be split; what is not C++ is for the compiler to refuse. `macros` are those of earlier cells.
+
+    Without the compiler's `trace`, an `#if` may be decided wrongly. `compiler.preprocessing.split` supplies it.
+    """
     given = tuple(f"{name} {_macro_text(value)}" for name, value in (defines or {}).items())
-    arguments = (source, tuple(macros), given, tuple(map(os.fspath, include_dirs)))
+    arguments = (source, tuple(macros), given, tuple(map(os.fspath, include_dirs)), trace)
     cell = _split(*arguments)
     if any(stamp(path) != known for path, known in cell.stamps.items()):
         _split.cache_clear()
@@ -84,31 +102,40 @@ def _macro_text(value: object) -> object:
 
 
 @functools.lru_cache(maxsize=32)
-def _split(source: Source, macros: tuple[Macro, ...], defines: tuple[str, ...], include_dirs: tuple[str, ...]) -> Cell:
+def _split(
+    source: Source,
+    macros: tuple[Macro, ...],
+    defines: tuple[str, ...],
+    include_dirs: tuple[str, ...],
+    trace: Trace | None,
+) -> Cell:
     source = replace(source, text=clean(source.text))
     given = (parse_macro(list(lex(text))) for text in defines if text.strip())
-    preprocessor = Preprocessor((*macros, *given), include_dirs)
-    tokens = preprocessor.run(source.text)
-    guesses = {name: macro for name, macro in preprocessor.macros.items() if macro.is_guess}
-    found = list(items(unexpanded(tokens, guesses) if guesses else tokens))
-    included = tuple(item for header in preprocessor.headers for item in items(header))
-    statements = _statements(found, set(guesses))
+    preprocessor = Preprocessor((*macros, *given), include_dirs, trace)
+    tokens, directives = preprocessor.run(source.text, first_line=source.first_line)
+    found = list(items(tokens))
+    included = {item: header for header in preprocessor.headers for item in items(header.tokens)}
+    statements = _statements(found)
     return Cell(
         source,
         tuple(item for item in found if item not in statements),
         tuple(item for item in found if item in statements),
-        included,
+        tuple(included),
         preprocessor.macros,
-        tuple(preprocessor.directives),
+        tuple(directives),
         preprocessor.stamps,
+        included,
+        tuple(preprocessor.libraries),
+        frozenset(preprocessor.spelt_names - preprocessor.macros.keys()),
     )
 
 
-def _statements(found: list[Item], constants: set[str]) -> set[Item]:
+def _statements(found: list[Item]) -> set[Item]:
     """A variable goes with the statements, where it sees the notebook, unless it is constant or definitions use it."""
     if not any(item.kind == "statement" or (item.kind == "variable" and "<<<" in item.words) for item in found):
         return set()
     candidates = set()
+    constants: set[str] = set()
     for item in found:
         if item.kind == "variable" and _is_plain_constant(item, constants):
             constants.update(item.names)

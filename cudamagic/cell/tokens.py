@@ -15,8 +15,9 @@ _IN_A_LINE = (
     r"|(?P<mark>>(?=>>>\s*\()|\.\.\.|::|->|##|\+\+|--|&&|\|\||<<=?|>>=?|[-+*/%&|^<>=!]=|.)"
 )
 _TOKEN = re.compile(_IN_A_LINE.replace(r"\s|", r"\s+|", 1), re.DOTALL)
+_BLANKS = r"[ \t]*(?:/\*[^*]*(?:\*(?!/)[^*]*)*\*/[ \t]*)*"  # spaces and comments, which may come before a `#`
 _TOKEN_OR_DIRECTIVE = re.compile(
-    rf"(?P<directive>^[ \t]*#(?:\\\n|{COMMENT}|{_QUOTED}|[^\n])*)|" + _IN_A_LINE.replace(r"\s|", r"\n|[^\S\n]+|", 1),
+    rf"(?P<directive>^{_BLANKS}#(?:\\\n|{COMMENT}|{_QUOTED}|[^\n])*)|" + _IN_A_LINE.replace(r"\s|", r"\n|[^\S\n]+|", 1),
     re.DOTALL | re.MULTILINE,
 )
 

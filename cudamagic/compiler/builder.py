@@ -4,13 +4,14 @@ import functools
 import pickle
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cudamagic.compiler.cache import DiskCache, MemoryCache, digest, our_files
 from cudamagic.compiler.flags import user_flags
 from cudamagic.compiler.log import Message, parse_log
 from cudamagic.compiler.mistakes import Reword, compiler_error, diagnose
-from cudamagic.compiler.passes import compile_both
+from cudamagic.compiler.nvrtc import Output
+from cudamagic.compiler.passes import compile_both, compile_debug
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
 from cudamagic.compiler.targets import Target, choose_target
 from cudamagic.compiler.toolkit import find_toolkit
@@ -30,7 +31,7 @@ class _Compiled(NamedTuple):
     messages: tuple[Message, ...]
 
 
-_in_memory: MemoryCache[_Compiled] = MemoryCache(max_entries=128, max_bytes=64 << 20)
+_in_memory: MemoryCache[Any] = MemoryCache(max_entries=128, max_bytes=64 << 20)
 _on_disk = DiskCache("builds")
 
 
@@ -61,7 +62,7 @@ def build(
     unit = join([*before, source, *after], originals, flags)
     asked = (unit.text, unit.headers, unit.flags, unit.salt, tuple(names), sorted(hidden))
     key = digest(_compiler_identity(), target.architecture, target.stands_in_for, asked)
-    compiled = _cached(key)
+    compiled: _Compiled | None = _cached(key)
     if compiled is None:
         compiled = _compile(key, unit, target, names, hidden)
         # A failure is not kept: its cause, such as a lack of memory, may pass. A salted key never comes again.
@@ -76,6 +77,18 @@ def build(
         raise CudaMagicError(failures or compiler_error(Finding("the compiler failed without saying why")))
     diagnostics += target.notes
     return replace(compiled.build, diagnostics=tuple(diagnostics)) if diagnostics else compiled.build
+
+
+def debug_pass(unit: Unit, device: Device) -> Output:
+    """The `-G` compile alone, for text that no kernel is run from. It is cached as a build is."""
+    target = choose_target(device, flags=unit.flags)
+    key = digest(_compiler_identity(), "-G", target.architecture, unit.text, unit.headers, unit.flags, unit.salt)
+    output: Output | None = _cached(key)
+    if output is None:
+        output = compile_debug(unit, target)
+        if output.ok and not unit.salt:
+            _remember(key, output)
+    return output
 
 
 def _compile(key: str, unit: Unit, target: Target, names: Sequence[str], hidden: Collection[str]) -> _Compiled:
@@ -103,7 +116,7 @@ def _compile(key: str, unit: Unit, target: Target, names: Sequence[str], hidden:
     return _Compiled(bool(optimised.cubin) and debug.ok, result, tuple(messages))
 
 
-def _cached(key: str) -> _Compiled | None:
+def _cached(key: str) -> Any:
     compiled = _in_memory.get(key)
     if compiled is None and (stored := _on_disk.get(key)):
         compiled = pickle.loads(stored)
@@ -111,7 +124,7 @@ def _cached(key: str) -> _Compiled | None:
     return compiled
 
 
-def _remember(key: str, compiled: _Compiled) -> None:
+def _remember(key: str, compiled: _Compiled | Output) -> None:
     stored = pickle.dumps(compiled)
     _in_memory.put(key, compiled, len(stored))
     _on_disk.put(key, stored)

@@ -22,7 +22,7 @@ def compile_both(unit: Unit, target: Target, names: Sequence[str]) -> Passes:
     architecture = target.architecture
 
     def debug() -> tuple[Output, Description | None]:
-        mode = [f"-arch=compute_{architecture}", "-G"]
+        mode = _debug_mode(target)
         headers = {path: with_witnesses(text) for path, text in unit.headers.items()}
         witnessed = replace(unit, text=with_witnesses(unit.text), headers=headers)
         output = compiles.run(witnessed, mode, names)
@@ -34,3 +34,12 @@ def compile_both(unit: Unit, target: Target, names: Sequence[str]) -> Passes:
         optimising = threads.submit(compiles.run, unit, [f"-arch=sm_{architecture}", "-lineinfo", "-Xptxas=-v"], names)
         debugging = threads.submit(debug)
         return Passes(result(optimising), *result(debugging))
+
+
+def compile_debug(unit: Unit, target: Target) -> Output:
+    with side_by_side() as (compiles, threads):
+        return result(threads.submit(compiles.run, unit, _debug_mode(target), ()))
+
+
+def _debug_mode(target: Target) -> list[str]:
+    return [f"-arch=compute_{target.architecture}", "-G"]

@@ -16,6 +16,7 @@ from cudamagic.model.source import Source
 MAX_SOURCE_CHARACTERS = 16_000_000
 PRELUDE = "#include <cudamagic_prelude.h>\n"
 
+_DEBUG_MACRO = ("__CUDACC_DEBUG__", "__CUDACC_NEVER__")  # of one length, so that columns are kept
 _DEFINES_INTEGERS = re.compile(r"\btypedef\b[\w \t]+\bu?int\d+_t\s*;|\busing\s+u?int\d+_t\s*=")
 _LAMBDA_SPACES = re.compile(r"\]\s*((?:__(?:host|device)__[ \t]*)+)(?=[({])")
 _FILE_DIRECTIVE = re.compile(r'(\.file\s+\d+\s+")([^\n]*)"')
@@ -67,6 +68,9 @@ def join(sources: Sequence[Source], originals: Sequence[Source], flags: Sequence
         f"{line_directive(source.first_line, source.name)}{headers.pin(source.text, folder)}\n\n" for source in cleaned
     )
     text = _plain_lambdas(text)
+    if {"-G", "--device-debug"}.isdisjoint(flags):  # our own `-G` must not make the user's code take another branch
+        text = text.replace(*_DEBUG_MACRO)
+        headers.texts = {path: each.replace(*_DEBUG_MACRO) for path, each in headers.texts.items()}
     # Code written for other NVRTC front ends often declares `uint64_t` itself, as another type than ours.
     if any("int" in each and _DEFINES_INTEGERS.search(each) for each in (text, *headers.texts.values())):
         flags = [*flags, "-DCUDAMAGIC_NO_STDINT"]

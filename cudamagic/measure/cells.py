@@ -36,11 +36,11 @@ def _tune(state: CellState, subject: Subject, device: Device, references: list[e
     best = state.tuning[0]
     chosen = subject.state(best.values)
     if state.name:
-        state.history.remember(state.name, chosen.source, chosen.options)
+        state.history.remember(state.name, chosen.source, chosen.options, steps.split(chosen, device))
     if best.device == str(device):
         state.source, state.namespace = chosen.source, chosen.namespace
         state.options, state.history, state.name = chosen.options, chosen.history, ""
-        _run(state, steps.split(state), device, references)
+        _run(state, steps.split(state, device), device, references)
 
 
 def _run(state: CellState, parts: cell.Cell, device: Device, references: list[expect.Reference]) -> None:

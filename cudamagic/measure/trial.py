@@ -37,7 +37,7 @@ def prepare(subject: Subject, values: Values, device: Device) -> Prepared:
     state = subject.state(values)
     state.device = device
     try:
-        build = steps.compile_and_plan(state, steps.split(state), device)
+        build = steps.compile_and_plan(state, steps.split(state, device), device)
         return Prepared(values, state, steps.check(state, build, device))
     except CudaMagicError as error:
         state.diagnostics += error.diagnostics

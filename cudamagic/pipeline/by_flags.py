@@ -7,10 +7,11 @@ from numbers import Integral
 from typing import Any
 
 from cudamagic.arguments import expressions, mistakes, packing
-from cudamagic.cell import Cell, diagnose, split
+from cudamagic.cell import Cell, diagnose
 from cudamagic.cell.names import KEYWORDS
 from cudamagic.checks.launch import check_configuration
 from cudamagic.checks.sizing import configuration_for
+from cudamagic.compiler import preprocessing
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, refuse
 from cudamagic.model.build import Build, Kernel
@@ -29,7 +30,7 @@ def compile_and_plan(state: CellState, parts: Cell, device: Device) -> Build:
         if not (earlier := state.history.find(options.kernel)):
             raise CudaMagicError(no_such_kernel(options.kernel, state.history.kernel_names))
         options = clashes.merged_options([earlier], options)
-        parts, state.sources = split(earlier.source, options.defines, options.include_dirs), (earlier.source,)
+        parts, state.sources = preprocessing.split(earlier.source, device, options), (earlier.source,)
         refuse(diagnose(parts))
     if options.kernel:
         options = replace(options, kernel=_in_full(options.kernel, parts, state.namespace))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from cudamagic import cell
 from cudamagic.cell.formats import gpu_knows_format
 from cudamagic.checks.job import check_job
+from cudamagic.compiler import preprocessing
 from cudamagic.compiler.listing import listings
 from cudamagic.compiler.unit import too_large
 from cudamagic.devices.device import Device
@@ -14,7 +15,7 @@ from cudamagic.model.job import Job, Print, print_limit
 from cudamagic.model.launch import Launch
 from cudamagic.pipeline import by_flags, numba_kernels, reporting, requests
 from cudamagic.pipeline.state import CellState
-from cudamagic.plan import planner
+from cudamagic.plan import planner, reuse
 from cudamagic.worker import client, devices
 
 
@@ -25,9 +26,12 @@ def choose_device(state: CellState) -> Device:
     return state.device
 
 
-def split(state: CellState) -> cell.Cell:
+def split(state: CellState, device: Device) -> cell.Cell:
     refuse(too_large(len(state.source.text)))  # before the time that splitting it would take
-    parts = cell.split(state.source, state.options.defines, state.options.include_dirs)
+    parts = preprocessing.split(state.source, device, state.options)
+    if state.name and parts.needs_compiler:
+        state.history.remember(state.name, state.source, state.options, parts)
+    parts = reuse.with_earlier_macros(parts, state.options, device, state.history)
     refuse(cell.diagnose(parts))
     state.diagnostics += gpu_knows_format(parts)
     return parts

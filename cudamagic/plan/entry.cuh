@@ -3,7 +3,7 @@
 $types
 
 extern "C"
-#ifdef __CUDACC_DEBUG__
+#ifdef CUDAMAGIC_DEBUG_BUILD
 __global__
 #else
 __device__

@@ -30,12 +30,15 @@ class History:
         self._lock = threading.Lock()
         self.replaced: dict[str, object] = {}  # the Numba kernel, if any, that had a name when a cell defined it
 
-    def remember(self, name: str, source: Source, options: Options) -> None:
-        """Also for a cell that fails, so that a later launch never runs an older version unawares."""
+    def remember(self, name: str, source: Source, options: Options, cell: Cell | None = None) -> None:
+        """Also for a cell that fails, so that a later launch never runs an older version unawares.
+
+        `cell` is the source as the compiler sees it, once that is known: an `#if` may hide a kernel until then.
+        """
         self._follow_headers()
         if too_large(len(source.text)):
             return
-        cell = split(source, options.defines, options.include_dirs)
+        cell = cell or split(source, options.defines, options.include_dirs)
         names = [*cell.kernel_names, *(each for each in _kernel_heads(cell) if each in self._entries)]
         if cell.is_program or not names:
             return

@@ -37,7 +37,7 @@ def plan(
     cell: Cell, namespace: Mapping[str, Any], device: Device, options: Options, memory: Memory, history: History
 ) -> Plan:
     """Raises `CudaMagicError` for a mistake. The arrays that the steps point to are added to `memory`."""
-    scope, options = reuse.gather(cell, options, history)
+    scope, options = reuse.gather(cell, options, device, history)
     script = script_of(scope)
     refuse(mistakes.diagnose(script, history))
 

@@ -3,12 +3,14 @@
 import functools
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cudamagic.cell import Cell, diagnose, split
 from cudamagic.cell.items import Item
 from cudamagic.cell.tokens import Tokens, closer, spell, text_at
+from cudamagic.compiler import preprocessing
+from cudamagic.devices.device import Device
 from cudamagic.diagnostics import refuse
 from cudamagic.model.options import Options
 from cudamagic.plan.clashes import cells_clash, clash_of_items, merged_options, refuse_clashing_macros
@@ -59,13 +61,14 @@ class Scope:
         return list({spell(item.tokens): item for item in found if _words(item)[1:3] != ("<", ">")}.values())
 
 
-def gather(cell: Cell, options: Options, history: History) -> tuple[Scope, Options]:
+def gather(cell: Cell, options: Options, device: Device, history: History) -> tuple[Scope, Options]:
     """A cell that defines kernels stands alone."""
-    entries = [] if cell.kernels else _entries_named(cell, history)
+    readings = () if cell.kernels else dict.fromkeys((_every_branch(cell), cell))
+    entries = list(dict.fromkeys(entry for each in readings for entry in _entries_named(each, device, history)))
     if not entries:
         return alone(cell), options
     merged = merged_options(entries, options)
-    earlier = tuple(split(entry.source, merged.defines, merged.include_dirs) for entry in entries)
+    earlier = tuple(preprocessing.split(entry.source, device, merged) for entry in entries)
     refuse([found for each in earlier for found in diagnose(each)])
     superseded = frozenset(
         item
@@ -73,8 +76,22 @@ def gather(cell: Cell, options: Options, history: History) -> tuple[Scope, Optio
         for item in each.kernels
         if (latest := history.find(item.qualified_name)) is not entry and latest in entries
     )
-    macros = [macro._replace(start=None) for each in earlier for macro in each.macros.values()]
-    return _joined(earlier, superseded, split(cell.source, {}, merged.include_dirs, macros=macros)), merged
+    return _joined(earlier, superseded, preprocessing.split(cell.source, device, merged, earlier)), merged
+
+
+def with_earlier_macros(cell: Cell, options: Options, device: Device, history: History) -> Cell:
+    """All of a cell's statements may be under an `#if` that only an earlier cell's macro makes true."""
+    is_hiding = not cell.statements and not cell.kernels and not cell.is_program and _every_branch(cell).statements
+    return gather(cell, options, device, history)[0].cell if is_hiding else cell
+
+
+@functools.lru_cache(maxsize=32)
+def _every_branch(cell: Cell) -> Cell:
+    """The cell without its conditions, which cannot be decided before it is known whose macros it sees."""
+    text = cell.source.text
+    for directive in reversed(cell.conditionals):
+        text = text[: directive.start] + text[directive.end :]
+    return split(replace(cell.source, text=text), macros=list(cell.macros.values())) if cell.conditionals else cell
 
 
 @functools.lru_cache(maxsize=32)
@@ -98,13 +115,13 @@ def _without_leftovers(parts: tuple[Part, ...], statements: tuple[Item, ...]) ->
     return Scope(tuple(kept), statements)
 
 
-def _entries_named(cell: Cell, history: History) -> list[Entry]:
+def _entries_named(cell: Cell, device: Device, history: History) -> list[Entry]:
     """In the order in which they ran. A name counts if it is launched, called or given to a runtime call."""
     entries = {history.find(name) for name in _possible_kernels(cell)}
     if not entries - {None}:  # an earlier cell's macro or function may do the launching
         words = _possible_kernels(cell) | {word for item in cell.statements for word in item.words if word.isupper()}
         recent = filter(None, dict.fromkeys(map(history.find, reversed(history.kernel_names))))
-        entries = {next((entry for entry in recent if _hides_launch(entry, words)), None)}
+        entries = {next((entry for entry in recent if _hides_launch(entry, device, words)), None)}
     if not entries - {None} and any("<<<" in item.words for item in cell.statements):  # or a pointer is launched
         entries = {history.find(word) for item in cell.definitions + cell.statements for word in item.words}
     in_order = dict.fromkeys(map(history.find, history.kernel_names)) if len(entries) > 1 else entries
@@ -133,10 +150,10 @@ def _may_launch(tokens: Tokens, after: int) -> bool:
     )
 
 
-def _hides_launch(entry: Entry, words: frozenset[str]) -> bool:
+def _hides_launch(entry: Entry, device: Device, words: frozenset[str]) -> bool:
     if not any(word in entry.source.text for word in words):
         return False
-    cell = split(entry.source, entry.options.defines, entry.options.include_dirs)
+    cell = preprocessing.split(entry.source, device, entry.options)
     functions = [item for item in cell.definitions + cell.included if item.is_host_function]
     if any("<<<" in item.words for item in functions) and any(words.intersection(item.names) for item in functions):
         return True

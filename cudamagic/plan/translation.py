@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib import resources
 from string import Template
 
+from cudamagic.cell.probe import parse_directive
 from cudamagic.compiler.flags import user_flags
 from cudamagic.compiler.macros import take_macros
 from cudamagic.compiler.text import line_directive
@@ -94,22 +95,15 @@ def _spent_macros(script: Script) -> str:
 def _definitions(script: Script, rewriter: Rewriter) -> Iterator[str]:
     """No earlier cell sees another's macros, and the running cell sees them all."""
     *earlier, running = script.scope.parts
-    standing = _standing_guesses(earlier)
     hidden: dict[str, str] = {}
     for part in earlier:
         yield from _part(part, script, rewriter)
-        own = {name: text for name, text in own_macros(part.cell).items() if name not in standing}
+        own = own_macros(part.cell)
         yield from (f"#undef {name}\n" for name in own)
         hidden |= own
     yield line_directive(1, _GENERATED)
     yield from (f"#define {macro}\n" for macro in hidden.values())
     yield from _part(running, script, rewriter)
-
-
-def _standing_guesses(earlier: list[Part]) -> set[str]:
-    """Only the compiler knows their values, so they stay defined unless a cell uses the name for something else."""
-    guesses = {name for part in earlier for name, macro in part.cell.macros.items() if macro.is_guess}
-    return guesses.difference(*(item.words - part.cell.macros.keys() for part in earlier for item in part.definitions))
 
 
 def _part(part: Part, script: Script, rewriter: Rewriter) -> Iterator[str]:
@@ -119,7 +113,7 @@ def _part(part: Part, script: Script, rewriter: Rewriter) -> Iterator[str]:
     moved = sorted(
         (item for item in cell.definitions + cell.statements if item not in as_typed), key=lambda i: i.extent
     )
-    directives = [each for each in reversed(cell.directives) if "pragma" not in each.text]
+    directives = [each for each in reversed(cell.directives) if parse_directive(each)[0] != "pragma"]
     starts = {item.extent[0] for item in cell.statements}
     text = _LOOP_PRAGMA.sub(lambda found: " " * len(found[1]) + found[2] if found.end() in starts else found[0], text)
     yield line_directive(cell.source.first_line, cell.source.name)

@@ -31,7 +31,7 @@ def test_nvrtc_lowers_a_launch_to_two_calls_with_the_arguments_stored_between():
         extern "C" __device__ __noinline__ int cudaLaunchDeviceV2(void*, struct CUstream_st*) { return 0; }
         template <class T> __global__ void child(char a, T b) {}
         extern "C"
-        #ifdef __CUDACC_DEBUG__
+        #ifdef CUDAMAGIC_DEBUG_BUILD
         __global__
         #endif
         void parent(char a, double b) { child<<<3, 5, 7>>>(a, b); }"""

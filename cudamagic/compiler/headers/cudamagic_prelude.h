@@ -18,6 +18,10 @@
 #define CUDART_VERSION (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)
 #endif
 
+#ifdef __CUDACC_DEBUG__  // a cell's own text never sees that macro
+#define CUDAMAGIC_DEBUG_BUILD
+#endif
+
 #if defined(__CUDACC_DEBUG__) && CUDART_VERSION > 13000
 #include <cudamagic_dot_products.h>
 #endif
