@@ -14,6 +14,7 @@ from pathlib import Path
 from cudamagic import phrases
 from cudamagic.diagnostics import RULES, CudaMagicError, Rule, Severity
 from cudamagic.model.options import bad_flag
+from cudamagic.model.waivers import SURVIVABLE
 
 PACKAGE = Path(__file__).parent
 SECTION = re.compile(r"^(Setup|Wrong|Right):\n", re.MULTILINE)
@@ -23,7 +24,9 @@ MANUAL_OPENING = """\
 <!-- Generated from the rules' docstrings by `python -m cudamagic.explain > docs/rules.md`. -->
 
 Every diagnostic has a code, and `%cuda_explain CODE` prints its page. An error fails the cell. A warning is probably
-not what you meant, and a note is advice; `--allow CODE` silences either. The examples assume `import numpy as np`.
+not what you meant, and a note is advice. `--allow CODE` silences either, and the comment `// cudamagic: allow CODE`
+does so for its line. Both also waive [an error that the run can survive](cpu-engine.md#waiving-a-finding). The examples
+assume `import numpy as np`.
 """
 
 
@@ -44,6 +47,10 @@ class Page:
         bodies = (textwrap.dedent(body).strip("\n") for body in rest[1::2])
         sections = dict(zip(map(str.lower, rest[::2]), bodies, strict=True))
         return cls(source.code, source.severity, explanation.strip(), **sections)
+
+    @property
+    def can_be_allowed(self) -> bool:
+        return self.severity != "error" or self.code in SURVIVABLE
 
     @property
     def summary(self) -> str:

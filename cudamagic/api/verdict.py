@@ -1,4 +1,4 @@
-"""`--allow` and `--raises`: which diagnostics are shown, and whether the cell succeeds."""
+"""`--allow`, its comments and `--raises`: which diagnostics are shown, and whether the cell succeeds."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -9,23 +9,41 @@ from cudamagic.diagnostics import RULES, Diagnostic, Finding, errors, rule
 from cudamagic.model.endings import INTERRUPTED
 from cudamagic.model.options import Options, bad_flag
 from cudamagic.model.report import Report
+from cudamagic.model.waivers import SURVIVABLE, Comment, Waivers, comments
 from cudamagic.pipeline.requests import flag_does_not_apply
+
+_WHAT_CAN_BE_ALLOWED = f"warnings, notes and these errors can be allowed: {', '.join(SURVIVABLE)}"
 
 
 def check_codes(options: Options) -> list[Diagnostic]:
     named = [("--allow", code) for code in options.allow] + [("--raises", options.raises or "")] * bool(options.raises)
     for flag, code in named:
-        # Loading every module that has rules is too slow to do for each cell.
-        if code not in RULES and code not in explain.rules():
+        if not _is_known(code):
             return bad_flag(f"{flag} names {code}, but no diagnostic has that code", explain.help_with_code(code))
-        if flag == "--allow" and RULES[code].severity == "error":
-            remedy = f"mend the cause, or show the error in a lesson with --raises {code}"
-            return flag_does_not_apply(f"--allow silences warnings and notes, but {code} is an error", remedy)
+        if flag == "--allow" and _is_fatal(code):
+            remedy = f"mend the cause, or show the error in a lesson with --raises {code}\n{_WHAT_CAN_BE_ALLOWED}"
+            return flag_does_not_apply(f"--allow names {code}, but that is an error that no run can survive", remedy)
     return []
 
 
+def _is_known(code: str) -> bool:
+    """Loading every module that has rules is too slow to do for each cell, so that comes last."""
+    return code in SURVIVABLE or code in RULES or code in explain.rules()
+
+
+def _is_fatal(code: str) -> bool:
+    return code not in SURVIVABLE and RULES[code].severity == "error"
+
+
+def without_waived(diagnostics: Iterable[Diagnostic], waivers: Waivers) -> tuple[Diagnostic, ...]:
+    """Errors stay: an engine does not report one that is waived, so any that is here has stopped the run."""
+    return tuple(found for found in diagnostics if found.severity == "error" or not waivers.cover(found))
+
+
 def judge(report: Report, options: Options) -> Report:
-    shown = tuple(found for found in report.diagnostics if found.code not in options.allow)
+    mistaken = (found for comment in comments(report.sources) for found in bad_waiver(comment))
+    report = replace(report, diagnostics=(*report.diagnostics, *mistaken))
+    shown = without_waived(report.diagnostics, Waivers.of(options.allow, report.sources))
     codes = {found.code for found in report.diagnostics}
     if not options.raises or INTERRUPTED in codes:
         return replace(report, diagnostics=shown)
@@ -39,6 +57,35 @@ def warn(diagnostics: Iterable[Diagnostic], options: Options, *, stacklevel: int
     for found in diagnostics:
         if found.severity == "warning" and found.code not in options.allow:
             warnings.warn(str(found), stacklevel=stacklevel + 1)
+
+
+@rule("bad-waiver", "warning")
+def bad_waiver(comment: Comment) -> Iterator[Finding]:
+    """A comment `// cudamagic: allow CODE` has no effect.
+
+    It must stand on the line that the diagnostic points at, and name a warning, a note, or an error that the run can
+    survive, such as `race`. A bad access or a deadlock cannot be waived.
+
+    Setup:
+        x = np.zeros(1, np.int32)
+    Wrong:
+        %%cuda_launch --grid 1 --block 1
+        __global__ void claim(int* x) { *x = threadIdx.x; }  // cudamagic: allow races
+    Right:
+        %%cuda_launch --grid 1 --block 1
+        __global__ void claim(int* x) { *x = threadIdx.x; }  // cudamagic: allow race
+    """
+    code, span, stands_alone = comment
+    if not code:
+        yield Finding("the comment does not say what it allows", "name a code, as in cudamagic: allow race", span)
+    elif not _is_known(code):
+        yield Finding(f"the comment allows {code}, but no diagnostic has that code", explain.help_with_code(code), span)
+    elif _is_fatal(code):
+        message = f"the comment allows {code}, but that is an error that no run can survive"
+        yield Finding(message, f"mend the cause; only {_WHAT_CAN_BE_ALLOWED}", span)
+    elif stands_alone:
+        message = f"the comment allows {code} on its own line only, and that line has no code"
+        yield Finding(message, "move it to the end of the line that the diagnostic points at", span)
 
 
 @rule("not-raised")

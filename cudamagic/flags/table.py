@@ -67,7 +67,7 @@ FLAGS: Table = {
     "Find bugs": (
         Flag("--sanitize", "", Kind.ON, "sanitize", "check bounds, races and barriers (the CPU engine's default)"),
         Flag("--no-sanitize", "", Kind.OFF, "sanitize", "on the CPU engine, check only bounds"),
-        Flag("--allow", "CODE", Kind.CODES, "allow", "silence a warning or a note", "compiler-warning"),
+        Flag("--allow", "CODE", Kind.CODES, "allow", "waive a warning, a note, a race or the like", "race"),
         Flag("--raises", "CODE", Kind.TEXT, "raises", "succeed only if this error occurs", "block-too-large"),
     ),
     "Look": (

@@ -54,5 +54,5 @@ def _choices(magic: str, previous: str, word: str) -> Iterable[str]:
     if previous in ("--allow", "--raises", "%cuda_explain"):
         from cudamagic import explain
 
-        return [code for code, page in explain.rules().items() if previous != "--allow" or page.severity != "error"]
+        return [code for code, page in explain.rules().items() if previous != "--allow" or page.can_be_allowed]
     return []

@@ -6,6 +6,7 @@ from typing import Literal
 
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.ctype import CType
+from cudamagic.model.source import Source
 
 
 @dataclass(frozen=True)
@@ -55,3 +56,4 @@ class Build:
     variables: tuple[Variable, ...] = ()
     diagnostics: tuple[Diagnostic, ...] = ()  # warnings and notes
     named: Mapping[str, str] = field(default_factory=dict)  # a name that was asked for, such as "scale<float>": symbol
+    waiving_sources: tuple[Source, ...] = ()  # the user's texts, headers included, that have `// cudamagic: allow`

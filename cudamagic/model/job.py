@@ -13,6 +13,7 @@ from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.build import Build
 from cudamagic.model.launch import Address, Launch, Relocation
 from cudamagic.model.observations import Owners, Profile
+from cudamagic.model.waivers import NO_WAIVERS, Waivers
 
 ALIGNMENT = 256
 """Of a region that is copied for a kernel: what `cudaMalloc` promises."""
@@ -113,6 +114,7 @@ class Job:
     map: bool = False
     outputs: tuple[int, ...] = ()  # the arrays that some step may write, by index
     most_printed: int = MAX_PRINTED_CHARACTERS  # by one launch
+    waivers: Waivers = NO_WAIVERS
 
     @functools.cached_property
     def launches(self) -> list[Launch]:

@@ -37,7 +37,7 @@ def report(state: CellState) -> Report:
         owners=outcome.owners,
         mapped=state.options.map,
         listings=state.listings,
-        sources=(state.source, *state.sources),
+        sources=state.all_sources,
         matches=state.matches,
         bench=state.bench,
         tuning=state.tuning,

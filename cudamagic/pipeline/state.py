@@ -15,6 +15,7 @@ from cudamagic.model.measurements import Benchmark, Match, Trial
 from cudamagic.model.options import Options
 from cudamagic.model.report import Listing
 from cudamagic.model.source import Source
+from cudamagic.model.waivers import Waivers
 from cudamagic.pipeline.transcript import Transcript
 from cudamagic.plan.history import History
 
@@ -41,6 +42,20 @@ class CellState:
     matches: tuple[Match, ...] = ()
     bench: Benchmark | None = None
     tuning: tuple[Trial, ...] = ()
+
+    @property
+    def all_sources(self) -> tuple[Source, ...]:
+        """The cell, the earlier cells that it was compiled with, and those of its headers that waive something."""
+        cells = (self.source, *self.sources)
+        names = {each.name for each in cells}
+        return (
+            *cells,
+            *(each for each in (self.build.waiving_sources if self.build else ()) if each.name not in names),
+        )
+
+    @property
+    def waivers(self) -> Waivers:
+        return Waivers.of(self.options.allow, self.all_sources)
 
     def array_named(self, name: str) -> int | None:
         """The array that was passed as `name`; else that variable's, under another name; else that parameter's."""

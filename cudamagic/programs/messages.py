@@ -9,6 +9,7 @@ from cudamagic.model.endings import Pace
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Launch
 from cudamagic.model.observations import Owners, Profile
+from cudamagic.model.waivers import Waivers
 from cudamagic.programs.mistakes.calls import Failure
 from cudamagic.programs.program import Program
 
@@ -24,6 +25,7 @@ class Request(NamedTuple):
     working_directory: str
     environment: dict[str, str]
     most_printed: int  # characters, by one launch
+    waivers: Waivers
 
 
 class Launched(NamedTuple):

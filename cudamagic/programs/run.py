@@ -11,6 +11,7 @@ from cudamagic.model.job import Listener, print_limit
 from cudamagic.model.options import Options
 from cudamagic.model.report import Listing, Report
 from cudamagic.model.source import Source
+from cudamagic.model.waivers import Waivers
 from cudamagic.programs import process
 from cudamagic.programs.building import build_program
 from cudamagic.programs.messages import Message, Request, Waiting
@@ -95,4 +96,5 @@ def _request(record: Record, options: Options, arguments: Sequence[str], listene
         working_directory(),
         dict(os.environ),
         print_limit(listener),
+        Waivers.of(options.allow, record.program.sources),
     )
