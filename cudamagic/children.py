@@ -12,6 +12,8 @@ from cudamagic.system import usable_cores
 
 CORES = usable_cores()
 """How many threads this process and its children can keep busy."""
+INHERITED: dict[str, str] = {}
+"""Environment variables for every child that starts from now on. The notebook's own environment is left as it is."""
 
 
 def start(
@@ -32,7 +34,7 @@ def _environment() -> dict[str, str]:
     ours = os.path.realpath(Path(__file__).parents[1])  # which is `here` in a checkout, beside an installed cudamagic
     paths = [os.path.realpath(os.path.join(here, entry)) for entry in (*sys.path, ours)]
     paths = [path for path in paths if path != here or path == ours]
-    return os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
+    return os.environ | INHERITED | {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
 
 
 def ending(status: int) -> str:

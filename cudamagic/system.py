@@ -46,7 +46,7 @@ def available_memory(root: Path = Path("/")) -> int:
 
 def _control_groups(controller: str, root: Path) -> Iterator[Path]:
     """The folders of this process's control group and of each group above it, since all of their limits apply."""
-    paths = {}
+    paths: dict[str, str] = {}
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         paths |= dict.fromkeys(controllers.split(","), path)

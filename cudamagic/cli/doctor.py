@@ -12,9 +12,9 @@ import numpy as np
 from cudamagic import phrases
 from cudamagic.api.cells import run
 from cudamagic.cli import FAILED, version
+from cudamagic.compiler.drivers import driver_version
 from cudamagic.compiler.listing import find_nvdisasm
-from cudamagic.compiler.targets import driver_version
-from cudamagic.compiler.toolkit import find_toolkit, install_command
+from cudamagic.compiler.toolkit import find_toolkit, install_command, pip_install
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.display import wording
 from cudamagic.programs.nvcc import find_nvcc
@@ -83,7 +83,7 @@ def _sass() -> Iterator[Result]:
     if found := find_nvdisasm():
         yield Result("ok", f"nvdisasm, {found}")
     else:
-        yield Result("absent", "--sass needs nvdisasm", 'run `pip install "cudamagic[sass]"`')
+        yield Result("absent", "--sass needs nvdisasm", pip_install("cudamagic[sass]"))
 
 
 def _examine(title: str, check: Callable[[], Iterator[Result]], *, needed: bool = True) -> bool:

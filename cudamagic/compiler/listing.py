@@ -11,6 +11,7 @@ from typing import Literal
 
 from cudamagic import ptx
 from cudamagic.compiler.locations import located_lines
+from cudamagic.compiler.toolkit import pip_install
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
 from cudamagic.model.build import Build, Kernel
 from cudamagic.model.report import Listing
@@ -49,7 +50,7 @@ def listings(
         ], []
     if not build.cubin:
         return [], sass_unavailable("the compiler cannot target this device", "use --ptx, or a newer --device")
-    install = 'run `pip install --upgrade "cudamagic[sass]"`'
+    install = pip_install("--upgrade", "nvidia-cuda-nvdisasm")
     nvdisasm = find_nvdisasm()
     if nvdisasm is None:
         return [], sass_unavailable("nvdisasm is not installed", install)

@@ -1,9 +1,12 @@
 """One call of NVRTC."""
 
-from collections.abc import Callable, Mapping, Sequence
+import ctypes
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cudamagic.compiler.toolkit import find_toolkit
 from cudamagic.diagnostics import CELL_FILE
 
 
@@ -16,37 +19,54 @@ class Output:
     lowered: Mapping[str, str]  # the symbol for each name that was asked for
 
 
+@functools.cache
+def library() -> ctypes.CDLL:
+    """NVRTC opens its library of built-ins by name alone, which finds the right one if that is already loaded."""
+    path = find_toolkit().library
+    for builtins in (*path.parent.glob("libnvrtc-builtins.so.*"), *path.parent.glob("nvrtc-builtins64_*.dll")):
+        ctypes.CDLL(str(builtins))
+    return ctypes.CDLL(str(path))
+
+
 def run_nvrtc(text: str, headers: Mapping[str, str], flags: Sequence[str], names: Sequence[str] = ()) -> Output:
     """Compile `text`. An `#include` looks in `headers` before it looks on disk."""
-    from cuda.bindings import nvrtc
+    nvrtc, program = library(), ctypes.c_void_p()
+    contents, paths = c_strings(headers.values()), c_strings(headers)
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), _encode(text), CELL_FILE.encode(), len(headers), contents, paths)
 
-    contents = [_encode(content) for content in headers.values()]
-    _, program = nvrtc.nvrtcCreateProgram(
-        _encode(text), CELL_FILE.encode(), len(headers), contents, [_encode(name) for name in headers]
-    )
-
-    def fetch(get_size: Callable[..., Any], get: Callable[..., Any]) -> bytes:
-        # NVRTC writes into what it is given, and a `bytes` of length 1 is shared by the whole interpreter.
-        buffer = bytearray(get_size(program)[1] or 0)
-        if buffer:
-            get(program, buffer)
-        return bytes(buffer)
+    def lowered(name: str) -> str:
+        symbol = ctypes.c_char_p()
+        nvrtc.nvrtcGetLoweredName(program, _encode(name), ctypes.byref(symbol))
+        return (symbol.value or b"").decode()
 
     try:
         for name in names:
             nvrtc.nvrtcAddNameExpression(program, _encode(name))
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [_encode(flag) for flag in flags])
-        ok = status == nvrtc.nvrtcResult.NVRTC_SUCCESS
-        lowered = {name: nvrtc.nvrtcGetLoweredName(program, _encode(name))[1] for name in names if ok}
+        ok = nvrtc.nvrtcCompileProgram(program, len(flags), c_strings(flags)) == 0
         return Output(
             ok,
-            log=_decode(fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)),
-            ptx=_decode(fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)),
-            cubin=fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
-            lowered={name: symbol.decode() for name, symbol in lowered.items() if symbol},
+            log=_decode(fetch(nvrtc, "nvrtcGetProgramLog", program)),
+            ptx=_decode(fetch(nvrtc, "nvrtcGetPTX", program)),
+            cubin=fetch(nvrtc, "nvrtcGetCUBIN", program),
+            lowered={name: symbol for name in names if ok and (symbol := lowered(name))},
         )
     finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+def fetch(compiler: ctypes.CDLL, function: str, program: ctypes.c_void_p) -> bytes:
+    """A result of NVRTC or NVVM. Each has one function that fills a buffer, and one that gives the buffer's size."""
+    size = ctypes.c_size_t()
+    getattr(compiler, f"{function}Size")(program, ctypes.byref(size))
+    buffer = ctypes.create_string_buffer(size.value)
+    if size.value:
+        getattr(compiler, function)(program, buffer)
+    return buffer.raw
+
+
+def c_strings(texts: Iterable[str]) -> "ctypes.Array[Any]":
+    encoded = [_encode(text) for text in texts]
+    return (ctypes.c_char_p * len(encoded))(*encoded)
 
 
 def _encode(text: str) -> bytes:

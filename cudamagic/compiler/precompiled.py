@@ -5,6 +5,7 @@ an open file with no name, which nothing can damage and which goes when the proc
 A compiler's process does one compile at a time, so nothing here is locked.
 """
 
+import ctypes
 import functools
 import os
 import shutil
@@ -13,7 +14,7 @@ import weakref
 from collections.abc import Callable, Sequence
 
 from cudamagic.compiler.cache import MemoryCache, digest
-from cudamagic.compiler.nvrtc import Output
+from cudamagic.compiler.nvrtc import Output, library
 from cudamagic.compiler.unit import Unit
 
 _HEAVY = ("cub/", "thrust/", "cuda/", "cooperative_groups", "curand", "complex")
@@ -76,6 +77,4 @@ def _make(slot: _Slot, compile_into: Callable[[str], Output]) -> Output | None:
 
 @functools.cache
 def _enlarge_heap() -> None:
-    from cuda.bindings import nvrtc
-
-    nvrtc.nvrtcSetPCHHeapSize(_HEAP_BYTES)
+    library().nvrtcSetPCHHeapSize(ctypes.c_size_t(_HEAP_BYTES))

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from cudamagic.compiler import shortcuts  # noqa: F401 - loaded while the notebook is still idle
+from cudamagic.compiler.nvrtc import library
 from cudamagic.compiler.precompiled import remove_unfinished
-from cudamagic.compiler.toolkit import find_toolkit
 
 _STACK_BYTES = 128 << 20  # address space; the front end recurses for each bracket and each `else if`
 
@@ -18,7 +18,7 @@ def main() -> None:
     replies = open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(2, 1)  # some options make NVRTC print
     threading.stack_size(_STACK_BYTES)
-    find_toolkit()
+    library()
     try:
         while True:
             threading.Thread(target=_answer, args=(replies, *pickle.load(sys.stdin.buffer)), daemon=True).start()

@@ -1,17 +1,17 @@
 """Which architecture to compile for, given a device. The optimised build and the `-G` build share it."""
 
-import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from cudamagic.compiler.drivers import driver_version as driver_version
+from cudamagic.compiler.drivers import runnable_on
 from cudamagic.compiler.flags import values_of
-from cudamagic.compiler.toolkit import Toolkit, find_toolkit, install_command, unavailable
+from cudamagic.compiler.toolkit import Toolkit, find_toolkit, unavailable
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, rule
 
 _OLDEST_IN_CUDA_12 = 50
-_TEGRA = (53, 62, 72, 87, 101)  # their cubins run on nothing else
 
 
 @dataclass(frozen=True)
@@ -72,45 +72,28 @@ def _suffix(device: int, flags: Sequence[str]) -> str:
     asked = re.findall(r"_(\d+)([af])\b", " ".join(values_of("-arch=", flags)))
     if (str(device), "a") in asked:
         return "a"
-    family = {device} if device in _TEGRA else set(range(device // 10 * 10, device + 1)).difference(_TEGRA)
-    return "f" if any(suffix == "f" and int(number) in family for number, suffix in asked) else ""
+    return "f" if runnable_on(device, (int(number) for number, suffix in asked if suffix == "f")) else ""
 
 
 def architecture_for_card(device: Device, toolkit: Toolkit, driver: tuple[int, int]) -> int:
     """The newest architecture whose cubins run on a real card: one of its major version, and no later minor one."""
     wanted = _number(device)
-    earlier = set(range(wanted // 10 * 10, wanted)).difference(_TEGRA)
-    runnable = [known for known in toolkit.architectures if known == wanted or known in earlier]
+    runnable = runnable_on(wanted, toolkit.architectures)
     model = f"use the CPU engine: --device cpu:sm_{wanted}"
     if not runnable:
         message = f"{toolkit} cannot compile for {device.name} (compute capability {_dotted(wanted)})"
         if wanted < _OLDEST_IN_CUDA_12:
             help = model
         elif wanted < toolkit.architectures[0]:
-            help = f"CUDA 12 can: {install_command(12)}"
+            help = f"CUDA 12 can: {toolkit.how_to_install(12)}"
         else:
-            help = 'get a newer one with `pip install --upgrade "cudamagic[cu13]" cuda-toolkit`'
+            help = f"a newer one may: {toolkit.how_to_upgrade()}"
         raise CudaMagicError(unavailable(message, help))
     if 0 < driver[0] < toolkit.version[0]:
         message = f"the NVIDIA driver supports CUDA {driver[0]}.{driver[1]}, too old for code from {toolkit}"
-        help = f"update the driver, or {install_command(12) if driver[0] == 12 else model}"
+        help = f"update the driver, or {toolkit.how_to_install(12) if driver[0] == 12 else model}"
         raise CudaMagicError(unavailable(message, help))
     return max(runnable)
-
-
-@functools.cache
-def driver_version() -> tuple[int, int]:
-    """(0, 0) without a driver, as when another machine described the device.
-
-    This call needs no `cuInit`, so it leaves the notebook's process free to fork.
-    """
-    from cuda.bindings import driver
-
-    try:
-        version = driver.cuDriverGetVersion()[1] or 0
-    except RuntimeError:
-        version = 0
-    return version // 1000, version % 1000 // 10
 
 
 def _number(device: Device) -> int:

@@ -1,5 +1,6 @@
 """LLVM IR to PTX with NVVM, and PTX to a cubin with ptxas. Both come in NVIDIA's wheels, and need no driver."""
 
+import ctypes
 import functools
 import re
 import subprocess
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from cudamagic.compiler.nvrtc import c_strings, fetch
 from cudamagic.compiler.toolkit import find_toolkit, install_command
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.jitted.mistakes import numba_error, unavailable
@@ -15,6 +17,11 @@ from cudamagic.jitted.mistakes import numba_error, unavailable
 _FAST_MATH = ("-ftz=1", "-prec-div=0", "-prec-sqrt=0")
 _IR_VERSION = re.compile(r"^(!\d+) = !\{ i32 \d+, i32 \d+, i32 \d+, i32 \d+ \}$", re.MULTILINE)
 _UNRESOLVED = re.compile(r"Unresolved extern function '(\w+)'")
+_PLACES = {
+    "NVVM": ("lib/libnvvm.so.4", "nvvm/lib64/libnvvm.so", "bin/x86_64/nvvm64_40_0.dll", "nvvm/bin/nvvm64_40_0.dll"),
+    "libdevice": ("nvvm/libdevice/libdevice.10.bc",),
+    "ptxas": ("bin/ptxas", "bin/ptxas.exe"),
+}
 
 
 class Tools(NamedTuple):
@@ -25,43 +32,41 @@ class Tools(NamedTuple):
 
 @functools.cache
 def find_tools() -> Tools:
-    from cuda import pathfinder
-
-    try:
-        nvvm = pathfinder.load_nvidia_dynamic_lib("nvvm").abs_path
-        libdevice = Path(pathfinder.find_bitcode_lib("device")).read_bytes()
-        if ptxas := pathfinder.find_nvidia_binary_utility("ptxas"):
-            return Tools(nvvm, libdevice, ptxas)
-        cause = "ptxas was not found"
-    except (OSError, RuntimeError) as error:
-        cause = str(error).splitlines()[0]
-    raise CudaMagicError(unavailable(cause, install_command(find_toolkit().version[0])))
+    """Those of NVRTC's own version of CUDA, which was chosen to suit the driver and the card."""
+    toolkit = find_toolkit()
+    found = {name: toolkit.find_file(*places) for name, places in _PLACES.items()}
+    nvvm, libdevice, ptxas = found.values()
+    if nvvm and libdevice and ptxas:
+        return Tools(str(nvvm), libdevice.read_bytes(), str(ptxas))
+    absent = next(name for name, file in found.items() if file is None)
+    major = toolkit.version[0]
+    raise CudaMagicError(unavailable(f"CUDA {major}'s {absent} is not installed", install_command(major)))
 
 
 def to_ptx(modules: Sequence[str], architecture: str, *, fast_math: bool) -> str:
-    from cuda.bindings import nvvm
-
-    libdevice = find_tools().libdevice
+    tools = find_tools()
+    nvvm, program = ctypes.CDLL(tools.nvvm), ctypes.c_void_p()
     # Numba stamps the IR with the version of the NVVM that it found, which may be another.
-    version = ", ".join(f"i32 {number}" for number in nvvm.ir_version())
+    numbers = [ctypes.c_int() for _ in range(4)]
+    nvvm.nvvmIRVersion(*map(ctypes.byref, numbers))
+    version = ", ".join(f"i32 {number.value}" for number in numbers)
     options = [f"-arch=compute_{architecture}", *(_FAST_MATH if fast_math else ())]
-    program = nvvm.create_program()
+    nvvm.nvvmCreateProgram(ctypes.byref(program))
     try:
         for module in modules:
             data = _IR_VERSION.sub(rf"\1 = !{{ {version} }}", module).encode()
-            nvvm.add_module_to_program(program, data, len(data), "kernel")
-        nvvm.lazy_add_module_to_program(program, libdevice, len(libdevice), "libdevice")
-        nvvm.compile_program(program, len(options), options)
-        ptx = bytearray(nvvm.get_compiled_result_size(program))
-        nvvm.get_compiled_result(program, ptx)
-        return ptx.rstrip(b"\0").decode(errors="replace")
-    except nvvm.nvvmError as error:
-        log = bytearray(nvvm.get_program_log_size(program))
-        nvvm.get_program_log(program, log)
-        said = log.rstrip(b"\0").decode(errors="replace").strip() or str(error)
-        raise CudaMagicError(numba_error(f"NVVM rejected the code that Numba made: {said}")) from None
+            nvvm.nvvmAddModuleToProgram(program, data, ctypes.c_size_t(len(data)), b"kernel")
+        nvvm.nvvmLazyAddModuleToProgram(program, tools.libdevice, ctypes.c_size_t(len(tools.libdevice)), b"libdevice")
+        if status := nvvm.nvvmCompileProgram(program, len(options), c_strings(options)):
+            said = _text(fetch(nvvm, "nvvmGetProgramLog", program)).strip() or f"error {status}"
+            raise CudaMagicError(numba_error(f"NVVM rejected the code that Numba made: {said}"))
+        return _text(fetch(nvvm, "nvvmGetCompiledResult", program))
     finally:
-        nvvm.destroy_program(program)
+        nvvm.nvvmDestroyProgram(ctypes.byref(program))
+
+
+def _text(data: bytes) -> str:
+    return data.rstrip(b"\0").decode(errors="replace")
 
 
 def to_cubin(ptx: str, architecture: str, max_registers: int | None) -> tuple[bytes, str]:

@@ -6,6 +6,7 @@ import types
 from collections.abc import Callable, Iterator
 from importlib import metadata
 
+from cudamagic.compiler.toolkit import pip_install
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.jitted.lowering import lower
 from cudamagic.jitted.mistakes import numba_error, unavailable
@@ -70,7 +71,7 @@ def _installation() -> list[Diagnostic]:
         cause = _COLOUR.sub("", str(error)).strip().partition("\n")[0]
         names = ("numba", "numba-cuda", "numpy")
         versions = ", ".join(f"{name} {each.version}" for name in names for each in metadata.distributions(name=name))
-        remedy = "run `pip install --upgrade numba numba-cuda`"
+        remedy = pip_install("--upgrade", "numba", "numba-cuda")
         if "module 'numpy'" in cause:
             remedy += ", or install an older NumPy"
         return unavailable(f"{type(error).__name__}: {cause} ({versions})", f"{remedy}, then restart the kernel")

@@ -9,8 +9,14 @@ from collections.abc import Callable
 
 def start_worker() -> None:
     from cudamagic.compiler import processes
+    from cudamagic.compiler.toolkit import find_toolkit
+    from cudamagic.diagnostics import CudaMagicError
     from cudamagic.worker import client
 
+    try:
+        find_toolkit()  # first, so that the processes inherit the choice
+    except CudaMagicError:
+        return  # the first kernel reports it
     client.warm_up()
     processes.warm_up()
 

@@ -13,11 +13,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudamagic.compiler.toolkit import Toolkit
+from cudamagic.compiler.drivers import driver_version
+from cudamagic.compiler.toolkit import Toolkit, in_wheels, most_suitable, pip_install, toolkit_folders
 from cudamagic.diagnostics import CudaMagicError, Finding, rule
 
 _HOST_TOOLS = ("g++", "nm", "addr2line")
-_INSTALL_NVCC = 'run `pip install "cudamagic[nvcc]"`, or put the bin folder of a CUDA toolkit on the PATH'
 
 
 @rule("nvcc-unavailable")
@@ -25,7 +25,8 @@ def missing(message: str, help: str) -> Iterator[Finding]:
     """A whole program, a cell with `main`, is built by nvcc and g++ on Linux. No other kind of cell needs them.
 
     nvcc is looked for on the PATH, under `CUDA_HOME` and `/usr/local/cuda`, and in NVIDIA's wheel, which
-    `pip install "cudamagic[nvcc]"` brings. g++ comes from the system's packages.
+    `pip install "cudamagic[nvcc]"` brings. The first that suits the driver and the card is used.
+    g++ comes from the system's packages.
     """
     yield Finding(message, help)
 
@@ -39,6 +40,16 @@ class Nvcc(Toolkit):
 
     def __str__(self) -> str:
         return "nvcc {}.{}".format(*self.version)
+
+    @staticmethod
+    def how_to_install(major: int) -> str:
+        if major == 12:  # its wheel has the assembler, but no nvcc
+            return "install NVIDIA's CUDA Toolkit 12, and put its bin folder on the PATH"
+        return f"{pip_install('cudamagic[nvcc]')}, or put the bin folder of a CUDA toolkit on the PATH"
+
+    @staticmethod
+    def how_to_upgrade() -> str:
+        return pip_install("--upgrade", "nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt", "nvidia-cuda-runtime")
 
     def find_library(self, name: str) -> Path | None:
         return _find_library(name, [*self.folders, *self.wheel_folders("lib")])
@@ -58,25 +69,28 @@ def find_nvcc() -> Nvcc:
     if sys.platform != "linux":
         help = "use WSL, a Linux container or Colab; or drop main, and launch the kernels from the cell"
         raise CudaMagicError(missing("whole programs can be built only on Linux", help))
-    command = shutil.which("nvcc") or shutil.which("nvcc", path=os.pathsep.join(_other_places()))
+    places = [None, *(home / "bin" for home in toolkit_folders()), *in_wheels("cu[0-9]*/bin")]  # None is the PATH
+    commands = [command for place in places if (command := shutil.which("nvcc", path=place))]
     absent = [tool for tool in _HOST_TOOLS if not shutil.which(tool)]
-    problems = [] if command else missing("a whole program needs nvcc, which is not installed", _INSTALL_NVCC)
+    problems = [] if commands else missing("a whole program needs nvcc, which is not installed", _install_advice())
     if absent:
         help = "run `sudo apt install g++` on Debian or Ubuntu, or `sudo dnf install gcc-c++` on Fedora"
         problems += missing(f"a whole program needs {absent[0]}, which is not installed", help)
-    if problems or not command:
+    if problems:
         raise CudaMagicError(problems)
-    return _describe(command)
+    return most_suitable(_working(commands))
 
 
-def _other_places() -> Iterator[str]:
-    homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
-    yield from (os.path.join(home, "bin") for home in homes if home)
-    yield from map(str, in_wheels("cu[0-9]*/bin"))
+def _install_advice() -> str:
+    return Nvcc.how_to_install(driver_version()[0])
 
 
-def in_wheels(pattern: str) -> list[Path]:
-    return [path for folder in sys.path for path in sorted(Path(folder, "nvidia").glob(pattern), reverse=True)]
+def _working(commands: Sequence[str]) -> Iterator[Nvcc]:
+    """The first command is the user's choice, so its failure is raised. The others are left out if they fail."""
+    yield _describe(commands[0])
+    for command in commands[1:]:
+        with contextlib.suppress(CudaMagicError):
+            yield _describe(command)
 
 
 @functools.cache
@@ -85,7 +99,7 @@ def _describe(command: str) -> Nvcc:
     steps = _output(command, "--dryrun", "-c", "-x", "cu", os.devnull)
     version = re.search(r"__CUDACC_VER_MAJOR__=(\d+) -D__CUDACC_VER_MINOR__=(\d+)", steps)
     if not version:
-        raise CudaMagicError(missing(f"{command} does not work: {steps.strip()[-300:]}", _INSTALL_NVCC))
+        raise CudaMagicError(missing(f"{command} does not work: {steps.strip()[-300:]}", _install_advice()))
     settings = " ".join(re.findall(r"^#\$ (?:INCLUDES|LIBRARIES)=(.*)", steps, re.MULTILINE))
     named = [Path(word[2:]) for word in shlex.split(settings) if word.startswith(("-I", "-L"))]
     # The wheel keeps its libraries in `lib`, though its nvcc names `lib64`; Debian keeps them with the system's.
@@ -94,7 +108,7 @@ def _describe(command: str) -> Nvcc:
     folders = tuple(dict.fromkeys(folder.resolve() for folder in candidates if folder.is_dir()))
     runtime = _find_library("cudart", folders)
     if runtime is None:
-        raise CudaMagicError(missing(f"{command} has no CUDA runtime, libcudart.so, beside it", _INSTALL_NVCC))
+        raise CudaMagicError(missing(f"{command} has no CUDA runtime, libcudart.so, beside it", _install_advice()))
     codes = sorted(map(int, re.findall(r"^sm_(\d+)$", _output(command, "--list-gpu-code"), re.MULTILINE)))
     identity = repr((command, _output(command, "--version"), _output("g++", "--version"), str(runtime)))
     return Nvcc((int(version[1]), int(version[2])), runtime, tuple(codes), (), identity, command, folders)

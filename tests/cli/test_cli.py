@@ -132,7 +132,7 @@ def test_doctor_tries_each_engine(capsys, device):
 @pytest.mark.parametrize(("platform", "remedy"), [("darwin", "Linux container or Colab"), ("linux", "pip install")])
 def test_doctor_says_what_to_do_without_a_compiler(capsys, monkeypatch, platform, remedy):
     monkeypatch.setattr(sys, "platform", platform)
-    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    monkeypatch.setattr(toolkit, "_installed", list)
     monkeypatch.setattr(doctor, "find_toolkit", toolkit.find_toolkit.__wrapped__)
     assert main(["doctor"]) == 1
     assert remedy in capsys.readouterr().out
