@@ -1,6 +1,7 @@
 """What the operating system grants this process: cores, memory, and files that live in memory."""
 
 import ctypes
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -14,9 +15,15 @@ _MEMORY_FILES = (  # the limit, the usage, and the parts of the usage that are f
 )
 
 
+@functools.cache
+def libc() -> ctypes.CDLL:
+    """The C library. Windows has none to load this way, so no module that the notebook imports calls this at import."""
+    return ctypes.CDLL(None, use_errno=True)
+
+
 def memory_file() -> int:
     """The descriptor of a new, empty memfd. The C library is called, since conda-forge's Python lacks the function."""
-    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"cudamagic", _MFD_CLOEXEC)
+    descriptor: int = libc().memfd_create(b"cudamagic", _MFD_CLOEXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor

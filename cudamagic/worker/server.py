@@ -1,6 +1,5 @@
 """The worker's main loop. The notebook starts it as `python -m cudamagic.worker PARENT SOCKET ARENA`."""
 
-import ctypes
 import os
 import signal
 import sys
@@ -13,11 +12,10 @@ from types import TracebackType
 
 from cudamagic import phrases
 from cudamagic.diagnostics import CudaMagicError
+from cudamagic.system import libc
 from cudamagic.worker.arena import Arena
 from cudamagic.worker.failures import allocation_failed
 from cudamagic.worker.messages import Reply, Request, WriteBack
-
-_libc = ctypes.CDLL(None)
 
 
 class Server:
@@ -58,13 +56,13 @@ class Server:
             return Reply(diagnostics=tuple(allocation_failed("host")), spent=True)
         finally:
             self.arena.compiling[0] = 0
-            _libc.fflush(None)
+            libc().fflush(None)
         return Reply(value, spent=self.spent)
 
 
 def print_text(text: str) -> None:
     """Send `text` down the pipe that the driver prints to, after what it has printed so far."""
-    _libc.fflush(None)
+    libc().fflush(None)
     sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
     sys.stdout.buffer.flush()
 
