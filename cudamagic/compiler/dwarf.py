@@ -42,6 +42,7 @@ class Attribute(IntEnum):
     BYTE_SIZE = 0x0B
     BIT_SIZE = 0x0D
     CONST_VALUE = 0x1C
+    ADDRESS_CLASS = 0x33
     COUNT = 0x37
     MEMBER_LOCATION = 0x38
     FILE = 0x3A
@@ -55,6 +56,7 @@ _STRING, _BLOCK, _SIGNED, _UNSIGNED = 0x08, 0x09, 0x0D, 0x0F
 _FIXED_WIDTHS = {0x01: 8, 0x05: 2, 0x06: 4, 0x07: 8, 0x0B: 1, 0x0C: 1, 0x10: 8, 0x13: 4, 0x17: 4, 0x19: 0}
 _BLOCK_LENGTH_WIDTHS = {0x03: 2, 0x04: 4, 0x0A: 1}
 _UNIT_HEADER_BYTES = 11
+_LOCAL_SPACE = 6  # NVIDIA's address class
 _WIDE_DATUM = re.compile(r"\.b(16|32|64) (\S+)")
 
 
@@ -95,10 +97,16 @@ def member_offset(member: Entry) -> int:
 
 
 def stack_offset(variable: Entry) -> int | None:
-    """A variable on the stack lies at `DW_OP_addr frame, DW_OP_plus_uconst offset`."""
+    """A variable on the stack lies at `DW_OP_addr frame, DW_OP_plus_uconst offset`.
+
+    From compute capability 10.0 on, the compiler leaves out an offset of 0.
+    """
     location = variable.attributes.get(Attribute.LOCATION)
-    is_on_stack = isinstance(location, bytes) and location[:1] + location[9:10] == b"\x03\x23"
-    return _Reader(variable.attributes[Attribute.LOCATION], 10).unsigned() if is_on_stack else None
+    if not isinstance(location, bytes) or location[:1] != b"\x03":
+        return None
+    if len(location) == 9:
+        return 0 if variable.attributes.get(Attribute.ADDRESS_CLASS) == _LOCAL_SPACE else None
+    return _Reader(location, 10).unsigned() if location[9] == 0x23 else None
 
 
 def _section(ptx: str, name: str) -> bytes:
