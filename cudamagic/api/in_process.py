@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from cudamagic.api.verdict import warn
-from cudamagic.arguments import numbers
+from cudamagic.arguments import autograd, numbers
 from cudamagic.arguments.dlpack import LEGACY_STREAM, export
 from cudamagic.arguments.layouts import dtype_for
 from cudamagic.arguments.streams import Finder, stream_finders
-from cudamagic.arguments.views import is_immutable
+from cudamagic.arguments.views import is_immutable, is_tensor
+from cudamagic.arguments.writes import writes_of
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.gpu.driver import DriverError, current, home_of, primary_context
 from cudamagic.gpu.engine import GpuEngine
@@ -43,7 +44,7 @@ class _Readers(dict[type, Reader | None]):
         torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
         reader: Reader | None = None
         if torch and issubclass(kind, torch.Tensor):
-            reader = lambda x: ((x.dtype, x.shape, x.is_contiguous(), x.is_conj(), x.get_device()), x.data_ptr())  # noqa: E731
+            reader = _of_tensor
         elif cupy and issubclass(kind, cupy.ndarray):
             reader = lambda x: ((x.dtype, x.shape, x.strides, x.data.device_id), x.data.ptr)  # noqa: E731
         elif hasattr(kind, "__cuda_array_interface__"):
@@ -52,10 +53,15 @@ class _Readers(dict[type, Reader | None]):
         return reader
 
 
+def _of_tensor(x: Any) -> tuple[object, int]:
+    return (x.dtype, x.shape, x.is_contiguous(), x.is_conj(), x.is_neg(), x.get_device()), x.data_ptr()
+
+
 def _by_interface(value: Any) -> tuple[object, int]:
     found = value.__cuda_array_interface__
     pointer, read_only = found["data"]
-    return (found["typestr"], found["shape"], found.get("strides"), found.get("stream"), read_only), pointer or 0
+    element = found["typestr"], repr(found.get("descr")) if "V" in found["typestr"] else "", found.get("mask") is None
+    return (element, found["shape"], found.get("strides"), found.get("stream"), read_only), pointer or 0
 
 
 def _by_dlpack(value: Any) -> tuple[object, int]:
@@ -125,6 +131,7 @@ class _Repeat:
         integers = [index for index, kind in scalars.items() if not numbers.is_floating(kind)]
         self.integers = operator.itemgetter(*integers) if integers else len
         self.seen: set[object] = set()
+        self.written_tensors: list[int] = []  # their places among the arguments
 
 
 _SMALLEST = {2: 2.0**-24, 4: 2.0**-149}
@@ -162,6 +169,8 @@ class Launcher:
         except Exception:  # noqa: BLE001 - new or wrong, and the full checks say which
             pass
         else:
+            for index in repeat.written_tensors:
+                autograd.note_write(arguments[index])
             return repeat.launch(parameters, repeat.stream())
         # Outside the handler, so that a refusal is not shown as the sequel to a KeyError.
         return self._check_and_launch(arguments, tuple(layout), words)
@@ -183,11 +192,16 @@ class Launcher:
         pointers, packed = [view.pointer for view in state.memory.views], []
         carry_out(loaded.engine, job.steps, pointers, launch=lambda _, data: packed.append(data), printed=print)
         loaded.launch_among(launch, finders[1:], packed[0], finders[0]())
+        for index in state.sealed.stored_to if state.sealed else ():
+            autograd.note_write(state.memory.values[index])
         if packing := _packing(launch, words, packed[0]):
             if len(self._repeats) >= MOST_LAYOUTS:
                 self._repeats.clear()
             repeat = self._repeats.setdefault(layout, _Repeat(loaded, launch, finders, packing))
             repeat.seen.add(repeat.integers(words))
+            written, parameters = writes_of(launch, job.build.ptx).likely, launch.configuration.kernel.parameters
+            tensors = (index for index, argument in enumerate(arguments) if is_tensor(argument))
+            repeat.written_tensors = [index for index in tensors if parameters[index].offset in written]
 
 
 def _can_be_used_in_place(state: CellState, job: Job) -> bool:

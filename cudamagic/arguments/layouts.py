@@ -65,6 +65,20 @@ def dtype_for(ctype: CType) -> np.dtype[Any] | None:
     return None
 
 
+def spell_struct(dtype: np.dtype[Any]) -> str:
+    """The arguments of `np.dtype` that make this structured type."""
+    fields = [(name, dtype[name]) for name in dtype.names or ()]
+    if np.dtype(fields, align=True) != dtype:
+        return str(dtype)
+    return f"{np.dtype(fields)}, align=True"
+
+
+def is_native(dtype: np.dtype[Any]) -> bool:
+    """Whether every number has this machine's byte order. NumPy's `isnative` overlooks fields that are arrays."""
+    base = dtype.base
+    return all(is_native(base[name]) for name in base.names) if base.names else base.isnative
+
+
 def holds_pointers(ctype: CType) -> bool:
     return any(leaf.kind == "pointer" for leaf in _leaves(ctype))
 
@@ -87,7 +101,7 @@ def suits(dtype: np.dtype[Any], shape: tuple[int, ...], ctype: CType | None) -> 
 
     One C++ element may span the array's last axes, as `uchar4` does an image's colours.
     """
-    if dtype.hasobject or not dtype.isnative:
+    if dtype.hasobject or not is_native(dtype):
         return False
     if ctype is None or not ctype.size:  # the compiler gives no layout for a struct that the code never looks into
         return True

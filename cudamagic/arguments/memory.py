@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cudamagic.arguments import usage
-from cudamagic.arguments.views import View, array_at, is_tensor, view_of
+from cudamagic.arguments import autograd, usage
+from cudamagic.arguments.views import View, array_at, is_masked, is_tensor, view_of
+from cudamagic.arguments.writes import writes_of
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Span, refuse
-from cudamagic.model.job import Array, Copy, DeviceRegion, Fill, HostRegion, Region, Step, Write
+from cudamagic.model.job import Array, Copy, DeviceRegion, Fill, HostRegion, Outcome, Region, Step, Write
 from cudamagic.model.launch import Launch
 
 _BYTE = np.dtype(np.uint8)
@@ -22,6 +23,7 @@ class Sealed(NamedTuple):
     diagnostics: list[Diagnostic]
     used: tuple[int, ...]
     outputs: tuple[int, ...]  # those that a step may write
+    stored_to: frozenset[int] = frozenset()  # the outputs for which there is code that writes them
 
 
 class Memory:
@@ -39,7 +41,8 @@ class Memory:
         try:
             view = view_of(value)
         except Exception as error:  # each library refuses in its own way
-            raise CudaMagicError(usage.unusable_array(name, str(error))) from error
+            remedy = f"give the masked elements a value, as with {name}.filled(0); the mask can be a second argument"
+            raise CudaMagicError(usage.unusable_array(name, str(error), remedy * is_masked(value))) from error
         if view.data.dtype.hasobject:
             raise CudaMagicError(usage.unusable_array(name, "it holds Python objects"))
         data = view.data
@@ -58,14 +61,20 @@ class Memory:
         """One array alone."""
         return _region([self.views[index]], self.arrays[index].writable)
 
-    def seal(self, steps: Sequence[Step]) -> Sealed:
-        """Lays out the arrays that `steps` use, or refuses those that cannot be used as the steps would."""
+    def seal(self, steps: Sequence[Step], optimised_ptx: str = "") -> Sealed:
+        """Lays out the arrays that `steps` use, or refuses those that cannot be used as the steps would.
+
+        A region is writable, and so written back, unless the kernels' PTX shows that it is only read.
+        """
         uses: dict[int, usage.Use] = {}
-        for target, writes, span in _accesses(steps):
-            if isinstance(target, int) and (target not in uses or writes > uses[target].writes):
+        accesses = [each for each in _accesses(steps, optimised_ptx) if isinstance(each.target, int)]
+        for target, writes, _, _, span in accesses:
+            assert isinstance(target, int)
+            if target not in uses or writes > uses[target].writes:
                 name, tensor = self.arrays[target].name, is_tensor(self.values[target])
                 uses[target] = usage.Use(name, self.views[target], writes, span, tensor)
-        diagnostics = [found for use in uses.values() for found in usage.read_only(use) or usage.column_major(use)]
+        rules = (usage.foreign_byte_order, usage.read_only, usage.column_major)
+        diagnostics = [found for use in uses.values() for found in next(filter(None, (f(use) for f in rules)), [])]
         refuse(diagnostics)
         tangled: set[int] = set()  # they cannot be written back, so they are for reading only
         for pair in itertools.combinations_with_replacement(sorted(uses), 2):
@@ -76,18 +85,27 @@ class Memory:
         refuse(diagnostics)
 
         arrays = [replace(a, writable=False) if i in tangled else a for i, a in enumerate(self.arrays)]
+        likely = {each.target for each in accesses if each.likely}
+        stored_to = frozenset(index for index in uses if index in likely and arrays[index].writable)
+        exposed = {each.target for each in accesses if each.possible}
+        exposed |= {index for index, use in uses.items() if use.writes and not use.view.on_device}
         regions: list[Region] = []
         for group in self._groups(sorted(uses)):
             views = [self.views[index] for index in group]
-            regions.append(_region(views, any(arrays[index].writable for index in group)))
+            regions.append(_region(views, any(arrays[index].writable and index in exposed for index in group)))
             for index, view in zip(group, views, strict=True):
                 arrays[index] = replace(arrays[index], region=len(regions) - 1, offset=view.pointer - views[0].pointer)
         if unused := set(range(len(arrays))) - set(uses):
             for index in unused:
                 arrays[index] = Array(arrays[index].name, _BYTE, (0,), 0, writable=False, region=len(regions))
             regions.append(HostRegion(np.empty(0, _BYTE), writable=False))
-        outputs = tuple(index for index in sorted(uses) if uses[index].writes)
-        return Sealed(tuple(arrays), tuple(regions), diagnostics, tuple(sorted(uses)), outputs)
+        outputs = tuple(index for index in sorted(uses) if uses[index].writes or index in stored_to)
+        return Sealed(tuple(arrays), tuple(regions), diagnostics, tuple(sorted(uses)), outputs, stored_to)
+
+    def tell_autograd(self, sealed: Sealed, outcome: Outcome) -> None:
+        """Of the host arrays that changed, and of the device arrays that a kernel had the chance to write."""
+        for index in {*outcome.changed, *sealed.stored_to.intersection(outcome.maybe_changed)}:
+            autograd.note_write(self.values[index])
 
     def _groups(self, indices: list[int]) -> Iterator[list[int]]:
         """Arrays without gaps share a group if they overlap, lowest address first; each other array has its own."""
@@ -107,21 +125,33 @@ class Memory:
             yield group
 
 
-def _accesses(steps: Sequence[Step]) -> Iterator[tuple[int | str, bool, Span | None]]:
-    """Each pointer's target, whether it may be written through it, and where the user passed it."""
+class _Access(NamedTuple):
+    """One pointer of one step."""
+
+    target: int | str
+    declared: bool  # whether its type allows writes
+    possible: bool  # these two are as in `Writes`
+    likely: bool
+    span: Span | None  # where the user passed it
+
+
+def _accesses(steps: Sequence[Step], optimised_ptx: str) -> Iterator[_Access]:
     seen = set()
     for step in steps:
         if type(step) is Launch:
-            if id(step.relocations) not in seen:  # the many launches of a loop share theirs
-                seen.add(id(step.relocations))
+            key = id(step.relocations), step.configuration.kernel.symbol
+            if step.relocations and key not in seen:  # the many launches of a loop share their relocations
+                seen.add(key)
+                possible, likely = writes_of(step, optimised_ptx)
                 for at, address, const in step.relocations:
-                    yield address.target, not const, _argument_span(step, at)
+                    yield _Access(address.target, not const, at in possible, at in likely, _argument_span(step, at))
         elif isinstance(step, Fill | Copy | Write):
-            yield step.destination.target, True, step.span
+            yield _Access(step.destination.target, True, True, True, step.span)
             if isinstance(step, Copy):
-                yield step.source.target, False, step.span
+                yield _Access(step.source.target, False, False, False, step.span)
             elif isinstance(step, Write):
-                yield from ((each.address.target, not each.const, step.span) for each in step.relocations)
+                for _, address, const in step.relocations:
+                    yield _Access(address.target, not const, True, not const, step.span)
 
 
 def _argument_span(launch: Launch, at: int) -> Span | None:

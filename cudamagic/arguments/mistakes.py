@@ -65,7 +65,7 @@ def wrong_element_type(
     elif wanted.names is not None:
         if dtype.itemsize != wanted.itemsize:
             message += f", whose elements take {wanted.itemsize} bytes and not {dtype.itemsize}"
-        remedy = f"make it with the struct's layout: dtype=np.dtype({_struct_dtype(wanted)})"
+        remedy = f"make it with the struct's layout: dtype=np.dtype({layouts.spell_struct(wanted)})"
     else:
         message += f", which needs {wanted}"
         remedy = convert(name, value, wanted)
@@ -87,13 +87,6 @@ def _conversion(value: object, wanted: np.dtype[Any]) -> str:
 
 def _assignment(name: str, call: str) -> str:
     return f"{name} = {name}{call}" if name.isidentifier() else f"{name}{call}"
-
-
-def _struct_dtype(dtype: np.dtype[Any]) -> str:
-    fields = [(name, dtype[name]) for name in dtype.names or ()]
-    if np.dtype(fields, align=True) != dtype:
-        return str(dtype)
-    return f"{np.dtype(fields)}, align=True"
 
 
 @rule("scalar-does-not-fit")

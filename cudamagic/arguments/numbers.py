@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from cudamagic.arguments.layouts import dtype_for
+from cudamagic.arguments.views import is_masked
 from cudamagic.model.ctype import Scalar
 
 Number = int | float
@@ -15,7 +16,7 @@ Number = int | float
 def as_number(value: Any) -> Number | None:
     """The plain Python number that `value` stands for: itself, a NumPy scalar, or an array of no dimensions."""
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
-        value = value.item()
+        value = None if is_masked(value) else value.item()
     # Not a subclass, such as an enumeration of the notebook's, which the worker could not unpickle.
     return next((plain(value) for plain in (bool, int, float) if isinstance(value, plain)), None)
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cudamagic.arguments.layouts import is_native
 from cudamagic.arguments.views import View
-from cudamagic.diagnostics import Finding, Span, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
 
 
 class Use(NamedTuple):
@@ -19,8 +20,11 @@ class Use(NamedTuple):
 
 
 @rule("unusable-array")
-def unusable_array(name: str, reason: str) -> Iterator[Finding]:
+def unusable_array(name: str, reason: str, remedy: str = "") -> Iterator[Finding]:
     """A kernel needs plain memory on the host or on a CUDA device: no Python objects, sparse or lazy arrays.
+
+    It gets nothing but the bytes, so an array is also refused if they do not mean what it shows: if elements are
+    masked, if the byte order is not the machine's, or if a tensor is quantized or has a pending conjugation.
 
     Setup:
         x = np.array([1, 2.5, 3], dtype=object)
@@ -32,7 +36,14 @@ def unusable_array(name: str, reason: str) -> Iterator[Finding]:
         %%cuda_launch --grid 1 --block 3
         __global__ void twice(float* x) { x[threadIdx.x] *= 2; }
     """
-    yield Finding(f"{name} cannot be passed to a kernel: {reason}", "make it a dense array of numbers")
+    yield Finding(f"{name} cannot be passed to a kernel: {reason}", remedy or "make it a dense array of numbers")
+
+
+def foreign_byte_order(use: Use) -> list[Diagnostic]:
+    if is_native(use.view.data.dtype):
+        return []
+    remedy = f"convert it: {use.name}.astype({use.name}.dtype.newbyteorder('='))"
+    return unusable_array(use.name, "its byte order is big-endian, and a GPU's is little-endian", remedy)
 
 
 @rule("read-only-array")
@@ -50,9 +61,10 @@ def read_only(use: Use) -> Iterator[Finding]:
         __global__ void copy(const float* ones, float* y) { y[threadIdx.x] = ones[threadIdx.x]; }
     """
     if use.writes and not use.view.data.flags.writeable:
+        copy = f"{use.name}.clone()" if use.is_tensor else f"np.array({use.name})"
         yield Finding(
             f"{use.name} is read-only, but it is passed as a pointer that is not const",
-            f"declare the pointer const if it only reads, or pass a writable copy: np.array({use.name})",
+            f"declare the pointer const if it only reads, or pass a writable copy: {copy}",
             use.span,
         )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cudamagic.arguments import dlpack
+from cudamagic.arguments import dlpack, pages
 
 # Their arrays are values, though DLPack may not flag them as read-only.
 _IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "tensorflow")
@@ -77,8 +77,39 @@ def is_tensor(value: object) -> bool:
 
 def view_of(value: Any) -> View:
     """The memory of something that `is_array`. Raises whatever its library raises if it will not give it."""
+    if is_masked(value):
+        raise BufferError("some of its elements are masked, and a kernel would not see the mask")
+    view = _from_tensor(value) if is_tensor(value) else _as_exported(value)
+    if view.data.size and not view.pointer:
+        raise BufferError("it has no memory of its own")
+    if view.on_device or not view.data.flags.writeable or not view.data.size or _allocated_its_memory(value):
+        return view
+    if not pages.any_read_only(*np.lib.array_utils.byte_bounds(view.data)):
+        return view
+    data = view.data.view()
+    data.flags.writeable = False
+    return replace(view, data=data)
+
+
+def is_masked(value: Any) -> bool:
+    """Whether a mask hides any element, as in NumPy's and Astropy's masked arrays and PyTorch's MaskedTensor."""
     if is_tensor(value):
-        return _from_tensor(value)
+        return hasattr(value, "get_mask")
+    if not (isinstance(value, np.ndarray) and hasattr(type(value), "mask")) or callable(mask := value.mask):  # type: ignore[attr-defined]
+        return False
+    return mask is not None and bool(np.ascontiguousarray(mask).view(np.uint8).any())
+
+
+def _allocated_its_memory(value: Any) -> bool:
+    """Then its pages can be written, and the system need not be asked, which takes a millisecond."""
+    while isinstance(value, np.ndarray) and value.base is not None:
+        value = value.base
+    if is_tensor(value):
+        return bool(value.untyped_storage().resizable())
+    return isinstance(value, np.ndarray) and value.flags.owndata
+
+
+def _as_exported(value: Any) -> View:
     interface = None if is_immutable(type(value)) else getattr(value, "__cuda_array_interface__", None)
     if isinstance(value, np.ndarray):  # Numba's managed and mapped arrays are both, and its kernels write to them
         return View(np.asarray(value), streams=_with_legacy(interface.get("stream")) if interface else ())
@@ -97,6 +128,10 @@ def _from_tensor(tensor: Any) -> View:
     """Its `__cuda_array_interface__` names no stream, and neither protocol takes a tensor that autograd tracks."""
     if tensor.is_neg():
         raise BufferError("its negation is still pending; call resolve_neg()")
+    if tensor.is_conj():
+        raise BufferError("its conjugation is still pending; call resolve_conj()")
+    if tensor.is_quantized:
+        raise BufferError("it is quantized, and a kernel would not see its scale; call dequantize() or int_repr()")
     if not tensor.is_cuda:
         return _from_dlpack(tensor.detach())
     cuda = sys.modules["torch"].cuda

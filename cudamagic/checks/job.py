@@ -8,8 +8,10 @@ from dataclasses import replace
 
 from cudamagic.checks import shapes, wording
 from cudamagic.checks.coverage.launches import check_coverage, skip_shared
+from cudamagic.checks.fields import fields_keep_their_names
 from cudamagic.checks.launch import check_configuration
 from cudamagic.checks.memory import arrays_fit
+from cudamagic.checks.strides import strides_suit_the_copy
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.job import Job, Region
 from cudamagic.model.launch import Configuration, Launch
@@ -23,6 +25,7 @@ def check_job(job: Job, *, free_memory: int | None = None, regions: Sequence[Reg
         for diagnostic in _check_place(job, repeats):
             found.setdefault(_cause(diagnostic) or (diagnostic.code, kernel.symbol), diagnostic)
     diagnostics = [*found.values(), *arrays_fit(job, regions, free_memory)]
+    diagnostics += fields_keep_their_names(job) + strides_suit_the_copy(job, regions)
     return [each for each in diagnostics if each.severity != "note"] if errors(diagnostics) else diagnostics
 
 

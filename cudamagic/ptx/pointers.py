@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from cudamagic.ptx.syntax import Function, Instruction, Memory, Operand, Symbol
-from cudamagic.ptx.uses import registers, results
+from cudamagic.ptx.uses import items, leaves, registers, results
 
 READS, WRITES = "reads", "writes"
 ESCAPES = "escapes"  # it is stored, or passed to a function, so anything may be done through it
 _DIRECTIONS = {"ld": {READS}, "ldu": {READS}, "cp": {READS}, "st": {WRITES}, "atom": {READS, WRITES}}
 _DIRECTIONS |= {"red": {READS, WRITES}, "wmma.load": {READS}, "wmma.store": {WRITES}}
+_ONLY_READ = frozenset({"ld", "ldu", "prefetch", "prefetchu"})
 
 _Derived = dict[Operand | None, set[int]]
 """For each register, the offsets of the parameters that its value came from."""
@@ -29,6 +31,36 @@ def pointer_uses(function: Function, starts: Sequence[int]) -> dict[int, set[str
     return uses
 
 
+class Stores(NamedTuple):
+    """Offsets in the parameter bytes. Nothing is written through a pointer that has no byte among them."""
+
+    addresses: frozenset[frozenset[int]]  # for each instruction that may write, what its address was computed from
+    escaped: frozenset[int]  # stored or passed on, so that other code may write through them
+
+
+def stores(function: Function, starts: Sequence[int]) -> Stores:
+    """`starts` are the offsets of the parameters. An instruction that is not known to only read counts as a store."""
+    derived = _derivations(function, starts)
+    extents = {each.name: range(at, at + each.size) for each, at in zip(function.parameters, starts, strict=False)}
+    addresses: set[frozenset[int]] = set()
+    escaped: set[int] = set()
+    for instruction in function.instructions:
+        places = _places(instruction)
+        if places or instruction.opcode == "call":
+            escaped |= _inputs(instruction, derived)
+        for operand in instruction.operands:
+            if not isinstance(operand, Memory):  # with a parameter's address, any part of it can be fetched unseen
+                escaped.update(*(extents.get(leaf.name, ()) for leaf in leaves(operand)))
+        if (
+            instruction.space != "param"
+            and instruction.opcode not in _ONLY_READ
+            and "load" not in instruction.modifiers
+        ):
+            written = places[:1] if instruction.opcode == "cp" else places  # a copy names its destination first
+            addresses.update(frozenset(derived[place.base]) for place in written)
+    return Stores(frozenset(addresses), frozenset(escaped))
+
+
 def _derivations(function: Function, starts: Sequence[int]) -> _Derived:
     parameters = {parameter.name: start for parameter, start in zip(function.parameters, starts, strict=False)}
     derived: _Derived = defaultdict(set)
@@ -36,11 +68,13 @@ def _derivations(function: Function, starts: Sequence[int]) -> _Derived:
     while known < (known := sum(map(len, derived.values()))):
         for instruction in function.instructions:
             places = _places(instruction)
-            for register in () if places else results(instruction):
+            for register in () if places or instruction.opcode == "setp" else results(instruction):
                 derived[register] |= _inputs(instruction, derived)
             for place in places:
                 if isinstance(place.base, Symbol) and place.base.name in parameters:
-                    derived[instruction.operands[0]].add(parameters[place.base.name] + place.offset)
+                    parts, start = items(instruction.operands[0]), parameters[place.base.name] + place.offset
+                    for index, part in enumerate(parts):
+                        derived[part].add(start + index * instruction.nbytes // len(parts))
     return derived
 
 

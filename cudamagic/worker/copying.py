@@ -74,7 +74,12 @@ def _merge(target: NDArray, old: NDArray, new: NDArray) -> None:
         return
     target, old, new = arrays
     changed = old != new
-    np.copyto(target, new, where=True if changed.all() else changed)
+    share = np.count_nonzero(changed) / target.size
+    if 0.1 < share < 0.9 and target.flags.c_contiguous:  # with so mixed a mask, indices are twice as fast
+        indices = np.flatnonzero(changed)
+        target.reshape(-1)[indices] = new.reshape(-1)[indices]
+    else:
+        np.copyto(target, new, where=True if share == 1 else changed)
 
 
 @functools.lru_cache(maxsize=64)

@@ -91,7 +91,7 @@ class Analysis:
 
 @functools.lru_cache(maxsize=64)
 def analyse(optimised_ptx: str, kernel: Kernel) -> Analysis:
-    fields = dict(pair for each in kernel.parameters for pair in _fields(each.name, each.type, each.offset))
+    fields = parameter_fields(kernel)
     try:
         module = ptx.parse(optimised_ptx)
         function = module.functions.get(kernel.symbol)
@@ -112,6 +112,11 @@ def analyse(optimised_ptx: str, kernel: Kernel) -> Analysis:
     shared = dict.fromkeys(access for name in dynamic for block in blocks for access in reader.shared(name, block))
     gates = dict.fromkeys(gate for block in blocks for gate in reader.gates_to_shared(block)) if dynamic else [()]
     return Analysis(tuple(accesses), tuple(shared), fields, tuple(gates))
+
+
+def parameter_fields(kernel: Kernel) -> dict[int, Field]:
+    """The numbers and pointers in a kernel's parameters, by their offsets in the parameter bytes."""
+    return dict(pair for each in kernel.parameters for pair in _fields(each.name, each.type, each.offset))
 
 
 def _is_narrow_unsigned(kind: CType) -> bool:

@@ -1,0 +1,16 @@
+"""Tells PyTorch's autograd of the tensors that kernels write, so that it refuses to use a saved value that is gone."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from cudamagic.arguments.views import is_tensor
+
+
+def note_write(value: Any) -> None:
+    """Advance the version counter, which a tensor shares with its views. Any other array is left alone."""
+    while isinstance(value, np.ndarray):  # `tensor.numpy()` has the tensor as its base
+        value = value.base
+    if is_tensor(value) and not value.is_inference():  # a tensor made in inference mode has no counter
+        sys.modules["torch"].autograd.graph.increment_version(value)

@@ -1,0 +1,43 @@
+"""Which of a launch's pointers a kernel may write through, going by its code and not only by `const`."""
+
+import functools
+from typing import NamedTuple
+
+from cudamagic import ptx
+from cudamagic.model.build import Kernel
+from cudamagic.model.launch import Launch
+from cudamagic.ptx.pointers import Stores, stores
+from cudamagic.ptx.syntax import PtxError
+
+
+class Writes(NamedTuple):
+    """Sets of pointers, each by its offset in the parameter bytes."""
+
+    possible: frozenset[int]  # nothing can be written through any other
+    likely: frozenset[int]  # those of them that are not const, or that alone can account for some store
+
+
+def writes_of(launch: Launch, optimised_ptx: str) -> Writes:
+    pointers = {at: const for at, _, const in launch.relocations}
+    mutable = frozenset(at for at, const in pointers.items() if not const)
+    found = _stores(optimised_ptx, launch.configuration.kernel)
+    if found is None:
+        return Writes(frozenset(pointers), mutable)
+
+    def among(offsets: frozenset[int]) -> frozenset[int]:
+        return frozenset(at for at in pointers if not offsets.isdisjoint(range(at, at + 8)))
+
+    escaped, addresses = among(found.escaped), [among(each) for each in found.addresses]
+    likely = (escaped & mutable).union(*(each & mutable or each for each in addresses))
+    return Writes(escaped.union(*addresses), likely)
+
+
+@functools.lru_cache(maxsize=64)
+def _stores(optimised_ptx: str, kernel: Kernel) -> Stores | None:
+    try:
+        function = ptx.parse(optimised_ptx).functions.get(kernel.symbol)
+        if function is None or len(function.parameters) != len(kernel.parameters):
+            return None
+        return stores(function, [parameter.offset for parameter in kernel.parameters])
+    except PtxError:  # inline assembly can hold anything that the assembler accepts
+        return None
