@@ -5,6 +5,7 @@ from dataclasses import replace
 from cudamagic import cell
 from cudamagic.cell.formats import gpu_knows_format
 from cudamagic.checks.job import check_job
+from cudamagic.checks.strides import mentioning_strides
 from cudamagic.compiler import preprocessing
 from cudamagic.compiler.listing import listings
 from cudamagic.compiler.unit import too_large
@@ -62,7 +63,7 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
 
 def check(state: CellState, build: Build, device: Device) -> Job:
     options = state.options
-    sealed = state.sealed = state.memory.seal(state.steps)
+    sealed = state.sealed = state.memory.seal(state.steps, build.ptx)
     job = Job(build, device, sealed.arrays, state.steps, options.sanitize, options.profile, options.map, sealed.outputs)
     job = replace(job, most_printed=print_limit(state.transcript))
     state.diagnostics += sealed.diagnostics
@@ -87,8 +88,10 @@ def run(state: CellState, job: Job) -> None:
         for launches, text in held:
             if stderr and (launches < len(state.outcome.seconds) or not errors(state.outcome.diagnostics)):
                 stderr(text.encode(errors="surrogateescape"))
-        state.diagnostics += state.outcome.diagnostics
-        refuse(state.outcome.diagnostics)
+        state.memory.tell_autograd(state.sealed, state.outcome)
+        found = list(mentioning_strides(state.outcome.diagnostics, job, state.sealed.regions))
+        state.diagnostics += found
+        refuse(found)
 
 
 def _without_stderr(job: Job) -> tuple[Job, list[tuple[int, str]]]:

@@ -148,6 +148,7 @@ def test_the_pointers_that_a_kernel_writes_through(kernel, possible, likely):
     arrays = (np.zeros(2, "f4"), np.zeros(2, "f4"))
     options = Options(grid=1, block=1, device="cpu", args=({"p": arrays},) if "Two" in kernel else arrays)
     state = CellState(Source(f"{head}__global__ void {kernel}"), {}, options, History())
-    build = steps.compile_and_plan(state, steps.split(state), steps.choose_device(state))
+    device = steps.choose_device(state)
+    build = steps.compile_and_plan(state, steps.split(state, device), device)
     found = writes_of(state.steps[0], build.ptx)
     assert ["".join("ab"[at // 8] for at in sorted(each)) for each in found] == [possible, likely]
