@@ -13,6 +13,7 @@ from cudamagic.compiler.mistakes import Reword, compiler_error, diagnose
 from cudamagic.compiler.nvrtc import Output
 from cudamagic.compiler.passes import compile_both, compile_debug
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
+from cudamagic.compiler.stand_in import own_architecture
 from cudamagic.compiler.targets import Target, choose_target
 from cudamagic.compiler.toolkit import find_toolkit
 from cudamagic.compiler.unit import Unit, join
@@ -59,7 +60,7 @@ def build(
     """
     flags = user_flags(options)
     target = choose_target(device, flags=flags)
-    unit = join([*before, source, *after], originals, flags)
+    unit = _for_target(join([*before, source, *after], originals, flags), target)
     asked = (unit.text, unit.headers, unit.flags, unit.salt, tuple(names), sorted(hidden))
     key = digest(_compiler_identity(), target.architecture, target.stands_in_for, asked)
     compiled: _Compiled | None = _cached(key)
@@ -82,6 +83,7 @@ def build(
 def debug_pass(unit: Unit, device: Device) -> Output:
     """The `-G` compile alone, for text that no kernel is run from. It is cached as a build is."""
     target = choose_target(device, flags=unit.flags)
+    unit = _for_target(unit, target)
     key = digest(_compiler_identity(), "-G", target.architecture, unit.text, unit.headers, unit.flags, unit.salt)
     output: Output | None = _cached(key)
     if output is None:
@@ -89,6 +91,11 @@ def debug_pass(unit: Unit, device: Device) -> Output:
         if output.ok and not unit.salt:
             _remember(key, output)
     return output
+
+
+def _for_target(unit: Unit, target: Target) -> Unit:
+    directives = own_architecture(target, [unit.text, *unit.headers.values(), *unit.flags])
+    return replace(unit, text=directives + unit.text)
 
 
 def _compile(key: str, unit: Unit, target: Target, names: Sequence[str], hidden: Collection[str]) -> _Compiled:

@@ -17,7 +17,7 @@ from cudamagic.compiler.cache import MemoryCache, digest
 from cudamagic.compiler.nvrtc import Output, library
 from cudamagic.compiler.unit import Unit
 
-_HEAVY = ("cub/", "thrust/", "cuda/", "cooperative_groups", "curand", "complex")
+HEAVY_HEADERS = ("cub/", "thrust/", "cuda/", "cooperative_groups", "curand", "complex")
 _OPEN_FILES = "/proc/self/fd"
 _HEAP_BYTES = 1 << 30  # address space, not memory; NVRTC's default is too small for CUB
 
@@ -37,7 +37,7 @@ _unfinished: list[str] = []  # the folder that the latest header was made in
 
 
 def has_heavy_headers(unit: Unit) -> bool:
-    return any(name.startswith(_HEAVY) for name in unit.libraries)
+    return any(name.startswith(HEAVY_HEADERS) for name in unit.libraries)
 
 
 def compile_precompiled(

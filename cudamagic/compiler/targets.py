@@ -31,9 +31,9 @@ class Target:
 def registers_unknown(device: Device, toolkit: Toolkit, stand_in: int) -> Iterator[Finding]:
     """The compiler cannot generate code for this device, so nobody knows how many registers a kernel would use.
 
-    The cell is compiled for the nearest architecture that the compiler has. Block and grid sizes, shared memory and
-    arguments are still checked against the device's own limits. Registers, spills, and whether the device has every
-    instruction that the kernel uses, are not.
+    The cell is compiled for the nearest architecture that the compiler has, though it sees the device's own
+    `__CUDA_ARCH__`. Block and grid sizes, shared memory and arguments are still checked against the device's own
+    limits. Registers, spills, and whether the device has every instruction that the kernel uses, are not.
 
     Setup:
         x = np.zeros(32, np.float32)

@@ -36,6 +36,8 @@ needs_families = pytest.mark.skipif(find_toolkit().version < (12, 9), reason="fa
 @pytest.mark.parametrize(
     ("model", "options", "seen"),
     [
+        ("gtx295", [], [130, 0, 0]),
+        ("p100", [], [600, 0, 0]),
         ("t4", [], [750, 0, 0]),
         ("b200", [], [1000, 0, 0]),
         ("rtx5090", [], [1200, 0, 0]),
@@ -50,7 +52,7 @@ needs_families = pytest.mark.skipif(find_toolkit().version < (12, 9), reason="fa
 def test_a_cell_sees_the_devices_macros(model, options, seen):
     y = np.zeros(3, np.int32)
     report = cudamagic.run(MACROS + "k<<<1, 1>>>(y);", {"y": y}, device=f"cpu:{model}", compiler_options=options)
-    assert report.diagnostics == ()
+    assert {each.code for each in report.diagnostics} <= {"registers-unknown"}
     assert y.tolist() == seen
 
 
@@ -65,7 +67,7 @@ def test_a_cell_sees_the_devices_macros(model, options, seen):
 )
 def test_a_program_sees_the_devices_macros(model, options, printed):
     report = cudamagic.run(MACROS + MAIN, device=f"cpu:{model}", compiler_options=options)
-    assert report.diagnostics == ()
+    assert {each.code for each in report.diagnostics} <= {"registers-unknown"}
     assert report.printed == printed
 
 
@@ -78,3 +80,39 @@ def test_a_card_takes_the_branch_of_its_own_features(sanitize):
         MACROS, {"y": y}, grid=1, block=1, device="gpu", sanitize=sanitize, compiler_options=options
     ).ok
     assert y[1] == (y[0] in (900, 1000, 1200))
+
+
+OLD_BRANCHES = """
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
+__device__ double atomicAdd(double* total, double value) {
+    unsigned long long seen, old = 0;
+    do {
+        seen = old;
+        old = atomicCAS((unsigned long long*)total, seen, __double_as_longlong(value + __longlong_as_double(seen)));
+    } while (seen != old);
+    return __longlong_as_double(old);
+}
+#endif
+__global__ void k(double* sum, int* count) {
+    int value = threadIdx.x;
+#if __CUDA_ARCH__ < 700
+    value = 2 * __shfl_xor(value, 1);
+#endif
+    atomicAdd(sum, double(value));
+    atomicAdd(count, 1);
+}
+"""
+
+
+@pytest.mark.parametrize("header", ["cuda_fp16.h", "cooperative_groups.h"])
+def test_the_branches_for_an_old_card_run_on_its_model(header):
+    values = {"sum": np.zeros(1), "count": np.zeros(1, np.int32)}
+    report = cudamagic.run(f"#include <{header}>{OLD_BRANCHES}", values, grid=1, block=32, device="cpu:sm_52")
+    assert report.ok, report.diagnostics
+    assert (values["sum"][0], values["count"][0]) == (992, 32)
+
+
+def test_a_local_array_is_named_and_bounded_on_a_blackwell_model():
+    source = "__global__ void k(int* x) { int a[4] = {}, b[2] = {1, 2}; *x = a[*x] + b[1]; }"
+    report = cudamagic.run(source, {"x": np.array([4], np.int32)}, grid=1, block=1, device="cpu:b200")
+    assert any("reads a[4], but a has 4 elements" in each.message for each in report.diagnostics)
