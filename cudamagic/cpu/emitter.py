@@ -48,7 +48,7 @@ class Emitter(Protocol):
         """Adds `text`, the whole `define internal ... @function(...) {...}` or a `declare`, to the module once."""
 
     def check_divisor(self, is_zero: str) -> None:
-        """The sanitizer stops the thread if this i1 holds. Without it, execution goes on."""
+        """The sanitizer reports a division by zero if this i1 holds. Execution goes on."""
 
     def address(self, operand: Operand, space: str | None) -> str:
         """The generic i64 pointer that `[base+offset]` in a state space means."""

@@ -5,14 +5,14 @@ import ctypes
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from cudamagic.children import CORES
 from cudamagic.cpu import dispatch
 from cudamagic.cpu.faults.endings import unsupported
-from cudamagic.cpu.faults.reading import Fault, read_fault
+from cudamagic.cpu.faults.reading import read_fault
 from cudamagic.cpu.faults.sharing import races_not_checked
 from cudamagic.cpu.memory import Memory
 from cudamagic.cpu.preparation import Preparation, find_pointers
@@ -30,6 +30,7 @@ from cudamagic.model.endings import Pace
 from cudamagic.model.job import MAX_PRINTED_CHARACTERS, Array
 from cudamagic.model.launch import Configuration
 from cudamagic.model.observations import Owners, Profile
+from cudamagic.model.waivers import NO_WAIVERS, SURVIVABLE, Waivers
 from cudamagic.ptx import Module, PtxError
 from cudamagic.ptx.vectors import with_vectors
 
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.02
 _SECONDS_AFTER_A_FAULT = 1.0
 _PREPARATIONS = 64
+_ALL_WAIVED = Waivers(frozenset(SURVIVABLE))
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,21 @@ class Execution:
     profile: Profile | None = None
     owners: tuple[Owners, ...] = ()
     address: int | None = None  # the pointer of an access that faulted
-    stopped: bool = False  # by the budget
+    stopped: bool = False  # by the budget, or since a sample's blocks wait for others
     # With the sanitizer: the host addresses of the arrays that its code uses, and of those that it may write.
     read: Collection[int] = ()
     written: Collection[int] = ()
+
+
+class _Budget(NamedTuple):
+    """A launch runs for `seconds`, and on for up to `patience` in all until `blocks` of its blocks have finished."""
+
+    seconds: float
+    blocks: int
+    patience: float
+
+    def limit(self, finished: int) -> float:
+        return self.seconds if finished >= self.blocks else max(self.seconds, self.patience)
 
 
 def warm_up() -> None:
@@ -76,11 +89,17 @@ class Machine:
         most_printed: int = MAX_PRINTED_CHARACTERS,
         ptx: Module | None = None,
         cores: int = CORES,
+        waivers: Waivers = NO_WAIVERS,
+        keep_going: bool = False,
     ) -> None:
         """`ptx` runs instead of the build's own. `printed` is called in the thread that launches.
 
         A launch prints nothing more once it has printed over `most_printed` characters.
+        With `keep_going`, a launch runs to its end after a finding that it can survive, and later launches of that
+        kernel are no longer checked for such findings.
         """
+        self._waivers, self._keep_going = waivers, keep_going
+        self._found_wrong: set[str] = set()  # kernels, by symbol
         self._most_printed = most_printed
         self._build, self._device, self._printed = build, device, printed
         self._sanitize, self._profile, self.map = sanitize, profile, map
@@ -130,35 +149,47 @@ class Machine:
         parameters: bytes,
         *,
         budget: float | None = None,
+        blocks: Sequence[int] | None = None,
+        at_least: int = 0,
+        patience: float = 0.0,
         compiled: Callable[[], None] = lambda: None,
         paced: Callable[[Pace | None], None] = lambda pace: None,
     ) -> Execution:
         """Runs a kernel to its end, to a fault, or for `budget` seconds. A fault is returned, not raised.
 
+        `blocks` are the numbers of the only blocks to run, in that order. The x index varies fastest; with clusters,
+        blocks are numbered cluster by cluster, and each brings its whole cluster. Until `at_least` blocks have
+        finished, the budget is `patience` seconds if that is more.
+
         `compiled` is called just before its first thread runs, and `paced` now and then while a long launch runs.
         """
         try:
-            prepared = self._prepare(configuration, parameters)
+            prepared = self._prepare(configuration, parameters, None if blocks is None else tuple(blocks))
         except (PtxError, OverflowError) as error:
             kernel = configuration.kernel
             return Execution(diagnostics=tuple(unsupported(f"{kernel.name}: {error}", kernel.span)))
-        prepared.program.make_ready(configuration.grid.size * configuration.block.size)
+        prepared.program.make_ready(prepared.launch.blocks * configuration.block.size)
         compiled()
         self._paced = paced
         with borrowed_workspace() as workspace:
-            execution = self._run(prepared, parameters, workspace, budget)
+            limits = None if budget is None else _Budget(budget, at_least, patience)
+            execution = self._run(prepared, parameters, workspace, limits)
+        if self._keep_going and errors(execution.diagnostics):
+            self._found_wrong.add(configuration.kernel.symbol)
         prepared.program.seconds += execution.seconds
-        (self._brief.add if execution.seconds < dispatch.ALONE_SECONDS else self._brief.discard)(configuration)
+        is_brief = execution.seconds < dispatch.ALONE_SECONDS and blocks is None
+        (self._brief.add if is_brief else self._brief.discard)(configuration)
         return execution
 
-    def _prepare(self, configuration: Configuration, parameters: bytes) -> Preparation:
+    def _prepare(self, configuration: Configuration, parameters: bytes, sample: tuple[int, ...] | None) -> Preparation:
         symbol, block = configuration.kernel.symbol, configuration.block
         pointers = find_pointers(self._memory, parameters)
         shape = symbol, configuration.grid, block  # a loop of launches is traced once
         trace = (self._profile or self.map) and shape not in self._traced
         if trace:
             self._traced.add(shape)
-        key = configuration, trace, self._memory.version, *pointers.items()
+        waivers = _ALL_WAIVED if symbol in self._found_wrong else self._waivers
+        key = configuration, trace, sample, waivers, self._memory.version, *pointers.items()
         if key not in self._preparations:
             if len(self._preparations) >= _PREPARATIONS:
                 self._preparations.clear()
@@ -168,12 +199,13 @@ class Machine:
                 for at, (number, offset) in pointers.items()
             }
             alignments = tuple((at, ALIGNMENT if holds else 1) for at, holds in is_aligned.items())
-            variant = Variant(self._sanitize, trace, block.size % WARP_SIZE == 0, thread_index_masks(block), alignments)
+            whole_warps = block.size % WARP_SIZE == 0
+            variant = Variant(self._sanitize, trace, whole_warps, thread_index_masks(block), alignments, waivers)
             program = program_for(self._module, symbol, variant)
-            self._preparations[key] = Preparation(program, configuration, self._device, self._memory, pointers)
+            self._preparations[key] = Preparation(program, configuration, self._device, self._memory, pointers, sample)
         return self._preparations[key]
 
-    def _run(self, prepared: Preparation, parameters: bytes, workspace: Workspace, budget: float | None) -> Execution:
+    def _run(self, prepared: Preparation, parameters: bytes, workspace: Workspace, budget: _Budget | None) -> Execution:
         """Several cores meet a race or a deadlock in no fixed order, so the sanitizer repeats such a launch on one."""
         layout = prepared.program.layout
         is_serial = "heap" in layout.uses or layout.variant.trace or prepared.launch.blocks == 1
@@ -199,12 +231,13 @@ class Machine:
         prepared: Preparation,
         parameters: bytes,
         workspace: Workspace,
-        budget: float | None,
+        budget: _Budget | None,
         cores: int,
         printed: Callable[[str], None] | None,
     ) -> tuple[Execution, bool]:
         launch, layout = prepared.launch, prepared.program.layout
         prepared.start(parameters, workspace)
+        launch.keeps_going = self._keep_going
         dispatcher = dispatch.Dispatcher(prepared, workspace, self._resident_blocks(prepared.configuration), cores)
         services = None
         if "host" in layout.uses or layout.variant.trace:
@@ -219,7 +252,9 @@ class Machine:
         try:
             out_of_time = self._supervise(dispatcher, prepared, services, budget)
             seconds = time.perf_counter() - began
-            fault = read_fault(self._build, prepared, dispatcher.rooms, dispatcher.deadlocked) or Fault(())
+            # The blocks of a sample may rightly wait for others that are not in it.
+            deadlocked = [] if launch.blocks < prepared.configuration.grid.size else dispatcher.deadlocked
+            fault = read_fault(self._build, prepared, dispatcher.rooms, deadlocked)
         finally:
             prepared.finish()
         workspace.keep(dispatcher.rooms)
@@ -229,7 +264,7 @@ class Machine:
                 raise services.failure
         profile, owners = observer.finish() if observer and not fault.diagnostics else (None, ())
         finished = sum(room.block.finished for room in dispatcher.rooms)
-        stopped = out_of_time and finished < launch.blocks
+        stopped = (out_of_time or dispatcher.deadlocked != deadlocked) and finished < launch.blocks
         execution = Execution(
             seconds,
             (*fault.diagnostics, *races_not_checked(prepared.unwatched)),
@@ -241,11 +276,13 @@ class Machine:
             {self._memory.table[number].host for number in prepared.accessed},
             {self._memory.table[number].host for number in prepared.written},
         )
-        may_vary = layout.variant.sanitize and any(room.block.fault in (RACE, STUCK) for room in dispatcher.rooms)
+        may_vary = launch.sanitize and any(
+            room.finding.kind == RACE or room.fault.kind == STUCK for room in dispatcher.rooms
+        )
         return execution, dispatcher.shared_out and may_vary
 
     def _supervise(
-        self, dispatcher: dispatch.Dispatcher, prepared: Preparation, services: Services | None, budget: float | None
+        self, dispatcher: dispatch.Dispatcher, prepared: Preparation, services: Services | None, budget: _Budget | None
     ) -> bool:
         """Native code cannot be interrupted, so a launch that may be long runs in another thread.
 
@@ -256,17 +293,22 @@ class Machine:
             dispatcher.run()
             return False
         began = time.monotonic()
-        deadline = out_of_time = began + budget if budget is not None else float("inf")
+        deadline = out_of_time = began + budget.limit(0) if budget else math.inf
+        after_a_fault = math.inf
         future = dispatch.in_background(dispatcher.run)
         pacer = _Pacer(launch.blocks)
         try:
-            while not _ends(future, min(_POLL_SECONDS, deadline - time.monotonic())):
+            poll = min(_POLL_SECONDS, max(budget.seconds, dispatch.ALONE_SECONDS)) if budget else _POLL_SECONDS
+            while not _ends(future, min(poll, deadline - time.monotonic())):
                 prepared.program.consider(time.monotonic() - began)
-                self._paced(pacer.pace(sum(room.block.finished for room in dispatcher.rooms), time.monotonic() - began))
+                finished = sum(room.block.finished for room in dispatcher.rooms)
+                self._paced(pacer.pace(finished, time.monotonic() - began))
                 if services:
                     services.flush()
-                if any(room.block.fault for room in dispatcher.rooms):
-                    deadline = min(deadline, time.monotonic() + _SECONDS_AFTER_A_FAULT)
+                if any(room.fault.kind or (room.finding.kind and not launch.keeps_going) for room in dispatcher.rooms):
+                    after_a_fault = min(after_a_fault, time.monotonic() + _SECONDS_AFTER_A_FAULT)
+                out_of_time = began + budget.limit(finished) if budget else math.inf
+                deadline = min(out_of_time, after_a_fault)
                 if time.monotonic() >= deadline:
                     break
         finally:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from cudamagic.rounding import round_up
 
 GRID_WORKSPACE = "%grid_workspace"
 MOST_SHADOW_BYTES = 2 << 30
+_MOST_SPARSE_SHADOW_BYTES = 8 << 40  # of addresses, of which a sample of blocks touches few
 _THREADS_AT_A_TIME = 4096
 _MOST_STAMPS = clocks.STAMPS // 2
 _FEWEST_STAMPS = 4  # that a block has
@@ -35,8 +37,15 @@ class Preparation:
     """Good for any number of launches of one configuration, while the same allocations are passed."""
 
     def __init__(
-        self, program: Program, configuration: Configuration, device: Device, memory: Memory, pointers: dict[int, Place]
+        self,
+        program: Program,
+        configuration: Configuration,
+        device: Device,
+        memory: Memory,
+        pointers: dict[int, Place],
+        sample: Sequence[int] | None,
     ) -> None:
+        """`sample` has the numbers of the blocks to run, if not all are."""
         self.program, self.configuration, self.memory, self.pointers = program, configuration, memory, pointers
         layout, grid, block = program.layout, configuration.grid, configuration.block
         cluster = configuration.cluster or Dim3(*configuration.kernel.cluster or (1,))
@@ -45,11 +54,14 @@ class Preparation:
         self._thread_indices = _thread_indices(block)
         self._origins = (Allocation * len(layout.globals))()
         self.faults_by_site = (ctypes.c_int64 * len(layout.sites))()
+        self.sample = None if sample is None else _whole_clusters(sample, cluster.size)
+        blocks = grid.size if self.sample is None else len(self.sample)
         self.launch = Launch(
-            blocks=grid.size,
-            end_block=grid.size,
+            blocks=blocks,
+            end_block=blocks,
+            sample=0 if self.sample is None else self.sample.ctypes.data,
             threads=block.size,
-            blocks_at_a_time=1 if program.waits_on_memory or "cluster" in layout.uses else _batch(configuration),
+            blocks_at_a_time=1 if program.waits_on_memory or "cluster" in layout.uses else _batch(blocks, block.size),
             cluster_size=cluster.size,
             dynamic_shared=configuration.shared,
             shared_bytes=self._dynamic_start + configuration.shared,
@@ -58,6 +70,7 @@ class Preparation:
             allocations=ctypes.addressof(memory.table),
             origins=ctypes.addressof(self._origins),
             waits=ctypes.addressof(program.waits),
+            site_flags=ctypes.addressof(program.site_flags),
             faults_by_site=ctypes.addressof(self.faults_by_site),
             stack_bytes=program.stack_bytes,
             stack_stride=program.stack_bytes if program.threads_wait else 0,
@@ -166,12 +179,12 @@ class Preparation:
     def _watch(self, workspace: Workspace) -> None:
         """Gives the launch its stamps, and cells to the memory that it may write."""
         launch, table = self.launch, self.memory.table
-        counted = min(launch.blocks, _MOST_STAMPS // _FEWEST_STAMPS)
+        counted = min(launch.blocks or 1, _MOST_STAMPS // _FEWEST_STAMPS)
         per_block = min(1 << 24, max((1 << 30) // counted, min(1 << 14, _MOST_STAMPS // counted)))
         launch.update(first_stamp=workspace.stamps(per_block * counted), stamps_per_block=per_block * clocks.STAMP)
         if "fence" in self.program.layout.uses:
             launch.published = workspace.published()  # type: ignore[assignment]
-        base = workspace.shadow(self._cells * races.CELL_BYTES)
+        base = workspace.shadow(self._cells * races.CELL_BYTES, sparse=self.sample is not None)
         for number, start in self._first_cells.items():
             table[number].update(shadow=base + start * races.CELL_BYTES, granule_shift=self.written[number])
 
@@ -182,8 +195,9 @@ class Preparation:
             shift = self.written[group[0].number]
             first, last = group[0].host >> shift, max(each.host + each.size for each in group) >> shift
             extents.append((last - first + 1, [each.number for each in group], first))
+        most = MOST_SHADOW_BYTES if self.sample is None else _MOST_SPARSE_SHADOW_BYTES
         for count, numbers, first in sorted(extents):
-            if (self._cells + count) * races.CELL_BYTES > MOST_SHADOW_BYTES:
+            if (self._cells + count) * races.CELL_BYTES > most:
                 self.unwatched += [self.memory.arrays[number].name for number in numbers]
             else:
                 self._first_cells |= dict.fromkeys(numbers, self._cells - first)
@@ -201,9 +215,14 @@ def _overlapping(allocations: list[Allocation]) -> list[list[Allocation]]:
     return groups
 
 
-def _batch(configuration: Configuration) -> int:
+def _whole_clusters(blocks: Sequence[int], size: int) -> np.ndarray[Any, Any]:
+    clusters = dict.fromkeys(number // size for number in blocks)
+    return np.array([cluster * size + rank for cluster in clusters for rank in range(size)], np.int64)
+
+
+def _batch(blocks: int, threads: int) -> int:
     """Blocks that a core takes at once: enough to make the taking cheap, few enough to share the work evenly."""
-    return max(1, min(_THREADS_AT_A_TIME // configuration.block.size, configuration.grid.size // 256))
+    return max(1, min(_THREADS_AT_A_TIME // threads, blocks // 256))
 
 
 @functools.lru_cache(maxsize=64)

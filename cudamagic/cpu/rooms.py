@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cudamagic.cpu.memory import Pages
 from cudamagic.cpu.runtime import clocks, copies, races
-from cudamagic.cpu.runtime.records import BARRIERS, MAX_THREADS, Block, Copy, Tally
+from cudamagic.cpu.runtime.records import BARRIERS, MAX_THREADS, Block, Copy, Fault, Tally
 from cudamagic.cpu.translation.program import Program
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.rounding import round_up
@@ -17,6 +17,7 @@ _CACHE_LINE = 64
 _KEPT_ROOMS = 256
 _KEPT_BYTES = 512 << 20
 _HUGE_PAGE = 2 << 20
+_MAP_NORESERVE = 0x4000  # Linux's; Python names it only from 3.13 on
 
 
 class Needs(NamedTuple):
@@ -24,6 +25,8 @@ class Needs(NamedTuple):
 
     sites: int
     arrivals: int
+    finding: int
+    fault: int
     tallies: int
     rounds: int
     copies: int
@@ -45,6 +48,8 @@ class Needs(NamedTuple):
         return cls(
             sites=4 * lanes,
             arrivals=8 * BARRIERS,
+            finding=ctypes.sizeof(Fault),
+            fault=ctypes.sizeof(Fault),
             tallies=ctypes.sizeof(Tally) * tallies,
             rounds=4 * MAX_THREADS * layout.counted_loops,
             copies=ctypes.sizeof(Copy) * copies.QUEUE_LENGTH * tallies * sanitize,
@@ -72,11 +77,23 @@ class Room:
         self.block = Block.from_address(self.address)
         for index, name in enumerate(needs._fields, start=1):
             setattr(self.block, name, self.address + sum(sizes[:index]))
-        self._fresh = ctypes.string_at(self.address, sum(sizes[:3]))  # the record, `sites` and `arrivals`
+        self.finding, self.fault = (Fault.from_address(getattr(self.block, name)) for name in ("finding", "fault"))
+        self._fresh = ctypes.string_at(self.address, sum(sizes[:5]))  # the record, and up to `fault`
 
     def reset(self, launch: int) -> None:
         ctypes.memmove(self.address, self._fresh, len(self._fresh))
         self.block.launch = launch  # type: ignore[assignment]
+
+
+class SparsePages(Pages):
+    """Of which so little is touched that there may be more than the machine's memory."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self.mapping = mmap.mmap(-1, max(nbytes, 1), flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.mapping))
+        with contextlib.suppress(OSError):  # the system was built without huge pages
+            self.mapping.madvise(mmap.MADV_NOHUGEPAGE)
 
 
 class Workspace:
@@ -103,7 +120,9 @@ class Workspace:
         self._next_stamp += count
         return (self._next_stamp - count) * clocks.STAMP
 
-    def shadow(self, nbytes: int) -> int:
+    def shadow(self, nbytes: int, *, sparse: bool) -> int:
+        if sparse and nbytes > self._shadow.nbytes:
+            self._shadow = SparsePages(nbytes)
         self._shadow = _at_least(self._shadow, nbytes)
         return self._shadow.address
 

@@ -12,14 +12,17 @@ from cudamagic.cpu.machine import Execution, Machine
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors, refuse
 from cudamagic.model.job import Array, Job, Outcome
 from cudamagic.model.launch import Configuration
+from cudamagic.model.waivers import SURVIVABLE, Waivers
 from cudamagic.worker.messages import Placement, Rehearsal
 from cudamagic.worker.server import Server, print_text
 from cudamagic.worker.steps import array_pointers, carry_out
 
 
-def checks_made(sanitize: bool, diagnostics: Iterable[Diagnostic]) -> str:
+def checks_made(sanitize: bool, diagnostics: Iterable[Diagnostic], waivers: Waivers) -> str:
     if sanitize and not any(each.code == RACES_NOT_CHECKED for each in diagnostics):
-        return "Bounds, alignment, races, barriers and unwritten shared memory were checked in every thread."
+        allowed = ", ".join(code for code in SURVIVABLE if code in waivers.codes)
+        but = f", except where the cell allows {allowed}" if allowed else ""
+        return f"Bounds, alignment, races, barriers and unwritten shared memory were checked in every thread{but}."
     return "Bounds and alignment were checked in every thread."
 
 
@@ -77,7 +80,7 @@ class CpuWorkspace:
         outcome = self.rehearse(job, None).outcome
         if errors(outcome.diagnostics):
             return outcome
-        return replace(outcome, checked=(checks_made(job.sanitize is not False, outcome.diagnostics),))
+        return replace(outcome, checked=(checks_made(job.sanitize is not False, outcome.diagnostics, job.waivers),))
 
     def rehearse(self, job: Job, budget: float | None) -> Rehearsal:
         """Run as much of the job as `budget` seconds allow."""
@@ -89,6 +92,7 @@ class CpuWorkspace:
             map=job.map,
             printed=print_text,
             most_printed=job.most_printed,
+            waivers=job.waivers,
         )
         with closing(machine):
             addresses = array_pointers(job.arrays, self._regions)

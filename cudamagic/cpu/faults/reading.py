@@ -4,6 +4,7 @@ import collections
 import ctypes
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from cudamagic.cpu.faults import endings, sharing, waits
@@ -41,54 +42,68 @@ class Fault(NamedTuple):
     address: int | None = None
 
 
-def read_fault(build: Build, prepared: Preparation, rooms: Sequence[Room], deadlocked: Sequence[Room]) -> Fault | None:
-    """The fault of the earliest block that has one. Call this before the preparation is finished with."""
-    faulty = [room.block for room in rooms if room.block.fault]
-    if faulty:
-        return _Reader(build, prepared, min(faulty, key=lambda block: block.fault_block)).fault()
-    if deadlocked:
+def read_fault(build: Build, prepared: Preparation, rooms: Sequence[Room], deadlocked: Sequence[Room]) -> Fault:
+    """What went wrong first in the earliest block. Call this before the preparation is finished with.
+
+    A launch that keeps going after a finding also reports the fault, if any, that ended it.
+    """
+    findings = [(room.finding, room.block) for room in rooms if room.finding.kind]
+    faults = [(room.fault, room.block) for room in rooms if room.fault.kind]
+    groups = (findings, faults) if prepared.launch.keeps_going else (findings + faults,)
+    earliest = (min(group, key=lambda each: each[0].block) for group in groups if group)
+    found = [_Reader(build, prepared, block, record).fault() for record, block in earliest]
+    if deadlocked and not groups[-1]:
         block = min((room.block for room in deadlocked), key=lambda block: block.index)
         unstarted = max(prepared.launch.blocks - prepared.launch.next_block, 0)
-        return Fault(tuple(_Reader(build, prepared, block).deadlock(block.index, unstarted)))
-    return None
+        record = records.Fault(block=block.index, calling_site=block.calling_site)
+        found.append(Fault(tuple(_Reader(build, prepared, block, record).deadlock(block.index, unstarted))))
+    return Fault(tuple(each for fault in found for each in fault.diagnostics), found[-1].address if found else None)
+
+
+def _with_waiver(found: Diagnostic) -> Diagnostic:
+    return replace(found, help=f"{found.help}\nif it does no harm here, add --allow {found.code}")
 
 
 class _Reader:
-    def __init__(self, build: Build, prepared: Preparation, block: Block) -> None:
-        self._build, self._prepared, self._block = build, prepared, block
+    def __init__(self, build: Build, prepared: Preparation, block: Block, fault: records.Fault) -> None:
+        self._build, self._prepared, self._block, self._fault = build, prepared, block, fault
         self._layout, self._configuration, self._memory = (
             prepared.program.layout,
             prepared.configuration,
             prepared.memory,
         )
-        self._site = self._layout.sites[block.fault_site]
-        self._culprit = self._thread(block.fault_thread, block.fault_block)
+        self._site = self._layout.sites[fault.site]
+        self._culprit = self._thread(fault.thread, fault.block)
 
     def fault(self) -> Fault:
-        block, span = self._block, self._span(self._site)
-        if block.fault == records.AT_SITE and self._site.kind == "access":
-            return self._access()
-        if block.fault == records.AT_SITE:
-            found = self._ending()
-        elif block.fault == records.RACE:
-            found = self._race()
-        elif block.fault == records.UNWRITTEN:
-            found = sharing.unwritten_shared(span, self._watched()[1], self._culprit)
-        elif block.fault == records.UNDEFINED:
-            found = self._undefined()
-        elif block.fault == records.DIVERGENT_BARRIER:
-            other, site = self._thread(block.fault_value, block.fault_block), self._layout.sites[block.fault_other]
-            found = waits.divergent_barrier(span, self._culprit, self._span(site), other)
-        elif block.fault == records.SKIPPED_BARRIER:
-            found = waits.skipped_barrier(span, self._culprit, self._thread(block.fault_value, block.fault_block))
-        elif block.fault == records.NOT_IN_MASK:
-            lane = block.fault_thread % WARP_SIZE
-            found = waits.bad_warp_mask(
-                span, block.fault_value, f"lane {lane} calls {warp_function(self._site.instruction)}", self._culprit
-            )
-        else:
-            found = self.deadlock(block.fault_block, 0)
-        return Fault(tuple(found))
+        if self._fault.kind == records.STUCK:
+            return Fault(tuple(self.deadlock(self._fault.block, 0)))
+        if self._fault.kind == records.AT_SITE:
+            return self._access() if self._site.kind == "access" else Fault(tuple(self._ending()))
+        return Fault(tuple(map(_with_waiver, self._finding())))
+
+    def _finding(self) -> list[Diagnostic]:
+        fault, span, culprit = self._fault, self._span(self._site), self._culprit
+        function = warp_function(self._site.instruction)
+        match fault.kind:
+            case records.RACE:
+                return self._race()
+            case records.UNWRITTEN:
+                return sharing.unwritten_shared(span, self._watched()[1], culprit)
+            case records.UNDEFINED:
+                return self._undefined()
+            case records.DIVERGENT_BARRIER:
+                elsewhere = self._span(self._layout.sites[fault.other])
+                return waits.divergent_barrier(span, culprit, elsewhere, self._thread(fault.value, fault.block))
+            case records.SKIPPED_BARRIER:
+                return waits.skipped_barrier(span, culprit, self._thread(fault.value, fault.block))
+            case records.NOT_IN_MASK:
+                deed = f"lane {fault.thread % WARP_SIZE} calls {function}"
+                return waits.bad_warp_mask(span, fault.value, deed, culprit)
+            case records.SOURCE_NOT_IN_MASK:
+                mask, lane = divmod(fault.value % 2**64, 1 << 32)
+                return waits.bad_warp_mask(span, mask, f"lane {lane} is read by {function}", culprit)
+        return endings.division_by_zero(span, str(culprit))
 
     def deadlock(self, index: int, unstarted: int) -> list[Diagnostic]:
         sites = (ctypes.c_uint32 * self._prepared.launch.threads).from_address(self._block.sites)  # type: ignore[arg-type]
@@ -108,12 +123,12 @@ class _Reader:
 
     def _span(self, site: Site) -> Span | None:
         """In a library function that was not inlined, the user's line is that of the latest call."""
-        caller = self._block.fault_other if self._block.fault == records.AT_SITE else self._block.calling_site
-        return site.span or self._layout.sites[caller].span or self._configuration.kernel.span
+        return site.span or self._layout.sites[self._fault.calling_site].span or self._configuration.kernel.span
 
     def _thread(self, thread: int, index: int) -> Thread:
         """Blocks are numbered cluster by cluster."""
-        launch, grid = self._prepared.launch, self._configuration.grid
+        launch, grid, sample = self._prepared.launch, self._configuration.grid, self._prepared.sample
+        index = index if sample is None else int(sample[index])
         cluster = Dim3(launch.cluster_x, launch.cluster_y, launch.cluster_z)
         clusters = Dim3(*(blocks // size for blocks, size in zip(grid, cluster, strict=True)))
         outer, inner = clusters.unravel(index // cluster.size), cluster.unravel(index % cluster.size)
@@ -122,25 +137,18 @@ class _Reader:
 
     def _others(self) -> int | None:
         launch = self._prepared.launch
-        if launch.end_block < launch.blocks or launch.stop:
+        if launch.end_block < launch.blocks or launch.stop or launch.sample:
             return None
-        return self._prepared.faults_by_site[self._block.fault_site] - 1
+        return self._prepared.faults_by_site[self._fault.site] - 1
 
     def _ending(self) -> list[Diagnostic]:
-        site, span, value = self._site, self._span(self._site), self._block.fault_value % 2**64
+        site, span, value = self._site, self._span(self._site), self._fault.value % 2**64
         culprits = f"{self._culprit}{and_others(self._others())}"
         match site.kind:
             case "assert":
                 return endings.assertion_failed(span, read_text(value, reader(self._block, 0)), culprits)
             case "trap":
                 return self._trap(span, culprits)
-            case "division":
-                return endings.division_by_zero(span, culprits)
-            case "mask":
-                mask, lane = divmod(value, 1 << 32)
-                return waits.bad_warp_mask(
-                    span, mask, f"lane {lane} is read by {warp_function(site.instruction)}", self._culprit
-                )
             case "stack":
                 return endings.stack_overflow(span, culprits)
             case "call":
@@ -160,7 +168,7 @@ class _Reader:
         return endings.assertion_failed(span, "", culprits)
 
     def _access(self) -> Fault:
-        site, value = self._site, self._block.fault_value
+        site, value = self._site, self._fault.value
         pointer = (self._prepared.allocation_of(site.origin).start + value if site.origin else value) % 2**64
         place = self._place(site.origin, value)
         target, start = self._accessed(place.number, site) if place else (None, 0)
@@ -224,13 +232,13 @@ class _Reader:
 
     def _watched(self) -> tuple[Target, str]:
         """The memory of a race or of an unwritten read, and the element's name."""
-        number, offset = divmod(self._block.fault_value % 2**64, 1 << races.OFFSET_BITS)
+        number, offset = divmod(self._fault.value % 2**64, 1 << races.OFFSET_BITS)
         target = self._target(number, self._site)
         assert target
         return target, target.at(offset, self._site.nbytes)
 
     def _undefined(self) -> list[Diagnostic]:
-        word = self._block.fault_value
+        word = self._fault.value
         shuffle = self._layout.sites[word >> absences.SITE_SHIFT]
         lane, reason = (word >> absences.LANE_SHIFT) % WARP_SIZE, (word >> absences.REASON_SHIFT) % 4
         source = f"lane {lane}, which {_ABSENCES[reason]}"
@@ -238,9 +246,9 @@ class _Reader:
         return waits.undefined_value(self._span(self._site), self._culprit, self._span(shuffle), function, source)
 
     def _race(self) -> list[Diagnostic]:
-        launch, mark = self._prepared.launch, self._block.fault_other
+        launch, mark = self._prepared.launch, self._fault.other
         number = (mark >> clocks.SITE_SHIFT) % clocks.MARKED_SITES
-        site, between = self._layout.sites[number], self._layout.sites[slice(*sorted((number, self._block.fault_site)))]
+        site, between = self._layout.sites[number], self._layout.sites[slice(*sorted((number, self._fault.site)))]
         index, within = divmod(mark - launch.first_stamp, launch.stamps_per_block)
         if within >= launch.stamps_per_block - clocks.STAMP:
             return sharing.unfinished_copy(self._watched()[1], self._span(site), self._touch(self._site, self._culprit))

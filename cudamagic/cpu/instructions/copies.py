@@ -7,7 +7,7 @@ from cudamagic.cpu.emitter import Unsupported
 from cudamagic.cpu.instructions.arrivals import complete_bytes
 from cudamagic.cpu.instructions.movement import CACHE_HINTS, SPACES
 from cudamagic.cpu.runtime import copies
-from cudamagic.cpu.runtime.records import READS, WRITES
+from cudamagic.cpu.runtime.records import RACE, READS, WRITES
 from cudamagic.cpu.translation.accesses import Access, RoutineWriter, engine_instruction
 from cudamagic.ptx.syntax import Instruction, Integer, Operand, Register
 
@@ -63,7 +63,8 @@ def _read_prefix(e: RoutineWriter, source: Operand, nbytes: int, wanted: str) ->
 
 def _write(e: RoutineWriter, target: Access, data: str, queue: str) -> None:
     e.write_memory(target, f"i{8 * target.nbytes}", data)
-    e.track_copies(copies.begin_copy, "%thread", queue, e.allocation(target), target.host, str(target.nbytes))
+    if not e.layout.waives(RACE, e.instruction):
+        e.track_copies(copies.begin_copy, "%thread", queue, e.allocation(target), target.host, str(target.nbytes))
 
 
 @engine_instruction("cp", modifiers="async bulk commit_group wait_group read")

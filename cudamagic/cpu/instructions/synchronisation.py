@@ -120,7 +120,8 @@ def shuffle(e: RoutineWriter, op: Instruction) -> None:
         # Other shuffles often read absent lanes and ignore what they get, but not a broadcast from a fixed one.
         named = e.read(mask, "b64")
         is_named = e.value(f"trunc i64 {e.value(f'lshr i64 {named}, {chosen}')} to i1")
-        e.require(is_named, e.site("mask")[0], e.value(f"or i64 {e.value(f'shl i64 {named}, 32')}, {chosen}"))
+        both = e.value(f"or i64 {e.value(f'shl i64 {named}, 32')}, {chosen}")
+        e.report_if(e.value(f"xor i1 {is_named}, true"), records.SOURCE_NOT_IN_MASK, "mask", both)
     offer = e.value(f"getelementptr i32, i32* {table}, i64 {chosen} {ANY_LANE}")
     e.write(result, "b32", e.value(f"load i32, i32* {offer}"))
     if companion:

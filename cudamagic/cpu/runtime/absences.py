@@ -4,7 +4,7 @@ Beside such a value travels its absence: the shuffle's site, the reason, the lan
 that is defined has 0. `translation/undefined.py` says how it travels.
 """
 
-from cudamagic.cpu.runtime.access import report
+from cudamagic.cpu.runtime.findings import is_waived, report
 from cudamagic.cpu.runtime.native import native
 from cudamagic.cpu.runtime.records import FIRST_GLOBAL, NUMBER_SHIFT, UNDEFINED, VARIES, WHOLE_STACK, Block
 from cudamagic.devices.architectures import WARP_SIZE
@@ -34,5 +34,7 @@ def absence(block: Block, warp: int, lane: int, site: int, mask: int) -> int:
 def store_undefined(block: Block, thread: int, site: int, pointer: int, word: int) -> None:
     """All lanes may well store to shared memory although only the first one's result is read."""
     number = pointer >> NUMBER_SHIFT
+    if is_waived(block, UNDEFINED, word >> SITE_SHIFT):
+        return
     if number == 0 or number >= FIRST_GLOBAL or (number < WHOLE_STACK and thread % WARP_SIZE == 0):
         report(block, UNDEFINED, site, thread, word, 0)

@@ -1,51 +1,19 @@
-"""Faults, and accesses through pointers whose allocation is not known until they are used."""
+"""Accesses through pointers whose allocation is not known until they are used."""
 
-from cudamagic.cpu.runtime.intrinsics import below, cast, fetch_add, fetch_min
+from cudamagic.cpu.runtime.intrinsics import below, cast
 from cudamagic.cpu.runtime.native import native
 from cudamagic.cpu.runtime.records import (
-    AT_SITE,
-    EXITED,
     FUNCTIONS,
     GLOBAL,
     LOCAL,
     NUMBER_SHIFT,
     NUMBERS,
-    RACE,
     RANK_BITS,
     RANK_SHIFT,
-    STUCK,
     WHOLE_STACK,
     Block,
     Launch,
 )
-
-BLOCKS_AFTER_A_FAULT = 4096
-"""How far a launch goes on, to count the threads that make the same mistake."""
-
-_END_BLOCK = Launch.end_block.offset  # type: ignore[attr-defined]
-
-
-@native
-def report(block: Block, fault: int, site: int, thread: int, value: int, other: int) -> None:
-    explains = block.fault <= RACE and block.fault < fault and fault <= STUCK and block.fault_block == block.index
-    if block.launch.stop or (block.fault and not explains):
-        return
-    block.fault = fault
-    block.fault_block = block.index
-    block.fault_site = site
-    block.fault_thread = thread
-    block.fault_value = value
-    block.fault_other = other
-    fetch_min(cast(block.launch) + _END_BLOCK, block.index + (BLOCKS_AFTER_A_FAULT if fault == AT_SITE else 1))
-
-
-@native
-def end_thread(block: Block, thread: int, site: int, value: int) -> None:
-    """A thread cannot go on: it faulted at `site`, or that is EXITED and the launch was stopped."""
-    block.sites[thread] = EXITED
-    if site != EXITED:
-        fetch_add(cast(block.launch.faults_by_site) + 8 * site, 1)
-        report(block, AT_SITE, site, thread, value, block.calling_site)
 
 
 @native

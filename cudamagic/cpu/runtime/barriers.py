@@ -4,8 +4,8 @@ https://docs.nvidia.com/cuda/parallel-thread-execution/#parallel-synchronization
 A warp arrives as a whole, and counts as 32 threads, once all its lanes that have not exited are there.
 """
 
-from cudamagic.cpu.runtime.access import report
 from cudamagic.cpu.runtime.clocks import synchronise_block
+from cudamagic.cpu.runtime.findings import is_waived, report
 from cudamagic.cpu.runtime.intrinsics import cast, count_bits, lanes_holding, lowest_bit
 from cudamagic.cpu.runtime.native import native
 from cudamagic.cpu.runtime.records import (
@@ -78,10 +78,11 @@ def check_same_barrier(block: Block, thread: int) -> None:
     site = block.sites[thread]
     for warp in range(0, block.launch.threads, WARP_SIZE):
         elsewhere = lanes_waiting_for(block, warp, ALIGNED_BARRIER) & ~lanes_holding(block.sites, warp, site)
-        if elsewhere:
+        while elsewhere:
             other = warp + lowest_bit(elsewhere)
-            report(block, DIVERGENT_BARRIER, site, thread, other, block.sites[other])
-            return
+            if not is_waived(block, DIVERGENT_BARRIER, block.sites[other]):
+                report(block, DIVERGENT_BARRIER, site, thread, other, block.sites[other])
+            elsewhere &= ~lanes_holding(block.sites, warp, block.sites[other])
 
 
 @native

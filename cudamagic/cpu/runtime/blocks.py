@@ -21,10 +21,11 @@ def clear_counts(block: Block) -> None:
 
 
 @native
-def enter_block(block: Block, index: int) -> None:
+def enter_block(block: Block, position: int) -> None:
     """Blocks are numbered cluster by cluster, so that those of one cluster start together."""
     launch = block.launch
-    block.index = index
+    block.index = position
+    index = launch.sample[position] if launch.sample else position
     if launch.cluster_size == 1 and index < launch.grid_x:
         block.x = index
         block.y = 0
@@ -42,7 +43,7 @@ def enter_block(block: Block, index: int) -> None:
         block.y = cluster // across % down * launch.cluster_y + rank // launch.cluster_x % launch.cluster_y
         block.z = cluster // across // down * launch.cluster_z + rank // launch.cluster_x // launch.cluster_y
         block.rank = rank
-    block.first_stamp = launch.first_stamp + index * launch.stamps_per_block
+    block.first_stamp = launch.first_stamp + position * launch.stamps_per_block
     block.barrier_stamp = block.first_stamp
     block.stamp = block.first_stamp
     block.unfinished_stamp = block.first_stamp + launch.stamps_per_block - STAMP

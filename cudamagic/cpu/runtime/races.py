@@ -6,8 +6,16 @@ another and so a later writer is another thread. Marks of earlier launches, and 
 are smaller than any of today's, so cells never need clearing.
 """
 
-from cudamagic.cpu.runtime.access import report
-from cudamagic.cpu.runtime.clocks import MARK_STRONG, MARK_UNCHANGED, SITE_SHIFT, STAMP, THREAD_SHIFT, happened_before
+from cudamagic.cpu.runtime.clocks import (
+    MARK_STRONG,
+    MARK_UNCHANGED,
+    MARKED_SITES,
+    SITE_SHIFT,
+    STAMP,
+    THREAD_SHIFT,
+    happened_before,
+)
+from cudamagic.cpu.runtime.findings import is_waived, report
 from cudamagic.cpu.runtime.intrinsics import below, cast, likely
 from cudamagic.cpu.runtime.native import Record, Table, native, record
 from cudamagic.cpu.runtime.records import (
@@ -15,6 +23,7 @@ from cudamagic.cpu.runtime.records import (
     IN_STEP,
     LENIENT,
     MAX_THREADS,
+    MAY_RACE,
     RACE,
     READS,
     STRONG,
@@ -104,19 +113,24 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
     written = 0
     for index in range(nbytes >> shift):
         cell = cells[index]
+        if how & MAY_RACE:  # it leaves the marks of other accesses, so that their races are still found
+            written |= cell.write >= oldest
+            if how & WRITES and cell.write < oldest:
+                cell.write = mark | MARK_STRONG | MARK_UNCHANGED
+            continue
         if cell.write < oldest and not how & (WRITES | STRONG) and (cell.read < oldest or cell.read >= block.stamp):
             cell.read = mark if cell.read < oldest else cell.read
             continue
         written |= cell.write >= oldest
         other = conflict(block, thread, cell, mark, how, oldest)
-        if other:
+        if other and not is_waived(block, RACE, (other >> SITE_SHIFT) % MARKED_SITES):
             report(block, RACE, site, thread, place + (index << shift), other)
     if not written and allocation.sees_all_writes and how & (READS | LENIENT) == READS:
         report(block, UNWRITTEN, site, thread, place, 0)
 
 
 # The commonest cases, for kernels to inline: a plain access of one granule. Each returns 0 to ask for `watch`.
-# `barrier` is the block's `barrier_stamp`, or 0 if the access is not of one granule.
+# `barrier` is the block's `barrier_stamp`, or one that no cell passes if the access is not of one granule.
 # Whether a write changes anything cannot be predicted, so nothing branches on it.
 
 
@@ -127,11 +141,11 @@ def is_from_another_warp(earlier: int, mark: int, barrier: int) -> int:
 
 
 @native
-def read_shared_quickly(block: Block, cell: Cell, mark: int, barrier: int, stamp: int) -> int:
-    if likely(cell.write < barrier):
+def read_shared_quickly(block: Block, cell: Cell, mark: int, barrier: int, stamp: int, first_stamp: int) -> int:
+    if likely(below(cell.write - first_stamp, barrier - first_stamp)):
         if likely(cell.read >= stamp):
             return 1
-        if cell.read < barrier and cell.write >= block.first_stamp:
+        if cell.read < barrier:
             cell.read = mark
             return 1
         return is_from_another_warp(cell.read, mark, barrier)

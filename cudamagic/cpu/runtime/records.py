@@ -50,9 +50,27 @@ UNCHANGED = 8  # the write leaves what was there
 LENIENT = 16  # may read unwritten memory, as CUDA's own headers do on purpose
 VOLATILE_UPDATE = 32  # the write of `x += 1`, which `volatile` does not make atomic
 IN_STEP = 64  # volatile, as in code that counts on a warp's lanes keeping in step
+MAY_RACE = 128  # races are waived on its line
 
-# Faults, the weakest first: a later one in the same block replaces an earlier, weaker one that it explains.
-NO_FAULT, UNDEFINED, UNWRITTEN, RACE, DIVERGENT_BARRIER, SKIPPED_BARRIER, NOT_IN_MASK, STUCK, AT_SITE = range(9)
+# Findings that a thread survives. Up to NOT_IN_MASK, one replaces an earlier, weaker one of its block that it explains.
+NO_FAULT, UNDEFINED, UNWRITTEN, RACE, DIVERGENT_BARRIER, SKIPPED_BARRIER, NOT_IN_MASK = range(7)
+SOURCE_NOT_IN_MASK, DIVISION_BY_ZERO = range(7, 9)
+# Faults, which end a thread or its block.
+STUCK, AT_SITE = range(9, 11)
+
+FINDING_CODES = {
+    UNDEFINED: "bad-warp-mask",
+    UNWRITTEN: "unwritten-shared",
+    RACE: "race",
+    DIVERGENT_BARRIER: "divergent-barrier",
+    SKIPPED_BARRIER: "divergent-barrier",
+    NOT_IN_MASK: "bad-warp-mask",
+    SOURCE_NOT_IN_MASK: "bad-warp-mask",
+    DIVISION_BY_ZERO: "division-by-zero",
+}
+
+# A site's flags. Below them, bit `kind` is set if that kind of finding is waived there.
+LACKS_A_LINE = 1 << 16
 
 # Why `run_blocks` returned.
 DONE, WAITING = range(2)
@@ -110,6 +128,19 @@ class Copy(Record):
 
 
 @record
+class Fault(Record):
+    """A fault or a finding. What `value` and `other` hold depends on its kind."""
+
+    kind: int
+    block: int
+    site: int
+    calling_site: int  # the block's, at the time
+    thread: int
+    value: int
+    other: int
+
+
+@record
 class Launch(Record):
     # The first three change while it runs. `run_blocks` takes the record's address for that of `next_block`.
     next_block: int
@@ -117,7 +148,8 @@ class Launch(Record):
     stop: int
 
     blocks_at_a_time: int
-    blocks: int
+    blocks: int  # that are to run
+    sample: Table[int]  # the number of each of them, if they are not all of the grid's
     threads: int
     grid_x: int
     grid_y: int
@@ -143,6 +175,7 @@ class Launch(Record):
     aliases: Table[Alias]  # sorted
     alias_count: int
     waits: Table[Wait]  # by site
+    site_flags: Table[int]
     faults_by_site: Table[int]
     stack_bytes: int
     stack_stride: int
@@ -152,6 +185,7 @@ class Launch(Record):
     is_muted: int  # so much has been printed that the rest is dropped
 
     sanitize: int
+    keeps_going: int  # whether blocks still start after a finding that threads survive
     warp_by_warp: int  # see scheduler.py
     first_stamp: int
     stamps_per_block: int
@@ -171,7 +205,7 @@ class Block(Record):
     launch: Launch
     running: int
     finished: int  # how many blocks ran to their end here
-    index: int
+    index: int  # among the blocks that are to run
     x: int
     y: int
     z: int
@@ -213,9 +247,5 @@ class Block(Record):
     found_offset: int
     found_host: int
 
-    fault: int
-    fault_block: int
-    fault_site: int
-    fault_thread: int
-    fault_value: int
-    fault_other: int
+    finding: Fault
+    fault: Fault

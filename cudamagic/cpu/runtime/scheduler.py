@@ -5,9 +5,9 @@ first reader, so for its sake a warp goes as far as it can before the next one s
 """
 
 from cudamagic.cpu.runtime.absences import absence
-from cudamagic.cpu.runtime.access import report
 from cudamagic.cpu.runtime.barriers import open_any_barrier, pass_cluster_barrier, release_arrivals
 from cudamagic.cpu.runtime.clocks import synchronise_block, synchronise_lanes, tick
+from cudamagic.cpu.runtime.findings import report, report_fault
 from cudamagic.cpu.runtime.intrinsics import call, cast, copy_lanes, lanes_holding, lowest_bit
 from cudamagic.cpu.runtime.native import native
 from cudamagic.cpu.runtime.records import (
@@ -207,7 +207,7 @@ def advance_block(block: Block) -> int:
             if in_cluster_barrier:
                 block.progress |= moved
                 return WAITING
-            report(block, STUCK, 0, 0, 0, 0)
+            report_fault(block, STUCK, 0, 0, 0)
             launch.stop = 1  # leaves `block.sites` as it is, for the report
             break
         now = fingerprint(block)

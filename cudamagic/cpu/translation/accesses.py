@@ -229,12 +229,19 @@ class RoutineWriter(Writer):
         if self.layout.is_a_librarys and self.layout.sites[done.site].in_library and not is_shared:
             # An algorithm that works in place, such as thrust::unique, orders its blocks without a fence.
             done = done._replace(how=done.how | STRONG)
+        may_race = self.layout.waives(records.RACE, self.instruction)
+        if may_race:
+            done = done._replace(how=done.how | records.MAY_RACE)
+        if may_race and done.origin and not is_shared:
+            return
         if done.origin is None:
             self._watch(done, allocation, changed)
             return
         is_watched = self.hoister.value(f"icmp ne i64 {self._field(done.origin, 'shadow')}, 0")
         with self.when("true" if is_shared else is_watched):
-            is_plain = self._inlines_checks and not done.how & STRONG
+            # The quick path leaves its mark in the cell, where that of a waived line would hide another line's.
+            could_hide = may_race and not variant.waivers.allow("race", None)
+            is_plain = self._inlines_checks and not done.how & STRONG and not could_hide
             with self.when(self._needs_watching(done, done.origin, changed) if is_plain else "true", UNLIKELY):
                 self._watch(done, allocation, changed)
 
@@ -282,9 +289,12 @@ class RoutineWriter(Writer):
         if origin.space == SHARED:
             first_cell = hoist(f"mul i64 {self._field(origin, 'host')}, {races.CELL_BYTES}")
             found = cell(hoist(f"add i64 {self.block_field('shadow')}, {first_cell}"), done.offset)
-            barrier = hoist(f"select i1 {is_granule}, i64 {barrier}, i64 0")
+            first_stamp = self.block_field("first_stamp")
+            barrier = hoist(f"select i1 {is_granule}, i64 {barrier}, i64 {0 if changes else first_stamp}")
             quickly = races.write_shared_quickly if done.how & WRITES else races.read_shared_quickly
-            settled = self.runtime(quickly, "%block", found, mark, barrier, *changes or [stamp], inline=True)
+            settled = self.runtime(
+                quickly, "%block", found, mark, barrier, *changes or [stamp, first_stamp], inline=True
+            )
             return self.value(f"icmp eq i64 {settled}, 0")
         before = self.label
         with self.when(is_granule, LIKELY):

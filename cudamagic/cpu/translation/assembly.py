@@ -6,7 +6,7 @@ A thread that waits saves its live registers in its frame and the site in `block
 """
 
 from cudamagic.cpu.emitter import LLVM_TYPES, Unsupported
-from cudamagic.cpu.runtime import access, native, records
+from cudamagic.cpu.runtime import findings, native, records
 from cudamagic.cpu.translation.accesses import RoutineWriter
 from cudamagic.cpu.translation.chunks import Chunk
 from cudamagic.cpu.translation.control import CALLEE_FRAME
@@ -270,8 +270,8 @@ class Assembler:
     def _fault_exit(self, faults: list[tuple[str, int, str]]) -> str:
         if not faults:
             return ""
-        symbol = native.symbol(access.end_thread)
-        self._writer.define(symbol, native.declaration(access.end_thread) + " cold")
+        symbol = native.symbol(findings.end_thread)
+        self._writer.define(symbol, native.declaration(findings.end_thread) + " cold")
         return "\n".join(
             [
                 "fault:",

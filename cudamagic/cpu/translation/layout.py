@@ -9,6 +9,7 @@ from cudamagic.cpu.translation.inlining import Routine
 from cudamagic.cpu.translation.promotion import PARAMETER, parameter_offsets
 from cudamagic.diagnostics import Span
 from cudamagic.model.launch import Dim3
+from cudamagic.model.waivers import Waivers
 from cudamagic.ptx.syntax import Function, Instruction, Module, Symbol, Variable
 from cudamagic.rounding import round_up
 
@@ -25,6 +26,7 @@ class Variant(NamedTuple):
     whole_warps: bool  # the block's last is full too
     index_masks: tuple[int, ...]  # see `thread_index_masks`
     pointers: tuple[tuple[int, int], ...]  # where the parameters hold a valid pointer, and its alignment: 16 or 1
+    waivers: Waivers
 
 
 def thread_index_masks(block: Dim3) -> tuple[int, ...]:
@@ -107,13 +109,16 @@ class Layout:
         self.is_a_librarys = bool(files) and files.isdisjoint(self.module.user_files)  # the kernel, as Thrust's are
 
     def add_site(self, kind: SiteKind, instruction: Instruction) -> tuple[int, Site]:
+        self.sites.append(Site(kind, instruction.name, self._span(instruction), instruction.in_library))
+        return len(self.sites) - 1, self.sites[-1]
+
+    def waives(self, finding: int, instruction: Instruction) -> bool:
+        return self.variant.waivers.allow(records.FINDING_CODES[finding], self._span(instruction))
+
+    def _span(self, instruction: Instruction) -> Span | None:
         place = instruction.location
         place = place and (place.inlined_at or place)
-        span = None
-        if place and place.line:
-            span = Span.compiled(self.module.files.get(place.file, ""), place.line)
-        self.sites.append(Site(kind, instruction.name, span, instruction.in_library))
-        return len(self.sites) - 1, self.sites[-1]
+        return Span.compiled(self.module.files.get(place.file, ""), place.line) if place and place.line else None
 
     def place(self, symbol: Symbol) -> tuple[Origin, int] | None:
         """The allocation outside the frame that a symbol points into, and how far."""

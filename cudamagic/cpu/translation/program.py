@@ -17,6 +17,7 @@ from cudamagic.cpu.translation.promotion import promote
 from cudamagic.cpu.translation.rounds import count_rounds
 from cudamagic.cpu.translation.widening import PROCESSOR_FEATURE
 from cudamagic.cpu.translation.writer import METADATA
+from cudamagic.model.waivers import Waivers
 from cudamagic.ptx.syntax import Module
 
 RECURSION_STACK_BYTES = 64 << 10
@@ -52,6 +53,7 @@ class Program:
 
         sites = self.layout.sites
         self.waits = _wait_records(sites)
+        self.site_flags = (ctypes.c_int64 * len(sites))(*(_flags(site, variant.waivers) for site in sites))
         self.threads_wait = any(site.wait != records.NOTHING for site in sites)
         self.waits_on_memory = any(site.wait == records.MEMORY for site in sites)
         # Code that keeps a warp in step by `volatile` may read what the next warp writes at the same point.
@@ -91,6 +93,11 @@ class Program:
 
 
 program_for = functools.lru_cache(maxsize=64)(Program)
+
+
+def _flags(site: Site, waivers: Waivers) -> int:
+    waived = sum(1 << kind for kind, code in records.FINDING_CODES.items() if waivers.allow(code, site.span))
+    return waived | (0 if site.span else records.LACKS_A_LINE)
 
 
 def _wait_records(sites: list[Site]) -> "ctypes.Array[records.Wait]":

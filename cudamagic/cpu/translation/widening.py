@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 
 from cudamagic.cpu.emitter import Unsupported
-from cudamagic.cpu.translation.writer import Writer
+from cudamagic.cpu.translation.writer import UNLIKELY, Writer
 from cudamagic.devices.architectures import WARP_SIZE
 
 GIVE_UP = "one_by_one"
@@ -69,7 +69,11 @@ class Widener:
     def chunk(self, lines: Iterable[str], *, may_store: bool) -> list[str]:
         """Raises `Unsupported` unless every line can be rewritten."""
         self._lines, self._has_stored = [], False
-        for line in lines:
+        remaining = iter(lines)
+        for line in remaining:
+            if rare := re.fullmatch(rf"br i1 (\S+), label %b\d+, label %(b\d+), {UNLIKELY}", line):
+                self._branch(rare[1], f"i32 0, label %{rare[2]}")
+                line = next(each for each in remaining if each == f"{rare[2]}:")  # lanes run rare code one by one
             self._rewrite(line, may_store=may_store)
         return self._lines
 

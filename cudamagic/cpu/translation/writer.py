@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cudamagic.cpu.emitter import LLVM_TYPES, MAX_EXCHANGED_WORDS, Unsupported, handler_for
-from cudamagic.cpu.runtime import native, records
+from cudamagic.cpu.runtime import findings, native, records
 from cudamagic.cpu.runtime.records import Block, Launch
 from cudamagic.cpu.translation.chunks import Chunk, Hoister, Value
 from cudamagic.cpu.translation.layout import Layout, Site, SiteKind
@@ -239,8 +239,13 @@ class Writer:
         self.enter(passed)
 
     def check_divisor(self, is_zero: str) -> None:
-        if self.layout.variant.sanitize:
-            self.require(self.value(f"xor i1 {is_zero}, true"), self.site("division")[0])
+        self.report_if(is_zero, records.DIVISION_BY_ZERO, "division")
+
+    def report_if(self, condition: str, finding: int, kind: SiteKind, value: str = "0") -> None:
+        """The sanitizer reports a finding if the i1 holds, and the thread goes on."""
+        if self.layout.variant.sanitize and not self.layout.waives(finding, self.instruction):
+            with self.when(condition, UNLIKELY):
+                self.runtime_rarely(findings.report, "%block", finding, self.site(kind)[0], "%thread", value, 0)
 
     def wait(self, kind: int, operand: str = "0", words: int = 0) -> None:
         """Suspends the thread until the scheduler lets it go on. `operand` is an i32."""

@@ -104,6 +104,8 @@ class Machines:
                 map=self._mapping,
                 printed=self._printed,
                 most_printed=request.most_printed,
+                waivers=request.waivers,
+                keep_going=not request.device.is_gpu,  # on a GPU, the program's results do not come from here
             )
             self._attached[machine] = {}
             for allocation in self._places:
@@ -121,7 +123,7 @@ def uses_the_heap(build: Build) -> bool:
 
 def explain_fault(execution: Execution, launch: Launch, allocations: Allocations) -> Sequence[Diagnostic]:
     """Of a pointer that the engine does not know, such as one in a struct, the runtime may know more."""
-    fault, kernel = errors(execution.diagnostics)[0], launch.configuration.kernel.name
+    fault, kernel = errors(execution.diagnostics)[-1], launch.configuration.kernel.name
     if fault.code == "bad-pointer" and execution.address:
         if freed := allocations.find_freed(execution.address):
             return mistakes.used_after_free(kernel, freed, fault.span)

@@ -3,8 +3,9 @@
 import ctypes
 import re
 
-from cudamagic.diagnostics import Diagnostic, Span, errors
+from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.launch import Launch
+from cudamagic.model.waivers import is_fatal
 from cudamagic.programs.messages import Covered, Request, Timed
 from cudamagic.programs.mistakes.calls import needs_gpu
 from cudamagic.programs.runtime.allocations import Allocation, Allocations
@@ -55,6 +56,7 @@ class CpuEngine:
         self._allocations = allocations
         self._modules = modules
         self._outbox = outbox
+        self._waivers = request.waivers
         self._sanitize = request.sanitize is not False
         self._machines = Machines(request, allocations, self._sanitize, outbox.hold, outbox)
         self._pages = Pages()
@@ -171,7 +173,7 @@ class CpuEngine:
                 execution = self._machines.launch(function.build, launch)
             self._launched = True
             self._outbox.add(Timed(place, execution.seconds))
-            if errors(execution.diagnostics):
+            if is_fatal(execution.diagnostics):
                 self._outbox.halt(explain_fault(execution, launch, self._allocations))
             self._outbox.report(execution.diagnostics)
             self._remarks.update(execution.diagnostics)
@@ -203,12 +205,13 @@ class CpuEngine:
         allocation = self._allocations.find(address)
         if allocation is None or allocation.kind not in ("managed", "pinned") or allocation.is_variable:
             return False
-        self._outbox.report(self._unawaited.touched(allocation, address, span))
+        found = self._unawaited.touched(allocation, address, span)
+        self._outbox.report(each for each in found if not self._waivers.cover(each))
         return True
 
     def finish(self) -> None:
         if self._launched:
-            self._outbox.add(Covered(checks_made(self._sanitize, self._remarks)))
+            self._outbox.add(Covered(checks_made(self._sanitize, self._remarks, self._waivers)))
 
     @handles("__cudaInitModule")
     def place_managed_variables(self, call: Call) -> int:
