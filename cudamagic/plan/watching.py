@@ -21,7 +21,7 @@ LITERALS = "__cudamagic_literals"
 _USERS_CODE = re.compile(r"\.loc .*?\n}", re.DOTALL)  # up to the end of its function
 # Not 0 and 1, which the compiler folds anyway, nor 64-bit arithmetic, which makes addresses.
 _LITERAL = re.compile(
-    r"^\t((?:(?:mov|st\.param)\.(?P<wide>[bu]64)|(?:mov|st\.param|add|sub|mul|div|rem|setp|shl|shr)(?:\.\w+)*?"
+    r"^\t((?:(?:mov|st|st\.param)\.(?P<wide>[bu]64)|(?:mov|st|add|sub|mul|div|rem|setp|shl|shr)(?:\.\w+)*?"
     r"\.(?P<type>[sub]32|f32|f64))\s[^;]*, )(?P<value>-?(?![01];)\d+|0[fd][0-9A-F]+);",
     re.MULTILINE,
 )
