@@ -18,6 +18,7 @@ from cudamagic.programs.nvcc import Nvcc
 
 _SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _LINKED_SUFFIXES = (".o", ".a", ".so")
+_SUFFIXES = _SOURCE_SUFFIXES + _LINKED_SUFFIXES
 # The device decides the architecture, and we decide what is made and which runtime it links.
 _OURS_WITH_A_VALUE = re.compile(r"(-o|--output-file|--?cudart)(?P<value>[= ].*)?")
 # The macros left out are those that the toolkit's own headers, which come first, must see.
@@ -62,14 +63,14 @@ def gather(source: Source, options: Options, nvcc: Nvcc) -> Inputs:
     options = replace(options, compiler_options=tuple(_with_values_attached(options.compiler_options)))
     given = user_flags(options)
     words = list(_passed_on(given)) + [flag for flag in options.compiler_options if flag in ("-O2", "-O3")]
-    paths = [word for word in words if not word.startswith("-") and word.endswith(_SOURCE_SUFFIXES + _LINKED_SUFFIXES)]
+    paths = [word for word in words if not word.startswith("-") and word.lower().endswith(_SUFFIXES)]
     files = list(dict.fromkeys(os.path.abspath(path) for path in (*options.files, *paths)))
     flags = [word for word in words if word not in paths and not _MOVED.match(word)]
     defines = [word[2:].partition("=") for word in words if word.startswith("-D") and word not in flags]
     folders = [*values_of("-I", words), *(os.path.dirname(os.path.abspath(path)) for path in options.files)]
 
     sources = [replace(source, text=clean(source.text))] if source.text.strip() else []
-    compiled = sources + [_read(path) for path in files if path.endswith(_SOURCE_SUFFIXES)]
+    compiled = sources + [_read(path) for path in files if path.lower().endswith(_SOURCE_SUFFIXES)]
     headers = UserHeaders([folder for folder in folders if not nvcc.owns(Path(folder))])
     units = tuple(_unit(each, headers, is_cell=each in sources, is_cuda="-x=cu" in given) for each in compiled)
     linked = tuple(path for path in files if path.endswith(_LINKED_SUFFIXES))
@@ -123,4 +124,5 @@ def _unit(source: Source, headers: UserHeaders, *, is_cell: bool, is_cuda: bool)
     name = source.name or CELL_FILE
     folder = working_directory() if is_cell else os.path.dirname(name)
     text = f"{line_directive(source.first_line, source.name)}{headers.pin(source.text, folder)}\n"
-    return Unit(CELL_FILE if is_cell else f"unit{'.cu' if is_cuda else Path(name).suffix}", text)
+    suffix = ".cpp" if name.endswith(".C") else Path(name).suffix.lower()  # nvcc knows only the small letters
+    return Unit(CELL_FILE if is_cell else f"unit{'.cu' if is_cuda else suffix}", text)

@@ -110,7 +110,7 @@ def _listen(
     """`pipes` says who takes the bytes of each. The last is standard error's."""
     *_, stderr = pipes
     poller = select.poll()
-    for source in (lifeline, messages, *pipes):
+    for source in (lifeline.fileno(), messages.fileno(), *pipes):
         poller.register(source, select.POLLIN)
     tail, ended = b"", False
     watch.begin()

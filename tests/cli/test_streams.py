@@ -23,7 +23,7 @@ int main(int, char** words) {
 """
 
 
-def command(folder, source, *words, name="a.cu", **streams):
+def command(folder, source, *words, name="A.CU", **streams):
     (folder / name).write_text(source)
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
     return subprocess.run([sys.executable, "-m", "cudamagic", "run", name, *words], cwd=folder, **streams)
