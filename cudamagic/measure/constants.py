@@ -1,13 +1,22 @@
 """Finds the value that a cell itself gives a tuned name, and puts another in its place."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, TypeGuard
 
+import numpy as np
+
+from cudamagic.arguments import layouts
+from cudamagic.cell.items import Item
 from cudamagic.cell.tokens import CLOSERS, Token, Tokens, closer, lex, outer_level, text_at, vocabulary
 from cudamagic.model.source import Source
 
-_NOT_TYPES = vocabulary("return else case sizeof do and or not")
+_NOT_TYPES = vocabulary("return else case sizeof do and or not new operator")
+_QUALIFIERS = vocabulary(
+    "const volatile static extern inline constexpr typedef __shared__ __constant__ __managed__ __device__ __host__"
+    " __forceinline__ __noinline__"
+)
 _ALWAYS_CONSTANT = vocabulary("constexpr using enum dim3")
 
 
@@ -24,10 +33,31 @@ def with_values(source: Source, values: Mapping[str, object]) -> Source:
 def declares(text: str, name: str) -> bool:
     """Whether a macro of that name would clash with the text."""
     tokens = list(lex(text, directives=True))
-    return any(_places(text, name)) or any(_follows_type(tokens, at) for at in _uses(tokens, name))
+    return has_value(text, name) or any(_follows_type(tokens, at) for at in _uses(tokens, name))
+
+
+def with_types(source: Source, types: Mapping[str, object], statements: Sequence[Item]) -> Source:
+    """A notebook variable cannot hold a type, so in the statements each name is replaced by its type's text."""
+    text = source.text
+    places = {token.start: token for item in statements for token in item.tokens if token.text in types}
+    for start, token in sorted(places.items(), reverse=True):
+        if text[start : token.end] == token.text:  # else a macro put it there
+            text = text[:start] + spelt(types[token.text]) + text[token.end :]
+    return replace(source, text=text)
+
+
+def has_value(text: str, name: str) -> bool:
+    """Whether the text itself makes the name a constant or an alias."""
+    return any(_places(text, name))
+
+
+def is_dtype(value: object) -> TypeGuard[np.dtype[Any] | type[np.generic]]:
+    return isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic))
 
 
 def spelt(value: object) -> str:
+    if is_dtype(value):
+        return layouts.cpp_name(np.dtype(value)) or str(value)
     if isinstance(value, tuple | list):
         return f"dim3({', '.join(map(spelt, value))})"
     return str(int(value) if isinstance(value, bool) else value)
@@ -50,7 +80,11 @@ def _uses(tokens: Tokens, name: str) -> list[int]:
 
 
 def _follows_type(tokens: Tokens, at: int) -> bool:
-    return tokens[at - 1].kind == "name" and tokens[at - 1].text not in _NOT_TYPES
+    """Whether a type comes before this name. In `const T* x`, none comes before `T`."""
+    before = at - 1
+    while before >= 0 and tokens[before].text in _QUALIFIERS:
+        before -= 1
+    return before >= 0 and tokens[before].kind == "name" and tokens[before].text not in _NOT_TYPES
 
 
 def _initialiser(tokens: Tokens, at: int) -> Tokens:
@@ -86,7 +120,7 @@ def _is_declaration(before: Tokens) -> bool:
     """Whether the statement so far is `type name ...,` with no bracket left open."""
     return (
         len(before) > 2
-        and before[1].kind == "name"
-        and _follows_type(before, 1)
+        and before[0].kind == before[1].kind == "name"
+        and before[0].text not in _NOT_TYPES
         and (len(before) - 1 in outer_level(before))
     )

@@ -102,9 +102,10 @@ class Subject:
             source = constants.with_values(entry.source, in_code)
             history.remember(source.name or "", source, replace(entry.options, defines=own | macros))
         namespace = ChainMap(dict(values), self.namespace)  # type: ignore[arg-type]
-        return CellState(
-            constants.with_values(self.source, in_code), namespace, options, history, transcript=Transcript()
-        )
+        source = self.source
+        if types := {name: value for name, value in in_code.items() if self._is_type(name, value)}:
+            source = constants.with_types(source, types, self._cells[0].statements)
+        return CellState(constants.with_values(source, in_code), namespace, options, history, transcript=Transcript())
 
     @property
     def _texts(self) -> list[str]:
@@ -132,6 +133,13 @@ class Subject:
         """`--tune block=...` needs no `--block block`."""
         by_flags = name in _TUNED_FLAGS and bool(requests.launch_flags(self.options))
         return by_flags and getattr(self.options, name) is None
+
+    def _is_type(self, name: str, value: object) -> bool:
+        """Whether it is a type that only the statements are given, as in `scale<T><<<grid, block>>>(x)`."""
+        if self.jitted or not (isinstance(value, str) or constants.is_dtype(value)):
+            return False
+        statements = (spell(item.tokens) for item in self._cells[0].statements)
+        return not (self._is_macro(name) or any(constants.has_value(text, name) for text in statements))
 
     def _is_macro(self, name: str) -> bool:
         texts = (text for text in (*self._texts, *self._included) if name in text)
