@@ -7,7 +7,7 @@ from cudamagic.diagnostics import Finding, errors, refuse, rule
 from cudamagic.measure import tasks
 from cudamagic.measure.tolerance import Values
 from cudamagic.measure.traffic import bytes_moved
-from cudamagic.model.job import Job, Outcome
+from cudamagic.model.job import Job, Listener, Outcome
 from cudamagic.model.measurements import Benchmark
 from cudamagic.model.options import Expression
 from cudamagic.pipeline.state import CellState
@@ -20,11 +20,15 @@ _PATIENCE = 100
 """Timed runs are taken to hang after this many times the first run, and no sooner than 30 s."""
 
 
-def try_once(state: CellState, job: Job, wanted: Sequence[int], timeout: float | None) -> tuple[Outcome, list[Values]]:
+def try_once(
+    state: CellState, job: Job, wanted: Sequence[int], timeout: float | None, listener: Listener | None = None
+) -> tuple[Outcome, list[Values]]:
     """Runs the job on copies. Raises if it faults; else also returns what the `wanted` arrays would hold."""
     assert state.sealed
     job = replace(job, profile=False, map=False)
-    outcome, results = client.call(tasks.try_once, job, state.sealed.regions, wanted, timeout=timeout)
+    outcome, results = client.call(
+        tasks.try_once, job, state.sealed.regions, wanted, timeout=timeout, listener=listener, activity="Running"
+    )
     if job.device.is_gpu and not job.sanitize and any(map(lacks_a_line, outcome.diagnostics)):
         again, _ = client.call(tasks.try_once, replace(job, sanitize=True), state.sealed.regions, (), timeout=timeout)
         outcome = again if errors(again.diagnostics) else outcome
@@ -53,6 +57,7 @@ def time_launches(state: CellState, job: Job, first: Outcome, seconds: float) ->
 def benchmark(state: CellState, job: Job) -> tuple[Benchmark, tuple[float, ...]]:
     """Also the median of each launch, if they are few enough to be timed apart."""
     first, _ = try_once(state, job, (), state.options.timeout)
+    state.diagnostics += first.diagnostics  # a GPU gives a new kernel its full checks once, and this was that run
     times = time_launches(state, job, first, SECONDS)
     found = Benchmark(times.whole, bytes_moved(job), job.device.peak_bandwidth)
     if (given := state.options.vs) is not None:

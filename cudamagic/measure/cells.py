@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from cudamagic import cell
 from cudamagic.devices.device import Device
-from cudamagic.diagnostics import refuse
+from cudamagic.diagnostics import CudaMagicError, refuse
 from cudamagic.measure import bench, expect, sweep
-from cudamagic.measure.host import on_host
-from cudamagic.measure.tolerance import Values
+from cudamagic.measure.host import contents
 from cudamagic.measure.variants import Subject
+from cudamagic.measure.verification import Verification
+from cudamagic.model.endings import INTERRUPTED, interrupted
 from cudamagic.pipeline import requests, steps
 from cudamagic.pipeline.state import CellState
 
@@ -51,18 +50,21 @@ def _run(state: CellState, parts: cell.Cell, device: Device, references: list[ex
     if not job.launches and not state.tuning:
         refuse(requests.nothing_to_measure(options, "launches nothing", "add a launch, such as --size n"))
     targets = expect.targets(state, references)
-
-    def contents(index: int) -> Values:
-        return on_host(state.memory.arrays[index].name, state.memory.values[index])
-
     medians: tuple[float, ...] = ()
     if device.is_gpu and job.steps and (options.bench or options.vs is not None):
         state.bench, medians = bench.benchmark(state, job)
-    targets = [(index, each._replace(before=np.array(contents(index)))) for index, each in targets]
+    verification = Verification(state, job, targets)
     steps.run(state, job)
-    state.outcome = replace(state.outcome, seconds=medians or state.outcome.seconds)
-    for index, reference in targets:
-        matches, found = expect.compare(contents(index), reference, options)
-        state.matches += tuple(matches)
-        state.diagnostics += found
+    outcome = state.outcome
+    state.outcome = replace(outcome, seconds=medians or outcome.seconds)
+    results = {index: contents(state.memory, index) for index in verification.expected}
+    try:
+        verification.remember(results)
+        matches, found = verification.judge(outcome, results)
+    except CudaMagicError as error:
+        if any(each.code == INTERRUPTED for each in error.diagnostics):
+            refuse(interrupted(updated=True))
+        raise
+    state.matches += tuple(matches)
+    state.diagnostics += found
     refuse(state.diagnostics)

@@ -1,27 +1,31 @@
-"""`--expect`: references taken before the launch, and the comparison after it."""
+"""`--expect`: references taken before the launch, and what can be wrong with a result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cudamagic import phrases
 from cudamagic.arguments import expressions, mistakes
 from cudamagic.arguments.views import is_array
-from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, rule
+from cudamagic.diagnostics import CudaMagicError, Finding, Span, rule
 from cudamagic.measure import tolerance, whereabouts
 from cudamagic.measure.host import on_host
+from cudamagic.measure.leftovers import Digest, Leftover, digest
 from cudamagic.measure.tolerance import Differences, Values
-from cudamagic.model.measurements import Match
 from cudamagic.model.options import Options
 from cudamagic.pipeline import requests
 from cudamagic.pipeline.state import CellState
+
+STALE_RESULT = "stale-result"
 
 
 class Reference(NamedTuple):
     name: str  # of the array that must come to equal it
     values: Values  # our own copy: the launch may change what it was computed from
     span: Span | None
-    before: Values | None = None  # what the array held before the launch, if that was kept
+    digest: Digest  # of the values as they were given
+    leftover: Leftover | None = None  # for an executor, which gets the array without the notebook's record of it
 
 
 Target = tuple[int, Reference]
@@ -39,7 +43,7 @@ def references(options: Options, namespace: Mapping[str, Any]) -> list[Reference
         if values.dtype.kind in "OSUMm":
             problem = f"gives {mistakes.describe(value)}, where an array or a number is needed"
             raise CudaMagicError(expressions.bad_expression("expect", given, problem))
-        found.append(Reference(name, values, requests.span_of(given)))
+        found.append(Reference(name, values, requests.span_of(given), digest(values)))
     return found
 
 
@@ -68,25 +72,19 @@ def _shaped(reference: Reference, shape: tuple[int, ...], dtype: np.dtype[Any]) 
     raise CudaMagicError(incomparable(reference, shape, dtype))
 
 
-def compare(got: Values, reference: Reference, options: Options) -> tuple[list[Match], list[Diagnostic]]:
-    name, want = reference.name, reference.values
-    if got.dtype.names:
-        parts = [
-            compare(got[field], Reference(f"{name}[{field!r}]", want[field], reference.span), options)
-            for field in got.dtype.names
-        ]
-        return [match for each, _ in parts for match in each], [found for _, each in parts for found in each]
-    found = tolerance.differences(got.reshape(-1), want.reshape(-1), options.rtol, options.atol)
-    if failed := wrong_result(got, reference, found):
-        return [], failed
-    return [Match(name, got.size, found.largest)], expected_nan(reference, found.matched_nans)
+def element(name: str, shape: tuple[int, ...], flat_index: int) -> str:
+    """As it is written in Python: `c[3, 6]`."""
+    return f"{name}[{', '.join(map(str, np.unravel_index(flat_index, shape)))}]" if shape else name
 
 
 @rule("wrong-result")
-def wrong_result(got: Values, reference: Reference, found: Differences) -> Iterator[Finding]:
+def wrong_result(
+    got: Values, reference: Reference, found: Differences, before: Values, *, unwritten: bool
+) -> Iterator[Finding]:
     """`--expect NAME=EXPR` fails the cell if the array does not end up equal to the reference.
 
     Integers must be equal. Floating types may differ by rounding, and `--rtol` and `--atol` say by how much.
+    Rounding explains neither two different whole numbers, nor an element that no thread wrote.
     The arrays keep what the kernels wrote, for you to look at.
 
     Setup:
@@ -108,13 +106,16 @@ def wrong_result(got: Values, reference: Reference, found: Differences) -> Itera
     place = tuple(map(int, np.unravel_index(found.worst, got.shape)))
     ours, theirs = got[place], reference.values[place]
     where = whereabouts.pattern(found.wrong.reshape(got.shape))
-    element = f"{name}[{', '.join(map(str, place))}]" if place else name
+    worst = element(name, got.shape, found.worst)
     message = (
         f"{name} differs from the reference in {count:,} of {got.size:,} elements{where.place and ', ' + where.place}; "
-        f"{'the worst is ' if count > 1 else ''}{element} = {ours!s}, where {theirs!s} is expected"
+        f"{'the worst is ' if count > 1 else ''}{worst} = {ours!s}, where {theirs!s} is expected"
     )
     wrong = got.reshape(-1)[found.wrong]
-    if reference.before is not None and wrong.tobytes() == reference.before.reshape(-1)[found.wrong].tobytes():
+    if unwritten:
+        remedies = [f"no thread wrote {'it' if count == 1 else 'them'}", where.if_unwritten or where.hint]
+        remedies.append(f"if a difference this small does not matter, allow it: --atol {2 * found.largest:.1g}")
+    elif wrong.tobytes() == before.reshape(-1)[found.wrong].tobytes():
         kept = "it holds what it" if count == 1 else "they hold what they"
         remedies = [
             f"{kept} held before the launch, so perhaps no thread wrote there",
@@ -122,7 +123,7 @@ def wrong_result(got: Values, reference: Reference, found: Differences) -> Itera
         ]
     else:
         remedies = [_nans(wrong), where.hint]
-    if found.largest < 0.01 * abs(complex(theirs)) and tolerance.default_rtol(got.dtype):
+    if not unwritten and found.largest < 0.01 * abs(complex(theirs)) and tolerance.default_rtol(got.dtype):
         remedies.append(f"if rounding explains it, allow more: --atol {2 * found.largest:.1g}")
     yield Finding(message, "\n".join(filter(None, remedies)), reference.span)
 
@@ -131,6 +132,49 @@ def _nans(wrong: Values) -> str:
     if nans := int((wrong != wrong).sum()):
         return f"{nans:,} of them {'is' if nans == 1 else 'are'} NaN: look for 0 / 0, or memory that nothing set"
     return ""
+
+
+@rule(STALE_RESULT, "warning")
+def stale_result(reference: Reference, wrong: Values | None, sources: Sequence[str] = ()) -> Iterator[Finding]:
+    """The array equals its reference, but only thanks to what it held before the launch, so nothing is verified.
+
+    Most often an earlier run left the right answer there, and an edit since has broken the kernel or its grid.
+    `--expect` finds this by running the kernels again on copies, which start as the arrays were before that earlier
+    run, or else from zeros. If the old values are meant to stay, add `--allow stale-result`.
+
+    Setup:
+        x = np.arange(1, 101, dtype=np.float32)
+        y = 2 * x  # as an earlier run left it
+    Wrong:
+        %%cuda_launch --grid 100//32 --block 32 --expect y=2*x
+        __global__ void twice(const float* x, float* y) {
+            int i = blockIdx.x * blockDim.x + threadIdx.x;
+            if (i < 100) y[i] = 2 * x[i];
+        }
+    Right:
+        %%cuda_launch --size 100 --expect y=2*x
+        __global__ void twice(const float* x, float* y) {
+            int i = blockIdx.x * blockDim.x + threadIdx.x;
+            if (i < 100) y[i] = 2 * x[i];
+        }
+    """
+    name, held = reference.name, phrases.listed(list(sources)) if sources else reference.name
+    reset = f"give {held} fresh contents before the launch, and run the cell again"
+    if wrong is None:
+        message = f"{name} is not verified: it may hold an earlier result, and a run without that did not finish"
+        yield Finding(message, reset, reference.span)
+        return
+    count, where = int(wrong.sum()), whereabouts.pattern(wrong)
+    which = f"{count:,} of {phrases.count(wrong.size, 'element')}{where.place and ', ' + where.place}"
+    if count == 1 < wrong.size:
+        which = element(name, wrong.shape, int(wrong.argmax()))
+    if sources:
+        message = f"{name} matches its reference only thanks to what an earlier run left in {held}; "
+        message += f"without that, it is wrong in {which}"
+    else:
+        message = f"{name} matched its reference before the launch, and the launch did not write {which}"
+    remedies = [where.if_unwritten, reset, f"if the old values are meant to stay, add --allow {STALE_RESULT}"]
+    yield Finding(message, "\n".join(filter(None, remedies)), reference.span)
 
 
 @rule("expected-nan", "warning")

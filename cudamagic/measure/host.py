@@ -6,6 +6,11 @@ from cudamagic.model.job import DeviceRegion
 from cudamagic.worker import client
 
 
+def contents(memory: Memory, index: int) -> Values:
+    """What one of a cell's arrays holds now."""
+    return on_host(memory.arrays[index].name, memory.values[index])
+
+
 def on_host(name: str, value: object) -> Values:
     """The array's own memory if that is the host's, else a copy."""
     memory = Memory()

@@ -16,7 +16,7 @@ from cudamagic.arguments.memory import Memory
 from cudamagic.arguments.views import is_array
 from cudamagic.diagnostics import CudaMagicError, errors
 from cudamagic.jitted import statement
-from cudamagic.measure import trial
+from cudamagic.measure import leftovers, trial
 from cudamagic.measure.expect import Reference
 from cudamagic.measure.host import on_host
 from cudamagic.measure.variants import Subject, Values
@@ -39,7 +39,8 @@ class Packer:
     """The launch flags are evaluated here, so only data travels: not the notebook's functions or modules."""
 
     def __init__(self, subject: Subject, references: list[Reference]) -> None:
-        self._subject, self._references = subject, references
+        self._subject = subject
+        self._references = [_with_leftover(each, subject.namespace.get(each.name)) for each in references]
         self._copies: dict[int, tuple[object, object]] = {}
         words = {*subject.words, *(reference.name for reference in references)}
         namespace = subject.namespace
@@ -81,6 +82,14 @@ class Packer:
         if (fields := packing.fields_by_name(value)) is not None:
             return {name: self._portable(field) for name, field in fields.items()}
         return type(value)(map(self._portable, value)) if type(value) in (tuple, list) else value
+
+
+def _with_leftover(reference: Reference, array: object) -> Reference:
+    if not is_array(array):
+        return reference
+    return reference._replace(
+        leftover=leftovers.recall(array, on_host(reference.name, array), frozenset([reference.digest]))
+    )
 
 
 class _Pickler(pickle.Pickler):

@@ -1,5 +1,6 @@
 """Which elements of a result differ from a reference by more than rounding explains."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -22,7 +23,7 @@ class Differences(NamedTuple):
 
 def default_rtol(*dtypes: np.dtype[Any]) -> float:
     """That of the coarsest floating type among `dtypes`; 0 if the first is not floating."""
-    bits = [_fraction_bits(dtype) for dtype in dtypes]
+    bits = [fraction_bits(dtype) for dtype in dtypes]
     if bits[0] is None:
         return 0.0
     coarsest = min(each for each in bits if each is not None)
@@ -36,23 +37,81 @@ def differences(got: Values, want: Values, rtol: float | None, atol: float | Non
     cancels to almost nothing keeps the rounding errors of its terms, and a scale taken from the whole array would
     hide real errors in the small end of a ramp.
     """
-    usual = default_rtol(got.dtype, want.dtype)
-    rtol = usual if rtol is None else rtol
     wrong = np.zeros(got.size, bool)
     worst, matched_nans = (False, 0.0, 0), 0
-    for start in range(0, got.size, _CHUNK):
-        ours, theirs = got[start : start + _CHUNK], want[start : start + _CHUNK]
+    for part, distance, over, nans in _unequal_chunks(got, want, rtol, atol):
+        wrong[part] = over
+        at = int(np.argmax(np.where(over, distance, -1) if over.any() else distance))
+        worst = max(worst, (bool(over.any()), float(distance[at]), -part.start - at))
+        matched_nans += nans
+    return Differences(wrong, -worst[2], worst[1], matched_nans)
+
+
+def agree(got: Values, want: Values, rtol: float | None, atol: float | None) -> bool:
+    """Whether `differences` would find nothing wrong. It stops at the first chunk that has something."""
+    return not any(over.any() for _, _, over, _ in _unequal_chunks(got, want, rtol, atol))
+
+
+def only(indices: Values, got: Values, want: Values) -> Differences:
+    """The differences of flat arrays in which these elements, and no others, are known to be wrong."""
+    wrong = np.zeros(got.size, bool)
+    wrong[indices] = True
+    distance, _ = _distances(got[indices], want[indices])
+    return Differences(wrong, int(indices[distance.argmax()]), float(distance.max()), 0)
+
+
+def off_alone(got: Values, want: Values, rtol: float | None) -> Values:
+    """Which elements are off by more than `rtol` of their own size, and by more than `got`'s type forces."""
+    rtol = default_rtol(got.dtype, want.dtype) if rtol is None else rtol
+    with np.errstate(all="ignore"):
+        distance, _ = _distances(got, want)
+        off: Values = distance > rtol * np.nan_to_num(np.abs(_widened(want)), nan=0, posinf=0)
+        if fraction_bits(got.dtype) is not None and (got.dtype.kind == "c" or want.dtype.kind != "c"):
+            off &= got != want.astype(got.dtype)
+    return off
+
+
+def same_bits(first: Values, second: Values) -> Values:
+    """For each element. Unlike `==`, it tells NaNs apart, and finds one equal to itself."""
+    if first.dtype.names:  # a struct's padding is not copied with it
+        fields = (same_bits(first[name], second[name]) for name in first.dtype.names)
+        return np.asarray(np.all([each.all(tuple(range(first.ndim, each.ndim))) for each in fields], axis=0))
+    size = first.dtype.itemsize
+    bits = np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
+    return np.asarray(first.view(bits) == second.view(bits))
+
+
+def epsilon(*dtypes: np.dtype[Any]) -> float:
+    """The relative spacing of the coarsest floating type among `dtypes`."""
+    return 2.0 ** -min(bits for bits in map(fraction_bits, dtypes) if bits is not None)
+
+
+def signalling_nan(dtype: np.dtype[Any]) -> Values:
+    """A value whose bits any arithmetic changes, even adding 0."""
+    value = np.array([np.inf]).astype(dtype)
+    value.view(np.uint8)[0] |= 1
+    return value.reshape(())
+
+
+def chunks(size: int) -> Iterator[slice]:
+    return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))
+
+
+def _unequal_chunks(
+    got: Values, want: Values, rtol: float | None, atol: float | None
+) -> Iterator[tuple[slice, Values, Values, int]]:
+    """Each with its distances, which of them are too large, and how many of its NaNs match."""
+    usual = default_rtol(got.dtype, want.dtype)
+    rtol = usual if rtol is None else rtol
+    for part in chunks(got.size):
+        ours, theirs = got[part], want[part]
         with np.errstate(all="ignore"):
             if ours.dtype == theirs.dtype and np.array_equal(ours, theirs):
                 continue
             distance, nans = _distances(ours, theirs)
             size = np.nan_to_num(np.abs(_widened(theirs)), nan=0, posinf=0)
             allowed = np.maximum(rtol * size, min(rtol, usual) * _scale(size)) if atol is None else atol + rtol * size
-        over = wrong[start : start + _CHUNK] = distance > allowed
-        at = int(np.argmax(np.where(over, distance, -1) if over.any() else distance))
-        worst = max(worst, (bool(over.any()), float(distance[at]), -start - at))
-        matched_nans += nans
-    return Differences(wrong, -worst[2], worst[1], matched_nans)
+        yield part, distance, distance > allowed, nans
 
 
 def _distances(got: Values, want: Values) -> tuple[Values, int]:
@@ -78,7 +137,8 @@ def _widened(values: Values) -> Values:
     return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
 
 
-def _fraction_bits(dtype: np.dtype[Any]) -> int | None:
+def fraction_bits(dtype: np.dtype[Any]) -> int | None:
+    """None for a type that is not floating."""
     try:
         return int(ml_dtypes.finfo(dtype).nmant)
     except ValueError:

@@ -1,24 +1,57 @@
-"""The least that a job's launches must move through device memory, if they touch all of their arrays."""
+"""What a job does with each of its arrays, as far as the optimised PTX shows, and how many bytes that moves."""
 
 import functools
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
-from cudamagic.model.job import Job
+from cudamagic.model.job import Copy, Fill, Job, Write
+from cudamagic.ptx import PtxError
 from cudamagic.ptx.parser import parse
-from cudamagic.ptx.pointers import ESCAPES, pointer_uses
+from cudamagic.ptx.pointers import ESCAPES, READS, WRITES, pointer_uses
 
 
 def bytes_moved(job: Job) -> int:
     """Each launch counts an array once if it reads it, and once if it writes it; once if its PTX shows neither."""
-    functions = parse(job.build.ptx).functions
-    uses = functools.cache(lambda symbol, starts: pointer_uses(functions[symbol], starts))
+    return sum(
+        repeats * job.arrays[index].nbytes * max(len(ways - {ESCAPES}), 1)
+        for repeats, by_array in _launch_uses(job)
+        for index, ways in by_array.items()
+    )
+
+
+def array_uses(job: Job) -> dict[int, set[str]]:
+    """`READS` and `WRITES`, by the array's index. An array whose pointer cannot be followed has both."""
+    uses: dict[int | str, set[str]] = defaultdict(set)
+    for _, by_array in _launch_uses(job):
+        for index, ways in by_array.items():
+            uses[index] |= {READS, WRITES} if ESCAPES in ways else ways
+    for step in job.steps:
+        if isinstance(step, Fill | Copy | Write):
+            uses[step.destination.target].add(WRITES)
+        if isinstance(step, Copy):
+            uses[step.source.target].add(READS)
+        for relocation in step.relocations if isinstance(step, Write) else ():
+            uses[relocation.address.target] |= {READS, WRITES}
+    return {index: ways for index, ways in uses.items() if isinstance(index, int)}
+
+
+def _launch_uses(job: Job) -> Iterator[tuple[int, dict[int, set[str]]]]:
+    """For each distinct launch: how often it is made, and what it does with each array."""
     launches = Counter((step.configuration.kernel, step.relocations) for step in job.launches)
-    total = 0
     for (kernel, relocations), repeats in launches.items():
-        by_offset = uses(kernel.symbol, tuple(parameter.offset for parameter in kernel.parameters))
+        by_offset = _pointer_uses(
+            job.build.ptx, kernel.symbol, tuple(parameter.offset for parameter in kernel.parameters)
+        )
         by_array: dict[int, set[str]] = defaultdict(set)
         for at, address, _ in relocations:
             if isinstance(address.target, int):
-                by_array[address.target] |= by_offset[at] - {ESCAPES}
-        total += repeats * sum(job.arrays[index].nbytes * max(len(ways), 1) for index, ways in by_array.items())
-    return total
+                by_array[address.target] |= by_offset[at]
+        yield repeats, by_array
+
+
+@functools.lru_cache(maxsize=64)
+def _pointer_uses(ptx: str, symbol: str, starts: tuple[int, ...]) -> dict[int, set[str]]:
+    try:
+        return pointer_uses(parse(ptx).functions[symbol], starts)
+    except (PtxError, KeyError):  # the optimised build has what the parser does not know, or there is no such build
+        return defaultdict(lambda: {ESCAPES})

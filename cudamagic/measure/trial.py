@@ -1,6 +1,7 @@
 """Tries one configuration of a sweep. Whatever goes wrong with it becomes its row."""
 
 import hashlib
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,21 +10,20 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.measure import bench, expect
 from cudamagic.measure.variants import Subject, Values
+from cudamagic.measure.verification import Verification
 from cudamagic.model.build import Build
-from cudamagic.model.endings import INTERRUPTED
+from cudamagic.model.endings import INTERRUPTED, timed_out
 from cudamagic.model.job import Job, Step
 from cudamagic.model.launch import Launch
-from cudamagic.model.measurements import Timing, Trial
+from cudamagic.model.measurements import Trial
 from cudamagic.pipeline import reporting, steps
 from cudamagic.pipeline.state import CellState
-from cudamagic.worker import client, tasks
 
 HANG_SECONDS = 10.0
 """Without `--timeout`, a configuration that runs for longer on a GPU is taken to hang."""
-SLOWER_ON_CPU = 6
+STALL_SECONDS = 60.0
+"""So is one on the CPU engine, if no block of it finishes in this time."""
 TIMING_SECONDS = 0.05
-GLANCE_SECONDS = 0.1
-"""With nothing to time or verify, the CPU engine runs only the blocks that fit in this, to meet any fault."""
 
 
 class Prepared(NamedTuple):
@@ -47,15 +47,15 @@ def prepare(subject: Subject, values: Values, device: Device) -> Prepared:
 def attempt(prepared: Prepared, references: list[expect.Reference]) -> Trial:
     """Only Stop, and a reference that suits no configuration, are raised."""
     values, state, job = prepared
-    timing = None
+    trial = Trial(values, str(state.device))
     if job and job.steps and not state.options.check_only:
         targets = expect.targets(state, references)
         try:
-            timing = _run(state, job, targets)
+            trial = _run(state, job, targets, trial)
         except CudaMagicError as error:
             state.diagnostics += error.diagnostics
     refuse(found for found in state.diagnostics if found.code == INTERRUPTED)
-    trial = Trial(values, str(state.device), next(iter(errors(state.diagnostics)), None), timing)
+    trial = replace(trial, error=next(iter(errors(state.diagnostics)), trial.error))
     if not state.build:
         return trial
     launches, kernels = reporting.launches(state), reporting.kernels(state)
@@ -82,15 +82,33 @@ def _digest(build: Build, planned: Sequence[Step]) -> bytes:
     return digest.digest()
 
 
-def _run(state: CellState, job: Job, targets: list[expect.Target]) -> Timing | None:
-    assert state.sealed
+def _run(state: CellState, job: Job, targets: list[expect.Target], trial: Trial) -> Trial:
+    """Runs the whole job with its checks, verifies it, and only then times it."""
     options, on_gpu = state.options, job.device.is_gpu
-    timeout = options.timeout or HANG_SECONDS * (1 if on_gpu else SLOWER_ON_CPU if targets else 1)
-    if not (on_gpu or targets or options.sanitize):
-        plain = replace(job, profile=False, map=False)
-        refuse(client.call(tasks.rehearse, plain, state.sealed.regions, GLANCE_SECONDS, timeout=timeout)[0].diagnostics)
-        return None
-    outcome, results = bench.try_once(state, job, [index for index, _ in targets], timeout)
-    for got, (_, reference) in zip(results, targets, strict=True):
-        refuse(expect.compare(got, reference, options)[1])
-    return bench.time_launches(state, job, outcome, TIMING_SECONDS).whole if on_gpu and outcome.seconds else None
+    timeout = options.timeout or (HANG_SECONDS if on_gpu else None)
+    verification = Verification(state, job, targets)
+    outcome, results = bench.try_once(state, job, verification.expected, timeout, None if timeout else _Stall())
+    matches, found = verification.judge(outcome, dict(zip(verification.expected, results, strict=True)))
+    # Else the fastest configuration would be the one that leaves most of its work undone.
+    stale = [each for each in found if each.code == expect.STALE_RESULT and each.code not in options.allow]
+    if failures := errors(found) or stale:
+        return replace(trial, ran=True, error=replace(failures[0], severity="error"))
+    timing = bench.time_launches(state, job, outcome, TIMING_SECONDS).whole if on_gpu and outcome.seconds else None
+    largest_error = max((match.largest_error for match in matches), default=None)
+    return replace(trial, ran=True, timing=timing, largest_error=largest_error)
+
+
+class _Stall:
+    """A `Listener` that ends a run on the CPU engine once its blocks stop finishing. A slow run is no hang."""
+
+    def __init__(self) -> None:
+        self._counts, self._since = (0, 0), time.monotonic()
+
+    def printed(self, text: str) -> None:
+        """A sweep shows nothing that its configurations print."""
+
+    def progress(self, activity: str, done: int = 0, total: int = 0) -> None:
+        if (done, total) != self._counts:
+            self._counts, self._since = (done, total), time.monotonic()
+        elif time.monotonic() - self._since > STALL_SECONDS:
+            raise CudaMagicError(timed_out(STALL_SECONDS))

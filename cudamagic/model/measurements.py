@@ -13,7 +13,8 @@ class Match(NamedTuple):
 
     array: str
     elements: int
-    largest_difference: float
+    largest_error: float
+    worst: str  # the element that has it, such as `c[3, 6]`; empty if there is no error
 
 
 class Timing(NamedTuple):
@@ -54,6 +55,8 @@ class Trial:
     registers: int | None = None
     shared: int | None = None
     occupancy: Occupancy | None = None
+    ran: bool = False  # whether its kernels ran to their end; not so with `--check-only`
+    largest_error: float | None = None  # against the references of `--expect`, if it matched them
     digest: bytes = field(default=b"", repr=False)  # of its code and launches, if those passed the checks
 
     @property

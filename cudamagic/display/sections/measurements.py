@@ -19,11 +19,8 @@ class Row(NamedTuple):
 
 
 def _match(match: Match) -> Row:
-    how = (
-        f"the largest difference is {match.largest_difference:.2g}"
-        if match.largest_difference
-        else "with no difference"
-    )
+    how = f"the largest error is {match.largest_error:.2g}"
+    how = f"{how}, in {match.worst}" if match.largest_error else f"with no difference ({how})"
     return Row(f"{match.array} matches its reference", f"{phrases.count(match.elements, 'element')}, {how}", True)
 
 

@@ -32,11 +32,13 @@ def _table(report: Report) -> Table:
     good, failed = [each for each in trials if each.ok], [each for each in trials if not each.ok]
     fastest = good[0].seconds if good else None
     devices = list(dict.fromkeys(each.device for each in trials if each.device))
+    verified = any(each.largest_error is not None for each in good)
     elsewhere = devices != [str(report.device)]
 
     def row(rank: str, trial: Trial) -> Row:
-        cells = [rank, *(wording.shorten(str(value), 24) for value in trial.values.values())]
+        cells = [rank, *(wording.shorten(_spelt(value), 24) for value in trial.values.values())]
         cells += _times(trial) if fastest else []
+        cells += ["" if trial.largest_error is None else f"{trial.largest_error:.2g}"] if verified else []
         cells += _resources(trial)
         cells += [trial.device] if elsewhere else []
         if trial.error:
@@ -47,13 +49,29 @@ def _table(report: Report) -> Table:
 
     rows = [row(str(rank), trial) for rank, trial in enumerate(good[:_MOST_GOOD], 1)]
     rows += [row("x", trial) for trial in failed[:_MOST_FAILED]]
-    headings = ["", *trials[0].values, *(["time", "spread"] if fastest else []), "registers", "shared", "occupancy"]
-    title = f"Tuning: {len(good):,} of {phrases.count(len(trials), 'configuration')} work{'s' * (len(good) == 1)}"
+    headings = ["", *trials[0].values, *(["time", "spread"] if fastest else [])]
+    headings += [*["largest error"] * verified, "registers", "shared", "occupancy"]
+    claim = _claim(good)
+    title = f"Tuning: {len(good):,} of {phrases.count(len(trials), 'configuration')} {claim}"
     if good:
-        values = ", ".join(f"{name}={value}" for name, value in good[0].values.items())
+        values = ", ".join(f"{name}={_spelt(value)}" for name, value in good[0].values.items())
         title += f"; {'the fastest' if fastest else 'first by occupancy'} is {wording.shorten(values, 200)}"
     bar = "speed" if fastest else ""
     return Table(title, headings + ["device"] * elsewhere, bar, rows, _left_out(good, failed))
+
+
+def _claim(good: list[Trial]) -> str:
+    """No more than was found out about the rows that have no error."""
+    is_one = len(good) == 1
+    if not all(each.ran for each in good):
+        return f"pass{'es' * is_one} the launch checks, but did not run"
+    return f"work{'s' * is_one}" + (
+        " (no result was checked: add --expect)" if good and good[0].largest_error is None else ""
+    )
+
+
+def _spelt(value: object) -> str:
+    return value.__name__ if isinstance(value, type) else str(value)
 
 
 def _times(trial: Trial) -> list[str]:
@@ -72,7 +90,7 @@ def _resources(trial: Trial) -> list[str]:
 
 def _left_out(good: list[Trial], failed: list[Trial]) -> str:
     codes = Counter(each.error.code for each in failed[_MOST_FAILED:] if each.error)
-    parts = [f"{len(good) - _MOST_GOOD:,} more that work"] if len(good) > _MOST_GOOD else []
+    parts = [f"{len(good) - _MOST_GOOD:,} more without an error"] if len(good) > _MOST_GOOD else []
     parts += [f"{count:,} more with {code}" for code, count in codes.most_common()]
     return f"Not shown: {phrases.listed(parts)}. -o NAME keeps every row, in NAME.tuning." if parts else ""
 

@@ -1,0 +1,67 @@
+"""Runs a job again on copies of its arrays, some of which are given other contents to start from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cudamagic.diagnostics import CudaMagicError, errors
+from cudamagic.measure import tasks
+from cudamagic.measure.host import contents
+from cudamagic.measure.tolerance import Values
+from cudamagic.model.endings import INTERRUPTED
+from cudamagic.model.job import HostRegion, Job, Outcome, Region
+from cudamagic.pipeline.state import CellState
+from cudamagic.worker import client
+
+_GRACE_SECONDS, _SLOWDOWN = 5.0, 10
+"""A rerun is taken to hang after this, and so many times the first run's time."""
+_BRIEF_SECONDS = 0.2
+"""After a longer run on the CPU engine, it pays to compile the kernels again without the sanitizer."""
+
+
+def seconds_taken(outcome: Outcome) -> float:
+    """At most. A GPU times only the first launches of a long loop."""
+    longest = max((each or 0 for each in outcome.seconds), default=0)
+    return sum(longest if each is None else each for each in outcome.seconds)
+
+
+def rerun(
+    state: CellState, job: Job, first: Outcome, starts: Sequence[Mapping[int, Values]], wanted: Sequence[int]
+) -> dict[int, Values] | None:
+    """What the `wanted` arrays hold afterwards, or None if the run faults or hangs. Only Stop is raised.
+
+    Each of `starts` gives some arrays their contents, by index, and overrides those before it.
+    """
+    took = seconds_taken(first)
+    is_bare = job.sanitize is False or (not job.device.is_gpu and took > _BRIEF_SECONDS)
+    try:
+        outcome, results = client.call(
+            tasks.try_once,
+            replace(job, sanitize=False if is_bare else None, profile=False, map=False),
+            _regions(state, job, starts),
+            wanted,
+            timeout=_GRACE_SECONDS + _SLOWDOWN * took,
+            listener=state.transcript,
+            activity="Verifying",
+        )
+    except CudaMagicError as error:
+        if any(found.code == INTERRUPTED for found in error.diagnostics):
+            raise
+        return None
+    return None if errors(outcome.diagnostics) else dict(zip(wanted, results, strict=True))
+
+
+def _regions(state: CellState, job: Job, starts: Sequence[Mapping[int, Values]]) -> list[Region]:
+    assert state.sealed
+    regions = list(state.sealed.regions)
+    given = {index for start in starts for index in start}
+    buffers = {at: np.empty(regions[at].nbytes, np.uint8) for at in {job.arrays[index].region for index in given}}
+    overlapping = (index for index in state.sealed.used if job.arrays[index].region in buffers and index not in given)
+    for start in ({index: contents(state.memory, index) for index in overlapping}, *starts):
+        for index, values in start.items():
+            array = job.arrays[index]
+            np.ndarray(array.shape, array.dtype, buffers[array.region], array.offset)[...] = values
+    for at, data in buffers.items():
+        regions[at] = HostRegion(data, regions[at].writable)
+    return regions
