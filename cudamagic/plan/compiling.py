@@ -18,6 +18,7 @@ from cudamagic.model.ctype import Opaque
 from cudamagic.model.options import Options
 from cudamagic.plan import extraction, outlines
 from cudamagic.plan.arguments import pack_one
+from cudamagic.plan.host_pass import host_program
 from cudamagic.plan.rewording import Rewording
 from cudamagic.plan.rewriting import LaunchSite
 from cudamagic.plan.script import Script, declared_parameters, template_parameters
@@ -40,10 +41,13 @@ class Compilation:
         if earlier and earlier.text != text and (build := self._kernels_for(earlier)):
             return build, earlier.moved_to(outline)
         build = self._whole()
-        program = extraction.extract(build, scope)
+        reword = Rewording(self._script, self._namespace)
+        for_host = host_program(build, self._script, translation, self._device, self._options, reword)
+        program = for_host or extraction.extract(build, scope)
         refuse(extraction.thread_variable_on_host(program))
         is_warned = any(each.line and self._script.is_statement_line(each.line) for each in build.diagnostics)
-        if not is_warned and not (earlier and earlier.text == text):
+        # An outline has only the tokens that the device sees, so it would miss an edit to a branch for the host.
+        if not is_warned and not for_host and not (earlier and earlier.text == text):
             outlines.remember(outline, build, program, text)
         return build, program
 
@@ -77,7 +81,7 @@ class Compilation:
             self._device,
             self._options,
             names=names,
-            before=[translation.prelude] if needs_prelude else [],
+            before=[translation.prelude()] if needs_prelude else [],
             after=[translation.statements] if with_statements else [],
             originals=[part.cell.source for part in self._script.scope.parts],
             hidden=(ENTRY, STATE),

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cudamagic import ptx
 from cudamagic.diagnostics import Finding, Span, rule
 from cudamagic.model.build import Build
+from cudamagic.plan.mathematics import host_function, without_fast_math
 from cudamagic.plan.pointers import FIRST_SYMBOL, pointer_to
 from cudamagic.plan.reuse import Scope
 from cudamagic.plan.translation import ENTRY, STATE
@@ -26,10 +27,14 @@ _THREAD_VARIABLE = re.compile(r"%(tid|ntid|ctaid|nctaid)\.([xyz])")
 _THREAD_VARIABLES = {"tid": "threadIdx", "ntid": "blockDim", "ctaid": "blockIdx", "nctaid": "gridDim"}
 
 
+Line = tuple[str | None, int]  # a file, as in `Span`, and a line of it
+
+
 class Program(NamedTuple):
     text: str
     places: tuple[Span, ...]  # line N of the text's one file stands for `places[N - 1]`
     symbols: tuple[str, ...]  # the kernels and device variables that it points to, from FIRST_SYMBOL on
+    lines: frozenset[Line]  # all that it was compiled from, in headers too
 
     def place(self, line: int | None) -> Span | None:
         return self.places[line - 1] if line and line <= len(self.places) else None
@@ -52,7 +57,7 @@ def _extract(debug_ptx: str, offsets: tuple[tuple[str, int], ...], users: frozen
             symbols[name] = pointer_to(FIRST_SYMBOL + len(symbols), on_device[name])
             continue
         if function := module.functions.get(name):
-            text = functions[name] = _without_noise(module.text[function.start : function.end])
+            text = functions[name] = host_function(name) or _without_noise(module.text[function.start : function.end])
         else:
             text = variables[name] = _declaration(module.variables[name])
         mentioned = dict.fromkeys([*_NAME.findall(text), *[PRINTING] * (name == "vprintf")])
@@ -71,11 +76,13 @@ def _extract(debug_ptx: str, offsets: tuple[tuple[str, int], ...], users: frozen
         span = Span(int(directive[2]), int(directive[3]) or None, file=file)
         return f".loc 1 {places.setdefault(span, len(places) + 1)} 0"
 
-    code = _with_fake_pointers(_LOCATION.sub(relocate, "\n".join(functions.values())), symbols)
+    code = without_fast_math("\n".join(functions.values()))
+    lines = frozenset((files.get(file, "?"), int(line)) for file, line, _ in _LOCATION.findall(code))
+    code = _with_fake_pointers(_LOCATION.sub(relocate, code), symbols)
     header = f".version 8.0\n.target {module.target}\n.address_size 64\n"
     declarations = (_with_fake_initial_values(each, symbols) for each in variables.values())
     text = "\n".join([header, *declarations, code, f'.file 1 "{FILE}"\n'])
-    return Program(text, tuple(places), tuple(symbols))
+    return Program(text, tuple(places), tuple(symbols), lines)
 
 
 def _without_noise(code: str) -> str:

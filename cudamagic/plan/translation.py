@@ -21,19 +21,25 @@ from cudamagic.plan.variables import Binding, identifier
 
 ENTRY = "__cudamagic_statements"
 STATE = "__cudamagic_state"
-_GENERATED = "<statements>"
+GENERATED = "<statements>"
 _LOOP_PRAGMA = re.compile(r"(#[ \t]*pragma[ \t]+unroll.*)(\s*)")
 _NOT_NEWLINE = re.compile(r"[^\n]")
 
 
 @dataclass(frozen=True, eq=False)
 class Translation:
-    prelude: Source
+    shipped_text: str  # what the prelude holds
+    given_macros: str  # the directives for `-D` and `-U`
     definitions: Source
     statements: Source
     launches: tuple[LaunchSite, ...]
     calls: tuple[CallSite, ...]
     slots: int
+
+    def prelude(self, additions: str = "") -> Source:
+        """A macro such as `-D T=float` is kept out of it."""
+        undefining = "".join(f"#undef {name}\n" for name in re.findall(r"#define (\w+)", self.given_macros))
+        return Source(undefining + self.shipped_text + additions + self.given_macros, GENERATED)
 
 
 def translate(script: Script, bindings: tuple[Binding, ...], options: Options) -> Translation:
@@ -44,7 +50,7 @@ def translate(script: Script, bindings: tuple[Binding, ...], options: Options) -
 def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str) -> Translation:
     rewriter = Rewriter(script, bindings)
     definitions = "".join(_definitions(script, rewriter))
-    statements = Template(_shipped("entry.cuh")).substitute(
+    statements = Template(shipped("entry.cuh")).substitute(
         types="\n".join(dict.fromkeys(binding.preamble for binding in bindings if binding.preamble)),
         variables=_spent_macros(script) + "".join(_declaration(binding) for binding in bindings if binding.type),
         statements=rewriter.rewrite(script.statements),
@@ -53,16 +59,16 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
         "#include <algorithm>\n": script.uses_algorithms,
         "#include <utility>\n": script.uses_pairs,
         "#define CUDAMAGIC_LAUNCHES_AS_TYPED\n": script.has_launches_as_typed,
-        _shipped("statements.cuh"): True,
-        _shipped("objects.cuh"): rewriter.passes_objects,
-        _shipped("runtime.cuh"): script.uses_runtime,
-        _shipped("output.cuh"): script.uses_output,
+        shipped("statements.cuh"): True,
+        shipped("objects.cuh"): rewriter.passes_objects,
+        shipped("runtime.cuh"): script.uses_runtime,
+        shipped("output.cuh"): script.uses_output,
     }
-    prelude = _shielded("".join(text for text, is_needed in preludes.items() if is_needed), given_macros)
     return Translation(
-        Source(prelude, _GENERATED),
-        Source(definitions, _GENERATED),
-        Source(statements, _GENERATED),
+        "".join(text for text, is_needed in preludes.items() if is_needed),
+        given_macros,
+        Source(definitions, GENERATED),
+        Source(statements, GENERATED),
         tuple(rewriter.launches),
         tuple(rewriter.calls),
         rewriter.slots,
@@ -70,13 +76,8 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
 
 
 @functools.cache
-def _shipped(name: str) -> str:
+def shipped(name: str) -> str:
     return resources.files("cudamagic.plan").joinpath(name).read_text(encoding="utf-8")
-
-
-def _shielded(prelude: str, given: str) -> str:
-    """Keeps a macro such as `-D T=float` out of the prelude."""
-    return "".join(f"#undef {name}\n" for name in re.findall(r"#define (\w+)", given)) + prelude + given
 
 
 def _declaration(binding: Binding) -> str:
@@ -101,7 +102,7 @@ def _definitions(script: Script, rewriter: Rewriter) -> Iterator[str]:
         own = own_macros(part.cell)
         yield from (f"#undef {name}\n" for name in own)
         hidden |= own
-    yield line_directive(1, _GENERATED)
+    yield line_directive(1, GENERATED)
     yield from (f"#define {macro}\n" for macro in hidden.values())
     yield from _part(running, script, rewriter)
 

@@ -74,22 +74,51 @@ CUDAMAGIC_UNARY(sin) CUDAMAGIC_UNARY(sinh) CUDAMAGIC_UNARY(sqrt) CUDAMAGIC_UNARY
 CUDAMAGIC_UNARY(tgamma) CUDAMAGIC_UNARY(trunc) CUDAMAGIC_UNARY(logb)
 CUDAMAGIC_ROUNDING_UNARY(ilogb) CUDAMAGIC_ROUNDING_UNARY(llrint) CUDAMAGIC_ROUNDING_UNARY(llround)
 CUDAMAGIC_ROUNDING_UNARY(lrint) CUDAMAGIC_ROUNDING_UNARY(lround)
-CUDAMAGIC_SCALING_BINARY(ldexp) CUDAMAGIC_SCALING_BINARY(scalbn)
+CUDAMAGIC_SCALING_BINARY(ldexp) CUDAMAGIC_SCALING_BINARY(scalbn) CUDAMAGIC_SCALING_BINARY(scalbln)
 CUDAMAGIC_BINARY(atan2) CUDAMAGIC_BINARY(copysign) CUDAMAGIC_BINARY(fdim) CUDAMAGIC_BINARY(fmax)
 CUDAMAGIC_BINARY(fmin) CUDAMAGIC_BINARY(fmod) CUDAMAGIC_BINARY(hypot) CUDAMAGIC_BINARY(pow)
 CUDAMAGIC_BINARY(nextafter) CUDAMAGIC_BINARY(remainder)
+
+#define FP_NAN 0
+#define FP_INFINITE 1
+#define FP_ZERO 2
+#define FP_SUBNORMAL 3
+#define FP_NORMAL 4
+// A function that NVRTC lacks, or lacks for these types: each of `x`, and of `y` and `z` if it has them, is any number.
+#define CUDAMAGIC_GENERAL(Result, name, parameters, value) \
+    template <class T, class U = T, class V = T, class = typename cudamagic_math::number<T>::any, \
+              class = typename cudamagic_math::number<U>::any, class = typename cudamagic_math::number<V>::any, \
+              class... None> \
+    __device__ Result name parameters { return value; }
+#define CUDAMAGIC_TEST_UNARY(name, value) \
+    CUDAMAGIC_GENERAL(bool, name, (T x, None...), value) namespace std { using ::name; }
+#define CUDAMAGIC_TEST_BINARY(name, value) \
+    CUDAMAGIC_GENERAL(bool, name, (T x, U y, None...), value) namespace std { using ::name; }
+#define CUDAMAGIC_OTHER_NARY(name, Result, parameters, value) \
+    CUDAMAGIC_GENERAL(Result, name, parameters, value) namespace std { using ::name; }
+CUDAMAGIC_TEST_UNARY(isfinite, isfinite((double)x)) CUDAMAGIC_TEST_UNARY(isinf, isinf((double)x))
+CUDAMAGIC_TEST_UNARY(isnan, isnan((double)x)) CUDAMAGIC_TEST_UNARY(signbit, signbit((double)x))
+CUDAMAGIC_TEST_UNARY(isnormal, isfinite(x) && fabs((double)x) >= (sizeof x == 4 ? FLT_MIN : DBL_MIN))
+CUDAMAGIC_TEST_BINARY(isgreater, (double)x > (double)y) CUDAMAGIC_TEST_BINARY(isgreaterequal, (double)x >= (double)y)
+CUDAMAGIC_TEST_BINARY(isless, (double)x < (double)y) CUDAMAGIC_TEST_BINARY(islessequal, (double)x <= (double)y)
+CUDAMAGIC_TEST_BINARY(islessgreater, isless(x, y) || isless(y, x))
+CUDAMAGIC_TEST_BINARY(isunordered, isnan(x) || isnan(y))
+CUDAMAGIC_OTHER_NARY(fpclassify, int, (T x, None...),
+    isnan(x) ? FP_NAN : isinf(x) ? FP_INFINITE : !x ? FP_ZERO : isnormal(x) ? FP_NORMAL : FP_SUBNORMAL)
+CUDAMAGIC_OTHER_NARY(fma, double, (T x, U y, V z, None...), fma((double)x, (double)y, (double)z))
+CUDAMAGIC_OTHER_NARY(frexp, double, (T x, int* power, None...), frexp((double)x, power))
+CUDAMAGIC_OTHER_NARY(modf, double, (T x, double* whole, None...), modf((double)x, whole))
+CUDAMAGIC_OTHER_NARY(remquo, double, (T x, U y, int* quotient, None...), remquo((double)x, (double)y, quotient))
+#undef CUDAMAGIC_GENERAL
+#undef CUDAMAGIC_TEST_UNARY
+#undef CUDAMAGIC_TEST_BINARY
+#undef CUDAMAGIC_OTHER_NARY
 #undef CUDAMAGIC_UNARY
 #undef CUDAMAGIC_ROUNDING_UNARY
 #undef CUDAMAGIC_SCALING_BINARY
 #undef CUDAMAGIC_BINARY
 
-namespace std {
-using ::abs;
-using ::isfinite;
-using ::isinf;
-using ::isnan;
-using ::signbit;
-}
+namespace std { using ::abs; }
 CUDAMAGIC_IN_STD(fma) CUDAMAGIC_IN_STD(frexp) CUDAMAGIC_IN_STD(modf) CUDAMAGIC_IN_STD(nan) CUDAMAGIC_IN_STD(remquo)
 #undef CUDAMAGIC_IN_STD
 
