@@ -65,7 +65,7 @@ def check(state: CellState, build: Build, device: Device) -> Job:
     options = state.options
     sealed = state.sealed = state.memory.seal(state.steps, build.ptx)
     job = Job(build, device, sealed.arrays, state.steps, options.sanitize, options.profile, options.map, sealed.outputs)
-    job = replace(job, most_printed=print_limit(state.transcript))
+    job = replace(job, most_printed=print_limit(state.transcript), waivers=state.waivers)
     state.diagnostics += sealed.diagnostics
     if options.show:
         indices = {name: state.array_named(name) for name in options.show}
