@@ -40,3 +40,10 @@ def whence(error: BaseException) -> str:
     """Where an error was raised, in enough detail for a bug report and no more than a line."""
     frames = reversed(traceback.extract_tb(error.__traceback__)[-4:])
     return " from ".join(f"{os.path.basename(frame.filename)}:{frame.lineno}" for frame in frames)
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("us", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:,.2f} s"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cudamagic.compiler.cache import DiskCache, MemoryCache, digest, our_files
-from cudamagic.compiler.flags import user_flags
+from cudamagic.compiler.flags import assembler_options, user_flags
 from cudamagic.compiler.log import Message, parse_log
 from cudamagic.compiler.mistakes import Reword, compiler_error, diagnose
 from cudamagic.compiler.nvrtc import Output
@@ -119,6 +119,7 @@ def _compile(key: str, unit: Unit, target: Target, names: Sequence[str], hidden:
         kernels=tuple(kernel for kernel in kernels if kernel.symbol not in hidden),
         variables=tuple(variable for variable in variables if variable.symbol not in hidden),
         named=dict(optimised.lowered),
+        assembler_options=assembler_options(unit.flags),
     )
     return _Compiled(bool(optimised.cubin) and debug.ok, result, tuple(messages))
 

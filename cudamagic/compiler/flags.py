@@ -58,6 +58,20 @@ def with_values_attached(flags: Sequence[str]) -> list[str]:
     return attached
 
 
+def assembler_options(flags: Sequence[str]) -> tuple[str, ...]:
+    """What the compiler makes of `flags` for ptxas, so that PTX which we assemble again gives the same results."""
+    options = []
+    for flag in with_values_attached(flags):
+        name, _, value = flag.lstrip("-").partition("=")
+        if name == "ptxas-options":
+            options += re.split(r"[,\s]+", value.strip("\"' "))
+        elif name in ("fmad", "maxrregcount"):
+            options.append(f"--{name}={value}")
+        elif name in ("G", "device-debug"):
+            options.append("-O0")
+    return tuple(options)
+
+
 def values_of(prefix: str, flags: Sequence[str]) -> list[str]:
     return [flag.removeprefix(prefix) for flag in flags if flag.startswith(prefix)]
 

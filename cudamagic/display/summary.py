@@ -16,7 +16,7 @@ class Group:
 
     launch: LaunchReport
     kernel: Kernel | None
-    on_gpu: bool
+    engine: str  # the words that follow a time
     count: int = 0
     ran: int = 0
     timed: int = 0  # a GPU times only the first launches of a long run
@@ -34,11 +34,10 @@ class Group:
         parts = [f"{self.count:,} launches"] if self.count > 1 else []
         if self.ran < self.count:
             parts.append(f"{self.ran:,} ran" if self.ran else "not run")
-        engine = "on the GPU" if self.on_gpu else "of CPU-engine time"
         if 0 < self.timed < self.ran:
-            parts.append(f"{wording.duration(self.seconds / self.timed)} each {engine} ({self.timed:,} timed)")
+            parts.append(f"{phrases.duration(self.seconds / self.timed)} each {self.engine} ({self.timed:,} timed)")
         elif self.timed:
-            parts.append(f"{wording.duration(self.seconds)} {engine}{' in all' if self.ran > 1 else ''}")
+            parts.append(f"{phrases.duration(self.seconds)} {self.engine}{' in all' if self.ran > 1 else ''}")
         return ", ".join(parts)
 
     @property
@@ -69,12 +68,14 @@ def signature(kernel: Kernel) -> str:
 def groups(report: Report) -> tuple[list[Group], int]:
     """The first few groups of launches, and how many launches they leave out."""
     kernels = {kernel.name: kernel for kernel in report.kernels}
-    on_gpu = report.device is not None and report.device.is_gpu
+    engine = "of CPU-engine time"
+    if report.device and report.device.is_gpu:
+        engine = "on the GPU with checks" if report.timed_with_checks else "on the GPU"
     found: dict[tuple[object, ...], Group] = {}
     for launch in report.launches:
         key = launch[:4]
         if key not in found and len(found) < _MOST_GROUPS:
-            found[key] = Group(launch, kernels.get(launch.kernel), on_gpu)
+            found[key] = Group(launch, kernels.get(launch.kernel), engine)
         if group := found.get(key):
             group.count += 1
             group.ran += launch.ran

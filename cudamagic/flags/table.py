@@ -65,8 +65,8 @@ FLAGS: Table = {
         Flag("-X", "OPTION", Kind.OPTIONS, "compiler_options", "pass an option to the compiler", "--maxrregcount=32"),
     ),
     "Find bugs": (
-        Flag("--sanitize", "", Kind.ON, "sanitize", "check bounds, races and barriers (the CPU engine's default)"),
-        Flag("--no-sanitize", "", Kind.OFF, "sanitize", "on the CPU engine, check only bounds"),
+        Flag("--sanitize", "", Kind.ON, "sanitize", "on a GPU, check every run in full, and more blocks"),
+        Flag("--no-sanitize", "", Kind.OFF, "sanitize", "the bare kernel; the CPU engine checks only bounds"),
         Flag("--allow", "CODE", Kind.CODES, "allow", "waive a warning, a note, a race or the like", "race"),
         Flag("--raises", "CODE", Kind.TEXT, "raises", "succeed only if this error occurs", "block-too-large"),
     ),

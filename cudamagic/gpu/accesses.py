@@ -1,99 +1,94 @@
-"""The memory accesses of a PTX module that can be bounds-checked."""
+"""The memory accesses of an optimised PTX function, and how far each reaches."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cudamagic.gpu.origins import Argument, Origin, origins
-from cudamagic.ptx.syntax import (
-    Function,
-    Instruction,
-    Integer,
-    Memory,
-    Module,
-    Register,
-    Symbol,
-    Variable,
-    Vector,
-)
+from cudamagic.ptx.syntax import BITS, SPACES, Function, Instruction, Integer, Memory, Operand, Register
+from cudamagic.ptx.uses import items, registers
 
-WRITES = {"ld": False, "ldu": False, "st": True, "atom": True, "red": True}
+_WRITES = {"ld": False, "ldu": False, "st": True, "atom": True, "red": True}
+_MATRIX_BITS = BITS | {"s4": 4, "u4": 4, "b1": 1}
+
+
+class Stretch(NamedTuple):
+    """An access's last element lies `length * scale + bias` bytes after its first."""
+
+    length: Operand
+    scale: int
+    bias: int
 
 
 class Access(NamedTuple):
-    instruction: Instruction  # the check goes before this
-    place: Memory
+    instruction: Instruction
+    operand: int  # which of the instruction's addresses
     space: str | None  # None for a generic address
-    width: int
+    width: int  # in bytes; of one element, if there is a `stretch`
     writes: bool
-    variable: Variable | None = None  # that the address was derived from, if that is known
+    alignment: int = 1
+    stretch: Stretch | None = None
+
+    @property
+    def place(self) -> Memory:
+        return [each for each in self.instruction.operands if isinstance(each, Memory)][self.operand]
 
 
-class Accesses:
-    """A call of a function that does nothing but access its argument, as `atomicAdd` does, counts as that access.
-
-    Only the caller has the user's line, and knows which variable the pointer came from.
-    """
-
-    def __init__(self, module: Module) -> None:
-        self._module = module
-        self._found: dict[str, list[tuple[Access, Origin | None]]] = {}
-
-    def of(self, function: Function) -> list[Access]:
-        return [access for access, _ in self._with_origins(function)]
-
-    def _with_origins(self, function: Function) -> list[tuple[Access, Origin | None]]:
-        if function.name not in self._found:
-            self._found[function.name] = []  # what a recursive call finds
-            known = origins(function, self._module.variables)
-            symbols = {**self._module.variables, **{each.name: each for each in function.body.variables}}
-            found = []
-            for access in self._scan(function):
-                base = access.place.base
-                origin = known.get(base) if isinstance(base, Register) else base and symbols.get(base.name)
-                found.append((access._replace(variable=origin) if isinstance(origin, Variable) else access, origin))
-            self._found[function.name] = found
-        return self._found[function.name]
-
-    def _scan(self, function: Function) -> Iterator[Access]:
-        passed: dict[Symbol, Register] = {}
-        for instruction in function.instructions:
-            operands = instruction.operands
-            if instruction.opcode == "call":
-                yield from self._through_call(instruction, passed)
-            elif instruction.space != "param":
-                yield from _direct(instruction)
-            else:
-                match operands:
-                    case (Memory(Symbol() as argument, 0), Register() as value):
-                        passed[argument] = value
-
-    def _through_call(self, call: Instruction, passed: dict[Symbol, Register]) -> Iterator[Access]:
-        name = next((operand.name for operand in call.operands if isinstance(operand, Symbol)), "")
-        callee, arguments = self._module.functions.get(name), call.operands[-1]
-        if not callee or not isinstance(arguments, Vector) or not _is_plain_library(callee):
-            return
-        for access, origin in self._with_origins(callee):
-            argument = arguments.items[origin.position] if isinstance(origin, Argument) else None
-            if isinstance(argument, Symbol) and argument in passed and access.space in (None, "global"):
-                place = Memory(passed[argument], access.place.offset)
-                yield Access(call, place, None, access.width, access.writes)
+def accesses(function: Function) -> list[Access]:
+    """Parameters, the shared memory of other blocks, and what the hardware bounds by a descriptor are left out."""
+    instructions = function.instructions
+    found = [access for each in instructions if each.space != "param" for access in _of(each)]
+    if not any(_is_vector_load(access) for access in found):
+        return found
+    used = {
+        register
+        for each in instructions
+        for register in registers(*each.operands[each.opcode in ("ld", "ldu") :])  # all but a load's results
+    }
+    return [_as_far_as_used(access, used) if _is_vector_load(access) else access for access in found]
 
 
-def _is_plain_library(function: Function) -> bool:
-    """Whether it has no line of its own to report, and runs every instruction."""
-    return not any(each.location or each.guard or each.opcode in ("bra", "brx") for each in function.instructions)
+def _is_vector_load(access: Access) -> bool:
+    return access.instruction.opcode in ("ld", "ldu") and len(items(access.instruction.operands[0])) > 1
 
 
-def _direct(instruction: Instruction) -> Iterator[Access]:
-    places = [operand for operand in instruction.operands if isinstance(operand, Memory)]
-    name, space = instruction.name, instruction.space
-    if not places or "::cluster" in name:
+def _as_far_as_used(access: Access, used: set[Register]) -> Access:
+    """The optimiser widens an aligned load, even past the end of its array, and ignores what it gained."""
+    elements = items(access.instruction.operands[0])
+    count = max((number for number, each in enumerate(elements, 1) if each in used), default=1)
+    return access._replace(width=access.width // len(elements) * count)
+
+
+def _of(instruction: Instruction) -> Iterator[Access]:
+    opcode, modifiers, operands = instruction.opcode, instruction.modifiers, instruction.operands
+    if not any(isinstance(operand, Memory) for operand in operands):
         return
-    if instruction.opcode in WRITES and instruction.types and "async" not in instruction.modifiers:
-        yield Access(instruction, places[0], space, instruction.nbytes, WRITES[instruction.opcode])
-    elif name.startswith(("wmma.load", "wmma.store")):  # only where the matrix begins
-        yield Access(instruction, places[0], space, 1, "store" in instruction.modifiers)
-    elif name.startswith(("cp.async.ca", "cp.async.cg")) and isinstance(size := instruction.operands[2], Integer):
-        yield Access(instruction, places[0], "shared", size.value, True)
-        if all(operand == size for operand in instruction.operands[3:]):  # else less may be read, or nothing
-            yield Access(instruction, places[1], "global", size.value, False)
+    name, space = instruction.name, instruction.space
+    if opcode in _WRITES:
+        if instruction.types and "async" not in modifiers and "::cluster" not in name:
+            yield Access(instruction, 0, space, instruction.nbytes, _WRITES[opcode], instruction.nbytes)
+    elif name.startswith(("wmma.load", "wmma.store")):
+        yield _matrix(instruction)
+    elif name.startswith(("cp.async.ca", "cp.async.cg")) and isinstance(size := operands[2], Integer):
+        yield Access(instruction, 0, "shared", size.value, True, size.value)
+        if all(operand == size for operand in operands[3:]):  # else less may be read, or nothing
+            yield Access(instruction, 1, "global", size.value, False, size.value)
+    elif opcode == "cp" and "bulk" in modifiers and not {"tensor", "prefetch"} & set(modifiers):
+        ends = [each for each in modifiers if each.partition("::")[0] in SPACES]
+        for operand, end in enumerate(ends):
+            if end != "shared::cluster":
+                space = end.partition("::")[0]
+                yield Access(instruction, operand, space, 1, not operand, stretch=Stretch(operands[2], 1, -1))
+
+
+def _matrix(instruction: Instruction) -> Access:
+    """https://docs.nvidia.com/cuda/parallel-thread-execution/#warp-level-matrix-storage"""
+    modifiers = instruction.modifiers
+    shape = next(found for each in modifiers if (found := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", each)))
+    m, n, k = map(int, shape.groups())
+    rows, columns = {"a": (m, k), "b": (k, n)}.get(modifiers[1], (m, n))
+    lines, length = (rows, columns) if "row" in modifiers else (columns, rows)
+    bits = _MATRIX_BITS[modifiers[-1]]
+    stride = instruction.operands[2] if len(instruction.operands) > 2 else Integer(length)
+    width = max(bits // 8, 1)
+    stretch = Stretch(stride, (lines - 1) * bits // 8, length * bits // 8 - width)
+    return Access(instruction, 0, instruction.space, width, modifiers[0] == "store", width, stretch)

@@ -1,6 +1,8 @@
 """One loaded build, and the launches and copies that use it."""
 
 import ctypes
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cudamagic.devices.architectures import STATIC_SHARED_LIMIT
@@ -12,12 +14,17 @@ MAX_PREPARED = 1024
 
 
 class Entry:
-    """A kernel's handle, and the buffer from which the driver reads its parameters."""
+    """A kernel's handle, and the buffers from which the driver reads its parameters.
 
-    def __init__(self, module: Any, kernel: Kernel) -> None:
+    A checked kernel has one more, of `trailer_bytes`, than its source shows.
+    """
+
+    def __init__(self, module: Any, kernel: Kernel, trailer_bytes: int = 0) -> None:
         self.function = check(cuda.cuModuleGetFunction(module, kernel.symbol.encode()))
         self.parameters = ctypes.create_string_buffer(kernel.parameter_bytes)
         starts = [ctypes.addressof(self.parameters) + parameter.offset for parameter in kernel.parameters]
+        self.trailer = ctypes.create_string_buffer(trailer_bytes)
+        starts.append(ctypes.addressof(self.trailer))
         self._table = (ctypes.c_void_p * len(starts))(*starts)
         self.table = ctypes.addressof(self._table)
         self._shared_allowed = STATIC_SHARED_LIMIT - kernel.static_shared
@@ -38,14 +45,22 @@ class GpuEngine:
     """Loads `image` (a cubin) in the current context, with its variables fresh, and queues work on `stream`.
 
     Failures raise `DriverError`; a kernel's own failure surfaces in a later call. One thread may use it at a time.
+    An `image` that is still being assembled is a function, which is called only when the module is first needed.
     """
 
-    def __init__(self, image: bytes, stream: int = 0) -> None:
-        self._module = check(cuda.cuModuleLoadData(image))
+    def __init__(self, image: bytes | Callable[[], bytes], stream: int = 0) -> None:
+        self._image = image
+        if isinstance(image, bytes):
+            self._module = self._load(image)
         self._entries: dict[str, Entry] = {}
         self._prepared: dict[Configuration, Prepared] = {}
         self._stream = cuda.CUstream(stream)
         self._being_written: list[bytes] = []
+
+    @functools.cached_property
+    def _module(self) -> Any:
+        assert callable(self._image)
+        return self._load(self._image())
 
     @property
     def stream(self) -> int:
@@ -85,15 +100,17 @@ class GpuEngine:
     def prepare(self, configuration: Configuration) -> Prepared:
         """Do ahead of time all that the first launch of `configuration` would, so that a timing leaves it out."""
         if configuration not in self._prepared:
-            kernel = configuration.kernel
-            if kernel.symbol not in self._entries:
-                self._entries[kernel.symbol] = Entry(self._module, kernel)
-            entry = self._entries[kernel.symbol]
+            entry = self.entry(configuration.kernel)
             entry.allow_shared(configuration.shared)
             if len(self._prepared) >= MAX_PREPARED:
                 self._prepared.clear()
             self._prepared[configuration] = Prepared(entry, _launch_config(configuration, self._stream))
         return self._prepared[configuration]
+
+    def entry(self, kernel: Kernel) -> Entry:
+        if kernel.symbol not in self._entries:
+            self._entries[kernel.symbol] = self._new_entry(kernel)
+        return self._entries[kernel.symbol]
 
     def synchronize(self) -> None:
         """Wait for the queued work. This is also when the driver prints what kernels printed."""
@@ -101,7 +118,14 @@ class GpuEngine:
         self._being_written.clear()
 
     def close(self) -> None:
-        cuda.cuModuleUnload(self._module)
+        if "_module" in vars(self):
+            cuda.cuModuleUnload(self._module)
+
+    def _load(self, image: bytes) -> Any:
+        return check(cuda.cuModuleLoadData(image))
+
+    def _new_entry(self, kernel: Kernel) -> Entry:
+        return Entry(self._module, kernel)
 
 
 def _launch_config(configuration: Configuration, stream: Any) -> Any:

@@ -1,13 +1,21 @@
 """Device memory that two processes both reach."""
 
 import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from cudamagic.gpu.address_map import Bounds
 from cudamagic.gpu.driver import DriverError, check, cuda
 
 HANDLE_BYTES = 64
+IS_RELIABLE = "microsoft" not in platform.release().lower()
+"""Under WSL 2, opening a handle may be refused, or may succeed and show zeros."""
+
+
+class RefusedError(Exception):
+    """The driver would not open another process's allocation."""
 
 
 class Shared(NamedTuple):
@@ -29,12 +37,14 @@ def share(pointer: int, nbytes: int) -> Shared | None:
 
 
 @contextmanager
-def opened(handle: bytes) -> Iterator[int]:
+def opened(handle: bytes) -> Iterator[Bounds]:
     """Map another process's allocation. No mapping outlives its job, since the owner may free the memory then."""
     native = cuda.CUipcMemHandle()
     ctypes.memmove(native.getPtr(), handle, len(handle))
-    base = check(cuda.cuIpcOpenMemHandle(native, cuda.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))
+    refused, base = cuda.cuIpcOpenMemHandle(native, cuda.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+    if refused:
+        raise RefusedError
     try:
-        yield int(base)
+        yield Bounds(int(base), int(base) + int(check(cuda.cuMemGetAddressRange(base))[1]) - 1)
     finally:
         cuda.cuIpcCloseMemHandle(base)

@@ -1,12 +1,13 @@
-"""Which of the user's lines an instruction of the unoptimised PTX works for."""
+"""Which of the user's lines an instruction of the PTX works for."""
 
 from cudamagic.diagnostics import Span
-from cudamagic.ptx.syntax import Function, Instruction, Module, Symbol
+from cudamagic.ptx.syntax import Function, Instruction, Location, Module, Symbol
 
 
 def users_lines(module: Module, kernel: str, instruction: Instruction) -> list[Span]:
     """Several if it is in a library's function, which `kernel` calls from several places."""
-    callers: dict[Function, list[Instruction]] = {module.functions[kernel]: []}
+    holder = next(each for each in module.functions.values() if each.start <= instruction.start < each.end)
+    callers: dict[Function, list[Instruction]] = {module.functions.get(kernel, holder): [], holder: []}
     reached = list(callers)
     for function in reached:
         for call in (each for each in function.instructions if each.opcode == "call"):
@@ -18,13 +19,24 @@ def users_lines(module: Module, kernel: str, instruction: Instruction) -> list[S
     spans: dict[tuple[str | None, int], Span] = {}
     pending, seen = [instruction], set()
     for current in pending:
-        place = current.location
-        while place and place.file not in module.user_files:
-            place = place.inlined_at
-        if place and place.line:
+        if place := _users_place(module, current):
             span = Span.compiled(module.files[place.file], place.line, place.column)
             spans.setdefault((span.file, span.line), span)
-        elif (holder := next((each for each in reached if each.start <= current.start < each.end), None)) not in seen:
-            seen.add(holder)
-            pending += callers[holder] if holder else []
+        elif (caller := next(each for each in reached if each.start <= current.start < each.end)) not in seen:
+            seen.add(caller)
+            pending += callers[caller] or _neighbours(module, caller, current)
     return list(spans.values())
+
+
+def _users_place(module: Module, instruction: Instruction) -> Location | None:
+    place = instruction.location
+    while place and not (place.line and place.file in module.user_files):
+        place = place.inlined_at
+    return place
+
+
+def _neighbours(module: Module, function: Function, instruction: Instruction) -> list[Instruction]:
+    """An access that the optimiser made of several has no line, but the code just before it is for one of them."""
+    return [each for each in function.instructions if each.start < instruction.start and _users_place(module, each)][
+        -1:
+    ]

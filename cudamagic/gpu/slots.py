@@ -2,13 +2,16 @@
 
 Each region has a slot: a long range of addresses, of which only a little is mapped. The region ends less than 256
 bytes before the mapping does, so an access further out faults, and can never land in another array. The bytes up to
-there, and those just before the region, are its guard zones. An address also tells which region it was
-derived from, which is what the bounds-checked build relies on.
+there, and those just before the region, are its guard zones.
+
+A driver without virtual memory management, as some virtual GPUs have, gives plain allocations with the same zones.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from cudamagic.gpu.address_map import Bounds
 from cudamagic.gpu.driver import DriverError, check, cuda
 from cudamagic.model.job import ALIGNMENT
 from cudamagic.rounding import round_up
@@ -25,20 +28,38 @@ class Slot(NamedTuple):
     pointer: int
     nbytes: int
     slack: int  # bytes between the region's end and the mapping's
+    surroundings: Bounds = Bounds(0, 0)  # the addresses around it at which nothing else lies
 
 
-class Window(NamedTuple):
-    """Slot `i` is the addresses from `start + (i << spacing_bits)` on."""
-
-    start: int
-    spacing_bits: int
-    slots: int
-
-    def slot_of(self, address: int) -> int:
-        return address - self.start >> self.spacing_bits
+def slots_for(ordinal: int) -> "MappedSlots | PlainSlots":
+    attribute = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
+    if check(cuda.cuDeviceGetAttribute(attribute, ordinal)):
+        with suppress(DriverError):  # some say that they have it, and refuse the calls
+            return MappedSlots(ordinal)
+    return PlainSlots()
 
 
-class Slots:
+class PlainSlots:
+    """An allocation for each slot. An access past its guard zones may land in another, unless it is tested."""
+
+    def __init__(self) -> None:
+        self._allocations: list[int] = []
+
+    def place(self, sizes: Sequence[int], skews: Sequence[int]) -> list[Slot]:
+        slots = []
+        for nbytes, skew in zip(sizes, skews, strict=True):
+            size = GUARD_BYTES + skew + nbytes + GUARD_BYTES // 2
+            start = int(check(cuda.cuMemAlloc(size)))
+            self._allocations.append(start)
+            slots.append(Slot(start + GUARD_BYTES + skew, nbytes, GUARD_BYTES // 2, Bounds(start, start + size - 1)))
+        return slots
+
+    def release(self, keep: int = 0) -> None:
+        while self._allocations:
+            cuda.cuMemFree(self._allocations.pop())
+
+
+class MappedSlots:
     """The window of addresses in which one card's slots lie."""
 
     def __init__(self, ordinal: int) -> None:
@@ -52,15 +73,11 @@ class Slots:
         self._start, self._window_bits = int(check(reserved)), bits
         self._spacing_bits = self._window_bits - FEWEST_SLOT_BITS
         self._mapped: dict[int, int] = {}
-
-    @property
-    def window(self) -> Window:
-        """As the latest `place` divided it."""
-        return Window(self._start, self._spacing_bits, 1 << self._window_bits - self._spacing_bits)
+        self.place([0], [0])  # to see that it works; the first job uses this mapping
 
     def place(self, sizes: Sequence[int], skews: Sequence[int]) -> list[Slot]:
         """A slot for each size, whose pointer lies its skew past a multiple of `ALIGNMENT`. Guards are not painted."""
-        # A steady spacing lets mappings and checked builds be used again. A region takes at most half of its slot.
+        # A steady spacing lets mappings be used again. A region takes at most half of its slot.
         widest = self._window_bits - len(sizes).bit_length()
         needed = (max(sizes, default=0) + 2 * self._page).bit_length() + 1
         if needed > widest:
@@ -79,10 +96,12 @@ class Slots:
     def _place(self, index: int, nbytes: int, skew: int) -> Slot:
         padded = round_up(skew + nbytes, ALIGNMENT)
         size = round_up(GUARD_BYTES + padded, self._page)
-        start = self._start + (index << self._spacing_bits) + (1 << self._spacing_bits) // 4
+        spacing = 1 << self._spacing_bits
+        first = self._start + index * spacing
+        start = first + spacing // 4
         if self._mapped.get(start) != size:
             self._map(start, size)
-        return Slot(start + size - padded + skew, nbytes, padded - skew - nbytes)
+        return Slot(start + size - padded + skew, nbytes, padded - skew - nbytes, Bounds(first, first + spacing - 1))
 
     def _map(self, start: int, size: int) -> None:
         if start in self._mapped:

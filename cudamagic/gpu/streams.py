@@ -1,5 +1,6 @@
 """Keeps our work in order with that which the notebook's libraries have queued."""
 
+import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,32 @@ def wait_for(pointer: int, streams: Iterable[int], meanwhile: Callable[[], None]
                 meanwhile()
                 time.sleep(0.0002)
             check(result)
+
+
+def wait_for_device(seconds: float | None) -> int | None:
+    """The status of waiting for all of the current context's work; None if that takes more than `seconds`."""
+    if seconds is None:
+        return int(cuda.cuCtxSynchronize()[0])
+    context, statuses = cuda.cuCtxGetCurrent()[1], []
+
+    def wait() -> None:
+        cuda.cuCtxSetCurrent(context)
+        statuses.append(int(cuda.cuCtxSynchronize()[0]))
+
+    waiter = threading.Thread(target=wait, daemon=True)
+    waiter.start()
+    waiter.join(seconds)
+    return statuses[0] if statuses else None
+
+
+@contextmanager
+def despite_capture() -> Iterator[None]:
+    """Lets this thread allocate, and wait for streams of its own, without spoiling a graph that is being captured."""
+    before = check(cuda.cuThreadExchangeStreamCaptureMode(cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    try:
+        yield
+    finally:
+        cuda.cuThreadExchangeStreamCaptureMode(before)
 
 
 @contextmanager

@@ -156,7 +156,7 @@ class ProgramMagics(Magics):
             self._time(place, asked)
 
     def _time(self, place: Place, asked: Request) -> None:
-        from cudamagic.display.wording import duration
+        from cudamagic.phrases import duration
 
         times: list[float] = []
         while len(times) < _TIMED_RUNS and (len(times) < 2 or sum(times) < _TIMED_SECONDS):

@@ -56,7 +56,8 @@ def _run(state: CellState, parts: cell.Cell, device: Device, references: list[ex
     verification = Verification(state, job, targets)
     steps.run(state, job)
     outcome = state.outcome
-    state.outcome = replace(outcome, seconds=medians or outcome.seconds)
+    if medians:
+        state.outcome = replace(outcome, seconds=medians, timed_with_checks=False)
     results = {index: contents(state.memory, index) for index in verification.expected}
     try:
         verification.remember(results)

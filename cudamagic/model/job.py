@@ -130,6 +130,7 @@ class Outcome:
     checked: tuple[str, ...] = ()  # a sentence for each kind of check: what it covered
     profiles: tuple[Profile, ...] = ()
     owners: tuple[Owners, ...] = ()
+    timed_with_checks: bool = False  # whether `seconds` are of a GPU's kernels with bounds tests in them
 
 
 class Listener(Protocol):

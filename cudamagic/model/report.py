@@ -73,6 +73,7 @@ class Report:
     kernels: tuple[Kernel, ...] = ()
     arrays: tuple[ArrayReport, ...] = ()
     checked: tuple[str, ...] = ()  # a sentence for each kind of check: what it covered
+    timed_with_checks: bool = False  # whether the launches' times are of a GPU's kernels with bounds tests in them
     profiles: tuple[Profile, ...] = ()
     owners: tuple[Owners, ...] = ()
     mapped: bool = False  # whether `--map` asked for the launch to be drawn

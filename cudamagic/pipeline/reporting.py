@@ -33,6 +33,7 @@ def report(state: CellState) -> Report:
         kernels=kernels(state),
         arrays=tuple(_arrays(state, ok)),
         checked=outcome.checked,
+        timed_with_checks=outcome.timed_with_checks,
         profiles=outcome.profiles,
         owners=outcome.owners,
         mapped=state.options.map,

@@ -10,13 +10,14 @@ import re
 import shlex
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from cudamagic import cell
 from cudamagic.compiler.cache import DiskCache, digest, our_files
-from cudamagic.compiler.flags import user_flags
+from cudamagic.compiler.flags import assembler_options, user_flags
 from cudamagic.compiler.log import Message, parse_log
 from cudamagic.compiler.mistakes import compiler_error, diagnose
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
@@ -29,6 +30,7 @@ from cudamagic.model.job import Listener
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 from cudamagic.programs import linking, stamps
+from cudamagic.programs.checked_code import CheckedCode, check_device_code
 from cudamagic.programs.index import Index
 from cudamagic.programs.inputs import Inputs, Unit, gather
 from cudamagic.programs.nvcc import Compilation, Nvcc, symbols
@@ -45,14 +47,15 @@ def build_program(nvcc: Nvcc, source: Source, device: Device, options: Options, 
     """Raises `CudaMagicError` if it cannot be built."""
     target = choose_target(device, nvcc, user_flags(options))
     inputs = gather(source, options, nvcc)
-    key = digest(_our_identity(), nvcc.identity, target.architecture, target.stands_in_for, inputs)
+    is_checked = device.is_gpu and options.sanitize is not False
+    key = digest(_our_identity(), nvcc.identity, target.architecture, target.stands_in_for, inputs, is_checked)
     stored = _cache.get(key)
     program: Program | None = pickle.loads(stored) if stored else None
     if program is None or not stamps.are_current(program.read):
         listener.progress("Building with nvcc")
         try:
             with tempfile.TemporaryDirectory(prefix="cudamagic-") as folder, ExitStack() as running:
-                program = _Builder(nvcc, inputs, device, target, Path(folder), running).build(key)
+                program = _Builder(nvcc, inputs, device, target, Path(folder), running).build(key, is_checked)
         except OSError as error:
             help = "check that the folder for temporary files, TMPDIR, has room and can be written"
             raise CudaMagicError(compiler_error(Finding(f"the program cannot be built: {error}", help))) from None
@@ -78,7 +81,7 @@ class _Builder:
             "".join(f"#define {name} {value}\n" for name, value in inputs.defines.items()), "utf-8"
         )
 
-    def build(self, key: str) -> Program:
+    def build(self, key: str, is_checked: bool) -> Program:
         started = [self._start_unit(unit, self._folder / str(n)) for n, unit in enumerate(self._inputs.units)]
         bridge_key = digest(_our_identity(), self._nvcc.identity)
         bridge = _cache.get(bridge_key)
@@ -96,19 +99,30 @@ class _Builder:
         library_calls = linking.library_calls(objects)
         if not self._device.is_gpu:
             linking.refuse_what_needs_a_gpu(library_calls)
-        link = self._link(objects, library_calls)
+        builds = tuple(build for build in finished if build)
+        with ThreadPoolExecutor(1) as meanwhile:
+            checked = meanwhile.submit(self._check, builds, objects) if is_checked and builds else None
+            link = self._link(objects, library_calls)
         read = [path for each in objects for path in stamps.headers_read(each.with_suffix(".d"))]
         read += stamps.libraries_read(link.wait()[1])
         return Program(
             linking.defer_constructors(link.output.read_bytes()),
             bridge,
             str(self._nvcc.library),
-            tuple(build for build in finished if build),
+            builds,
             self._inputs.sources,
             index,
             library_calls,
             tuple(dict.fromkeys(self._warnings)),
             stamps.stamps(path for path in read if not path.startswith(str(self._folder))),
+            checked.result() if checked else None,
+        )
+
+    def _check(self, builds: Sequence[Build], objects: Sequence[Path]) -> CheckedCode:
+        is_own = functools.partial(is_users, sources=self._inputs.sources)
+        calls = symbols("--undefined-only", *objects)
+        return check_device_code(
+            builds, is_own, calls, self._device, self._inputs, self._nvcc, self._start, self._folder
         )
 
     def _start(self, arguments: Sequence[str | Path], output: Path) -> Compilation:
@@ -160,7 +174,8 @@ class _Builder:
         cubin = b"" if self._target.stands_in_for else next(optimised.output.parent.glob("*.cubin")).read_bytes()
         ptx = optimised.output.with_suffix(".ptx").read_text(errors="replace")
         kernels = tuple(without_unused_dynamic(kernel, ptx) for kernel in kernels)
-        return Build(key, cubin, ptx, debug_ptx, kernels, tuple(description.variables.values()))
+        variables, options = tuple(description.variables.values()), assembler_options(self._inputs.flags)
+        return Build(key, cubin, ptx, debug_ptx, kernels, variables, assembler_options=options)
 
     def _start_bridge(self) -> Compilation:
         names = symbols("--dynamic", "--defined-only", self._nvcc.library)
@@ -209,5 +224,5 @@ def _briefly(kernel: Kernel) -> Kernel:
 
 @functools.cache
 def _our_identity() -> str:
-    native = ("programs/*/*.cpp", "programs/**/*.h")
+    native = ("programs/*/*.cpp", "programs/**/*.h", "gpu/*.py", "gpu/templates/*")
     return our_files("programs/*.py", "ptx/*.py", "compiler/*.py", "cell/*.py", "model/*.py", *native)

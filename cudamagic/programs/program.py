@@ -11,6 +11,7 @@ from cudamagic.model.build import Build, Kernel
 from cudamagic.model.job import Array, Job
 from cudamagic.model.launch import Launch
 from cudamagic.model.source import Source
+from cudamagic.programs.checked_code import CheckedCode
 from cudamagic.programs.index import Index
 from cudamagic.programs.stamps import Stamps
 
@@ -29,6 +30,7 @@ class Program:
     library_calls: tuple[str, ...]  # of cuBLAS and the like, which only a GPU can serve
     diagnostics: tuple[Diagnostic, ...]
     read: Stamps
+    checked: CheckedCode | None  # for a GPU, unless `--no-sanitize` was given
 
     def wrote(self, kernel: Kernel) -> bool:
         """Whether it is the user's own."""

@@ -76,7 +76,7 @@ class Record:
                 self._suspected[address] = diagnostics
             case Located(fault, diagnostics):
                 self._found = [*(each for each in self._found if each != fault), *diagnostics]
-                self.searched = (found_the_line("the CPU engine", ", whatever the arrays held"),)
+                self.searched = (found_the_line("on the CPU engine", ", whatever the arrays held"),)
             case Mapped():
                 self._mapped = message
             case Noticed():

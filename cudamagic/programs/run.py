@@ -58,6 +58,7 @@ def run_program(
         device=device,
         kernels=kernels,
         checked=(NOT_RUN,) if options.check_only else record.searched if errors(diagnostics) else record.checked,
+        timed_with_checks=bool(program.checked),
         profiles=tuple(record.profiles),
         owners=record.owners(),
         mapped=options.map,

@@ -10,8 +10,9 @@ from cudamagic.diagnostics import CudaMagicError
 from cudamagic.gpu.driver import DriverError, check, cuda, primary_context
 from cudamagic.gpu.engine import GpuEngine
 from cudamagic.gpu.guards import Guards
+from cudamagic.gpu.monitor import Monitor
 from cudamagic.gpu.printing import PRINTF_BUFFER_BYTES
-from cudamagic.gpu.slots import Slots
+from cudamagic.gpu.slots import slots_for
 from cudamagic.gpu.stopwatch import GatedStopwatch, Stopwatch
 from cudamagic.gpu.survey import survey
 from cudamagic.worker import copying
@@ -31,9 +32,10 @@ class Card:
         check(cuda.cuCtxSetLimit(cuda.CUlimit.CU_LIMIT_PRINTF_FIFO_SIZE, PRINTF_BUFFER_BYTES))
         self._usual_stack = _stack_size()
         self.stream = int(check(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)))
-        self.slots = Slots(ordinal)
+        self.slots = slots_for(ordinal)
         self.guards = Guards(self.stream)
-        self.idle_engines: dict[str, GpuEngine] = {}  # by the build's key, oldest first
+        self.monitor = Monitor()
+        self.idle_engines: dict[object, GpuEngine] = {}  # oldest first
         try:
             self.stopwatch: Stopwatch = GatedStopwatch(self.stream)
         except DriverError:  # the driver's assembler is missing or switched off

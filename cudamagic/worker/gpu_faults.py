@@ -11,7 +11,7 @@ from cudamagic.model.launch import Dim3
 GPU_FAULT = "gpu-fault"
 STRAY_WRITE = "stray-write"
 FIND_THE_LINE = "run it with --sanitize, or with --device cpu, to find the line"
-NO_LINE_FOUND = "A second run with bounds checks did not find the line."
+NO_LINE_FOUND = "A second run with all checks did not find the line."
 KERNEL_FAULTS = {
     "ILLEGAL_ADDRESS": ("read or wrote an illegal address", FIND_THE_LINE),
     "MISALIGNED_ADDRESS": ("used an address that is not a multiple of the access's size", FIND_THE_LINE),
@@ -44,7 +44,7 @@ def gpu_fault(status: str, kernels: str, span: Span | None = None) -> Iterator[F
 
 @rule(STRAY_WRITE)
 def stray_write(target: Target, offset: int, kernels: str, span: Span | None) -> Iterator[Finding]:
-    """A kernel on a GPU changed the guard zone beside an array.
+    """A kernel that ran on a GPU with `--no-sanitize` changed the guard zone beside an array.
 
     cudamagic then runs the kernels again with checks, which usually turns this into `out-of-bounds`, with the line.
     """
@@ -57,12 +57,8 @@ def lacks_a_line(diagnostic: Diagnostic) -> bool:
     return diagnostic.code in (GPU_FAULT, STRAY_WRITE) and "LAUNCH_TIMEOUT" not in diagnostic.message
 
 
-def found_the_line(engine: str, caveat: str) -> str:
-    return f"After the fault on the GPU, a second run with bounds checks on {engine} found the line{caveat}."
-
-
-def guards_intact(where: str) -> str:
-    return f"Guard zones {where} were intact."
+def found_the_line(how: str, caveat: str) -> str:
+    return f"After the fault on the GPU, a second run {how} found the line{caveat}."
 
 
 def failed_assertion(complaints: bytes) -> list[Diagnostic]:

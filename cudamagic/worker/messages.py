@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
-from cudamagic.model.job import Job, Outcome, Step
+from cudamagic.model.job import Job, Step
 from cudamagic.worker import garbage
 
 STEPS_IN_A_BATCH = 20_000
@@ -57,6 +57,10 @@ class WriteBack(NamedTuple):
     """Asks leave to overwrite the notebook's device arrays. Once it is given, Stop and timeouts wait."""
 
 
+class SharingRefused:
+    """The answer to a job whose device arrays the worker could not open. Nothing has run."""
+
+
 class Placement(NamedTuple):
     """Where a worker finds a region: `offset` bytes into the arena, or into the allocation that `handle` opens."""
 
@@ -83,10 +87,3 @@ class Survey(NamedTuple):
     @property
     def usable(self) -> list[Device]:
         return [card for card in self.cards if card.ordinal not in self.troubles]
-
-
-class Rehearsal(NamedTuple):
-    """A job's run on the CPU engine, which may have been cut short."""
-
-    outcome: Outcome
-    blocks_run: int

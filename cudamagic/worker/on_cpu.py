@@ -1,6 +1,5 @@
 """A job on the CPU engine, inside the worker. Kernels work on the arena itself."""
 
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -13,7 +12,7 @@ from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors, refuse
 from cudamagic.model.job import Array, Job, Outcome
 from cudamagic.model.launch import Configuration
 from cudamagic.model.waivers import SURVIVABLE, Waivers
-from cudamagic.worker.messages import Placement, Rehearsal
+from cudamagic.worker.messages import Placement
 from cudamagic.worker.server import Server, print_text
 from cudamagic.worker.steps import array_pointers, carry_out
 
@@ -26,20 +25,15 @@ def checks_made(sanitize: bool, diagnostics: Iterable[Diagnostic], waivers: Waiv
     return "Bounds and alignment were checked in every thread."
 
 
-class _OutOfTimeError(Exception):
-    pass
-
-
 class CpuEngine:
     """A `Machine` as the steps see it, with a record of its launches. It stops at the first that faults."""
 
-    def __init__(self, machine: Machine, server: Server, budget: float | None) -> None:
+    def __init__(self, machine: Machine, server: Server) -> None:
         self.symbol, self.write = machine.symbol, machine.write
         self.executions: list[Execution] = []
-        self._machine, self._budget = machine, budget
+        self._machine = machine
         self._arena = server.arena
         self._arena.launches_started[0] = 0
-        self._began = 0.0
 
     def fill(self, pointer: int, byte: int, nbytes: int) -> None:
         self.write(pointer, bytes([byte & 0xFF]) * nbytes)
@@ -51,24 +45,14 @@ class CpuEngine:
         """Everything is done by the time that it was asked for."""
 
     def launch(self, configuration: Configuration, parameters: bytes) -> None:
-        if self._budget is not None and self._budget <= 0:
-            raise _OutOfTimeError
-        # A rehearsal is optional, so for that a long compilation is a reason to give up.
-        self._arena.compiling[0] = self._budget is None
-        execution = self._machine.launch(
-            configuration, parameters, budget=self._budget, compiled=self._start, paced=self._arena.note_pace
-        )
-        if self._budget is not None:
-            self._budget -= time.monotonic() - self._began
+        self._arena.compiling[0] = True
+        execution = self._machine.launch(configuration, parameters, compiled=self._start, paced=self._arena.note_pace)
         self.executions.append(execution)
         refuse(execution.diagnostics)
-        if execution.blocks_run < configuration.grid.size:  # later launches would read what was never computed
-            raise _OutOfTimeError
 
     def _start(self) -> None:
         self._arena.compiling[0] = False
         self._arena.launches_started[0] += 1
-        self._began = time.monotonic()
 
 
 class CpuWorkspace:
@@ -77,13 +61,6 @@ class CpuWorkspace:
         self._regions = [server.arena.address + placement.offset for placement in placements]
 
     def execute(self, job: Job) -> Outcome:
-        outcome = self.rehearse(job, None).outcome
-        if errors(outcome.diagnostics):
-            return outcome
-        return replace(outcome, checked=(checks_made(job.sanitize is not False, outcome.diagnostics, job.waivers),))
-
-    def rehearse(self, job: Job, budget: float | None) -> Rehearsal:
-        """Run as much of the job as `budget` seconds allow."""
         machine = Machine(
             job.build,
             job.device,
@@ -97,15 +74,16 @@ class CpuWorkspace:
         with closing(machine):
             addresses = array_pointers(job.arrays, self._regions)
             pointers = [machine.attach(*each) for each in zip(addresses, job.arrays, strict=True)]
-            engine = CpuEngine(machine, self._server, budget)
+            engine = CpuEngine(machine, self._server)
             failures: tuple[Diagnostic, ...] = ()
             try:
                 carry_out(engine, job.steps, pointers, launch=engine.launch, printed=print_text)
             except CudaMagicError as error:
                 failures = error.diagnostics
-            except _OutOfTimeError:
-                pass
-        return Rehearsal(_outcome(engine.executions, failures), sum(each.blocks_run for each in engine.executions))
+        outcome = _outcome(engine.executions, failures)
+        if errors(outcome.diagnostics):
+            return outcome
+        return replace(outcome, checked=(checks_made(job.sanitize is not False, outcome.diagnostics, job.waivers),))
 
     def read(self, array: Array) -> np.ndarray[tuple[int, ...], np.dtype[np.generic]]:
         """A copy of what an array holds now."""

@@ -1,47 +1,53 @@
-"""A job on a card, inside the worker."""
+"""A job's memory on a card, inside the worker, and the outcome of running the job on it."""
 
 import functools
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Self
 
 import numpy as np
 
-from cudamagic.diagnostics import CudaMagicError, Diagnostic
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
 from cudamagic.gpu import ipc
-from cudamagic.gpu.assembler import assemble, register_limit, with_features_of
-from cudamagic.gpu.checked import CheckedEngine, ViolationError
+from cudamagic.gpu.address_map import Bounds, Extent
+from cudamagic.gpu.checked import CheckedEngine
 from cudamagic.gpu.driver import DriverError, check, cuda
 from cudamagic.gpu.engine import GpuEngine
-from cudamagic.gpu.printing import MAX_PRINTF_CALLS, PRINTF_COUNTER, limit_printing, prints
-from cudamagic.gpu.rewrite import add_bounds_checks
+from cudamagic.gpu.printing import MAX_PRINTF_CALLS, PRINTF_COUNTER, prints
 from cudamagic.gpu.slots import Slot
 from cudamagic.model.job import Array, Job, Outcome
-from cudamagic.model.launch import Configuration
-from cudamagic.worker import gpu_faults, violations
+from cudamagic.worker import coverage, gpu_faults, violations
 from cudamagic.worker.cards import Card
+from cudamagic.worker.cpu_precheck import Precheck, Wanted
 from cudamagic.worker.failures import allocation_failed
+from cudamagic.worker.gpu_builds import READS_AND_WRITES, WRITES, gpu_build
+from cudamagic.worker.gpu_launches import GpuRun
 from cudamagic.worker.messages import Placement
-from cudamagic.worker.server import Server, print_text
-from cudamagic.worker.steps import array_pointers, carry_out
+from cudamagic.worker.novelty import Novelty
+from cudamagic.worker.server import Server
+from cudamagic.worker.steps import array_pointers
 from cudamagic.worker.watch import output_truncated, suspects
 
-TIMED_LAUNCHES = 100
-"""Timing a launch costs more than making it, so those after so many are not timed."""
 KEPT_ENGINES = 8
 
 
 class GpuWorkspace:
     """The regions on the card, each in a slot with guard zones unless it is used in place."""
 
-    def __init__(self, server: Server, card: Card, placements: Sequence[Placement]) -> None:
+    def __init__(self, server: Server, card: Card, placements: Sequence[Placement], job: Job) -> None:
         self.card = card
         self._server, self._placements = server, placements
         self._sources: list[int] = []
+        self._surroundings: list[Bounds] = []  # of each source: the whole allocation that it lies in
         self._slots: dict[int, Slot] = {}
         self._cleanup = ExitStack()
+        self._novelty = None if job.sanitize is False else Novelty(job)
+        self._tests_reads = bool(job.sanitize or (self._novelty and self._novelty.is_new))
+        with server.untimed():  # the assembler works while the arrays are copied
+            variant = READS_AND_WRITES if self._tests_reads else WRITES
+            self._build = gpu_build(job, variant if self._novelty else None)
 
     def __enter__(self) -> Self:
         with self._cleanup:
@@ -75,37 +81,62 @@ class GpuWorkspace:
         return data
 
     def load(self, job: Job) -> GpuEngine:
-        """The job's build, with its variables fresh. The caller closes it."""
-        if job.sanitize:
-            window = self.card.slots.window
-            ptx, sites = add_bounds_checks(with_features_of(job.build.ptx, job.build.debug_ptx), window)
-            return CheckedEngine(self._assemble(ptx, job), self.card.stream, sites, window, list(self._slots.values()))
-        image = job.build.cubin
-        if prints(job.build.ptx):
-            with suppress(DriverError):  # a driver too old for this PTX still runs the cubin, printing without a limit
-                image = self._assemble(job.build.ptx, job)
+        """The job's kernels, with their variables fresh. The caller closes it."""
+        build = self._build
+
+        def image() -> bytes:
+            with self._server.untimed():
+                return build.image()
+
+        if build.checked:
+            return CheckedEngine(image, self.card.stream, build.checked, build.variant, self.card.monitor)
         return GpuEngine(image, self.card.stream)
 
     def execute(self, job: Job) -> Outcome:
-        started = self._server.arena.launches_started
+        """`job` is the one that the workspace was made for."""
+        started, checked = self._server.arena.launches_started, self._build.checked
         started[0] = 0
+        wanted, precheck = Wanted(job.sanitize, job.profile, job.map, job.waivers), None
+        if job.sanitize or job.profile or job.map or (self._novelty and self._novelty.needs_precheck):
+            precheck = Precheck(job.device, wanted)
+            precheck.count(sum(launch.configuration.grid.size for launch in job.launches))
+        engine = self.card.idle_engines.pop(self._build.key, None) or self.load(job)
+        run = GpuRun(self._server, self.card, engine, job, self.pointers(job), precheck)
         try:
-            idle = None if job.sanitize else self.card.idle_engines.pop(job.build.key, None)
-            engine = idle or self.load(job)
-            diagnostics = self._run(engine, job)
+            if checked and checked.looks_up:
+                self.card.monitor.publish(
+                    [*self._extents(), *(Extent(each, each) for each in run.variables().values())]
+                )
+            run.carry_out(checked)
+            diagnostics = run.diagnostics
+            if not errors(diagnostics):
+                diagnostics += [*self._damaged_guards(job), *_dropped_printing(engine, job)]
         except DriverError as error:
             if error.name not in gpu_faults.KERNEL_FAULTS:
                 raise
             self._server.spent = True
-            fault = gpu_faults.gpu_fault(error.name, *suspects(job.launches[: started[0]]))
+            fault = run.suspicions or gpu_faults.gpu_fault(error.name, *suspects(job.launches[: started[0]]))
             return Outcome(tuple(fault), (None,) * started[0])
         laps = []
         if not self._server.spent:
+            self._synchronize()
             laps = self.card.stopwatch.laps()
             self._put_away(engine, job)
         # Blocks that kernels allocated and never freed would fill the context's heap for the cells that follow.
         self._server.spent |= "malloc_param" in job.build.ptx
-        return Outcome(tuple(diagnostics), (*laps, *(None,) * (started[0] - len(laps))))
+        seconds = (*laps, *(None,) * (started[0] - len(laps)))
+        if errors(diagnostics) or not job.launches:
+            return Outcome(tuple(diagnostics), seconds, timed_with_checks=bool(checked))
+        if self._novelty:
+            self._novelty.passed(precheck.seconds if precheck else 0)
+        return Outcome(
+            tuple(diagnostics),
+            seconds,
+            checked=(coverage.sentence(wanted, precheck, reads="every read" * self._tests_reads),),
+            profiles=tuple(run.profiles),
+            owners=tuple(run.owners),
+            timed_with_checks=bool(checked),
+        )
 
     def write_back(self) -> None:
         written = [index for index in self._slots if self._placements[index].writable]
@@ -116,17 +147,28 @@ class GpuWorkspace:
         self._synchronize()
 
     def _open(self) -> None:
-        bases: dict[bytes | None, int] = {None: self._server.arena.address}
+        opened: dict[bytes | None, Bounds] = {None: Bounds(self._server.arena.address, 0)}
         for placement in self._placements:
-            if placement.handle and placement.handle not in bases:
-                bases[placement.handle] = self._cleanup.enter_context(ipc.opened(placement.handle))
-            self._sources.append(bases[placement.handle] + placement.offset)
+            if placement.handle and placement.handle not in opened:
+                opened[placement.handle] = self._cleanup.enter_context(ipc.opened(placement.handle))
+            self._sources.append(opened[placement.handle].start + placement.offset)
+            self._surroundings.append(opened[placement.handle])
 
     def _allocate(self) -> None:
-        copied = {index: each for index, each in enumerate(self._placements) if not each.in_place}
-        sizes = [each.nbytes for each in copied.values()]
+        """A pointer that is looked up belongs to the nearest array, so arrays that it may write are set far apart."""
         self._cleanup.callback(self.card.slots.release)
         self._cleanup.callback(cuda.cuStreamSynchronize, self.card.stream)
+        copied = {index: each for index, each in enumerate(self._placements) if not each.in_place}
+        kernels = self._build.checked.kernels.values() if self._build.checked else ()
+        if len(self._placements) - len(copied) > 1 and any(each.writes_through_lookups for each in kernels):
+            with suppress(CudaMagicError):  # they do not fit
+                return self._place(
+                    {index: each for index, each in enumerate(self._placements) if each.writable} | copied
+                )
+        return self._place(copied)
+
+    def _place(self, copied: dict[int, Placement]) -> None:
+        sizes = [each.nbytes for each in copied.values()]
         try:
             slots = self.card.slots.place(sizes, [each.skew for each in copied.values()])
         except DriverError as error:
@@ -136,53 +178,24 @@ class GpuWorkspace:
             raise CudaMagicError(allocation_failed("GPU", sum(sizes), self.card.free_memory())) from error
         self._slots = dict(zip(copied, slots, strict=True))
 
-    def _assemble(self, ptx: str, job: Job) -> bytes:
-        registers = register_limit({launch.configuration for launch in job.launches}, job.device)
-        self._server.arena.compiling[0] = True
-        try:
-            return assemble(limit_printing(ptx), registers, job.device)
-        finally:
-            self._server.arena.compiling[0] = False
-
-    def _run(self, engine: GpuEngine, job: Job) -> list[Diagnostic]:
-        started, stopwatch = self._server.arena.launches_started, self.card.stopwatch
-        inspect = engine.inspect if isinstance(engine, CheckedEngine) else None
-
-        def launch(configuration: Configuration, parameters: bytes) -> None:
-            started[0] = count = started[0] + 1
-            if count > TIMED_LAUNCHES:
-                engine.launch(configuration, parameters)
-            else:
-                engine.prepare(configuration)
-                self.card.grow_stack(configuration.kernel.local_bytes)
-                with stopwatch:
-                    engine.launch(configuration, parameters)
-            if inspect:
-                inspect()
-
-        try:
-            carry_out(engine, job.steps, self.pointers(job), launch=launch, printed=print_text)
-        except ViolationError as error:
-            self._server.spent = error.violation.threads is None
-            regions = dict(enumerate(self._slots))
-            region = regions.get(self.card.slots.window.slot_of(error.violation.address))
-            return violations.diagnose(error.violation, job, job.launches[started[0] - 1], region)
-        engine.synchronize()
-        return [*self._damaged_guards(job), *_dropped_printing(engine, job)]
+    def _extents(self) -> Iterator[Extent]:
+        for index, placement in enumerate(self._placements):
+            slot = self._slots.get(index) or Slot(self._sources[index], placement.nbytes, 0, self._surroundings[index])
+            yield Extent(Bounds(slot.pointer, slot.pointer + slot.nbytes), slot.surroundings)
 
     def _damaged_guards(self, job: Job) -> list[Diagnostic]:
         if not (damage := self.card.guards.damage(list(self._slots.values()))):
             return []
-        place = violations.nearest_array(job, list(self._slots)[damage[0]], damage[1], ())
+        place = violations.nearest_array(job, list(self._slots)[damage[0]], damage[1])
         return gpu_faults.stray_write(*place, *suspects(job.launches))
 
     def _put_away(self, engine: GpuEngine, job: Job) -> None:
         """A module without variables is as good as new, and loading takes longer than a small kernel."""
         idle = self.card.idle_engines
-        if job.sanitize or _has_variables(job.build.ptx):
+        if _has_variables(job.build.ptx):
             engine.close()
             return
-        idle[job.build.key] = engine
+        idle[self._build.key] = engine
         if len(idle) > KEPT_ENGINES:
             idle.pop(next(iter(idle))).close()
 
@@ -200,11 +213,7 @@ def _has_variables(ptx: str) -> bool:
 
 
 def _dropped_printing(engine: GpuEngine, job: Job) -> list[Diagnostic]:
-    if not prints(job.build.debug_ptx if job.sanitize else job.build.ptx):
+    if not prints(job.build.ptx):
         return []
-    try:
-        counter = engine.symbol(PRINTF_COUNTER)
-    except DriverError:  # `load` could not add it
-        return []
-    (calls,) = struct.unpack("Q", engine.read(counter, 8))
+    (calls,) = struct.unpack("Q", engine.read(engine.symbol(PRINTF_COUNTER), 8))
     return output_truncated(f"{MAX_PRINTF_CALLS:,} times from the GPU") if calls > MAX_PRINTF_CALLS else []

@@ -5,8 +5,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from multiprocessing.connection import Connection
 from types import TracebackType
 
@@ -42,6 +42,15 @@ class Server:
         self.arena.follow()
         self._pinned = ExitStack()
         self._pinned.enter_context(self.pin(self.arena))
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """For work that a cell's timeout leaves out."""
+        before, self.arena.compiling[0] = self.arena.compiling[0], True
+        try:
+            yield
+        finally:
+            self.arena.compiling[0] = before
 
     def await_write_back(self) -> None:
         self._connection.send(WriteBack())

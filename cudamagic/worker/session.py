@@ -9,13 +9,17 @@ from cudamagic.diagnostics import CudaMagicError, errors
 from cudamagic.model.endings import interrupted
 from cudamagic.model.job import MAX_PRINTED_CHARACTERS, DeviceRegion, Job, Listener, Outcome, Region
 from cudamagic.worker import pool, tasks
-from cudamagic.worker.messages import Parcel, Request
+from cudamagic.worker.messages import Parcel, Request, SharingRefused
 from cudamagic.worker.process import Process
 from cudamagic.worker.staging import Staging
 from cudamagic.worker.stop import Stop
 from cudamagic.worker.watch import Watch, output_truncated
 
 T = TypeVar("T")
+
+
+class _SharingRefusedError(Exception):
+    """The device arrays must go through the host."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Session:
 
         def work(process: Process, staging: Staging) -> Outcome:
             exposed[:] = [index for index, placement in enumerate(staging.placements) if placement.in_place]
-            outcome: Outcome = process.call(self._request(job, staging, tasks.execute_and_write_back), watch)
+            outcome: Outcome = self._ask(process, staging, watch, tasks.execute_and_write_back, job)
             if errors(outcome.diagnostics):
                 return outcome
             watch.writing_back = True
@@ -58,20 +62,29 @@ class Session:
         """The value of `function(workspace, job, *arguments)` in a worker, on copies, and printing nothing."""
         watch = replace(self._watch(job, activity, timeout), silent=True)
         return self._staged(
-            lambda process, staging: process.call(self._request(job, staging, function, *arguments), watch),
+            lambda process, staging: self._ask(process, staging, watch, function, job, *arguments),
             job.device,
             snapshot=True,
         )
 
     def _staged(self, work: Callable[[Process, Staging], T], device: Device, *, snapshot: bool) -> T:
-        def staged(process: Process) -> T:
-            with Staging(self.regions, device, process, self.stop, snapshot=snapshot) as staging:
-                return work(process, staging)
+        def staged(process: Process, share: bool = True) -> T:
+            try:
+                with Staging(self.regions, device, process, self.stop, snapshot=snapshot, share=share) as staging:
+                    return work(process, staging)
+            except _SharingRefusedError:
+                return staged(process, share=False)
 
         return (pool.GPU if device.is_gpu else pool.CPU).use(staged, self.stop, self.listener)
 
-    def _request(self, job: Job, staging: Staging, function: Callable[..., Any], *arguments: Any) -> Request:
-        return Request(tasks.in_workspace, (staging.placements, function, Parcel(job, self.stop.check), *arguments))
+    def _ask(
+        self, process: Process, staging: Staging, watch: Watch, function: Callable[..., Any], job: Job, *arguments: Any
+    ) -> Any:
+        parcel = Parcel(job, self.stop.check)
+        value = process.call(Request(tasks.in_workspace, (staging.placements, function, parcel, *arguments)), watch)
+        if isinstance(value, SharingRefused):
+            raise _SharingRefusedError
+        return value
 
     def _watch(self, job: Job, activity: str, timeout: float | None) -> Watch:
         return Watch(self.stop, self.listener, timeout, activity, job.launches, queued=job.device.is_gpu)

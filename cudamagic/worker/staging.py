@@ -13,7 +13,8 @@ from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.job import ALIGNMENT, Array, DeviceRegion, HostRegion, Region
 from cudamagic.rounding import round_up
 from cudamagic.worker import copying
-from cudamagic.worker.arena import HEADER_BYTES, RESTING_BYTES, Arena, available_memory
+from cudamagic.system import available_memory
+from cudamagic.worker.arena import HEADER_BYTES, RESTING_BYTES, Arena
 from cudamagic.worker.failures import allocation_failed, driver_error
 from cudamagic.worker.messages import Placement
 from cudamagic.worker.process import Process
@@ -26,15 +27,17 @@ if TYPE_CHECKING:
 class Staging:
     """A device array is used in place if it can be, else through a copy on its card, else through the host.
 
-    With `snapshot`, kernels never get the notebook's own memory. Of each writable region that goes through the host,
-    the bytes that the kernels started from are kept, so that only what the kernels changed is written back.
+    With `snapshot`, kernels never get the notebook's own memory. Without `share`, everything goes through the host.
+    Of each writable region that does, the bytes that the kernels started from are kept, so that only what the kernels
+    changed is written back.
     """
 
     def __init__(
-        self, regions: Sequence[Region], device: Device, process: Process, stop: Stop, *, snapshot: bool
+        self, regions: Sequence[Region], device: Device, process: Process, stop: Stop, *, snapshot: bool, share: bool
     ) -> None:
         self.placements: list[Placement] = []
         self._regions, self._device, self._stop, self._snapshot = regions, device, stop, snapshot
+        self._share = share
         self._process, self._arena = process, process.arena
         self._device_arrays: dict[int, DeviceArray] = {}
         self._copied: set[int] = set()
@@ -92,12 +95,13 @@ class Staging:
         return Placement(offset, region.nbytes, region.writable, skew=skew)
 
     def _place_on_device(self, index: int, region: DeviceRegion, skew: int) -> Placement | None:
+        from cudamagic.gpu import ipc
         from cudamagic.gpu.device_arrays import DeviceArray
 
         array = self._device_arrays[index] = DeviceArray(region)
         self._cleanup.callback(array.close)
         array.wait(self._stop.check)
-        if array.ordinal != self._device.ordinal:
+        if array.ordinal != self._device.ordinal or not (self._share and ipc.IS_RELIABLE):
             return None
         if shared := array.share():
             return Placement(shared.offset, region.nbytes, region.writable, shared.handle, not self._snapshot, skew)

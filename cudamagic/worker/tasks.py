@@ -2,11 +2,12 @@
 
 import importlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 from cudamagic.diagnostics import errors
 from cudamagic.model.job import Job, Outcome
-from cudamagic.worker.messages import Placement, Survey
+from cudamagic.worker.messages import Placement, SharingRefused, Survey
 from cudamagic.worker.server import Server
 
 
@@ -29,8 +30,13 @@ def start_cpu(server: Server) -> None:
 def start_gpu(server: Server) -> Survey:
     from cudamagic.worker.cards import start
 
-    importlib.import_module("cudamagic.worker.on_gpu")
-    return start(server)
+    def prepare_checks() -> None:
+        importlib.import_module("cudamagic.worker.on_gpu")
+        importlib.import_module("cudamagic.cpu.machine").warm_up()
+
+    with ThreadPoolExecutor(1) as meanwhile:  # the driver takes most of a second to start
+        meanwhile.submit(prepare_checks)
+        return start(server)
 
 
 def free_memory(server: Server, ordinal: int) -> int:
@@ -53,11 +59,15 @@ def in_workspace(
 
         return function(CpuWorkspace(server, placements), job, *arguments)
 
+    from cudamagic.gpu.ipc import RefusedError
     from cudamagic.worker.cards import using
     from cudamagic.worker.on_gpu import GpuWorkspace
 
-    with using(server, job.device.ordinal) as card, GpuWorkspace(server, card, placements) as workspace:
-        return function(workspace, job, *arguments)
+    try:
+        with using(server, job.device.ordinal) as card, GpuWorkspace(server, card, placements, job) as workspace:
+            return function(workspace, job, *arguments)
+    except RefusedError:
+        return SharingRefused()
 
 
 def execute(workspace: Workspace, job: Job) -> Outcome:
@@ -69,7 +79,3 @@ def execute_and_write_back(workspace: Workspace, job: Job) -> Outcome:
     if not errors(outcome.diagnostics):
         workspace.write_back()
     return outcome
-
-
-def rehearse(workspace: Any, job: Job, budget: float) -> Any:
-    return workspace.rehearse(job, budget)

@@ -1,25 +1,31 @@
 """What can be known without a card: where checks go, that the result assembles, and how findings are worded."""
 
-import subprocess
+import bisect
+from pathlib import Path
 
 import numpy as np
 import pytest
-from cuda import pathfinder
 
 from cudamagic import ptx
 from cudamagic.compiler.builder import build
+from cudamagic.compiler.flags import assembler_options
 from cudamagic.devices.models import DEFAULT_MODEL
-from cudamagic.gpu.checked import Violation
+from cudamagic.gpu.address_map import UNBOUNDED, Bounds, Extent, address_map
+from cudamagic.gpu.assembler import assemble
 from cudamagic.gpu.lines import users_lines
+from cudamagic.gpu.monitor import Violation
 from cudamagic.gpu.printing import PRINTF_COUNTER, limit_printing
-from cudamagic.gpu.rewrite import add_bounds_checks
-from cudamagic.gpu.slots import Window
-from cudamagic.model.job import Array, Job
+from cudamagic.gpu.provenance import Argument, Dynamic
+from cudamagic.gpu.rewrite import add_bounds_tests
+from cudamagic.model.job import Array
 from cudamagic.model.launch import Address, Configuration, Dim3, Launch, Relocation
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
+from cudamagic.programs.checked_code import IN_PLACE, READS_AND_WRITES, WRITES
 from cudamagic.worker import gpu_faults, violations
+from cudamagic.worker.devices import choose
 
+KERNELS = Path(__file__).with_name("kernels.cu").read_text()
 SOURCE = """#include <cuda_fp16.h>
 __constant__ float table[4];
 __global__ void k(float* x, __half* h) {
@@ -31,7 +37,8 @@ __global__ void k(float* x, __half* h) {
     atomicAdd(x + i, 1);
     ((float4*)x)[i] = float4{};
     h[i] = 1.f;
-    printf("%d", i);
+    __syncthreads();
+    printf("%d %f", spare[0], tile[0][i]);
 }"""
 
 
@@ -40,55 +47,88 @@ def built():
     return build(Source(SOURCE), DEFAULT_MODEL, Options())
 
 
-@pytest.fixture(scope="module")
-def rewritten(built):
-    return add_bounds_checks(built.debug_ptx, Window(1 << 45, 38, 64))
+def checked(built, variants=(WRITES,), device=DEFAULT_MODEL):
+    return add_bounds_tests(built.ptx, dict.fromkeys(built.kernels, variants), device)
 
 
 @pytest.fixture(scope="module")
-def writes(built, rewritten):
-    """By the user's line, with the constant's read left out."""
-    module = ptx.parse(built.debug_ptx)
+def writes(built):
+    """By the user's line, without those that pass printf its arguments."""
+    module = ptx.parse(built.ptx)
     return {
-        span.line: access
-        for access in rewritten.sites
-        for span in users_lines(module, built.kernels[0].symbol, access.instruction)
-        if access.writes and not (access.variable and access.variable.space == "local")
+        span.line: site
+        for site in checked(built).sites.values()
+        for span in users_lines(module, built.kernels[0].symbol, site.access.instruction)
+        if site.access.space != "local"
     }
 
 
-def test_every_write_is_checked_against_what_it_was_derived_from(writes):
-    assert {line: access.variable and access.variable.space for line, access in writes.items()} == {
-        7: "shared",
-        8: "shared",
-        9: None,
-        10: None,
-        11: None,
-    }
-    assert writes[10].width == 16
+def test_every_write_is_held_to_what_it_was_derived_from(writes):
+    assert [writes[line].root.space for line in (7, 8)] == ["shared", "shared"]
+    assert [writes[line].root for line in (9, 10, 11)] == [Argument(0), Argument(0), Argument(8)]
+    assert writes[10].access.width == 16
 
 
-def test_the_result_assembles(rewritten, tmp_path):
-    text = limit_printing(rewritten.ptx)
+def test_printing_is_limited_in_a_checked_build(built):
+    text = limit_printing(checked(built).ptx)
     assert PRINTF_COUNTER in text
-    (tmp_path / "checked.ptx").write_text(text)
-    ptxas = pathfinder.find_nvidia_binary_utility("ptxas")
-    subprocess.run([ptxas, "-arch=sm_90", "checked.ptx"], cwd=tmp_path, check=True)
+    assert assemble(text, ()).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("model", ["t4", "h100", "b200"])
+def test_every_variant_of_many_kernels_assembles(model):
+    device = choose(f"cpu:{model}")
+    built = build(Source(KERNELS), device, Options())
+    module = checked(built, (IN_PLACE, WRITES, READS_AND_WRITES), device)
+    assert assemble(module.ptx, ()).startswith(b"\x7fELF")
+
+    def roots(name):
+        (symbol,) = (each.symbol for each in built.kernels if each.name == name)
+        tested = add_bounds_tests(built.ptx, {each: [WRITES] for each in built.kernels if each.name == name}, device)
+        return {site.root for site in tested.sites.values() if site.function == symbol}
+
+    assert roots("walking_pointers") == roots("one_based") == roots("aligned_up") == {Argument(8)}
+    assert roots("either_array") == {Dynamic.SEVERAL}
+    assert Dynamic.LOADED in roots("loaded_pointer")
+    assert Argument(0) not in roots("distance_between_arrays")
+
+
+def test_the_assembler_is_given_the_options_that_change_results():
+    flags = ["-DN=4", "--fmad", "false", "--ptxas-options=-O1,-v", "-maxrregcount=32", "--use_fast_math"]
+    assert assembler_options(flags) == ("--fmad=false", "-O1", "-v", "--maxrregcount=32")
+
+
+def test_the_address_map_gives_a_pointer_to_the_nearest_array():
+    base = 1 << 40
+    first, second, third = (Bounds(base + start, base + end) for start, end in ((0, 100), (200, 300), (300, 400)))
+    around = Bounds(base - 1000, base + 1000)
+    rows = np.frombuffer(address_map(Extent(each, around) for each in (second, third, first)), "u8").reshape(-1, 4)
+
+    def bounds(offset):
+        return Bounds(*rows[bisect.bisect(rows[:, 0].tolist(), base + offset) - 1, 2:].tolist())
+
+    assert [bounds(each) for each in (-1000, 0, 149, 151, 299, 301, 1000)] == [first] * 3 + [second] * 2 + [third] * 2
+    assert bounds(300) == Bounds(second.start, third.end)
+    assert bounds(-1001) == bounds(1001) == UNBOUNDED
+
+
+DATA = Bounds(1 << 40, (1 << 40) + 40)
 
 
 @pytest.mark.parametrize(
-    ("line", "region", "offset", "words"),
+    ("line", "bounds", "offset", "words"),
     [
-        (7, None, 144, "line 7 writes tile[4][4], but tile has 4 x 8 elements: thread (4, 0, 0) of block (1, 0, 0)"),
-        (8, None, 16, "the launch gives spare 16 bytes of shared memory"),
-        (9, 0, 40, "line 9 writes x[10], but x (here data) has 10 elements"),
-        (9, None, 0, "null pointer"),
+        (7, Bounds(0, 128), 144, "writes tile[4][4], but tile has 4 x 8 elements: thread (4, 0, 0) of block (1, 0, 0)"),
+        (8, Bounds(0, 16), 16, "the launch gives spare 16 bytes of shared memory"),
+        (9, DATA, 40, "line 9 writes x[10], but x (here data) has 10 elements"),
+        (11, UNBOUNDED, -UNBOUNDED.start, "null pointer"),
     ],
 )
-def test_a_failed_check_is_worded_in_the_users_names(built, writes, line, region, offset, words):
-    launch = Launch(Configuration(built.kernels[0], Dim3(2), Dim3(32), 16), b"", (Relocation(0, Address(0)),))
-    job = Job(built, DEFAULT_MODEL, (Array("data", np.dtype("f4"), (10,), 40),), (launch,))
-    (error,) = violations.diagnose(Violation(writes[line], 1, 4, offset, offset, 3), job, launch, region)
+def test_a_failed_test_is_worded_in_the_users_names(built, writes, line, bounds, offset, words):
+    configuration = Configuration(built.kernels[0], Dim3(2), Dim3(32), 16)
+    launch, data = Launch(configuration, bytes(16), (Relocation(0, Address(0)),)), Array("data", np.dtype("f4"), (10,), 40)
+    violation = Violation(writes[line], True, Dim3(2), Dim3(32), 1, 4, bounds.start + offset, bounds, 3)
+    (error,) = violations.diagnose(violation, built, launch, [(DATA, data)], {0: data})
     assert words in error.message
     assert "and 2 more" in error.message
 

@@ -19,7 +19,7 @@ def shared_is_enough(launch: Launch, analysis: Analysis) -> Iterator[Finding]:
 
     The array has no size of its own, so without that value it has 0 bytes. A GPU seldom notices when threads go a
     little past the end, and the mistake can hide for a long time. It is found before the launch if the index follows
-    from `threadIdx` and the arguments; `--sanitize` finds the other cases.
+    from `threadIdx` and the arguments; the other cases are found as the kernel runs.
 
     Setup:
         x = np.arange(128, dtype="i4")

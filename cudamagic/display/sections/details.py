@@ -1,4 +1,4 @@
-"""What is folded away under a result: occupancy against block size, and what the checks covered."""
+"""The end of a result: what the checks covered, and, folded away, occupancy against block size."""
 
 import functools
 from typing import NamedTuple

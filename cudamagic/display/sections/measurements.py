@@ -25,7 +25,7 @@ def _match(match: Match) -> Row:
 
 
 def _spread(timing: Timing) -> str:
-    return f"{wording.duration(timing.low)} to {wording.duration(timing.high)}"
+    return f"{phrases.duration(timing.low)} to {phrases.duration(timing.high)}"
 
 
 def _timing(timing: Timing) -> str:
@@ -33,7 +33,7 @@ def _timing(timing: Timing) -> str:
 
 
 def _benchmark(bench: Benchmark) -> list[Row]:
-    rows = [Row(f"Time {wording.duration(bench.timing.median)}", f"{_timing(bench.timing)}; warmed up, L2 flushed")]
+    rows = [Row(f"Time {phrases.duration(bench.timing.median)}", f"{_timing(bench.timing)}; warmed up, L2 flushed")]
     if bench.nbytes:
         share = bench.bandwidth / bench.peak_bandwidth if bench.peak_bandwidth else None
         headline = f"Bandwidth {_rate(bench.bandwidth)}"
@@ -45,7 +45,7 @@ def _benchmark(bench: Benchmark) -> list[Row]:
         rows.append(Row(headline, remark, share=share))
     if bench.peer_timing and (ratio := bench.speedup):
         verdict = f"{ratio:.2f}x as fast as" if ratio >= 1 else f"{1 / ratio:.2f}x as slow as"
-        remark = f"that takes {wording.duration(bench.peer_timing.median)}, {_timing(bench.peer_timing)}"
+        remark = f"that takes {phrases.duration(bench.peer_timing.median)}, {_timing(bench.peer_timing)}"
         rows.append(Row(f"{verdict} {wording.shorten(bench.peer, 80)}", remark))
     return rows
 

@@ -77,7 +77,7 @@ def _spelt(value: object) -> str:
 def _times(trial: Trial) -> list[str]:
     if not (timing := trial.timing):
         return ["", ""]
-    return [wording.duration(timing.median), f"{(timing.high - timing.low) / timing.median:.1%}"]
+    return [phrases.duration(timing.median), f"{(timing.high - timing.low) / timing.median:.1%}"]
 
 
 def _resources(trial: Trial) -> list[str]:

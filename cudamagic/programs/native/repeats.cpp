@@ -14,7 +14,9 @@ struct Repeat {
     Function launch, peek_at_last_error;
     Frame frame;
     Word number, pointer_count;
-    struct { Word position, value; } pointers[MOST_POINTERS];
+    struct { Word position, offset, value; } pointers[MOST_POINTERS];
+    Word checked_kernel, argument_count;  // if the kernel has a checked copy, which takes `bounds` as one more argument
+    Word bounds[2 * MOST_POINTERS];
 };
 
 std::mutex mutex;
@@ -28,10 +30,24 @@ bool matches(const Repeat& repeat, const Frame& frame) {
     const Word *a = repeat.frame.words, *b = frame.words;
     if (repeat.frame.name != frame.name || repeat.frame.caller != frame.caller) return false;
     if (a[0] != b[0] || a[1] != b[1] || unsigned(a[2] ^ b[2]) || a[3] != b[3] || unsigned(a[4] ^ b[4])) return false;
-    Word** arguments = reinterpret_cast<Word**>(b[5]);
-    for (Word i = 0; i < repeat.pointer_count; ++i)
-        if (*arguments[repeat.pointers[i].position] != repeat.pointers[i].value) return false;
+    char** arguments = reinterpret_cast<char**>(b[5]);
+    for (Word i = 0; i < repeat.pointer_count; ++i) {
+        const auto& pointer = repeat.pointers[i];
+        if (memcmp(arguments[pointer.position] + pointer.offset, &pointer.value, sizeof(Word))) return false;
+    }
     return a[6] == b[6];
+}
+
+bool launch(const Repeat& repeat, Frame frame) {
+    const void* arguments[repeat.argument_count + 1];
+    if (repeat.checked_kernel) {
+        if (repeat.argument_count)
+            memcpy(arguments, reinterpret_cast<void*>(frame.words[5]), repeat.argument_count * sizeof(void*));
+        arguments[repeat.argument_count] = repeat.bounds;
+        frame.words[0] = repeat.checked_kernel;
+        frame.words[5] = reinterpret_cast<Word>(arguments);
+    }
+    return !unsigned(cudamagic_forward(repeat.launch, &frame));
 }
 
 }  // namespace
@@ -42,7 +58,7 @@ bool succeeds_as_repeat(const Frame& frame) {
     if (!lock || !allowed || forbidden || logged == MOST_LOGGED) return false;
     for (unsigned i = 0; i < allowed && i < MOST_KNOWN; ++i) {
         if (!matches(known[i], frame)) continue;
-        if (unsigned(cudamagic_forward(known[i].launch, &frame))) return false;
+        if (!launch(known[i], frame)) return false;
         history[logged++] = known[i].number;
         return true;
     }

@@ -26,6 +26,7 @@ class Allocation:
     span: Span | None = None
     is_variable: bool = False
     outlives_reset: bool = False  # as memory from a pool does
+    is_guarded: bool = False  # whether a guard zone follows it on a GPU
     freed_by: str = ""  # the call
     freed_at: Span | None = None
     born: float = field(default_factory=time.perf_counter)
@@ -76,13 +77,16 @@ class Allocations:
 
     def __init__(self, discover: Callable[[int], Allocation | None]) -> None:
         self.reserved = range(0)  # addresses that are never the host's, though it may be able to read them
+        self.version = 0  # grows whenever the live allocations change
         self._discover = discover
         self._live, self._freed = _ByAddress(), _ByAddress()
 
     def add(self, allocation: Allocation) -> None:
+        self.version += 1
         self._live.add(allocation)
 
     def remove(self, allocation: Allocation, call: str, span: Span | None) -> None:
+        self.version += 1
         self._live.remove(allocation.address)
         if allocation.kind != "registered" and not allocation.is_variable:
             allocation.freed_by, allocation.freed_at = call, span
@@ -94,7 +98,7 @@ class Allocations:
         """The call that was to free it has failed."""
         self._freed.remove(allocation.address)
         allocation.freed_by, allocation.freed_at = "", None
-        self._live.add(allocation)
+        self.add(allocation)
 
     def live(self) -> list[Allocation]:
         return list(self._live.known.values())

@@ -1,7 +1,7 @@
 """The kernels and variables that a program registers as it is loaded, by their addresses in host code."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from cudamagic.model.build import Build, Kernel
 from cudamagic.model.launch import Dim3
@@ -35,6 +35,15 @@ class DeviceVariable(NamedTuple):
         return Allocation(address, self.nbytes, "managed" if self.managed else "device", self.name, is_variable=True)
 
 
+class Replacement(Protocol):
+    """Has other device code registered in place of the program's own."""
+
+    def open(self, call: Call, position: int) -> int:
+        """Register the module that is the `position`th to come, and return its handle."""
+
+    def add_function(self, call: Call, function: DeviceFunction) -> None: ...
+
+
 class Modules:
     """NVIDIA's runtime hears of each registration on either engine, since that needs no driver."""
 
@@ -43,6 +52,7 @@ class Modules:
         self.foreign: set[int] = set()  # kernels of object files and libraries, whose code we do not have
         self.variables: dict[int, DeviceVariable] = {}
         self.managed: list[DeviceVariable] = []
+        self.replacement: Replacement | None = None
         self._kernels = [{kernel.symbol: kernel for kernel in build.kernels} for build in builds]
         self._names = [{variable.symbol: variable.name for variable in build.variables} for build in builds]
         self._handles: list[int] = []
@@ -58,7 +68,7 @@ class Modules:
 
     @handles("__cudaRegisterFatBinary")
     def open(self, call: Call) -> int:
-        self._handles.append(call.forward())
+        self._handles.append(self.replacement.open(call, len(self._handles)) if self.replacement else call.forward())
         return self._handles[-1]
 
     @handles("__cudaRegisterFatBinaryEnd", "__cudaUnregisterFatBinary", "__cudaRegisterHostVar")
@@ -68,11 +78,13 @@ class Modules:
     @handles("__cudaRegisterFunction")
     def add_function(self, call: Call, handle: int, address: int, _: int, name: int) -> None:
         symbol = read_text(name)
-        if (build := self._owner(handle, symbol, self._kernels)) is not None:
-            self.functions[address] = DeviceFunction(build, self._kernels[build][symbol], address, {})
-        else:
-            self.foreign.add(address)
         call.forward()
+        if (build := self._owner(handle, symbol, self._kernels)) is None:
+            self.foreign.add(address)
+            return
+        self.functions[address] = DeviceFunction(build, self._kernels[build][symbol], address, {})
+        if self.replacement:
+            self.replacement.add_function(call, self.functions[address])
 
     @handles("__cudaRegisterVar", "__cudaRegisterManagedVar")
     def add_variable(self, call: Call, handle: int, placeholder: int, _: int, name: int, __: Int, nbytes: int) -> None:

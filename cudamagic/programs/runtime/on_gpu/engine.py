@@ -13,21 +13,23 @@ from typing import Any, NamedTuple
 
 from cudamagic.diagnostics import Span
 from cudamagic.gpu.driver import cuda
-from cudamagic.gpu.streams import is_capturing
+from cudamagic.gpu.streams import is_capturing, wait_for_device
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.programs.messages import Covered, Request, Timed
 from cudamagic.programs.mistakes.memory import wrote_past_end
 from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, Status, load
+from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, Status, load, read_bytes, store
 from cudamagic.programs.runtime.engine import Box, Extent
 from cudamagic.programs.runtime.modules import DeviceFunction, DeviceVariable, Modules
+from cudamagic.programs.runtime.on_gpu.checked_kernels import CheckedKernels
 from cudamagic.programs.runtime.on_gpu.guards import SLACK_BYTES, GuardedAllocations
-from cudamagic.programs.runtime.on_gpu.rehearsal import Rehearsal
+from cudamagic.programs.runtime.on_gpu.new_launches import NewLaunches
+from cudamagic.programs.runtime.on_gpu.pauses import Pauses
 from cudamagic.programs.runtime.on_gpu.repeats import Repeats
 from cudamagic.programs.runtime.on_gpu.search import Search, Suspect
 from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.worker.failures import FREE_GPU_MEMORY
-from cudamagic.worker.gpu_faults import FIND_THE_LINE, KERNEL_FAULTS, gpu_fault, guards_intact
+from cudamagic.worker.gpu_faults import FIND_THE_LINE, KERNEL_FAULTS, gpu_fault
 from cudamagic.worker.watch import suspects
 
 TIMED_LAUNCHES = 1000
@@ -37,6 +39,9 @@ TIMED_LAUNCHES = 1000
 _STATUSES = {int(status): status.name.removeprefix("CUDA_ERROR_") for status in cuda.CUresult}
 _KERNEL_FAULTS = {number: name for number, name in _STATUSES.items() if name in KERNEL_FAULTS}
 _WAITS_FOR_ALL = ("cudaDeviceSynchronize", "cudaThreadSynchronize")
+_LAUNCHES = ("__cudaLaunchKernel", "cudaLaunchKernel", "cudaLaunchCooperativeKernel", "cudaLaunchKernelExC")
+_QUEUES_HOST_CODE = ("cudaLaunchHostFunc", "cudaStreamAddCallback")
+_BLOCKED_SECONDS = 3.0
 _AT_ONCE_SECONDS = 100e-6
 _FUNCTION_ATTRIBUTES_BYTES = 1024  # ample for cudaFuncAttributes, which grows with each toolkit
 
@@ -78,9 +83,15 @@ class GpuEngine:
         self._guards = GuardedAllocations()
         self._search = Search(request, allocations, modules, outbox)
         self._repeats = Repeats(bridge, outbox)
-        self._rehearsal = None
-        if request.sanitize or request.profile or request.map:
-            self._rehearsal = Rehearsal(request, allocations, modules, self._address_of, outbox)
+        self._modules = modules
+        self._kernels = None
+        if request.program.checked:
+            self._kernels = modules.replacement = CheckedKernels(request.program, bridge, allocations, outbox, lock)
+        self._checks = NewLaunches(request, allocations, modules, self._address_of, outbox, self._kernels)
+        self._pauses = Pauses(b"cudaEventElapsedTime" in request.program.library)
+        self._sites: set[object] = set()  # of the launches so far, each with its sizes
+        self._may_block = False  # whether work is queued that could be waiting for what the program does next
+        self._is_blocked = False  # whether a wait for such work has been given up
         self._captures = 0  # under way; any wait of ours would spoil them
         self._laps: list[tuple[int, Any, Any]] = []
         self._just_recorded: _Recorded | None = None
@@ -91,6 +102,14 @@ class GpuEngine:
         for launch in self._repeats.catch_up(call):
             self._unfinished[launch.configuration] = launch
             self._just_recorded = None
+        if call.name in _LAUNCHES and (site := (call.caller, call.name, _sizes(call))) not in self._sites:
+            self._sites.add(site)  # the rules are about to be applied to it, which takes a while
+            if self._pauses.matter and not self._captures and self._drain():
+                self._pauses.begin()
+        elif call.name == "cudaGraphLaunch" and self._kernels:
+            self._kernels.make_ready(captured=self._captures > 0)
+            self._may_block = True
+            self._unfinished |= {each: suspect.launch for each, suspect in self._launched.items()}
 
     def allocate(self, call: Call, result: int, allocation: Allocation, rows: tuple[int, int] | None = None) -> None:
         guarded = call.name == "cudaMalloc" and 0 < allocation.nbytes < 1 << 63
@@ -103,6 +122,7 @@ class GpuEngine:
                 error.help = f"use smaller arrays, or {FREE_GPU_MEMORY}"
             raise
         (allocation.address,) = load(result, "Q")
+        allocation.is_guarded = guarded
         if guarded:
             self._guards.add(allocation)
         elif rows:
@@ -122,6 +142,9 @@ class GpuEngine:
         self._settle()
         self._loaded.clear()
         self._guards.close()
+        self._pauses.forget()
+        if self._kernels:
+            self._kernels.reset()
         self._captures = 0
         self._perform(call)
 
@@ -155,25 +178,45 @@ class GpuEngine:
             self._just_recorded = recorded._replace(when=recorded.when + time.perf_counter() - call.began)
 
     def launch(self, call: Call, function: DeviceFunction, launch: Launch, stream: int, number: int) -> None:
-        stream = call.stream(stream)
+        stream, captured = call.stream(stream), self._captures > 0
+        self._load(function.address)
+        if self._kernels:
+            self._kernels.make_ready(captured=captured)
+        reads = False
+        if self._checks.is_new(function, launch):
+            obstacle = "it leaves out the launches of a graph" if captured else ""
+            if not obstacle and not self._drain():
+                obstacle = "an earlier kernel was still running"
+            if not obstacle:
+                self._pauses.begin()
+            is_timed = self._pauses.matter or (captured and self._pauses.may_matter)
+            reads = self._checks.before(call, function, launch, obstacle, is_timed=is_timed)
+        checked = None
+        if self._kernels:
+            checked = self._kernels.substitute(call, function, launch, reads=reads, captured=captured)
+        if checked:
+            self._load(checked.address)
+            self._may_block |= checked.kernel.may_wait
         place = self._outbox.launched(number, ran=True)
-        events = self._events(function, stream) if place < TIMED_LAUNCHES else None
-        if self._rehearsal:
-            self._rehearsal.before(function, launch, captured=self._captures > 0)
+        events = _events(stream) if place < TIMED_LAUNCHES else None
         self._unfinished[launch.configuration] = launch
         self._launched[launch.configuration] = Suspect(launch, function.build, call.began)
+        if checked:
+            checked.put_in(call, launch)
+        self._pauses.end()
         recorded = self._just_recorded
         if events:
             cuda.cuEventRecord(events[0], stream)
-        # A program that times a kernel records an event just before it. Our checks must not count in that time.
+        # A program that times a kernel records an event just before it. Even our quick checks must not count then.
         if recorded and call.began - recorded.when < _AT_ONCE_SECONDS and not is_capturing(recorded.stream):
             cuda.cuEventRecord(recorded.event, recorded.stream)
+            self._pauses.recorded(recorded.event)
         self._perform(call)
         if events:
             cuda.cuEventRecord(events[1], stream)
             self._laps.append((place, *events))
-        if not self._rehearsal:
-            self._repeats.allow(call, number, launch)
+        if not reads and self._checks.allows_repeats:
+            self._repeats.allow(call, number, launch, checked)
 
     def last_error(self, call: Call) -> int:
         status = ctypes.c_int(call.forward()).value
@@ -191,10 +234,19 @@ class GpuEngine:
         self._perform(call)
         if call.name.startswith("cudaStreamBeginCapture"):
             self._captures += 1
-        elif call.name == "cudaEventRecord":
-            self._just_recorded = _Recorded(call.word(0), call.stream(call.word(1)), time.perf_counter())
+        elif call.name.startswith("cudaEventRecord"):
+            self._pauses.recorded(call.word(0))
+            if call.name == "cudaEventRecord":
+                self._just_recorded = _Recorded(call.word(0), call.stream(call.word(1)), time.perf_counter())
+        elif call.name == "cudaEventElapsedTime":
+            (whole,) = load(call.word(0), "f")
+            store(call.word(0), "f", whole - self._pauses.between(call.word(1), call.word(2), whole))
         elif call.name in _WAITS_FOR_ALL:
             self._unfinished.clear()
+        elif call.name in _QUEUES_HOST_CODE:
+            self._may_block = True
+        elif call.name.startswith("cudaFuncSet") and self._kernels and call.word(0) in self._modules.functions:
+            self._kernels.apply_to_copies(call, self._modules.functions[call.word(0)])
         return None
 
     def forgive(self, address: int, span: Span | None) -> bool:
@@ -202,10 +254,8 @@ class GpuEngine:
 
     def finish(self) -> None:
         self._settle()
-        if self._rehearsal:
-            self._rehearsal.finish()
-        if self._guards.used and self._launched:
-            self._outbox.add(Covered(guards_intact("after the memory from cudaMalloc")))
+        if self._launched:
+            self._outbox.add(Covered(self._checks.sentence()))
 
     def _address_of(self, variable: DeviceVariable) -> int:
         """0 for a variable that the optimised build has dropped."""
@@ -220,10 +270,17 @@ class GpuEngine:
         if self._unfinished:
             with self._unlocked():
                 (status,) = cuda.cuCtxSynchronize()
-            if status in _KERNEL_FAULTS:
-                self._check(status)
+            self._check(status if status in _KERNEL_FAULTS else 0)
             if not status:
                 self._unfinished.clear()
+
+    def _drain(self) -> bool:
+        """Wait until the device is idle. False if that might never be."""
+        with self._unlocked():
+            status = wait_for_device(_BLOCKED_SECONDS / (1 + 100 * self._is_blocked) if self._may_block else None)
+        self._check(status if status in _KERNEL_FAULTS else 0)
+        self._may_block = self._is_blocked = status is None
+        return status == 0
 
     def _check_guards(self, allocations: Sequence[Allocation]) -> None:
         self._wait()
@@ -243,16 +300,12 @@ class GpuEngine:
                 self._outbox.add(Timed(place, milliseconds / 1000))
         self._laps.clear()
 
-    def _events(self, function: DeviceFunction, stream: int) -> tuple[Any, Any] | None:
-        if function.address not in self._loaded:
-            # The runtime loads a kernel when it is first needed, which must not be between its events.
-            self._loaded.add(function.address)
+    def _load(self, function: int) -> None:
+        """The runtime loads a kernel when it is first needed, which must not be between its events."""
+        if function not in self._loaded or not int(cuda.cuCtxGetCurrent()[1] or 0):
+            self._loaded.add(function)
             attributes = ctypes.create_string_buffer(_FUNCTION_ATTRIBUTES_BYTES)
-            self._bridge.runtime.cudaFuncGetAttributes(attributes, ctypes.c_void_p(function.address))
-        if is_capturing(stream):
-            return None
-        (failed, start), (also_failed, end) = cuda.cuEventCreate(0), cuda.cuEventCreate(0)
-        return None if failed or also_failed else (start, end)
+            self._bridge.runtime.cudaFuncGetAttributes(attributes, ctypes.c_void_p(function))
 
     def _perform(self, call: Call) -> None:
         self._just_recorded = None
@@ -271,6 +324,8 @@ class GpuEngine:
             self._lock.acquire()
 
     def _check(self, status: int) -> None:
+        if self._kernels:
+            self._kernels.halt_on_violation()
         if status in _KERNEL_FAULTS:
             (fault,) = gpu_fault(_KERNEL_FAULTS[status], *suspects(list(self._unfinished.values())))
             searched = self._unfinished if fault.help == FIND_THE_LINE else ()
@@ -278,3 +333,17 @@ class GpuEngine:
             self._outbox.halt()
         if status:
             raise CallFailedError(status)
+
+
+def _sizes(call: Call) -> object:
+    """The kernel, the grid and the block of a launch call, without their padding."""
+    if call.name == "cudaLaunchKernelExC":
+        return call.word(1), read_bytes(call.word(0), 24)
+    return call.word(0), call.word(1), call.word(2) & 0xFFFF_FFFF, call.word(3), call.word(4) & 0xFFFF_FFFF
+
+
+def _events(stream: int) -> tuple[Any, Any] | None:
+    if is_capturing(stream):
+        return None
+    (failed, start), (also_failed, end) = cuda.cuEventCreate(0), cuda.cuEventCreate(0)
+    return None if failed or also_failed else (start, end)

@@ -23,7 +23,6 @@ class GuardedAllocations:
 
     def __init__(self) -> None:
         self.allocations: dict[Allocation, Slot] = {}
-        self.used = False
         self._painter: _Painter | None = None
         self._is_painting = False
 
@@ -37,7 +36,7 @@ class GuardedAllocations:
                 slot = Slot(allocation.address, allocation.nbytes, SLACK_BYTES)
                 self._painter.guards.paint([slot])
                 self.allocations[allocation] = slot
-                self.used = self._is_painting = True
+                self._is_painting = True
 
     def finish_painting(self) -> None:
         """Before the memory is used or freed. One wait serves for all the allocations in a row."""

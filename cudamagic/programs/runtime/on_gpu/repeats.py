@@ -5,17 +5,19 @@ import re
 import struct
 from collections import Counter
 
+from cudamagic.gpu.checked import packed
+from cudamagic.gpu.rewrite import pointer_offsets
 from cudamagic.model.launch import Launch
 from cudamagic.programs.runtime.calls import Bridge, Call, Frame
-from cudamagic.programs.runtime.engine import pointer_arguments
+from cudamagic.programs.runtime.on_gpu.checked_kernels import Substitute
 from cudamagic.programs.runtime.outbox import Outbox
 
 _CHECKED_LAUNCHES = 3
 """Of each configuration, before it may be repeated. Only launches that are checked are timed."""
 _MOST_POINTERS, _MOST_LOGGED = 16, 4096
-_CHANGES_A_VERDICT = re.compile("Free|Unregister|Reset|Exit|SetAttribute|CutDim3")
+_CHANGES_A_VERDICT = re.compile("Alloc|Malloc|Free|Unregister|Reset|Exit|SetAttribute|CutDim3")
 
-Repeat = struct.Struct(f"QQ{Frame.size}sQQ{16 * _MOST_POINTERS}s")
+Repeat = struct.Struct(f"QQ{Frame.size}sQQ{24 * _MOST_POINTERS}sQQ{16 * _MOST_POINTERS}s")
 
 
 class Repeats:
@@ -26,16 +28,22 @@ class Repeats:
         self._allowed: dict[int, Launch] = {}
         self._numbers = (ctypes.c_uint * _MOST_LOGGED)()
 
-    def allow(self, call: Call, number: int, launch: Launch) -> None:
-        """`launch` has just succeeded, with the configuration of that `number`."""
+    def allow(self, call: Call, number: int, launch: Launch, checked: Substitute | None) -> None:
+        """`launch` has just succeeded, with the configuration of that `number`, and as `checked` if that is given."""
         self._seen[number] += 1
         if self._seen[number] < _CHECKED_LAUNCHES or call.name not in ("__cudaLaunchKernel", "cudaLaunchKernel"):
             return
-        pointers = [struct.pack("QQ", position, pointer) for position, _, pointer in pointer_arguments(launch)]
+        kernel = launch.configuration.kernel
+        pointers = [
+            struct.pack("QQ", position, offset - parameter.offset) + launch.parameters[offset : offset + 8]
+            for position, parameter in enumerate(kernel.parameters)
+            for offset in pointer_offsets(parameter.type, parameter.offset)
+        ]
         if len(pointers) <= _MOST_POINTERS:
             self._allowed[number] = launch
+            handle, bounds = (checked.handle, packed(checked.bounds)) if checked else (0, b"")
             fields = (call.function.real, self._peek, call.data, number, len(pointers), b"".join(pointers))
-            self._library.cudamagic_allow_repeat(Repeat.pack(*fields))
+            self._library.cudamagic_allow_repeat(Repeat.pack(*fields, handle, len(kernel.parameters), bounds))
 
     def catch_up(self, call: Call) -> list[Launch]:
         """Tell the notebook of the launches that were repeated before `call`, and return one of each."""

@@ -20,9 +20,10 @@ from cudamagic.programs.runtime.allocations import Allocation, Allocations
 from cudamagic.programs.runtime.machines import Machines, explain_fault, uses_the_heap
 from cudamagic.programs.runtime.modules import Modules
 from cudamagic.programs.runtime.outbox import Outbox
-from cudamagic.worker import rehearsals
+from cudamagic.worker.cpu_precheck import THOROUGH_SECONDS
 
 _NOISE_BYTES = 65521
+_MOST_BYTES = 1 << 30
 
 
 class Suspect(NamedTuple):
@@ -36,7 +37,7 @@ class Search:
         self._allocations, self._modules, self._outbox = allocations, modules, outbox
         plain = request._replace(profile=False, map=False)
         self._machines = Machines(plain, allocations, False, lambda text: None, outbox)
-        self._left = rehearsals.SECONDS
+        self._left = THOROUGH_SECONDS
         self._builds = request.program.builds
 
     def report(self, fault: Diagnostic, suspects: Iterable[Suspect]) -> None:
@@ -54,7 +55,7 @@ class Search:
         given = set(filter(None, map(self._allocations.latest_at, words)))
         if any(each.born > suspect.when and not each.is_variable for each in given):  # its address was used again
             return ()
-        if sum(each.nbytes for each in given) > rehearsals.MAX_BYTES or uses_the_heap(self._builds[suspect.build]):
+        if sum(each.nbytes for each in given) > _MOST_BYTES or uses_the_heap(self._builds[suspect.build]):
             return ()
         began = time.monotonic()
         on_zeros = self._run(suspect, given, np.zeros(_NOISE_BYTES, np.uint8), self._left)
@@ -62,7 +63,7 @@ class Search:
         if on_zeros.address is None:
             return ()
         noise = np.frombuffer(np.random.default_rng(0).bytes(_NOISE_BYTES), np.uint8)
-        on_noise = self._run(suspect, given, noise, rehearsals.SECONDS)
+        on_noise = self._run(suspect, given, noise, THOROUGH_SECONDS)
         if (on_noise.address, _place(on_noise)) != (on_zeros.address, _place(on_zeros)):
             return ()
         found = errors(explain_fault(on_zeros, suspect.launch, self._allocations))
