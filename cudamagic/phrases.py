@@ -9,7 +9,7 @@ _MOST_LISTED = 6
 
 
 def plural(amount: float, noun: str) -> str:
-    return noun if amount == 1 else f"{noun}s"
+    return noun if amount == 1 else noun + ("es" if noun.endswith("ch") else "s")
 
 
 def count(amount: float, noun: str) -> str:

@@ -6,3 +6,12 @@ def stack_size(server):
     from cudamagic.gpu.driver import check, cuda
 
     return check(cuda.cuCtxGetLimit(cuda.CUlimit.CU_LIMIT_STACK_SIZE))
+
+
+def use_plain_slots(server):
+    """As with a driver that lacks virtual memory management."""
+    from cudamagic.gpu.slots import PlainSlots
+    from cudamagic.worker.cards import using
+
+    with using(server, 0) as card:
+        card.slots = PlainSlots()

@@ -27,7 +27,6 @@ def launch(notebook, case, device):
     before = {name: value.copy() for name, value in names.items() if isinstance(value, np.ndarray)}
     flags = f"-o report_ --timeout 60 {case['flags']}"
     flags += "" if "--device" in flags else f" --device {device}"
-    flags += " --sanitize" if case["expect"] == "fault" else ""
     succeeded = notebook.run_cell(f"%%cuda_launch {flags}\n{case['cell']}").success
     report = names.pop("report_")
     assert succeeded == report.ok

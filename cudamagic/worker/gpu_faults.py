@@ -10,7 +10,7 @@ from cudamagic.model.launch import Dim3
 
 GPU_FAULT = "gpu-fault"
 STRAY_WRITE = "stray-write"
-FIND_THE_LINE = "run it with --sanitize, or with --device cpu, to find the line"
+FIND_THE_LINE = "run it with --sanitize (and without --no-sanitize), or with --device cpu, to find the line"
 NO_LINE_FOUND = "A second run with all checks did not find the line."
 KERNEL_FAULTS = {
     "ILLEGAL_ADDRESS": ("read or wrote an illegal address", FIND_THE_LINE),

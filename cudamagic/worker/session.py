@@ -48,6 +48,8 @@ class Session:
             outcome = Outcome(error.diagnostics, (None,) * watch.launches_started)
         if watch.writing_back:
             exposed = [index for index, region in enumerate(self.regions) if isinstance(region, DeviceRegion)]
+        elif not outcome.seconds and len(job.launches) == len(job.steps):  # it failed before the first launch
+            exposed = []
         diagnostics = list(outcome.diagnostics)
         if watch.overflowed and not any(each.code == "output-truncated" for each in diagnostics):
             diagnostics += output_truncated(f"{MAX_PRINTED_CHARACTERS:,} characters")

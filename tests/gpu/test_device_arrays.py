@@ -126,8 +126,8 @@ def test_memory_that_was_freed_and_allocated_again(cupy):
 @pytest.mark.parametrize(("sanitize", "state"), [(None, "damaged"), (True, "unchanged")])
 def test_the_report_names_what_a_fault_may_have_damaged(cupy, sanitize, state):
     x, y = cupy.zeros(32, "i4"), cupy.zeros(32, "i4")
-    source = "__global__ void k(const int* x, int* y, int* z) { y[threadIdx.x] = x[0] + 1; z[0] = 1; }"
-    report = cudamagic.run(source, {"x": x, "y": y, "z": None}, grid=1, block=32, device="gpu", sanitize=sanitize)
+    source = "__global__ void k(const int* x, int* y, int* z) { if (blockIdx.x == 1 << 21) y[0] = x[0] + 1, *z = 1; }"
+    report = cudamagic.run(source, {"x": x, "y": y, "z": None}, grid=1 << 22, block=32, device="gpu", sanitize=sanitize)
     assert not report.ok
     assert {each.name: each.state for each in report.arrays} == {"x": "unchanged", "y": state}
     assert state == "damaged" or not y.any()

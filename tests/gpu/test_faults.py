@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cudamagic
-from cudamagic.worker import investigation, rehearsals
+from cudamagic.worker import investigation
 
 pytestmark = pytest.mark.gpu
 
@@ -24,9 +24,13 @@ FAULTS = {
 }
 
 
-def restock(statement, stock, grid=3, **flags):
+BLOCKS = 1 << 20
+"""The CPU engine's sample leaves out the middle of so large a grid, so only the GPU can find a fault there."""
+
+
+def restock(statement, stock, grid=BLOCKS, **flags):
     source = f"""__global__ void restock(int* stock, int* other, int* none) {{
-        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        int i = (blockIdx.x - {grid // 2 * (grid == BLOCKS)}) * blockDim.x + threadIdx.x; if (i < 0 || i >= 384) return;
         {statement}
     }}"""
     values = {"stock": stock, "other": np.zeros(300, "i4"), "none": None}
@@ -38,15 +42,9 @@ def the_error(report):
     return error
 
 
-@pytest.fixture
-def gpu_alone(monkeypatch):
-    """As if the arrays were too large for the CPU engine, which would otherwise find these small faults first."""
-    monkeypatch.setattr(rehearsals, "MAX_BYTES", 0)
-
-
-@pytest.mark.parametrize("sanitize", [None, True])
+@pytest.mark.parametrize("sanitize", [None, False])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_the_gpu_finds_line_and_array(gpu_alone, fault, sanitize):
+def test_the_gpu_finds_line_and_array(fault, sanitize):
     statement, code, words = FAULTS[fault]
     stock = np.zeros(300, "i4")
     error = the_error(restock(statement, stock, sanitize=sanitize))
@@ -55,64 +53,53 @@ def test_the_gpu_finds_line_and_array(gpu_alone, fault, sanitize):
     assert not stock.any()
 
 
-def test_both_engines_word_a_fault_alike(monkeypatch):
-    by_cpu = the_error(restock("stock[i] += 5;", np.zeros(300, "i4"), sanitize=True))
-    monkeypatch.setattr(rehearsals, "MAX_BYTES", 0)
-    assert the_error(restock("stock[i] += 5;", np.zeros(300, "i4"), sanitize=True)).message == by_cpu.message
+def test_both_engines_word_a_fault_alike():
+    by_cpu, by_gpu = (the_error(restock("stock[i] += 5;", np.zeros(300, "i4"), grid)).message for grid in (3, BLOCKS))
+    assert by_gpu == by_cpu.replace("block (2,", f"block ({BLOCKS // 2 + 2},")
 
 
 @pytest.mark.parametrize("statement", ["int local[4] = {}; other[0] = local[i % 5];", "other[0] = stock[i];"])
-def test_sanitize_finds_reads_that_do_not_fault(gpu_alone, statement):
-    error = the_error(restock(statement, np.zeros(383, "i4"), sanitize=True))
+def test_reads_that_do_not_fault_are_found(statement):
+    error = the_error(restock(statement, np.zeros(383, "i4")))
     assert (error.code, error.line) == ("out-of-bounds", 3)
 
 
-def test_an_access_inside_a_library_is_blamed_on_the_users_call(gpu_alone):
+def test_an_access_inside_a_library_is_blamed_on_the_users_call():
     source = """#include <cuda_fp16.h>
     __global__ void k(__half* x) {
-        x[threadIdx.x] = 1.f;
+        if (blockIdx.x == gridDim.x / 2) x[threadIdx.x] = 1.f;
     }"""
-    report = cudamagic.run(source, {"x": np.zeros(31, "f2")}, grid=1, block=32, device="gpu", sanitize=True)
+    report = cudamagic.run(source, {"x": np.zeros(31, "f2")}, grid=BLOCKS, block=32, device="gpu")
     assert (the_error(report).code, the_error(report).line) == ("out-of-bounds", 3)
 
 
 def test_a_guard_zone_alone_names_the_array(monkeypatch):
     monkeypatch.setattr(investigation, "_located", lambda outcome: [])
-    error = the_error(restock("if (i == 301) stock[i] = 5;", np.zeros(300, "i4")))
+    error = the_error(restock("if (i == 301) stock[i] = 5;", np.zeros(300, "i4"), sanitize=False))
     assert error.code == "stray-write"
     assert "stock[301], but stock has 300 elements" in error.message
 
 
-def test_sanitize_finds_an_overrun_inside_a_pool(cupy):
-    n = 1 << 26
-    stock, neighbour = cupy.zeros(2 * n, "i4").reshape(2, n)
-    report = restock(f"if (i <= {n}) stock[i] += 5;", stock, grid=n // 128 + 1, sanitize=True)
-    assert f"stock[{n}]" in the_error(report).message.replace(",", "")
+def test_sanitize_leaves_a_device_array_as_it_was(cupy):
+    stock, neighbour = cupy.zeros((2, 300), "i4")
+    assert "stock[300]" in the_error(restock("stock[i] += 5;", stock, sanitize=True)).message
     assert not stock.any() and not neighbour.any()
 
 
-def test_a_failed_check_ends_a_kernel_that_waits_for_that_thread(gpu_alone):
+def test_a_failed_check_ends_a_kernel_that_waits_for_that_thread():
     waits = "if (i == 40) { stock[300] = 1; atomicExch(other, 1); } else while (!atomicAdd(other, 0)) {}"
-    assert the_error(restock(waits, np.zeros(300, "i4"), sanitize=True)).code == "out-of-bounds"
+    assert the_error(restock(waits, np.zeros(300, "i4"))).code == "out-of-bounds"
 
 
-def test_sanitize_finds_a_race_before_the_gpu_runs():
-    report = restock("stock[0] += i;", np.zeros(300, "i4"), sanitize=True)
-    assert "race" in the_error(report).code
-    assert "CPU engine" in " ".join(report.checked)
-
-
-def test_sanitize_says_what_it_covered(monkeypatch):
-    monkeypatch.setattr(rehearsals, "SECONDS", 0.01)
-    report = restock("if (i < 300) stock[i] += 5;", np.zeros(300, "i4"), grid=1 << 23, sanitize=True)
-    assert report.ok, report
-    assert "every thread" in report.checked[0]
-    assert "of 8,388,608 blocks" in report.checked[1]
+def test_a_race_is_found_before_the_gpu_runs():
+    report = restock("stock[0] += i;", np.zeros(300, "i4"), 3)
+    assert the_error(report).code == "race"
+    assert not report.launches[0].ran
 
 
 def test_profile_and_map():
     stock = np.zeros(300, "i4")
-    report = restock("if (i < 300) stock[i] += 5;", stock, profile=True, map=True)
+    report = restock("if (i < 300) stock[i] += 5;", stock, 3, profile=True, map=True)
     assert (stock == 5).all(), report
     assert sum(line.sectors for line in report.profiles[0].lines) == 2 * 38
     assert report.owners[0].blocks[[0, 128, 299]].tolist() == [0, 1, 2]

@@ -9,7 +9,7 @@ import pytest
 from cudamagic import ptx
 from cudamagic.compiler.builder import build
 from cudamagic.compiler.flags import assembler_options
-from cudamagic.devices.models import DEFAULT_MODEL
+from cudamagic.devices.models import DEFAULT_MODEL, model
 from cudamagic.gpu.address_map import UNBOUNDED, Bounds, Extent, address_map
 from cudamagic.gpu.assembler import assemble
 from cudamagic.gpu.lines import users_lines
@@ -23,7 +23,6 @@ from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 from cudamagic.programs.checked_code import IN_PLACE, READS_AND_WRITES, WRITES
 from cudamagic.worker import gpu_faults, violations
-from cudamagic.worker.devices import choose
 
 KERNELS = Path(__file__).with_name("kernels.cu").read_text()
 SOURCE = """#include <cuda_fp16.h>
@@ -75,9 +74,9 @@ def test_printing_is_limited_in_a_checked_build(built):
     assert assemble(text, ()).startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("model", ["t4", "h100", "b200"])
-def test_every_variant_of_many_kernels_assembles(model):
-    device = choose(f"cpu:{model}")
+@pytest.mark.parametrize("card", ["t4", "h100", "b200"])
+def test_every_variant_of_many_kernels_assembles(card):
+    device = model(card)
     built = build(Source(KERNELS), device, Options())
     module = checked(built, (IN_PLACE, WRITES, READS_AND_WRITES), device)
     assert assemble(module.ptx, ()).startswith(b"\x7fELF")

@@ -213,7 +213,7 @@ def test_an_old_card_has_its_own_limits_and_properties():
     ],
 )
 def test_the_sanitizer_finds_the_kernels_line(device, scene, code, label):
-    found = only(play(scene, device, sanitize=True), code)
+    found = only(play(scene, device), code)
     assert line_of(label) in [span.line for span in (found.span, *found.related)]
 
 
@@ -238,7 +238,7 @@ def test_the_sanitizer_can_be_turned_off():
     ],
 )
 def test_a_fault_on_a_gpu_gets_its_line_without_the_sanitizer(scene, code, label):
-    report = play(scene, "gpu")
+    report = play(scene, "gpu", sanitize=False)
     assert only(report, code).line == line_of(label)
     assert report.printed == "started\n" and "second run" in report.checked[0]
 
@@ -248,8 +248,9 @@ def test_a_fault_on_a_gpu_gets_its_line_without_the_sanitizer(scene, code, label
     ("step", "code", "words"), [(1, "stray-write", "cells[8]"), (50_000_000, "gpu-fault", "scatter")]
 )
 def test_a_fault_that_comes_from_the_data_is_not_guessed_at(step, code, words):
-    found = only(play("scatter", "gpu", step), code)
-    assert words in found.message and "--sanitize" in found.help
+    assert only(play("scatter", "gpu", step), "out-of-bounds").line
+    found = only(play("scatter", "gpu", step, sanitize=False), code)
+    assert words in found.message and "--no-sanitize" in found.help
 
 
 def test_profile_counts_by_line(device):
