@@ -11,14 +11,12 @@ from typing import Any
 import numpy as np
 
 from cudamagic.children import CORES
+from cudamagic.system import libc
 
 NDArray = np.ndarray[Any, Any]
 
 PIECE_BYTES = 4 << 20
 MAX_THREADS = 12
-
-_memcmp = ctypes.CDLL(None).memcmp
-_memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 
 
 def load(data: NDArray, *packed: NDArray, meanwhile: Callable[[], None]) -> None:
@@ -63,7 +61,7 @@ def touch(data: NDArray) -> None:
 
 
 def _differ(first: NDArray, second: NDArray) -> bool:
-    return bool(_memcmp(first.ctypes.data, second.ctypes.data, first.nbytes))
+    return bool(libc().memcmp(first.ctypes, second.ctypes, ctypes.c_size_t(first.nbytes)))
 
 
 def _merge(target: NDArray, old: NDArray, new: NDArray) -> None:
