@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cudamagic.compiler.drivers import driver_version as driver_version
-from cudamagic.compiler.drivers import runnable_on
+from cudamagic.compiler.drivers import driver_version, runnable_on
 from cudamagic.compiler.flags import values_of
 from cudamagic.compiler.toolkit import Toolkit, find_toolkit, unavailable
 from cudamagic.devices.device import Device

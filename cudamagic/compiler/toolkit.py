@@ -105,13 +105,15 @@ def toolkit_folders() -> list[Path]:
 
 
 def most_suitable(candidates: Iterable[T]) -> T:
-    """The first whose code the driver and every card can load, or else the first that comes closest to that."""
+    """The first that suits the driver and every card and has all its headers, or else the first that comes closest.
+
+    PyTorch's wheels bring an NVRTC without all the headers.
+    """
     driver, tried = driver_version()[0], []
+    cards = card_architectures() if driver else ()
     for candidate in candidates:
-        if not driver:
-            return candidate
-        unserved = sum(not runnable_on(card, candidate.architectures) for card in card_architectures())
-        shortcomings = (candidate.version[0] > driver, unserved)
+        unserved = sum(not runnable_on(card, candidate.architectures) for card in cards)
+        shortcomings = (0 < driver < candidate.version[0], unserved, len(candidate.missing_headers))
         if not any(shortcomings):
             return candidate
         tried.append((shortcomings, candidate))

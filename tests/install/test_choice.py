@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -32,16 +31,11 @@ def wheels():
 
 
 @pytest.fixture(scope="module")
-def compilers_on(tmp_path_factory):
+def compilers_on(tmp_path_factory, driver_folder):
     """What a new process uses on a machine with this driver and this card."""
-    if not shutil.which("gcc"):
-        pytest.skip("the stand-in for the driver needs gcc")
-    folder = tmp_path_factory.mktemp("driver")
-    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
-        subprocess.run(["gcc", "-shared", "-fPIC", HERE / "fake_driver.c", "-o", folder / name], check=True)
 
     def ask(driver, card, *loaded_first):
-        machine = {"LD_LIBRARY_PATH": str(folder), "FAKE_DRIVER": str(driver), "FAKE_CARD": str(card)}
+        machine = {"LD_LIBRARY_PATH": driver_folder, "FAKE_DRIVER": str(driver), "FAKE_CARD": str(card)}
         machine["CUDAMAGIC_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
         command = [sys.executable, HERE / "which_compilers.py", *loaded_first]
         return json.loads(subprocess.check_output(command, env=os.environ | machine))
@@ -99,6 +93,15 @@ def test_the_preferred_compiler_yields_to_one_that_suits_better(monkeypatch, dri
     monkeypatch.setattr(toolkit, "driver_version", lambda: (driver, 0))
     monkeypatch.setattr(toolkit, "card_architectures", lambda: cards)
     assert toolkit.most_suitable(candidates).version[0] == chosen
+
+
+@pytest.mark.parametrize(("driver", "chosen"), [(0, 13), (13, 13), (12, 12)])
+def test_an_nvrtc_that_lacks_headers_is_used_only_if_no_other_suits(monkeypatch, driver, chosen):
+    whole = replace(toolkit.find_toolkit(), version=(13, 0), architectures=ARCHITECTURES[13])
+    from_pytorch = replace(whole, version=(12, 8), architectures=ARCHITECTURES[12], headers=(("crt", None),))
+    monkeypatch.setattr(toolkit, "driver_version", lambda: (driver, 0))
+    monkeypatch.setattr(toolkit, "card_architectures", lambda: (90,))
+    assert toolkit.most_suitable([from_pytorch, whole]).version[0] == chosen
 
 
 def test_a_damaged_nvrtc_is_passed_over_or_named(monkeypatch, tmp_path):
