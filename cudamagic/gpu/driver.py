@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from cuda.bindings import driver as cuda
 
-__all__ = ["DriverError", "check", "cuda", "current", "home_of", "pinned_bytes", "primary_context"]
+__all__ = ["DriverError", "check", "cuda", "current", "elapsed_time", "home_of", "pinned_bytes", "primary_context"]
 
 
 class DriverError(Exception):
@@ -26,6 +26,21 @@ def check(result: tuple[Any, ...]) -> Any:
     if result[0]:
         raise DriverError(result[0])
     return result[1] if len(result) == 2 else result[1:]
+
+
+def elapsed_time(start: Any, end: Any) -> tuple[Any, float]:
+    """The status of `cuEventElapsedTime`, and the milliseconds between two events.
+
+    The driver's library is called, since cuda-bindings 13 knows only the `_v2` that drivers before CUDA 12.8 lack.
+    """
+    milliseconds = ctypes.c_float()
+    events = ctypes.c_void_p(int(start)), ctypes.c_void_p(int(end))
+    return cuda.CUresult(_library().cuEventElapsedTime(ctypes.byref(milliseconds), *events)), milliseconds.value
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
 
 
 def pinned_bytes(nbytes: int) -> np.ndarray[Any, Any]:

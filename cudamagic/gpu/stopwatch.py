@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cudamagic.gpu.driver import check, cuda, pinned_bytes
+from cudamagic.gpu.driver import check, cuda, elapsed_time, pinned_bytes
 
 
 class Stopwatch:
@@ -30,7 +30,7 @@ class Stopwatch:
         """The seconds of each lap since the last call. The stream must have finished them."""
         events, self._used = self._events[: self._used], 0
         pairs = zip(events[::2], events[1::2], strict=True)
-        return [check(cuda.cuEventElapsedTime(start, end)) / 1000 for start, end in pairs]
+        return [check(elapsed_time(start, end)) / 1000 for start, end in pairs]
 
     def close(self) -> None:
         while self._events:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from cudamagic.diagnostics import Span
-from cudamagic.gpu.driver import cuda
+from cudamagic.gpu.driver import cuda, elapsed_time
 from cudamagic.gpu.streams import is_capturing, wait_for_device
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.programs.messages import Covered, Request, Timed
@@ -295,7 +295,7 @@ class GpuEngine:
         """Waiting brings out a fault, and what kernels printed, even if the program never waited."""
         self._check_guards(list(self._guards.allocations))
         for place, start, end in self._laps:
-            status, milliseconds = cuda.cuEventElapsedTime(start, end)
+            status, milliseconds = elapsed_time(start, end)
             if not status:
                 self._outbox.add(Timed(place, milliseconds / 1000))
         self._laps.clear()

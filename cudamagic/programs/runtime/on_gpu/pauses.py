@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cudamagic.gpu.driver import cuda
+from cudamagic.gpu.driver import cuda, elapsed_time
 
 
 class Pauses:
@@ -37,7 +37,7 @@ class Pauses:
         """How much of the `milliseconds` between two of the program's events was ours."""
         ours = 0.0
         for began, ended in self._pauses[self._pauses_before.get(start, 0) : self._pauses_before.get(end, 0)]:
-            status, took = cuda.cuEventElapsedTime(began, ended)
+            status, took = elapsed_time(began, ended)
             ours += 0 if status else took
         return min(ours, max(milliseconds, 0))
 
