@@ -134,8 +134,8 @@ def find_toolkit() -> Toolkit:
             message = f"NVRTC, the CUDA compiler, {problems[0] if problems else 'is not installed'}"
             help = install_command(12 if driver_version()[0] == 12 else _bindings_major())
         raise CudaMagicError(unavailable(message, help))
-    # With one major version there is nothing to choose, and NVML can take a second to start.
-    chosen = most_suitable(itertools.chain([first], usable)) if len(set(map(_major, libraries))) > 1 else first
+    has_rivals = first.missing_headers or len(set(map(_major, libraries))) > 1  # NVML can take a second to start
+    chosen = most_suitable(itertools.chain([first], usable)) if has_rivals else first
     children.INHERITED[_CHOSEN] = str(chosen.library)
     return chosen
 
