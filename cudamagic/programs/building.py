@@ -9,6 +9,7 @@ import pickle
 import re
 import shlex
 import tempfile
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -53,13 +54,15 @@ def build_program(nvcc: Nvcc, source: Source, device: Device, options: Options, 
     program: Program | None = pickle.loads(stored) if stored else None
     if program is None or not stamps.are_current(program.read):
         listener.progress("Building with nvcc")
+        began = time.time_ns()
         try:
             with tempfile.TemporaryDirectory(prefix="cudamagic-") as folder, ExitStack() as running:
                 program = _Builder(nvcc, inputs, device, target, Path(folder), running).build(key, is_checked)
         except OSError as error:
             help = "check that the folder for temporary files, TMPDIR, has room and can be written"
             raise CudaMagicError(compiler_error(Finding(f"the program cannot be built: {error}", help))) from None
-        _cache.put(key, pickle.dumps(program))
+        if not stamps.changed_since(program.read, began):
+            _cache.put(key, pickle.dumps(program))
     if not device.is_gpu:
         linking.refuse_what_needs_a_gpu(program.library_calls, program.builds)
     return replace(program, diagnostics=program.diagnostics + target.notes)

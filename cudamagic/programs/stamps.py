@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -20,10 +21,15 @@ def are_current(known: Stamps) -> bool:
     return stamps(known) == known
 
 
+def changed_since(known: Stamps, nanoseconds: int) -> bool:
+    """Whether a file was changed after that time of day. The compiler may have read it before or after."""
+    return any(each and nanoseconds <= each[2] <= time.time_ns() for each in known.values())
+
+
 def headers_read(rule: Path) -> list[str]:
     """From the makefile rule that `-MD` wrote."""
     words = _WORD.findall(os.fsdecode(rule.read_bytes()))
-    return [re.sub(r"\\([ #])", r"\1", word) for word in words if word not in (":", "\\")]
+    return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words if word not in (":", "\\")]
 
 
 def libraries_read(log: str) -> list[str]:

@@ -11,7 +11,7 @@ import cudamagic
 from cudamagic.api import cells
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
-from cudamagic.programs import nvcc
+from cudamagic.programs import nvcc, stamps
 
 
 def save(path, text):
@@ -92,6 +92,19 @@ def test_a_build_is_reused_until_anything_that_it_read_changes(tmp_path):
     assert project.run() == ("12", True)
     archive(20)
     assert project.run() == ("22", True)
+
+
+def test_a_header_that_is_saved_during_the_build_is_read_again(tmp_path, monkeypatch):
+    header = save(tmp_path / "a$b" / "answer$.h", "#define ANSWER 1")
+    monkeypatch.setenv("CPLUS_INCLUDE_PATH", str(header.parent))
+    project = Project(tmp_path, "#include <answer$.h>")
+    with monkeypatch.context() as patch:
+        headers_read = stamps.headers_read
+        patch.setattr(stamps, "headers_read", lambda rule: save(header, "#define ANSWER 2") and headers_read(rule))
+        assert project.run() == ("1", True)
+    assert project.run() == ("2", True)
+    save(header, "#define ANSWER 3")
+    assert project.run() == ("3", True)
 
 
 def test_a_corrupt_or_unusable_cache_costs_only_a_rebuild(tmp_path, monkeypatch):
