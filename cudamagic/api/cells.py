@@ -9,7 +9,7 @@ from typing import Any
 from cudamagic.api import failures, keywords, verdict
 from cudamagic.arguments import expressions
 from cudamagic.devices.device import Device
-from cudamagic.diagnostics import CudaMagicError, refuse
+from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.model.endings import INTERRUPTED
 from cudamagic.model.job import Listener
 from cudamagic.model.options import Expression, Options
@@ -77,6 +77,9 @@ def _report(state: CellState) -> Report:
             run_measured(state, parts, device)
         else:
             steps.run(state, steps.check(state, steps.compile_and_plan(state, parts, device), device))
+    if state.name and report is None and state.build is None and errors(state.diagnostics):
+        state.history.withdraw(state.name, state.source.text)
+    state.diagnostics = list(state.history.explain(state.diagnostics))
     with failures.RecordedIn(state):
         report = report or reporting.report(state)
     if report is None:  # previews take long enough to meet Stop, and a device array may fail to come

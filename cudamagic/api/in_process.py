@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cudamagic.api.verdict import warn
+from cudamagic.api.verdict import warn, without_waived
 from cudamagic.arguments import autograd, numbers
 from cudamagic.arguments.dlpack import LEGACY_STREAM, export
 from cudamagic.arguments.layouts import dtype_for
@@ -186,7 +186,7 @@ class Launcher:
         if not in_place:
             self._isolated(*arguments)
             return
-        warn(state.diagnostics, state.options, stacklevel=3)
+        warn(without_waived(state.diagnostics, state.waivers), state.options, stacklevel=3)
         loaded = self._builds[job.build.key]
         finders = stream_finders(state.memory.values, loaded.ordinal)
         pointers, packed = [view.pointer for view in state.memory.views], []

@@ -8,12 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cudamagic.cell import clean
+from cudamagic.compiler.text import code_only
 
+_GAP = r"(?:[^\S\n]|\\\n|/\*(?:[^*]|\*(?!/))*+\*/)*+"  # what C++ takes for a space within one line
 INCLUDE = re.compile(
-    r"""(?:^[ \t]*\#[ \t]*include|__has_include[ \t]*\()[ \t]*
+    rf"""(?:^{_GAP}(?:\#|%:){_GAP}include|__has_include{_GAP}\(){_GAP}
         (?P<spelling>"(?P<quoted>[^"\n]+)"|<(?P<angled>[^>\n]+)>|(?P<macro>\w+))""",
     re.MULTILINE | re.VERBOSE,
 )
+# Whatever could make the compiler look for a file, once lines are joined. It is wider than INCLUDE on purpose.
+_MAY_READ = re.compile(rf"(?:\#|%:|\?\?=){_GAP}(?:include|import|embed)|__has_(?:include|embed)\w*{_GAP}\(")
 
 # NVRTC has no standard library. Each file of `headers/` also answers to these names.
 _OTHER_NAMES = {
@@ -67,10 +71,13 @@ class UserHeaders:
     include_dirs: Sequence[str]
     texts: dict[str, str] = field(default_factory=dict)  # by absolute path; cleaned, with their own includes pinned
     libraries: list[str] = field(default_factory=list)  # NVIDIA's headers that are included
-    complete: bool = True  # False if a macro names a file, which only the compiler can work out
+    complete: bool = True  # False if only the compiler can work out some file, as when a macro names it
 
     def pin(self, text: str, folder: str) -> str:
         """`text`, found in `folder`, with each of the user's headers named by its absolute path."""
+        unread = INCLUDE.sub(" ", text).replace("\\\n", "")
+        if _MAY_READ.search(unread) and _MAY_READ.search(code_only(unread)):
+            self.complete = False
         return INCLUDE.sub(lambda directive: self._pin_one(directive, folder), text) if "include" in text else text
 
     def _pin_one(self, directive: re.Match[str], folder: str) -> str:
@@ -80,7 +87,7 @@ class UserHeaders:
             return directive[0]
         is_shipped = name in shipped_headers()
         folders = ([folder] if directive["quoted"] else []) + ([] if is_shipped else list(self.include_dirs))
-        for path in (os.path.abspath(os.path.join(each, name)) for each in folders):
+        for path in (_absolute(os.path.join(each, name)) for each in folders):
             if path in self.texts or self._read(path):
                 return f'{directive[0].removesuffix(directive["spelling"])}"{path}"'
         if not is_shipped or name in _AROUND_LIBRARIES:
@@ -98,6 +105,12 @@ class UserHeaders:
         self.texts[path] = ""  # headers may include each other
         self.texts[path] = self.pin(clean(text), os.path.dirname(path))
         return True
+
+
+def _absolute(path: str) -> str:
+    """A `..` leads out of the folder that a link points to, not out of the link's own."""
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name) if ".." in Path(path).parts else os.path.abspath(path)
 
 
 def working_directory() -> str:

@@ -30,7 +30,9 @@ def compile_once(unit: Unit, mode: Sequence[str], names: Sequence[str]) -> Outpu
 
     if has_heavy_headers(unit):
         # The macros are below the headers, so a sweep over one of them shares a precompiled header.
-        if (top := headers_first(unit)) and (output := compile_precompiled(top, text, flags, run)):
+        # A file that cannot be known, as with `--pre-include`, would be frozen into it.
+        top = None if unit.salt else headers_first(unit)
+        if top and (output := compile_precompiled(top, text, flags, run)):
             return output
         output = run(PRELUDE + text, flags)
     else:

@@ -1,6 +1,7 @@
 """Joins a cell, the text generated around it and its headers into what the compiler is given."""
 
 import functools
+import os
 import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from cudamagic.cell import clean
 from cudamagic.compiler.flags import values_of
 from cudamagic.compiler.includes import UserHeaders, working_directory
 from cudamagic.compiler.text import code_only, escaped, line_directive
+from cudamagic.compiler.toolkit import find_toolkit
 from cudamagic.diagnostics import CELL_FILE, Finding, refuse, rule
 from cudamagic.model.source import Source
 
@@ -75,10 +77,19 @@ def join(sources: Sequence[Source], originals: Sequence[Source], flags: Sequence
     if any("int" in each and _DEFINES_INTEGERS.search(each) for each in (text, *headers.texts.values())):
         flags = [*flags, "-DCUDAMAGIC_NO_STDINT"]
     knowable = headers.complete and not any(flag.startswith(("-include", "--pre-include")) for flag in flags)
+    knowable = knowable and not (headers.libraries and any(map(_shadows_the_toolkit, values_of("-I", flags))))
     if not knowable:
         flags = [*flags, f"-I{folder}"]
     salt = "" if knowable else uuid.uuid4().hex
     return Unit((*cleaned, *originals), text, headers.texts, tuple(headers.libraries), tuple(flags), salt)
+
+
+def _shadows_the_toolkit(folder: str) -> bool:
+    """Then a header of NVIDIA's, whose includes are not followed, may include a file of the user's."""
+    own = [each for each in find_toolkit().include_dirs if os.path.isdir(each)]
+    if not os.path.isdir(folder) or any(os.path.samefile(folder, each) for each in own):
+        return False
+    return any(os.path.exists(os.path.join(folder, name)) for each in own for name in os.listdir(each))
 
 
 def _plain_lambdas(text: str) -> str:

@@ -14,7 +14,7 @@ from cudamagic.compiler.waiting import result, side_by_side
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.jitted import backend, failures, modules
-from cudamagic.jitted.functions import Fingerprint, definition, is_jitted, source_of
+from cudamagic.jitted.functions import Fingerprint, definition, is_users, source_of
 from cudamagic.jitted.lowering import lower
 from cudamagic.jitted.signature import Signature
 from cudamagic.model.build import Build, Parameter, Variable
@@ -42,11 +42,7 @@ class Files:
 
 
 def _jitted(fingerprint: Fingerprint) -> list[Any]:
-    return [each for each in fingerprint.held.values() if is_jitted(each) and not _is_numbas(each)]
-
-
-def _is_numbas(function: Any) -> bool:
-    return str(function.py_func.__module__).startswith("numba.")
+    return [each for each in fingerprint.held.values() if is_users(each)]
 
 
 class _Entry(NamedTuple):

@@ -14,12 +14,18 @@ from cudamagic.compiler.cache import digest
 from cudamagic.diagnostics import Span
 from cudamagic.model.source import Source
 
-_PLAIN = (bool, int, float, complex, str, bytes, np.generic, np.dtype, type(None))
+_PLAIN = (bool, int, float, complex, str, bytes, type(None))
 
 
 def is_jitted(value: object) -> bool:
     """The second kind is what `@cuda.jit` makes under Numba's simulator."""
     return type(value).__name__ in ("CUDADispatcher", "FakeCUDAKernel")
+
+
+def is_users(value: Any) -> bool:
+    """Whether it is a function of the user's that a kernel can call: one of `@cuda.jit`, or of `@numba.njit`."""
+    is_compiled = is_jitted(value) or type(value).__name__ == "CPUDispatcher"
+    return is_compiled and not str(value.py_func.__module__).startswith("numba.")
 
 
 def global_names(code: types.CodeType) -> Iterator[str]:
@@ -41,27 +47,41 @@ def surroundings(function: Any) -> dict[str, Any]:
 
 
 class Fingerprint:
-    """`parts` differs if compiling would give other code. An object that is known by its id is kept in `held`."""
+    """`parts` differs if compiling would give other code. An object that is known by its id is kept in `held`.
+
+    A module counts with each attribute whose name some function uses, since a module can be handed to a function.
+    """
 
     def __init__(self, kernel: Any) -> None:
         self.held: dict[int, object] = {}
-        self.parts = self._of(kernel, ())
+        self.attributes: dict[tuple[types.ModuleType, str], object] = {}
+        self._names: set[str] = set()
+        parts = [self._of(kernel)]
+        while unread := self._unread_attributes():
+            for module, name in unread:
+                value = self.attributes[module, name] = vars(module)[name]
+                parts.append((id(module), name, self._of(value)))
+        self.parts = parts
 
-    def _of(self, value: Any, attributes: tuple[str, ...]) -> object:
-        if isinstance(value, _PLAIN):
-            return type(value).__name__, repr(value)
+    def _unread_attributes(self) -> list[tuple[types.ModuleType, str]]:
+        modules = [each for each in self.held.values() if isinstance(each, types.ModuleType)]
+        used = ((module, name) for module in modules for name in sorted(vars(module).keys() & self._names))
+        return [each for each in used if each not in self.attributes]
+
+    def _of(self, value: Any) -> object:
+        if isinstance(value, np.ndarray | np.generic):
+            return digest(str(value.dtype), value.shape, value.strides, value.tobytes())
+        if type(value) in _PLAIN or isinstance(value, np.dtype):
+            return repr(value)
         if isinstance(value, tuple):
-            return [self._of(item, attributes) for item in value]
-        if isinstance(value, np.ndarray):
-            return digest(str(value.dtype), value.shape, value.tobytes())
+            return self._of(type(value)), [self._of(item) for item in value]
         is_new = id(value) not in self.held
         self.held[id(value)] = value
-        if isinstance(value, types.ModuleType):
-            inside = {name: vars(value)[name] for name in attributes if name in vars(value)}
-            return id(value), [self._of(each, ()) for each in inside.values()]
-        if is_jitted(value) and is_new:
-            used = tuple(global_names(value.py_func.__code__))
-            return id(value), {name: self._of(each, used) for name, each in surroundings(value.py_func).items()}
+        if is_new and (is_jitted(value) or is_users(value)):
+            function = value.py_func
+            self._names.update(global_names(function.__code__))
+            around = {name: self._of(each) for name, each in surroundings(function).items()}
+            return id(value), self._of(function.__code__), self._of(function.__defaults__), around
         return id(value)
 
 

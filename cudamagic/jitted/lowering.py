@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from cudamagic.jitted import backend
-from cudamagic.jitted.functions import is_jitted, surroundings
+from cudamagic.jitted.functions import Fingerprint, is_jitted, is_users, surroundings
 
 ACCESS_MARK = "cudamagic access"
 INDEX_MARK = "cudamagic index"
@@ -33,7 +33,7 @@ def lower(kernel: Any, argument_types: Sequence[Any], capability: tuple[int, int
 
     with _without_a_device(capability):
         result = compiler.compile_cuda(
-            _with_line_numbers(kernel.py_func, {}),
+            _Copier(kernel).function(kernel.py_func),
             numba.types.void,
             tuple(argument_types),
             **_line_options(kernel),
@@ -54,28 +54,59 @@ def _line_options(function: Any) -> dict[str, bool]:
     return {"debug": True} if function.targetoptions.get("debug") else {"lineinfo": True}
 
 
-def _with_line_numbers(function: Any, copies: dict[int, Any]) -> Any:
-    """A copy of `function` that calls copies of its device functions, as each is compiled once, by its own options."""
-    from numba import cuda
+class _Copier:
+    """Copies a function and the device functions that it reaches, by name or through modules and tuples.
 
-    code = function.__code__
-    names = {name: function.__globals__[name] for name in ("__name__", "__builtins__") if name in function.__globals__}
-    cells = tuple(types.CellType() for _ in code.co_freevars)
-    copy = types.FunctionType(code, names, function.__name__, function.__defaults__, cells)
-    copy.__qualname__ = function.__qualname__
-    copies[id(function)] = copy
-    for name, value in surroundings(function).items():
-        if is_jitted(value):
-            if id(value) not in copies:
-                inner = copies.get(id(value.py_func)) or _with_line_numbers(value.py_func, copies)
-                options = {key: given for key in ("fastmath", "inline") if (given := value.targetoptions.get(key))}
-                copies.setdefault(id(value), cuda.jit(device=True, **_line_options(value), **options)(inner))
-            value = copies[id(value)]
-        if name in code.co_freevars:
-            cells[code.co_freevars.index(name)].cell_contents = value
-        else:
-            names[name] = value
-    return copy
+    Numba compiles each function only once, with the globals and the options that it had then.
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        self._copies: dict[int, Any] = {}
+        self._attributes = Fingerprint(kernel).attributes
+        self._holders: set[int] = set()  # the modules that lead to a function of the user's
+        while found := {id(m) for (m, _), value in self._attributes.items() if self._leads_on(value)} - self._holders:
+            self._holders |= found
+
+    def function(self, function: Any) -> Any:
+        code, around = function.__code__, function.__globals__
+        names = {name: around[name] for name in ("__name__", "__builtins__") if name in around}
+        cells = tuple(types.CellType() for _ in code.co_freevars)
+        copy = types.FunctionType(code, names, function.__name__, function.__defaults__, cells)
+        copy.__qualname__ = function.__qualname__
+        self._copies[id(function)] = copy
+        for name, value in surroundings(function).items():
+            if name in code.co_freevars:
+                cells[code.co_freevars.index(name)].cell_contents = self._value(value)
+            else:
+                names[name] = self._value(value)
+        return copy
+
+    def _leads_on(self, value: Any) -> bool:
+        if isinstance(value, tuple):
+            return any(map(self._leads_on, value))
+        return is_users(value) or id(value) in self._holders
+
+    def _value(self, value: Any) -> Any:
+        from numba import cuda
+
+        if not (is_jitted(value) or self._leads_on(value)):
+            return value
+        if id(value) in self._copies:
+            return self._copies[id(value)]
+        if isinstance(value, tuple):
+            return tuple.__new__(type(value), map(self._value, value))
+        if isinstance(value, types.ModuleType):
+            copy = self._copies[id(value)] = types.ModuleType(value.__name__)
+            vars(copy).update(vars(value))
+            for (module, name), attribute in self._attributes.items():
+                if module is value:
+                    setattr(copy, name, self._value(attribute))
+            return copy
+        inner = self._copies.get(id(value.py_func)) or self.function(value.py_func)
+        options = {key: given for key in ("fastmath", "inline") if (given := value.targetoptions.get(key))}
+        if not is_jitted(value):  # `@njit` spells these options in its own way
+            options = {"fastmath": bool(options.get("fastmath"))}
+        return self._copies.setdefault(id(value), cuda.jit(device=True, **_line_options(value), **options)(inner))
 
 
 @contextlib.contextmanager

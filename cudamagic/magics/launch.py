@@ -83,7 +83,7 @@ class CudaMagics(Magics):
         notebook = self.notebook
         place = notebook.cells.place("%cuda_launch" if cell is None else "%%cuda_launch", line, cell or "")
         asked = request(place.line, parse(place.line, FLAGS), notebook.defaults(), statements=cell is None)
-        notebook.runner.run(place, asked, None if local_ns is notebook.shell.user_ns else local_ns)
+        notebook.runner.run(place, asked, local_ns)
 
     cuda_launch.__doc__ = inspect.cleandoc(cuda_launch.__doc__ or "").replace("FLAGS", describe(FLAGS))
 

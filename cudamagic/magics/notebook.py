@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
+from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
 from cudamagic.magics.cells import Cells
 from cudamagic.magics.warming import Warming
@@ -33,8 +33,8 @@ class Notebook:
         self.cells.text = info.raw_cell or ""
         self._warming.pause()
 
-    def cell_ended(self, _result: object) -> None:
+    def cell_ended(self, result: ExecutionResult | None) -> None:
         self.cells.text = None
         if self._runner:
-            self._runner.screen.end_cell()
+            self._runner.end_cell(result)
         self._warming.resume()

@@ -1,18 +1,19 @@
 """Runs what a magic asks for, shows the result, and fails the cell if it failed."""
 
-from collections import ChainMap
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
 from cudamagic.api.cells import execute, stop_if_interrupted
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
 from cudamagic.display.wording import shorten, visible
 from cudamagic.flags.request import Request
 from cudamagic.magics.cells import Cells, Place
+from cudamagic.magics.scopes import calling_scope
 from cudamagic.magics.screen import Screen
 from cudamagic.model.report import Report
 from cudamagic.model.source import Source
@@ -48,19 +49,39 @@ class Runner:
         self._shell = shell
         self._cells = cells
         self._history = History()
+        self._latest = ""  # the name of the latest magic that the running cell has called
+        self._defined: dict[str, str] = {}  # by the id of a notebook's cell: the same, when it last ran
         self.screen = Screen(shell)
+
+    def end_cell(self, result: ExecutionResult | None) -> None:
+        """A cell that fails takes away the kernels that it defined before, however little of them is left in it."""
+        self.screen.end_cell()
+        name, self._latest = self._latest, ""
+        if result is None or result.info is None:
+            return
+        text, cell = result.info.raw_cell or "", result.info.cell_id
+        if not result.success:
+            failed = name or self._cells.new_name()
+            if not name and "__global__" in text and not re.search("\"{3}|'{3}", text):  # the magic's line is broken
+                self._history.withdraw(failed, text)
+            self._history.withdraw_cell(self._defined.get(cell or "", ""), failed)
+        if cell and name:
+            self._defined[cell] = name
 
     def run(self, place: Place, asked: Request, local_names: Mapping[str, Any] | None = None) -> Report:
         """Raises `CellFailed` unless the Report is ok, or `KeyboardInterrupt` after Stop."""
         source = Source(asked.statements, first_line=place.line.number) if asked.statements else place.body
-        name = self._cells.new_name()
+        name = self._latest = self._cells.new_name()
         if errors(asked.diagnostics):
             self._history.remember(name, source, asked.options)
+            self._history.withdraw(name, source.text)
             report = Report(False)
         else:
-            namespace = ChainMap(dict(local_names), self._shell.user_ns) if local_names else self._shell.user_ns
+            scope = calling_scope(self._shell.user_ns, local_names)
+            namespace = scope.over(self._shell.user_ns)
             with self.screen.watching() as watcher:
                 report = execute(source, namespace, asked.options, listener=watcher, history=self._history, name=name)
+            report = replace(report, diagnostics=tuple(scope.explain(report.diagnostics)))
         said = tuple(found for found in asked.diagnostics if found.code not in asked.options.allow)
         report = replace(report, diagnostics=(*said, *report.diagnostics), sources=(place.quoted, *report.sources))
         if asked.output:

@@ -1,18 +1,24 @@
 """The cells that defined kernels, for later cells that only launch them."""
 
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cudamagic.cell import Cell, split
 from cudamagic.cell.preprocessor import Stamp, stamp
+from cudamagic.cell.tokens import LITERAL
 from cudamagic.compiler.unit import too_large
+from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 
 MAX_KERNELS = 1000
 MAX_CHARACTERS = 32_000_000
+
+_CLOSED_COMMENT_OR_TEXT = re.compile(rf"//[^\n]*|/\*.*?\*/|{LITERAL}", re.DOTALL)
+_BEFORE_A_KERNELS_NAME = re.compile(r"(?:(?i:global)\w*(?:\s+\w+)?|\bvoid)\s*$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +33,7 @@ class History:
 
     def __init__(self) -> None:
         self._entries: dict[str, Entry] = {}
+        self._withdrawn: dict[str, str] = {}  # for a kernel that is no longer remembered, the cell that broke it
         self._lock = threading.Lock()
         self.replaced: dict[str, object] = {}  # the Numba kernel, if any, that had a name when a cell defined it
 
@@ -40,6 +47,8 @@ class History:
             return
         cell = cell or split(source, options.defines, options.include_dirs)
         names = [*cell.kernel_names, *(each for each in _kernel_heads(cell) if each in self._entries)]
+        if not cell.is_program:
+            self._withdraw((each for each in _kernels_without_global(cell) if each not in names), name)
         if cell.is_program or not names:
             return
         kept = Options(
@@ -57,6 +66,33 @@ class History:
             while len(entries) > MAX_KERNELS or _characters(entries) > MAX_CHARACTERS:
                 del entries[next(iter(entries))]
             self._entries = entries
+
+    def withdraw(self, name: str, text: str) -> None:
+        """The cell `name` has failed: forget the older version of each kernel that its `text` seems meant to define."""
+        code = _CLOSED_COMMENT_OR_TEXT.sub(" ", text)
+        if re.search(r"\bmain\s*\(", code):  # a program's kernels are its own
+            return
+        older = [kernel for kernel, entry in self._entries.items() if entry.source.name != name]
+        self._withdraw([kernel for kernel in older if _has_head(code, kernel.rpartition("::")[2])], name)
+
+    def withdraw_cell(self, earlier: str, name: str) -> None:
+        """The cell `name` has failed, and is an edit of the cell `earlier`: forget the kernels that that one had."""
+        self._withdraw((kernel for kernel, entry in self._entries.items() if entry.source.name == earlier), name)
+
+    def explain(self, diagnostics: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
+        """Says of an unknown kernel that was withdrawn why it was."""
+        for found in diagnostics:
+            named = re.fullmatch(r"there is no kernel named ([\w:]+).*", found.message)
+            if named and (cell := self._withdrawn.get(named[1].rpartition("::")[2])):
+                message = f"the latest edit of {named[1]}, in {cell}, is no working kernel, and older ones are not run"
+                found = replace(found, message=message, help=f"mend {cell}, and run it again")
+            yield found
+
+    def _withdraw(self, kernels: Iterable[str], name: str) -> None:
+        with self._lock:
+            if gone := self._entries.keys() & kernels:
+                self._entries = {kernel: entry for kernel, entry in self._entries.items() if kernel not in gone}
+                self._withdrawn |= {kernel.rpartition("::")[2]: name for kernel in gone}
 
     def _follow_headers(self) -> None:
         """A kernel that has been added to a header belongs to the latest cell that includes it."""
@@ -85,6 +121,27 @@ def _kernel_heads(cell: Cell) -> Iterator[str]:
             texts = [token.text for token in item.tokens]
             heads = (at for at, text in enumerate(texts[:-2]) if text == "__global__")
             yield from ("::".join((*item.scope, texts[at + 2])) for at in heads)
+
+
+def _kernels_without_global(cell: Cell) -> Iterator[str]:
+    """Such a function compiles here, where `__device__` is the default, but only a kernel can have been meant."""
+    for item in cell.definitions:
+        is_plain = item.kind == "function" and not item.spaces and "void" in item.words and "<<<" not in item.words
+        if is_plain and (item.words & {"threadIdx", "blockIdx"} or not (cell.kernels or cell.statements)):
+            yield item.qualified_name
+
+
+def _has_head(code: str, kernel: str) -> bool:
+    """Whether something like the start of the kernel's definition is there: not a launch, a prototype or a wrapper."""
+    for found in re.finditer(rf"\b{re.escape(kernel)}\b([^;{{}}]*)(;\s*)?(\{{[^}}]*)?", code):
+        rest, semicolon, body = found.groups("")
+        before = re.split("[;{}]", code[max(found.start() - 200, 0) : found.start()])[-1]
+        is_prototype = semicolon and not body and re.fullmatch(r"\s*\([^()]*\)\s*", rest)
+        if is_prototype or "<<<" in rest or f"{kernel}<<<" in body or re.search("__(device|host)__", before):
+            continue
+        if _BEFORE_A_KERNELS_NAME.search(before) or (body and not semicolon and re.match(r"\s*\([^()]*\*", rest)):
+            return True
+    return False
 
 
 def _characters(entries: dict[str, Entry]) -> int:

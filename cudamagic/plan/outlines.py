@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cudamagic.compiler.cache import MemoryCache, digest
 from cudamagic.compiler.flags import user_flags
+from cudamagic.compiler.unit import join
 from cudamagic.devices.device import Device
 from cudamagic.model.build import Build
 from cudamagic.model.options import Options
@@ -44,7 +45,9 @@ _earlier: MemoryCache[Earlier] = MemoryCache(max_entries=32)
 
 def outline_of(scope: Scope, bindings: tuple[Binding, ...], device: Device, options: Options) -> Outline:
     texts, lines = _tokens(scope)
-    return Outline(digest(texts, bindings, device.name, user_flags(options)), lines)
+    flags = user_flags(options)
+    unit = join([part.cell.source for part in scope.parts], (), flags)
+    return Outline(digest(texts, bindings, device.name, flags, unit.headers, unit.salt), lines)
 
 
 def find(outline: Outline) -> Earlier | None:

@@ -6,14 +6,14 @@ from typing import Any
 
 from cudamagic.arguments.memory import Memory
 from cudamagic.cell import Cell
-from cudamagic.compiler import builder
+from cudamagic.compiler import builder, preprocessing
 from cudamagic.devices.device import Device
-from cudamagic.diagnostics import Diagnostic, refuse
+from cudamagic.diagnostics import Diagnostic, Span, refuse
 from cudamagic.model.build import Build
 from cudamagic.model.job import Step
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
-from cudamagic.plan import endings, mistakes, reuse, slips, watching
+from cudamagic.plan import endings, hiding, mistakes, reuse, slips, watching
 from cudamagic.plan.compiling import Compilation
 from cudamagic.plan.history import History
 from cudamagic.plan.overflow import Arithmetic
@@ -47,6 +47,9 @@ def plan(
     with slips.explained(script):
         build, program = Compilation(script, translation, device, options, namespace).with_statements(bindings)
 
+    if earlier := [part.cell for part in scope.parts[:-1]]:
+        refuse_hidden_variables(hiding.names_in_statements(script), earlier, namespace, device, options)
+
     seconds = min(options.timeout or MAX_SECONDS, MAX_SECONDS)
     instrumented, literals = watching.instrument(program.text)
     recorder = Recorder(build, device, instrumented, literals, bytes(variables.inputs), translation.slots, seconds)
@@ -62,6 +65,21 @@ def plan(
     refuse(decoder.misfits(recording))
     warnings = tuple(mistakes.sizeof_pointer(script, bindings))
     return Plan(build, steps, warnings, tuple(part.cell.source for part in scope.parts))
+
+
+def refuse_hidden_variables(
+    used: Mapping[str, Span | None],
+    earlier: Sequence[Cell],
+    namespace: Mapping[str, Any],
+    device: Device,
+    options: Options,
+) -> None:
+    """`used` are the names in a launch, which both the `earlier` cells and the notebook may define."""
+
+    def compiled(source: Source) -> Build:
+        return build_definitions(preprocessing.split(source, device, options), device, options)
+
+    refuse(hiding.ambiguous_name(used, earlier, namespace, compiled))
 
 
 def build_definitions(cell: Cell, device: Device, options: Options, names: Sequence[str] = ()) -> Build:

@@ -125,6 +125,42 @@ def test_an_edit_of_a_global_or_a_device_function_is_never_stale(cell, names):
     assert not names["value"].overloads
 
 
+@pytest.mark.parametrize(
+    ("read", "edit"),
+    [
+        ("app.settings.units.SCALE", "units.SCALE = 3"),
+        ("app.settings.units.TABLE[0]", "units.TABLE[0] = 3"),
+        ("app.settings.units.on_device()", "units.SCALE = 3"),
+        ("app.settings.units.on_host()", "units.SCALE = 3"),
+        ("of(units)", "units.SCALE = 3"),
+        ("enclosed()", "change(3)"),
+        ("pair.a", "pair = collections.namedtuple('Pair', 'b a')(2, 3)"),
+    ],
+)
+def test_whatever_numba_compiles_in_is_read_again(cell, names, read, edit):
+    cell(f"""
+        import collections, numba, types
+        app, settings, units = map(types.ModuleType, ["app", "settings", "units"])
+        app.settings, settings.units, units.app = settings, units, app
+        units.SCALE, units.TABLE = 2, np.array([2])
+        units.on_device = cuda.jit(device=True)(eval("lambda: SCALE", vars(units)))
+        units.on_host = numba.njit(eval("lambda: SCALE", vars(units)))
+        of = cuda.jit(device=True)(lambda module: module.SCALE)
+        pair, x = collections.namedtuple("Pair", "a b")(2, 3), np.zeros(1)
+        def make(value):
+            def change(to):
+                nonlocal value
+                value = to
+            return cuda.jit(device=True)(lambda: value), change
+        enclosed, change = make(2)
+        @cuda.jit
+        def store(x): x[0] = {read}
+    """)
+    for line, expected in [("", 2), (edit, 3)]:
+        assert_quiet(cell(f"{line}\n%cuda_launch store<<<1, 1>>>(x)"))
+        assert names["x"][0] == expected
+
+
 def test_of_two_kernels_with_one_name_the_later_is_launched(cell, names, notebook):
     in_python = "@cuda.jit\ndef mark(x): x[0] = 1\nx = np.zeros(1)"
     for definition, expected in [(in_python, 1), ("%%cuda_launch\n__global__ void mark(double* x) { *x = 2; }", 2)] * 2:
