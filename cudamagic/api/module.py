@@ -74,6 +74,7 @@ class _Kernels(dict[str, "_Kernel"]):
     def __init__(self, source: Source, options: Options, isolate: bool, in_process: bool) -> None:
         self._source, self._options, self._isolate, self._in_process = source, options, isolate, in_process
         self._builds: dict[str, Loaded] = {}
+        self._history = History()  # for the values of the module's device variables
 
     def __missing__(self, name: str) -> "_Kernel":
         _compiled(self._source, replace(self._options, kernel=checked("kernel", name)))
@@ -84,7 +85,7 @@ class _Kernels(dict[str, "_Kernel"]):
         options = replace(self._options, kernel=name, **sizes)
 
         def isolated(*arguments: object) -> Report | None:
-            report = _checked(self._source, replace(options, args=arguments))
+            report = _checked(self._source, replace(options, args=arguments), history=self._history)
             return report if self._isolate else None
 
         if not self._in_process:
@@ -152,8 +153,8 @@ def _compiled(source: Source, options: Options) -> Report:
     return _checked(source, replace(unlaunched, cooperative=False, profile=False, map=False), stacklevel=4)
 
 
-def _checked(source: Source, options: Options, stacklevel: int = 3) -> Report:
-    report = stop_if_interrupted(execute(source, {}, options))
+def _checked(source: Source, options: Options, stacklevel: int = 3, history: History | None = None) -> Report:
+    report = stop_if_interrupted(execute(source, {}, options, history=history))
     sys.stdout.write(report.printed)
     report.raise_for_errors()
     warn(report.diagnostics, options, stacklevel=stacklevel)

@@ -38,7 +38,7 @@ def _tune(state: CellState, subject: Subject, device: Device, references: list[e
         state.history.remember(state.name, chosen.source, chosen.options, steps.split(chosen, device))
     if best.device == str(device):
         state.source, state.namespace = chosen.source, chosen.namespace
-        state.options, state.history, state.name = chosen.options, chosen.history, ""
+        state.options, state.history = chosen.options, chosen.history
         _run(state, steps.split(state, device), device, references)
 
 

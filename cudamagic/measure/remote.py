@@ -68,7 +68,9 @@ class Packer:
         folders = [os.path.abspath(folder) for folder in (*options.include_dirs, ".")]
         options = replace(options, **self._portable(flags), include_dirs=folders, expect={}, tune={}, vs=None)
         variables = self._portable(self._variables) | kernels
-        subject = Subject(source, variables, replace(options, executor=None), self._subject.earlier, None)
+        subject = replace(
+            self._subject, source=source, namespace=variables, options=replace(options, executor=None), jitted=None
+        )
         packed = io.BytesIO()
         _Pickler(packed, self._met).dump((subject, values, self._references))
         return packed.getvalue()

@@ -38,6 +38,7 @@ def time_launches(workspace: "GpuWorkspace", job: Job, seconds: float) -> Times:
     apart = sum(type(step) is Launch for step in steps) <= MOST_TIMED_APART
     pointers = workspace.pointers(job)
     with closing(workspace.load(job)) as engine:
+        workspace.restore_variables(engine, job)
         initial = {}
         for variable in job.build.variables:
             if variable.space == "global":

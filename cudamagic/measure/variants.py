@@ -21,6 +21,7 @@ from cudamagic.model.source import Source
 from cudamagic.pipeline import numba_kernels, requests
 from cudamagic.pipeline.state import CellState
 from cudamagic.pipeline.transcript import Transcript
+from cudamagic.plan.device_variables import DeviceVariables
 from cudamagic.plan.history import Entry, History
 
 MAX_CONFIGURATIONS = 10_000
@@ -60,6 +61,7 @@ class Subject:
     options: Options
     earlier: tuple[Entry, ...]
     jitted: numba_kernels.Launched | None
+    variables: DeviceVariables | None
 
     @classmethod
     def of(cls, state: CellState, parts: cell.Cell) -> Self:
@@ -69,7 +71,8 @@ class Subject:
         # Each trial has a history of its own, which would not know that these Numba kernels were replaced by C++.
         replaced = {name: None for name, kernel in history.replaced.items() if state.namespace.get(name) is kernel}
         namespace = ChainMap(replaced, state.namespace) if replaced else state.namespace  # type: ignore[arg-type]
-        subject = cls(parts.source, namespace, options, earlier, numba_kernels.find(state, parts))
+        variables = state.variables and state.variables.of([entry.source.name for entry in earlier])
+        subject = cls(parts.source, namespace, options, earlier, numba_kernels.find(state, parts), variables)
         for name, given in options.tune.items():
             if name not in subject.words and not subject._is_flag(name) and not subject._has_headers:
                 refuse(_unused(name, given, subject.words))
@@ -105,7 +108,8 @@ class Subject:
         source = self.source
         if types := {name: value for name, value in in_code.items() if self._is_type(name, value)}:
             source = constants.with_types(source, types, self._cells[0].statements)
-        return CellState(constants.with_values(source, in_code), namespace, options, history, transcript=Transcript())
+        source = constants.with_values(source, in_code)
+        return CellState(source, namespace, options, history, transcript=Transcript(), variables=self.variables)
 
     @property
     def _texts(self) -> list[str]:

@@ -2,8 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.build import Build
+from cudamagic.model.kept import Contents, Kept
 from cudamagic.model.launch import Address, Launch, Relocation
 from cudamagic.model.observations import Owners, Profile
 from cudamagic.model.waivers import NO_WAIVERS, Waivers
@@ -115,6 +116,7 @@ class Job:
     outputs: tuple[int, ...] = ()  # the arrays that some step may write, by index
     most_printed: int = MAX_PRINTED_CHARACTERS  # by one launch
     waivers: Waivers = NO_WAIVERS
+    kept: tuple[Kept, ...] = ()
 
     @functools.cached_property
     def launches(self) -> list[Launch]:
@@ -131,6 +133,7 @@ class Outcome:
     profiles: tuple[Profile, ...] = ()
     owners: tuple[Owners, ...] = ()
     timed_with_checks: bool = False  # whether `seconds` are of a GPU's kernels with bounds tests in them
+    variables: Mapping[str, Contents] = field(default_factory=dict)  # those of `Job.kept` that changed, by symbol
 
 
 class Listener(Protocol):

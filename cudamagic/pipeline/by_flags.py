@@ -39,6 +39,7 @@ def compile_and_plan(state: CellState, parts: Cell, device: Device) -> Build:
     # Asking the compiler for a name makes a build of its own, so a plain kernel is found without.
     is_plain = [item.is_template for item in parts.kernels if item.qualified_name == options.kernel] == [False]
     names = [options.kernel] if options.kernel and not is_plain else []
+    state.cells = (parts,)
     build = state.build = planner.build_definitions(parts, device, options, names)
     if requests.launch_flags(options):
         refuse(requests.incomplete_launch(options))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cudamagic.arguments.memory import Memory, Sealed
+from cudamagic.cell import Cell
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.build import Build
@@ -17,6 +18,7 @@ from cudamagic.model.report import Listing
 from cudamagic.model.source import Source
 from cudamagic.model.waivers import Waivers
 from cudamagic.pipeline.transcript import Transcript
+from cudamagic.plan.device_variables import DeviceVariables, Loan
 from cudamagic.plan.history import History
 
 
@@ -28,16 +30,19 @@ class CellState:
     history: History
     name: str = ""  # under which `history` is to remember the cell's kernels; empty for not at all
     transcript: Transcript = field(default_factory=Transcript)
+    variables: DeviceVariables | None = None  # None if no cell can follow this one
 
     diagnostics: list[Diagnostic] = field(default_factory=list)
     reword: Callable[[Iterable[Diagnostic]], Iterable[Diagnostic]] = iter  # into the language of the kernel
     sources: tuple[Source, ...] = ()  # the earlier cells that it was compiled with
+    cells: tuple[Cell, ...] = ()  # those that it was compiled from
     device: Device | None = None
     build: Build | None = None
     listings: tuple[Listing, ...] = ()
     memory: Memory = field(default_factory=Memory)
     steps: tuple[Step, ...] = ()
     sealed: Sealed | None = None
+    loan: Loan | None = None
     outcome: Outcome = field(default_factory=Outcome)
     matches: tuple[Match, ...] = ()
     bench: Benchmark | None = None

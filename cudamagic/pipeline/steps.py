@@ -16,7 +16,7 @@ from cudamagic.model.job import Job, Print, print_limit
 from cudamagic.model.launch import Launch
 from cudamagic.pipeline import by_flags, numba_kernels, reporting, requests
 from cudamagic.pipeline.state import CellState
-from cudamagic.plan import planner, reuse
+from cudamagic.plan import device_variables, planner, reuse
 from cudamagic.worker import client, devices
 
 
@@ -46,7 +46,8 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
         refuse(requests.kernel_not_launched(state.options, parts))
         plan = planner.plan(parts, state.namespace, device, state.options, state.memory, state.history)
         build = state.build = plan.build
-        state.steps, state.sources = plan.steps, tuple(each for each in plan.sources if each.name)
+        state.steps, state.cells = plan.steps, plan.cells
+        state.sources = tuple(each.source for each in plan.cells if each.source.name)
         state.diagnostics += plan.diagnostics
     else:
         build = by_flags.compile_and_plan(state, parts, device)
@@ -63,10 +64,17 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
 
 def check(state: CellState, build: Build, device: Device) -> Job:
     options = state.options
-    sealed = state.sealed = state.memory.seal(state.steps, build.ptx)
+    if state.variables:
+        cells = {each.source.name or state.name: each for each in state.cells}
+        state.loan = device_variables.lend(state.variables, build, cells, state.steps, state.memory)
+    loan = state.loan
+    sealed = state.sealed = state.memory.seal((*loan.writes, *state.steps) if loan else state.steps, build.ptx)
     job = Job(build, device, sealed.arrays, state.steps, options.sanitize, options.profile, options.map, sealed.outputs)
     job = replace(job, most_printed=print_limit(state.transcript), waivers=state.waivers)
     state.diagnostics += sealed.diagnostics
+    if loan:
+        job = replace(job, kept=loan.kept)
+        state.diagnostics += loan.warnings
     if options.show:
         indices = {name: state.array_named(name) for name in options.show}
         show = [name if index is None else sealed.arrays[index].name for name, index in indices.items()]
@@ -90,6 +98,10 @@ def run(state: CellState, job: Job) -> None:
                 stderr(text.encode(errors="surrogateescape"))
         state.memory.tell_autograd(state.sealed, state.outcome)
         found = list(mentioning_strides(state.outcome.diagnostics, job, state.sealed.regions))
+        if state.loan and errors(found):
+            found = list(state.loan.explain(found))
+        elif state.loan:
+            state.loan.keep(state.outcome.variables, state.memory)
         state.diagnostics += found
         refuse(found)
 

@@ -13,6 +13,7 @@ from cudamagic.compiler.unit import too_large
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
+from cudamagic.plan.device_variables import DeviceVariables
 
 MAX_KERNELS = 1000
 MAX_CHARACTERS = 32_000_000
@@ -26,6 +27,7 @@ class Entry:
     source: Source  # named, since it is no longer the running cell
     options: Options  # only those that affect compiling: the others may hold large arrays
     stamps: dict[Path, Stamp]  # of its headers, when its kernels were last listed
+    variables: frozenset[str] = frozenset()  # the names of those in device memory
 
 
 class History:
@@ -35,6 +37,7 @@ class History:
         self._entries: dict[str, Entry] = {}
         self._withdrawn: dict[str, str] = {}  # for a kernel that is no longer remembered, the cell that broke it
         self._lock = threading.Lock()
+        self.variables = DeviceVariables()
         self.replaced: dict[str, object] = {}  # the Numba kernel, if any, that had a name when a cell defined it
 
     def remember(self, name: str, source: Source, options: Options, cell: Cell | None = None) -> None:
@@ -59,7 +62,10 @@ class History:
             compiler_options=tuple(options.compiler_options),
             defaulted=options.defaulted,
         )
-        entry = Entry(replace(source, name=name or f"the cell of {names[0]}"), kept, dict(cell.stamps))
+        variables = (item for item in cell.definitions + cell.included if item.spaces and not item.parameters)
+        named = replace(source, name=name or f"the cell of {names[0]}")
+        entry = Entry(named, kept, dict(cell.stamps), frozenset(each for item in variables for each in item.names))
+        self.variables.forget([name])
         with self._lock:
             entries = {kernel: old for kernel, old in self._entries.items() if kernel not in names}
             entries |= dict.fromkeys(names, entry)
@@ -78,6 +84,10 @@ class History:
     def withdraw_cell(self, earlier: str, name: str) -> None:
         """The cell `name` has failed, and is an edit of the cell `earlier`: forget the kernels that that one had."""
         self._withdraw((kernel for kernel, entry in self._entries.items() if entry.source.name == earlier), name)
+
+    def forget_unreachable_variables(self) -> None:
+        """Those of the cells whose kernels have all been replaced."""
+        self.variables.forget(self.variables.values.keys() - {entry.source.name for entry in self._entries.values()})
 
     def explain(self, diagnostics: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
         """Says of an unknown kernel that was withdrawn why it was."""
@@ -108,6 +118,10 @@ class History:
         name, entries = kernel.partition("<")[0].strip(), self._entries
         in_namespaces = (entries[known] for known in reversed(entries) if known.endswith(f"::{name}"))
         return entries.get(name) or next(in_namespaces, None)
+
+    def find_variable(self, name: str) -> Entry | None:
+        """The latest cell that defined a device variable."""
+        return next((entry for entry in reversed(self._entries.values()) if name in entry.variables), None)
 
     @property
     def kernel_names(self) -> list[str]:

@@ -30,7 +30,7 @@ class Plan:
     build: Build
     steps: tuple[Step, ...]
     diagnostics: tuple[Diagnostic, ...]  # besides the build's own
-    sources: tuple[Source, ...]  # the running cell, and the earlier ones that it was compiled with
+    cells: tuple[Cell, ...]  # the running cell, and the earlier ones that it was compiled with
 
 
 def plan(
@@ -64,7 +64,7 @@ def plan(
     steps = decoder.steps(recording)
     refuse(decoder.misfits(recording))
     warnings = tuple(mistakes.sizeof_pointer(script, bindings))
-    return Plan(build, steps, warnings, tuple(part.cell.source for part in scope.parts))
+    return Plan(build, steps, warnings, tuple(part.cell for part in scope.parts))
 
 
 def refuse_hidden_variables(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cudamagic.cell import Cell, diagnose, split
 from cudamagic.cell.items import Item
-from cudamagic.cell.tokens import Tokens, closer, spell, text_at
+from cudamagic.cell.tokens import Tokens, closer, comma_separated, spell, text_at
 from cudamagic.compiler import preprocessing
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import refuse
@@ -21,6 +21,7 @@ _ONLY_IN_PROGRAMS = re.compile(
     r"s?rand|vector|string|chrono|mt19937|[io]fstream|fopen|gettimeofday|setw|setprecision|try"
     r"|cuda(Malloc|Free|Event|StreamCreate|GetDevice)\w*"
 )
+_SYMBOL_ARGUMENT = {"cudaMemcpyToSymbol": 0, "cudaMemcpyFromSymbol": 1, "cudaGetSymbolAddress": 1}
 
 
 class Part(NamedTuple):
@@ -124,8 +125,24 @@ def _entries_named(cell: Cell, device: Device, history: History) -> list[Entry]:
         entries = {next((entry for entry in recent if _hides_launch(entry, device, words)), None)}
     if not entries - {None} and any("<<<" in item.words for item in cell.statements):  # or a pointer is launched
         entries = {history.find(word) for item in cell.definitions + cell.statements for word in item.words}
+    for name in _symbols_used(cell):
+        if not any(entry and name in entry.variables for entry in entries):
+            entries.add(history.find_variable(name))
     in_order = dict.fromkeys(map(history.find, history.kernel_names)) if len(entries) > 1 else entries
     return [entry for entry in in_order if entry and entry in entries]
+
+
+@functools.lru_cache(maxsize=32)
+def _symbols_used(cell: Cell) -> tuple[str, ...]:
+    """The names that stand for a device variable in a runtime call, but for those that the cell itself defines."""
+    items, names = cell.definitions + cell.statements, []
+    for tokens in (item.tokens for item in items):
+        for at, token in enumerate(tokens):
+            place = _SYMBOL_ARGUMENT.get(token.text.removesuffix("Async"))
+            if place is not None and text_at(tokens, at + 1) == "(":
+                arguments = comma_separated(tokens, at + 2, closer(tokens, at + 1))[place : place + 1]
+                names += [tokens[index].text for argument in arguments for index in argument]
+    return tuple(name for name in names if not any(name in item.names for item in items))
 
 
 @functools.lru_cache(maxsize=32)

@@ -12,6 +12,7 @@ from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors, refuse
 from cudamagic.model.job import Array, Job, Outcome
 from cudamagic.model.launch import Configuration
 from cudamagic.model.waivers import SURVIVABLE, Waivers
+from cudamagic.worker.kept_variables import KeptVariables
 from cudamagic.worker.messages import Placement
 from cudamagic.worker.server import Server, print_text
 from cudamagic.worker.steps import array_pointers, carry_out
@@ -75,12 +76,15 @@ class CpuWorkspace:
             addresses = array_pointers(job.arrays, self._regions)
             pointers = [machine.attach(*each) for each in zip(addresses, job.arrays, strict=True)]
             engine = CpuEngine(machine, self._server)
+            addresses_of = {each.variable.symbol: machine.symbol(each.variable.symbol) for each in job.kept}
+            kept = KeptVariables(machine, job, pointers, addresses_of)
             failures: tuple[Diagnostic, ...] = ()
             try:
                 carry_out(engine, job.steps, pointers, launch=engine.launch, printed=print_text)
             except CudaMagicError as error:
                 failures = error.diagnostics
-        outcome = _outcome(engine.executions, failures)
+            changes = {} if failures else kept.changes()
+        outcome = replace(_outcome(engine.executions, failures), variables=changes)
         if errors(outcome.diagnostics):
             return outcome
         return replace(outcome, checked=(checks_made(job.sanitize is not False, outcome.diagnostics, job.waivers),))

@@ -24,6 +24,7 @@ from cudamagic.worker.cpu_precheck import Precheck, Wanted
 from cudamagic.worker.failures import allocation_failed
 from cudamagic.worker.gpu_builds import READS_AND_WRITES, WRITES, gpu_build
 from cudamagic.worker.gpu_launches import GpuRun
+from cudamagic.worker.kept_variables import KeptVariables
 from cudamagic.worker.messages import Placement
 from cudamagic.worker.novelty import Novelty
 from cudamagic.worker.server import Server
@@ -92,6 +93,14 @@ class GpuWorkspace:
             return CheckedEngine(image, self.card.stream, build.checked, build.variant, self.card.monitor)
         return GpuEngine(image, self.card.stream)
 
+    def restore_variables(self, engine: GpuEngine, job: Job) -> KeptVariables:
+        """Give those of a newly loaded `engine` what earlier cells left in them."""
+        addresses = {}
+        for variable, *_ in job.kept:
+            with suppress(DriverError):  # the optimiser dropped it
+                addresses[variable.symbol] = engine.symbol(variable.symbol)
+        return KeptVariables(engine, job, self.pointers(job), addresses)
+
     def execute(self, job: Job) -> Outcome:
         """`job` is the one that the workspace was made for."""
         started, checked = self._server.arena.launches_started, self._build.checked
@@ -102,6 +111,7 @@ class GpuWorkspace:
             precheck.count(sum(launch.configuration.grid.size for launch in job.launches))
         engine = self.card.idle_engines.pop(self._build.key, None) or self.load(job)
         run = GpuRun(self._server, self.card, engine, job, self.pointers(job), precheck)
+        kept, changes = self.restore_variables(engine, job), {}
         try:
             if checked and checked.looks_up:
                 self.card.monitor.publish(
@@ -111,6 +121,7 @@ class GpuWorkspace:
             diagnostics = run.diagnostics
             if not errors(diagnostics):
                 diagnostics += [*self._damaged_guards(job), *_dropped_printing(engine, job)]
+                changes = kept.changes()
         except DriverError as error:
             if error.name not in gpu_faults.KERNEL_FAULTS:
                 raise
@@ -126,7 +137,7 @@ class GpuWorkspace:
         self._server.spent |= "malloc_param" in job.build.ptx
         seconds = (*laps, *(None,) * (started[0] - len(laps)))
         if errors(diagnostics) or not job.launches:
-            return Outcome(tuple(diagnostics), seconds, timed_with_checks=bool(checked))
+            return Outcome(tuple(diagnostics), seconds, timed_with_checks=bool(checked), variables=changes)
         if self._novelty:
             self._novelty.passed(precheck.seconds if precheck else 0)
         return Outcome(
@@ -136,6 +147,7 @@ class GpuWorkspace:
             profiles=tuple(run.profiles),
             owners=tuple(run.owners),
             timed_with_checks=bool(checked),
+            variables=changes,
         )
 
     def write_back(self) -> None:
