@@ -53,6 +53,8 @@ def evaluate(flag: str, given: Any, namespace: Mapping[str, Any]) -> Any:
 def shape(flag: str, given: Any, namespace: Mapping[str, Any]) -> Dim3:
     """One to three sizes. Whether a device allows them, or they are whole, is for the checks to say."""
     value = evaluate(flag, given, namespace)
+    if (names := getattr(value, "_fields", ())) and set(names) <= set("xyz"):  # a named tuple, in any order
+        value = [getattr(value, axis, 1) for axis in "xyz"[: "xyz".index(max(names)) + 1]]
     is_sequence = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim == 1)
     if is_sequence and not 1 <= len(value) <= 3:
         problem = f"has {len(value)} values, but a size has one to three"

@@ -1,17 +1,21 @@
 """The statements' own uses of device memory: sets and copies, which become steps, and reads, which cannot."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from cudamagic.arguments import mistakes
-from cudamagic.diagnostics import CudaMagicError, Finding, Span, refuse, rule
+from cudamagic.arguments import layouts, mistakes
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, refuse, rule
 from cudamagic.model.copies import copy_out_of_bounds
+from cudamagic.model.ctype import CType, Pointer, Scalar
 from cudamagic.model.job import Copy, Fill, Write
 from cudamagic.model.launch import Address, Relocation
 from cudamagic.plan.arguments import not_a_device_pointer
+from cudamagic.plan.contents import End, Mismatch, leaves, mismatch
+from cudamagic.plan.counts import size_in_elements
 from cudamagic.plan.log import Called, Kind
 from cudamagic.plan.rewriting import CallSite
 from cudamagic.plan.targets import Targets
+from cudamagic.plan.variables import Binding
 
 _DEVICE_TO_HOST = 2  # a cudaMemcpyKind
 
@@ -41,8 +45,11 @@ def device_data_on_host(deed: str, span: Span | None, remedy: str = "") -> Itera
 
 
 @rule("copy-changes-type")
-def copy_changes_type(call: CallSite, source: Address, destination: Address, targets: Targets) -> Iterator[Finding]:
-    """A copy moves bytes and converts nothing, so numbers of one size, read as numbers of another, are garbage.
+def copy_changes_type(problem: str, remedy: str, call: CallSite) -> Iterator[Finding]:
+    """A copy moves bytes and converts nothing, so numbers of one type, read as numbers of another, are garbage.
+
+    In statements a Python `float` is a `double` and an `int` is an `int`, in a dict or a tuple too. An array of bytes
+    may be copied to or from anything. To reinterpret another array on purpose, cast its pointer: `(const char*)x`.
 
     Setup:
         taps = np.array([0.25, 0.5, 0.25])
@@ -56,45 +63,114 @@ def copy_changes_type(call: CallSite, source: Address, destination: Address, tar
         __constant__ float weights[3];
         cudaMemcpyToSymbol(weights, taps, sizeof(weights));
     """
-    given, wanted = targets.element(source), targets.element(destination)
-    if given is None or wanted is None or not isinstance(source.target, int):
-        return
-    if given.itemsize != wanted.itemsize and 1 not in (given.itemsize, wanted.itemsize):  # bytes may stand for anything
-        name, receiver = targets.name(source), targets.name(destination)
-        yield Finding(
-            f"{name} holds {given}, but {call.name} copies its bytes into {receiver}, which holds {wanted}",
-            mistakes.convert(name, targets.memory.values[source.target], wanted),
-            call.span,
-        )
+    yield Finding(problem, remedy, call.span)
 
 
-def step_for(entry: Called, data: bytes, call: CallSite, targets: Targets) -> Fill | Copy | Write:
-    def checked(pointer: int, role: str) -> Address:
-        address = targets.address(pointer)
+class Copies:
+    """Makes steps of the logged sets and copies, and checks them."""
+
+    def __init__(self, targets: Targets) -> None:
+        self.warnings: dict[CallSite, Sequence[Diagnostic]] = {}
+        self._targets = targets
+        self._variables: list[tuple[int, str, CType]] = []
+
+    def add_variable(self, address: int, binding: Binding) -> None:
+        """A copy from that address, in the statements' own memory, is one from a variable of the notebook."""
+        assert binding.layout
+        self._variables.append((address, binding.name, binding.layout))
+
+    def step(self, entry: Called, data: bytes, call: CallSite) -> Fill | Copy | Write:
+        targets = self._targets
+        if entry.kind == Kind.COPY:
+            source = self._checked(entry.source, "source", entry.size, call)
+            if entry.value == _DEVICE_TO_HOST or targets.address(entry.destination) is None:
+                self._refuse_copy_to_host(source, call)
+            if address := targets.address(entry.destination):  # the types first: they may be why it does not fit
+                self._check_array_types(source, targets.end(address), entry.size, call)
+            destination = self._checked(entry.destination, "destination", entry.size, call)
+            self._check_count(call, entry.size, destination, source)
+            return Copy(destination, source, entry.size, call.span)
+        relocations = tuple(_pointers_in(data, targets))
+        if entry.kind == Kind.WRITE and (address := targets.address(entry.destination)):
+            self._check_variable_types(entry, targets.end(address), relocations, call)
+        destination = self._checked(entry.destination, "destination", entry.size, call)
+        self._check_count(call, entry.size, destination)
+        if entry.kind == Kind.FILL:
+            return Fill(destination, entry.value, entry.size, call.span)
+        return Write(destination, data, relocations, call.span)
+
+    def _checked(self, pointer: int, role: str, nbytes: int, call: CallSite) -> Address:
+        address = self._targets.address(pointer)
         if address is None:
             is_symbol = call.name.startswith("cudaMemcpyToSymbol" if role == "destination" else "cudaMemcpyFromSymbol")
-            remedy = (
-                "give the __device__ or __constant__ variable by its bare name, with no & and no quotes" * is_symbol
-            )
-            raise CudaMagicError(not_a_device_pointer(f"the {role} of {call.name}", call.span, remedy))
-        name, size = targets.name(address), targets.size(address)
-        refuse(copy_out_of_bounds(f"{call.name} covers", call.span, name, address.offset, entry.size, size))
+            remedy = "give the __device__ or __constant__ variable by its bare name, with no & and no quotes"
+            raise CudaMagicError(not_a_device_pointer(f"the {role} of {call.name}", call.span, remedy * is_symbol))
+        name, size = self._targets.name(address), self._targets.size(address)
+        refuse(copy_out_of_bounds(f"{call.name} covers", call.span, name, address.offset, nbytes, size))
         return address
 
-    if entry.kind == Kind.FILL:
-        return Fill(checked(entry.destination, "destination"), entry.value, entry.size, call.span)
-    if entry.kind == Kind.WRITE:
-        return Write(checked(entry.destination, "destination"), data, tuple(_pointers_in(data, targets)), call.span)
-    source = checked(entry.source, "source")
-    if entry.value == _DEVICE_TO_HOST or targets.address(entry.destination) is None:
-        name = targets.name(source)
+    def _refuse_copy_to_host(self, source: Address, call: CallSite) -> None:
+        name = self._targets.name(source)
         remedy = f"leave it out: {name} is updated in the notebook when the cell ends"
         if isinstance(source.target, str):
             remedy = f"copy {name} into an array of the notebook, and say cudaMemcpyDeviceToDevice"
         refuse(device_data_on_host(f"{call.name} copies {name} to the host", call.span, remedy))
-    if (destination := targets.address(entry.destination)) is not None:
-        refuse(copy_changes_type(call, source, destination, targets))
-    return Copy(checked(entry.destination, "destination"), source, entry.size, call.span)
+
+    def _check_count(self, call: CallSite, nbytes: int, *addresses: Address) -> None:
+        if call.count and not call.count.names_bytes and not self.warnings.get(call):
+            ends = [self._targets.end(each) for each in addresses]
+            self.warnings[call] = size_in_elements(call.name, call.count, nbytes, ends)
+
+    def _check_array_types(self, source: Address, destination: End, nbytes: int, call: CallSite) -> None:
+        start = self._targets.end(source)
+        if call.is_cast or not (found := mismatch(start, destination, nbytes)):
+            return
+        remedy = f"give {start.name} and {destination.name} the same type"
+        wanted = layouts.dtype_for(destination.element)
+        if isinstance(source.target, int) and wanted and not wanted.names and isinstance(start.element, Scalar):
+            remedy = mistakes.convert(start.name, self._targets.memory.values[source.target], wanted)
+        remedy += (
+            f"\nif you mean its very bytes, cast it: (const char*){'&' * isinstance(source.target, str)}{start.name}"
+        )
+        refuse(copy_changes_type(_described(found, start, destination, call), remedy, call))
+
+    def _check_variable_types(
+        self, entry: Called, destination: End, relocations: Sequence[Relocation], call: CallSite
+    ) -> None:
+        ends = (End(name, layout, entry.source - address) for address, name, layout in self._variables)
+        source = next((each for each in ends if 0 <= each.offset < each.type.size), None)
+        if source is None:
+            return
+        element = destination.element
+        remedy = "fill a variable of the right type in the statements, field by field, and copy that"
+        if isinstance(source.type, Scalar) and isinstance(element, Scalar):
+            remedy = f"convert it first: {element.name.removeprefix('const ')} value = {source.name}; then copy &value"
+        if found := mismatch(source, destination, entry.size):
+            refuse(copy_changes_type(_described(found, source, destination, call), remedy, call))
+        refuse(
+            copy_out_of_bounds(
+                f"{call.name} covers", call.span, source.name, source.offset, entry.size, source.type.size
+            )
+        )
+        received = leaves(element, destination.offset % element.size, entry.size) if element.size else {}
+        for at, address, *_ in relocations:
+            field, pointer = received.get(at, ("", None))
+            if isinstance(pointer, Pointer) and isinstance(address.target, int):
+                array = self._targets.memory.arrays[address.target]
+                if not layouts.suits(array.dtype, array.shape, pointer.target):
+                    problem = (
+                        f"{array.name} holds {array.dtype}, but {call.name} copies its address into "
+                        f"{destination.name}{field}, which is {pointer.name}"
+                    )
+                    refuse(copy_changes_type(problem, "convert the array, or change the pointer's type", call))
+
+
+def _described(found: Mismatch, source: End, destination: End, call: CallSite) -> str:
+    given, wanted = found
+    receiver = f"{destination.name}{wanted.field}, which holds {wanted.type.name}"
+    if given is None:
+        return f"{source.name} is laid out otherwise than {destination.name}, so {call.name} garbles {receiver}"
+    return f"{source.name}{given.field} holds {given.type.name}, but {call.name} copies its bytes into {receiver}"
 
 
 def _pointers_in(data: bytes, targets: Targets) -> Iterator[Relocation]:

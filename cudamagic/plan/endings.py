@@ -52,6 +52,8 @@ def diagnose(
         return timed_out(seconds, "the planning of the statements", _find(script, *_LOOPS))
     if ending in _PAST_A_LIMIT:
         return statements_too_long(_PAST_A_LIMIT[ending], _find(script, *_LOOPS))
+    if ending == Ending.UNKNOWN_SIZE:
+        return _unknown_size(script, recording.status)
     if faults := errors(recording.faults):
         return _fault(faults[0], recording.fault_address, program.place(faults[0].line), script, targets)
     if ending != Ending.THROW and not recording.status:
@@ -64,13 +66,23 @@ def diagnose(
     return statements_failed(f"the statements {deed}{said and f' after printing: {said}'}", span)
 
 
+def _unknown_size(script: Script, index: int) -> list[Diagnostic]:
+    name = script.statements.tokens[index].text
+    return statements_failed(
+        f"the size of {name} is not known here: it has been moved off the start of its array, or given another value",
+        script.statements.quoter.span(range(index, index + 1)),
+        f"keep the size in a variable before {name} changes, or move a pointer of your own",
+    )
+
+
 def _fault(
     fault: Diagnostic, pointer: int | None, span: Span | None, script: Script, targets: Targets
 ) -> list[Diagnostic]:
     address = targets.address(pointer or 0)
     copy = span and _find(script, *LOGGED_CALLS, line=span.line)
     if address is None and copy and span and copy.column == span.column:
-        return statements_failed("this copy goes past the end of a variable", copy, "check its count of bytes")
+        remedy = "check its count of bytes, and its types: a Python int is an int here, and a Python float a double"
+        return statements_failed("this copy goes past the end of a variable", copy, remedy)
     if address is None:
         # The engine speaks of a thread, and of the lines of the extracted module.
         said = re.sub(rf"(^| on | at )line \d+ of {FILE}|: thread \(.*", "", fault.message)

@@ -30,6 +30,7 @@ class Kind(enum.IntEnum):
     WRITE = 4
     PRINT = 5
     ATTRIBUTE = 6
+    VARIABLE = 7  # the address of a variable of the notebook, whose index is in place of the site
 
 
 class Ending(enum.IntEnum):
@@ -39,7 +40,8 @@ class Ending(enum.IntEnum):
     TOO_MANY_STEPS = 3
     TOO_MANY_BYTES = 4
     TOO_MANY_PRINTS = 5
-    OUT_OF_TIME = 6
+    UNKNOWN_SIZE = 6
+    OUT_OF_TIME = 7
 
 
 @dataclass(eq=False, slots=True)

@@ -55,7 +55,7 @@ def plan(
     recorder = Recorder(build, device, instrumented, literals, bytes(variables.inputs), translation.slots, seconds)
     recording = recorder.run()
     targets = Targets(build, program.symbols, memory)
-    known = {name: value for name, value in variables.known.items() if name not in script.statements.names.assigned}
+    known = {name: value for name, value in variables.known.items() if script.keeps(name)}
     arithmetic = Arithmetic(recorder, recording, program, script, known, targets.kernels)
     refuse(arithmetic.divisions() or endings.diagnose(recording, seconds, program, script, targets))
     recording = arithmetic.without_overflows()
@@ -63,7 +63,7 @@ def plan(
     decoder = Decoder(translation, targets, namespace, known, options.cooperative)
     steps = decoder.steps(recording)
     refuse(decoder.misfits(recording))
-    warnings = tuple(mistakes.sizeof_pointer(script, bindings))
+    warnings = tuple(mistakes.sizeof_pointer(script, bindings) or decoder.warnings)
     return Plan(build, steps, warnings, tuple(part.cell for part in scope.parts))
 
 

@@ -7,9 +7,11 @@ from typing import Literal, NamedTuple
 
 from cudamagic.cell.launches import LaunchSyntax
 from cudamagic.cell.names import declarators
-from cudamagic.cell.tokens import Tokens, closer, integer, outer_level, text_at, vocabulary
+from cudamagic.cell.tokens import Tokens, closer, comma_separated, integer, outer_level, text_at, vocabulary
 from cudamagic.diagnostics import Span
+from cudamagic.model.ctype import Pointer
 from cudamagic.model.launch import Site
+from cudamagic.plan.counts import Count, count_of
 from cudamagic.plan.layout import Edits
 from cudamagic.plan.script import (
     CALLS_WITHOUT_EFFECT,
@@ -20,14 +22,11 @@ from cudamagic.plan.script import (
     declared_parameters,
     template_parameters,
 )
+from cudamagic.plan.sizes import replace_size
 from cudamagic.plan.variables import Binding, identifier
 
-_ATTRIBUTE = re.compile(
-    r"\. (?:(?:shape \[|size \() (?P<axis>(?:- )?\d+) [\])]"
-    r"|(?P<all>size|numel) \( \)|(?P<name>size|nbytes|ndim|itemsize)\b)"
-)
 _REAL = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)[fF]?")
-_ITEM = re.compile(r"\[ (?P<axis>(?:- )?\d+) \]")
+_TYPED_CAST = re.compile(r"(?<!void)(?<!void const) \* [)>]")
 _BEFORE_A_BLOCK = vocabulary("; { } : else do if for while switch constexpr") | {""}
 _NOT_POINTER_ARITHMETIC = frozenset({"?", "==", "!=", "<", ">", "<=", ">=", "&&", "||"})
 
@@ -56,6 +55,8 @@ class LaunchSite(NamedTuple):
 class CallSite(NamedTuple):
     name: str
     span: Span
+    count: Count | None = None  # of the bytes that it sets or copies
+    is_cast: bool = False  # a pointer is cast to a type other than void, which says that its bytes are meant
 
 
 class Rewriter:
@@ -104,8 +105,8 @@ class Rewriter:
         for index, binding in variables.items():
             if binding.type and not binding.name.isascii():
                 edits.instead[index] = identifier(binding.name)
-            if binding.kind == "array" or (binding.kind == "dim3" and binding.name not in passage.names.assigned):
-                _name_size(tokens, index, dict(binding.sizes), edits)
+            if binding.sizes:
+                replace_size(self._script, index, binding, self._bindings.values(), edits)
         for index in passage.names.free:
             namesake = self._bindings.get(tokens[index].text)
             if namesake and namesake.type and index not in variables and index not in edits.instead:
@@ -115,8 +116,20 @@ class Rewriter:
         name = passage.tokens[index].text
         edits.instead[index] = f"__cudamagic::runtime::{name.removesuffix('Async')}"
         if name in LOGGED_CALLS:
-            self.calls.append(CallSite(name, passage.quoter.span(range(index, index + 1))))
+            self.calls.append(self._call_site(passage, index))
             edits.after[index + 1] = f"{len(self.calls)},"
+
+    def _call_site(self, passage: Passage, index: int) -> CallSite:
+        tokens = passage.tokens
+        name, span = tokens[index].text, passage.quoter.span(range(index, index + 1))
+        arguments = comma_separated(tokens, index + 2, closer(tokens, index + 1))
+        if not name.startswith("cudaMem") or len(arguments) < 3 or not arguments[2]:
+            return CallSite(name, span)
+        layouts = ((each.name, each.layout) for each in self._bindings.values())
+        item_sizes = {name: each.target.size for name, each in layouts if isinstance(each, Pointer) and each.target}
+        pointers = " ".join(token.text for token in tokens[arguments[0].start : arguments[1].stop])
+        count = count_of(self._script, passage, arguments[2], item_sizes)
+        return CallSite(name, span, count, bool(_TYPED_CAST.search(pointers)))
 
     def _launch(self, passage: Passage, launch: LaunchSyntax, variables: Mapping[int, Binding], edits: Edits) -> None:
         configure = f"__cudamagic::configure({len(self.launches) + 1},"
@@ -159,7 +172,7 @@ class Rewriter:
         declared = {token.text for token in parameter.tokens} if parameter else set()
         binding = variables.get(part.start) if len(part) == 1 else None
         variable = binding.name if binding else ""
-        if binding and declared and variable not in passage.names.assigned:
+        if binding and declared and (binding.kind in ("struct", "other") or variable not in self._script.changing):
             is_whole = binding.kind in ("struct", "other") or (binding.kind == "dim3" and "dim3" not in declared)
             is_one_number = binding.kind == "array" and "shape[0]" not in dict(binding.sizes)
             if is_whole or is_one_number:
@@ -234,20 +247,3 @@ def _is_array_pointer(tokens: Tokens, part: range, variables: Mapping[int, Bindi
     if arrays[0] == part.start:
         return marks[1:2] in ([], ["+"], ["-"])
     return len(marks) == 3 and (marks[0], marks[2]) == ("&", "[")
-
-
-def _name_size(tokens: Tokens, index: int, sizes: Mapping[str, str], edits: Edits) -> None:
-    """An array is a plain pointer and a tuple a dim3, so `len(x)`, `x.size`, `x.shape[0]` and `t[-1]` are replaced."""
-    dimensions = [value for key, value in sizes.items() if key.endswith("]")]
-    is_tuple = "size" not in sizes
-    following = " ".join(token.text for token in tokens[index + 1 : index + 7])
-    if (text_at(tokens, index - 2), text_at(tokens, index - 1), following[:1]) == ("len", "(", ")") and dimensions:
-        edits.replace(range(index - 2, index + 2), f"({len(dimensions) if is_tuple else dimensions[0]})")
-    elif match := (_ITEM if is_tuple else _ATTRIBUTE).match(following):
-        part = range(index, index + 1 + len(match[0].split()))
-        if not match["axis"]:
-            edits.replace(part, f"({sizes[match['name'] or 'size']})")
-        elif -len(dimensions) <= (axis := int(match["axis"].replace(" ", ""))) < len(dimensions):
-            edits.replace(part, f"({dimensions[axis]})")
-    elif following.startswith(". shape") and not following.startswith(". shape [") and 1 <= len(dimensions) <= 3:
-        edits.replace(range(index, index + 3), f"dim3({', '.join(dimensions)})")

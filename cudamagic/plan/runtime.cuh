@@ -30,6 +30,9 @@ inline CallRecord* log_call(Kind kind, int site, const void* destination, Word s
     return record;
 }
 
+// Says where a variable of the notebook is, so that a copy from there can be checked against its type.
+inline void log_variable(int index, const void* address) { log_call(Variable, index, address, 0, 0); }
+
 // See pointers.py.
 inline bool is_on_device(const void* pointer) { return Word(pointer) >> 60 == 0xE; }
 
@@ -63,7 +66,9 @@ inline cudaError_t cudaMemcpy(
         return cudaSuccess;
     }
     if (is_on_device(destination) || kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice) {
-        destination = log_call(Write, site, destination, size, kind, size >> 40 ? Word(1) << 40 : size) + 1;
+        CallRecord* record = log_call(Write, site, destination, size, kind, size >> 40 ? Word(1) << 40 : size);
+        record->source = Word(source);
+        destination = record + 1;
     }
     for (size_t index = 0; index < size; ++index) ((char*)destination)[index] = ((const char*)source)[index];
     return cudaSuccess;

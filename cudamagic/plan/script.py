@@ -25,6 +25,10 @@ LOGGED_CALLS = vocabulary(
 _OUTPUT = vocabulary("fprintf fflush puts fputs putchar exit abort stdout stderr cout cerr endl")
 _PAIRS_OF_HALVES = vocabulary("half2 __half2 nv_bfloat162 __nv_bfloat162")
 _PAIR = re.compile(r"\bmake_pair\b|:: ?pair\b|\bpair ?<[^;]*,[^;]*>")
+# What may refer to a variable: `T& name`, unless it is plainly const, and the functions of the library that take one.
+_REFERENCE = re.compile(r"(?<!\w)(?<!const )[\w*>]+ &&? [\w\[.]|\b(swap|exchange|tie|ref)\b")
+_BEFORE_A_WHOLE_OPERAND = vocabulary("( { , = : return")
+_AFTER_A_WHOLE_OPERAND = vocabulary(") } ] , ;")
 _ALGORITHMS = vocabulary("min max swap")  # nvcc's implicit headers bring them in
 
 
@@ -92,6 +96,30 @@ class Script:
             return name not in self.scope.names
         is_passed = any(launch.kernel.stop < index < launch.end for launch in self.statements.launches)
         return is_passed or follower == "." or text_at(tokens, index - 2).startswith(("cudaMem", "len"))
+
+    @functools.cached_property
+    def changing(self) -> frozenset[str]:
+        """The notebook's variables that the statements may change: by name, through a pointer or by reference."""
+        tokens = self.statements.tokens
+        host_code = [item for item in (*self.scope.definitions, *self.scope.statements) if not item.is_kernel]
+        has_references = any(_REFERENCE.search(" ".join(each.text for each in item.tokens)) for item in host_code)
+        launched = {part for launch in self.statements.launches for part in launch.configuration + launch.arguments}
+        changing = set(self.statements.names.assigned)
+        for index in self.variable_uses:
+            before, after = text_at(tokens, index - 1), index + 1
+            is_whole = text_at(tokens, after) in _AFTER_A_WHOLE_OPERAND and before in _BEFORE_A_WHOLE_OPERAND
+            may_be_bound = is_whole and text_at(tokens, index - 2) != "len" and range(index, after) not in launched
+            while text_at(tokens, after) == ")":
+                after += 1
+            is_assigned = before == "?" or text_at(tokens, after) in ("=", "+=", "-=", "++", "--")  # `(c ? a : b) = p`
+            if (has_references and may_be_bound) or is_assigned or (before == "&" and text_at(tokens, after) != "["):
+                changing.add(tokens[index].text)
+        return frozenset(changing)
+
+    def keeps(self, name: str) -> bool:
+        """Whether a message may quote the notebook's value for a name such as "n" or "x.size"."""
+        variable = re.split(r"[.\[]", name)[0]
+        return variable not in (self.statements.names.assigned if variable == name else self.changing)
 
     def _is_rewritten(self, item: Item) -> bool:
         if item.is_host_function and not item.words.isdisjoint({"dim3", "throw", *self.kernel_names}):

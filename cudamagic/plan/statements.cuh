@@ -9,8 +9,8 @@ namespace __cudamagic {
 
 typedef unsigned long long Word;
 
-enum Kind { Launch = 1, Fill, Copy, Write, Print, Attribute };
-enum Ending { Return, Exit, Throw, TooManySteps, TooManyBytes, TooManyPrints };
+enum Kind { Launch = 1, Fill, Copy, Write, Print, Attribute, Variable };
+enum Ending { Return, Exit, Throw, TooManySteps, TooManyBytes, TooManyPrints, UnknownSize };
 
 // Remembers the sizes that it was given, before their cut to 32 bits.
 struct dim3 : ::dim3 {
@@ -25,11 +25,12 @@ struct dim3 : ::dim3 {
 };
 
 // A tuple of the notebook whose items a dim3 cannot hold, such as weights or offsets. As a size it is still checked.
-template <class T> struct Tuple : dim3 {
+template <class T> struct Tuple {
     T x, y, z;
 
-    constexpr Tuple(T x, T y = 1, T z = 1) : dim3(x, y, z), x(x), y(y), z(z) {}
+    constexpr Tuple(T x, T y = 1, T z = 1) : x(x), y(y), z(z) {}
     constexpr T operator[](int axis) const { return axis == 0 ? x : axis == 1 ? y : z; }
+    constexpr operator dim3() const { return {x, y, z}; }
 };
 
 struct Record {
@@ -71,6 +72,9 @@ inline void finish(int status, Ending ending = Exit) {
     __cudamagic_state.status = status;
     asm volatile("exit;");
 }
+
+// Stands for a size that an assignment has left unknown. `token` is the index of its variable in the statements.
+inline int unknown_size(int token) { return finish(token, UnknownSize), 0; }
 
 // The log starts as zeros, and has room for one more record beyond its end.
 inline void* append(Kind kind, Word size) {

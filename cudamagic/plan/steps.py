@@ -56,6 +56,7 @@ class Decoder:
     ) -> None:
         self._translation, self._targets, self._namespace = translation, targets, namespace
         self._known, self._cooperative = known, cooperative
+        self._copies = copies.Copies(targets)
         self._sites: dict[tuple[int, int], tuple[Site, Parameters]] = {}
         self._configurations: dict[log.Launched, tuple[Configuration, Parameters]] = {}
         self._attributes: dict[tuple[int, int], int] = {}
@@ -77,9 +78,16 @@ class Decoder:
                 steps += _prints(next(printed, ""))
             elif entry.kind == log.Kind.ATTRIBUTE:
                 self._set_attribute(entry.destination, entry.source, entry.value - (entry.value >> 63 << 64))
+            elif entry.kind == log.Kind.VARIABLE:
+                self._copies.add_variable(entry.destination, self._translation.bindings[entry.site])
             elif entry.size:
-                steps.append(copies.step_for(entry, data, self._translation.calls[entry.site - 1], self._targets))
+                steps.append(self._copies.step(entry, data, self._translation.calls[entry.site - 1]))
         return tuple(steps)
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        """About the steps so far."""
+        return [each for found in self._copies.warnings.values() for each in found]
 
     def misfits(self, recording: Recording) -> list[Diagnostic]:
         """A site in a template may launch several kernels, and then its extremes are not any one's."""

@@ -1,13 +1,12 @@
 """What the statements' pointers point to."""
 
-from typing import Any
+import math
 
-import numpy as np
-
-from cudamagic.arguments import layouts
 from cudamagic.arguments.memory import Memory
 from cudamagic.model.build import Build
+from cudamagic.model.ctype import FixedArray
 from cudamagic.model.launch import Address
+from cudamagic.plan.contents import End, type_of
 from cudamagic.plan.pointers import FIRST_SYMBOL, pointer_to, target_of
 
 
@@ -40,13 +39,12 @@ class Targets:
         target = address.target
         return self.memory.arrays[target].name if isinstance(target, int) else self._variables[target].name
 
-    def element(self, address: Address) -> np.dtype[Any] | None:
-        """The type of the numbers in its target, if that holds plain ones."""
-        if isinstance(address.target, int):
-            dtype: np.dtype[Any] | None = self.memory.arrays[address.target].dtype
-        else:
-            dtype = layouts.dtype_for(self._variables[address.target].type)
-        return dtype.base if dtype is not None and dtype.base.kind in "iuf" else None
+    def end(self, address: Address) -> End:
+        """As the start or the destination of a copy."""
+        if isinstance(address.target, str):
+            return End(self.name(address), self._variables[address.target].type, address.offset)
+        array = self.memory.arrays[address.target]
+        return End(array.name, FixedArray("", type_of(array.dtype), math.prod(array.shape)), address.offset)
 
     def size(self, address: Address) -> int:
         target = address.target

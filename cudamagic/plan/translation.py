@@ -35,6 +35,7 @@ class Translation:
     launches: tuple[LaunchSite, ...]
     calls: tuple[CallSite, ...]
     slots: int
+    bindings: tuple[Binding, ...]
 
     def prelude(self, additions: str = "") -> Source:
         """A macro such as `-D T=float` is kept out of it."""
@@ -50,10 +51,13 @@ def translate(script: Script, bindings: tuple[Binding, ...], options: Options) -
 def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str) -> Translation:
     rewriter = Rewriter(script, bindings)
     definitions = "".join(_definitions(script, rewriter))
+    body = rewriter.rewrite(script.statements)
+    has_copies = any(call.name.startswith("cudaMemcpy") for call in rewriter.calls)
+    declarations = (_declaration(each, index, has_copies) for index, each in enumerate(bindings) if each.type)
     statements = Template(shipped("entry.cuh")).substitute(
         types="\n".join(dict.fromkeys(binding.preamble for binding in bindings if binding.preamble)),
-        variables=_spent_macros(script) + "".join(_declaration(binding) for binding in bindings if binding.type),
-        statements=rewriter.rewrite(script.statements),
+        variables=_spent_macros(script) + "".join(declarations),
+        statements=body,
     )
     preludes = {
         "#include <algorithm>\n": script.uses_algorithms,
@@ -72,6 +76,7 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
         tuple(rewriter.launches),
         tuple(rewriter.calls),
         rewriter.slots,
+        bindings,
     )
 
 
@@ -80,10 +85,11 @@ def shipped(name: str) -> str:
     return resources.files("cudamagic.plan").joinpath(name).read_text(encoding="utf-8")
 
 
-def _declaration(binding: Binding) -> str:
+def _declaration(binding: Binding, index: int, is_logged: bool) -> str:
     """A macro of a system header wins over the notebook, as the cell's own do."""
     name = identifier(binding.name)
-    return f"#ifndef {name}\n{binding.type} {name} = {binding.value};\n#endif\n"
+    logging = f" __cudamagic::log_variable({index}, &{name});" * is_logged
+    return f"#ifndef {name}\n{binding.type} {name} = {binding.value};{logging}\n#endif\n"
 
 
 def _spent_macros(script: Script) -> str:

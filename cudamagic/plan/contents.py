@@ -1,0 +1,129 @@
+"""Whether the bytes that a copy moves mean the same numbers where they arrive as where they came from."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cudamagic.model.ctype import CType, Field, FixedArray, Kind, Opaque, Pointer, Scalar, Struct
+
+_MOST_COMPARED = 1 << 20  # bytes
+_KINDS: dict[str, Kind] = {"b": "bool", "i": "int", "u": "uint", "f": "float"}
+_SWAPPED = "byte-swapped "
+
+
+class End(NamedTuple):
+    """Where a copy starts, or where it goes: a place in an array or a variable."""
+
+    name: str
+    type: CType  # of the whole
+    offset: int
+
+    @property
+    def element(self) -> CType:
+        """What its type is an array of, or else that type itself."""
+        found = self.type
+        while isinstance(found, FixedArray):
+            found = found.element
+        return found
+
+    @property
+    def remaining(self) -> int:
+        return self.type.size - self.offset
+
+    @property
+    def holds_bytes(self) -> bool:
+        element = self.element
+        is_byte = isinstance(element, Scalar) and element.size == 1 and element.kind != "bool"
+        return is_byte and isinstance(self.type, FixedArray)
+
+    def has_elements(self, count: int) -> bool:
+        """Whether it has that many from its offset on, or in all."""
+        return count * self.element.size in (self.remaining, self.type.size)
+
+
+class Leaf(NamedTuple):
+    """A number or a pointer inside a value."""
+
+    field: str  # such as ".position.x", without array indices
+    type: Scalar | Pointer | Opaque
+
+
+class Mismatch(NamedTuple):
+    given: Leaf | None  # None if no number of the source starts there
+    wanted: Leaf
+
+
+@functools.lru_cache(maxsize=256)
+def type_of(dtype: np.dtype[Any]) -> CType:
+    """The layout of a NumPy element type, in the terms of C++'s."""
+    size = dtype.itemsize
+    if dtype.fields:
+        fields = (Field(name, dtype.fields[name][1], type_of(dtype[name])) for name in dtype.names or ())
+        return Struct("records", size, tuple(fields))
+    if dtype.subdtype:
+        return FixedArray(dtype.name, type_of(dtype.base), math.prod(dtype.shape))
+    if dtype.kind == "c":
+        part = type_of(np.dtype(f"{dtype.byteorder}f{size // 2}"))
+        return Struct(dtype.name, size, (Field("", 0, part), Field("", size // 2, part)))
+    if dtype.name.startswith("float8"):  # CUDA's 8-bit floats are structs of one unsigned char
+        return Scalar(dtype.name, "uint", 1)
+    kind = "bfloat" if dtype.name == "bfloat16" else _KINDS.get(dtype.kind)
+    return Scalar(_SWAPPED * (not dtype.isnative) + dtype.name, kind, size) if kind else Opaque(dtype.name, size)
+
+
+def mismatch(source: End, destination: End, nbytes: int) -> Mismatch | None:
+    """The first number that would arrive as another one."""
+    given, wanted = source.element, destination.element
+    if not given.size or not wanted.size:
+        return None
+    # An array of bytes may stand for anything, unless there is one byte for each element of the other array.
+    for raw, typed in ((source, destination), (destination, source)):
+        if raw.holds_bytes and (nbytes == typed.remaining or not typed.has_elements(nbytes)):
+            return None
+    span = min(nbytes, math.lcm(given.size, wanted.size), _MOST_COMPARED)  # after which the pattern repeats
+    return _mismatch(given, source.offset % given.size, wanted, destination.offset % wanted.size, span)
+
+
+@functools.lru_cache(maxsize=256)
+def _mismatch(given: CType, given_at: int, wanted: CType, wanted_at: int, nbytes: int) -> Mismatch | None:
+    sent, received = leaves(given, given_at, nbytes), leaves(wanted, wanted_at, nbytes)
+    unions = [range(at, at + leaf.type.size) for at, leaf in sent.items() if isinstance(leaf.type, Opaque)]
+    shared_names = {leaf.field for leaf in sent.values()} & {leaf.field for leaf in received.values()} - {""}
+    for at, leaf in received.items():
+        if isinstance(leaf.type, Opaque) or any(at in each for each in unions):
+            continue
+        other = sent.get(at)
+        if other is None or _encoding(other.type) != _encoding(leaf.type):
+            return Mismatch(other, leaf)
+        if other.field != leaf.field and not shared_names.isdisjoint((other.field, leaf.field)):
+            return Mismatch(other, leaf)
+    return None
+
+
+def _encoding(type_: Scalar | Pointer | Opaque) -> tuple[str, int, bool]:
+    """Integers of one size are alike, signed or not, and a pointer is one of them."""
+    kind = type_.kind if isinstance(type_, Scalar) and "float" in type_.kind else "int"
+    return kind, type_.size, type_.name.startswith(_SWAPPED)
+
+
+def leaves(element: CType, start: int, nbytes: int) -> dict[int, Leaf]:
+    """Those in `nbytes` of an array of `element` from byte `start` on, by their distances from that byte."""
+    whole = FixedArray("", element, (start + nbytes) // element.size + 1)
+    return dict(_leaves(whole, -start, nbytes, ""))
+
+
+def _leaves(type_: CType, at: int, end: int, field: str) -> Iterator[tuple[int, Leaf]]:
+    if at >= end or at + type_.size <= 0 or not type_.size:
+        return
+    match type_:
+        case Struct():
+            for each in type_.fields:
+                yield from _leaves(each.type, at + each.offset, end, f"{field}.{each.name}" if each.name else field)
+        case FixedArray(element=element):
+            for place in range(at, min(at + type_.size, end), element.size):
+                yield from _leaves(element, place, end, field)
+        case _:
+            yield at, Leaf(field, type_)

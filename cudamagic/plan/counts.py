@@ -1,0 +1,120 @@
+"""Tells from how a call's count is written whether it is in bytes, as `cudaMemset` and `cudaMemcpy` need it to be."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from cudamagic.cell.tokens import Token, closer, integer, outer_level, text_at, vocabulary
+from cudamagic.diagnostics import Finding, Span, rule
+from cudamagic.model.ctype import Scalar
+from cudamagic.plan.contents import End
+from cudamagic.plan.script import Passage, Script
+
+_OF_BYTES = vocabulary("sizeof offsetof nbytes itemsize")
+_OF_ELEMENTS = vocabulary("size shape numel len")
+_SCALING = ("*", "*=", "<<", "<<=")
+
+
+class Count(NamedTuple):
+    """What a count is written with, in the call itself and in the variables that it comes through."""
+
+    text: str
+    span: Span
+    names_bytes: bool  # as `sizeof` and `x.nbytes` do
+    factors: frozenset[int]  # the literals that it is multiplied by
+    is_array_size: bool  # it is made of sizes such as `x.size`, and never multiplied
+
+
+@rule("size-in-elements", "warning")
+def size_in_elements(call: str, count: Count, nbytes: int, ends: Sequence[End]) -> Iterator[Finding]:
+    """`cudaMemset` and `cudaMemcpy` count in bytes. Given a number of elements, they reach only part of the array.
+
+    To reach a part on purpose, write its size with `sizeof`, `x.nbytes` or `x.itemsize`.
+
+    Setup:
+        x = np.ones(100, np.float32)
+    Wrong:
+        %%cuda_launch
+        cudaMemset(x, 0, x.size);
+    Right:
+        %%cuda_launch
+        cudaMemset(x, 0, x.nbytes);
+    """
+    if count.names_bytes or any(end.remaining == nbytes or end.element.size <= 1 for end in ends):
+        return
+    for end in ends:
+        element = end.element
+        if element.size in count.factors or integer(count.text) == element.size:
+            return
+        cuts_a_number = isinstance(element, Scalar) and nbytes % element.size
+        if count.is_array_size or end.has_elements(nbytes) or cuts_a_number:
+            factor = count.text if count.text.replace(".", "").isidentifier() else f"({count.text})"
+            yield Finding(
+                f"{call} counts in bytes, but {count.text} looks like a number of elements: {nbytes} bytes are "
+                f"{nbytes / element.size:.10g} of the {end.type.size // element.size} elements of {end.name}",
+                f"each has {element.size} bytes, so write {factor} * {element.size}; "
+                "if you do mean only that part, write its size with sizeof",
+                count.span,
+            )
+            return
+
+
+def count_of(script: Script, passage: Passage, part: range, item_sizes: Mapping[str, int]) -> Count:
+    """`part` is the call's argument. `item_sizes` has the bytes in an element of each array of the notebook."""
+    runs = list(_origins(script, passage, part))
+    words = {token.text for run in runs for token in run}
+    factors = {
+        value if "*" in token.text else 1 << min(value, 64)
+        for run in runs
+        for index, token in enumerate(run)
+        if token.text in _SCALING
+        for side in ((-1, 1) if token.text == "*" else (1,))
+        if (value := integer(text_at(run, index + side)))
+    }
+    in_notebook = words.intersection(script.free_names)
+    arrays = [item_sizes[name] for name in in_notebook if name in item_sizes]
+    return Count(
+        passage.quoter.text(part, passage.tokens[part.start - 1]),
+        passage.quoter.span(part),
+        bool(words & _OF_BYTES) or any("byte" in name.lower() for name in in_notebook - item_sizes.keys()),
+        frozenset(factors),
+        bool(words & _OF_ELEMENTS) and words.isdisjoint(_SCALING) and min(arrays, default=1) > 1,
+    )
+
+
+def _origins(script: Script, passage: Passage, part: range) -> Iterator[Sequence[Token]]:
+    """The expression, and every one that its variables may have their values from."""
+    pending, seen = [(passage, part)], set[tuple[Passage, str]]()
+    while pending:
+        passage, part = pending.pop()
+        yield passage.tokens[part.start : part.stop]
+        for index in (each for each in passage.names.uses if each in part):
+            name, declaration = passage.tokens[index].text, passage.names.declaration(index)
+            if (passage, name) in seen:
+                continue
+            seen.add((passage, name))
+            pending += ((passage, each) for each in _assignments(passage, name))
+            if declaration is None:
+                yield from (
+                    item.tokens for item in script.scope.definitions if name in item.names and not item.is_kernel
+                )
+            elif declaration.initialiser:
+                pending.append((passage, declaration.initialiser))
+            elif name not in passage.names.assigned:  # a parameter
+                pending += ((each, call) for each in script.passages for call in _calls_of_helpers(script, each))
+
+
+def _assignments(passage: Passage, name: str) -> Iterator[range]:
+    tokens = passage.tokens
+    for index in passage.names.uses:
+        if tokens[index].text == name and text_at(tokens, index + 1) in ("=", "+=", "*=", "<<="):
+            ends = (each for each in outer_level(tokens, index) if tokens[each].text in (";", ",", ")"))
+            yield range(index + 1, next(ends, len(tokens)))
+
+
+def _calls_of_helpers(script: Script, passage: Passage) -> Iterator[range]:
+    """The arguments of each call of a function or a lambda of the cell's own."""
+    tokens = passage.tokens
+    for index in passage.names.uses:
+        is_own = tokens[index].text in script.scope.names or passage.names.declaration(index)
+        if is_own and text_at(tokens, index + 1) == "(" and index > (passage.item.body if passage.item else -1):
+            yield range(index + 2, closer(tokens, index + 1))
