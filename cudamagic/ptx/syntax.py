@@ -19,12 +19,17 @@ BITS = {
     "f32": 32,
     "tf32": 32,
     "f64": 64,
+    "f32x2": 64,
     "f16x2": 32,
     "bf16x2": 32,
     "s16x2": 32,
     "u16x2": 32,
     "e4m3x2": 16,
     "e5m2x2": 16,
+    "e2m3x2": 16,
+    "e3m2x2": 16,
+    "e2m1x2": 8,
+    "ue8m0x2": 16,
 }
 """The width of each type that a register can hold."""
 

@@ -12,6 +12,8 @@ from instructions.kernels import spellings
 from instructions.library import UNARY
 from instructions.operands import column, width
 
+from cudamagic.devices.models import MODELS
+
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 TOLERANCES = {  # units in the last place, and an absolute allowance: the table in docs/instructions.md
     r"div\.(approx|full).*": (2, 0),
@@ -63,6 +65,13 @@ def test_engine_gives_the_recorded_answers(family):
 def test_optimised_engine_gives_them_too(family, monkeypatch):
     """A launch this small would otherwise skip LLVM's optimiser."""
     monkeypatch.setattr("cudamagic.cpu.translation.program._SECONDS_TO_OPTIMISE", 0)
+    assert list(differences(family, recording.answers_of(run_on_engine, family))) == []
+
+
+@pytest.mark.parametrize("family", ["intrinsics", "simd_intrinsics", "f16_library", "bf16_library", "fp8_library"])
+def test_the_compiler_for_blackwell_gives_them_too(family, monkeypatch):
+    """From 10.0 on, NVRTC has another code generator, and the headers take other branches."""
+    monkeypatch.setattr("instructions.library.model", lambda name: MODELS["b200"])
     assert list(differences(family, recording.answers_of(run_on_engine, family))) == []
 
 

@@ -14,6 +14,7 @@ from cudamagic.cpu.instructions.formats import (
     encode,
     flush,
     format_of,
+    pack,
     rounding,
     sum_rounded_to_odd,
     unpack,
@@ -22,7 +23,8 @@ from cudamagic.cpu.instructions.values import INTEGERS, Value, chosen, join, put
 from cudamagic.ptx.syntax import BITS, Instruction
 
 _INTEGERS = ("s8", "u8", *INTEGERS)
-_FLOATS = (*NATIVE, *HALVES, "tf32", "e4m3x2", "e5m2x2")
+_FLOATS = (*NATIVE, *HALVES, "tf32", "e4m3x2", "e5m2x2", "e2m3x2", "e3m2x2", "e2m1x2")
+_SMALLEST_SCALE, _NAN_SCALE = 2.0**-127, 0xFF
 _PACKED_FIELDS = {f"{sign}{width}": (width, sign == "s") for sign in "su" for width in (2, 4, 8, 16)}
 
 
@@ -60,7 +62,7 @@ def convert(emitter: Emitter, operation: Instruction) -> None:
         put(emitter, operation, _to_integer(values[0], target, source))
     else:
         results = [_to_float(operation, clamp(value, operation)) for value in values]
-        put(emitter, operation, join(results) if len(results) > 1 else results[0])
+        put(emitter, operation, pack(results, target))
 
 
 @instruction("cvt", types=["tf32", "f32"], modifiers="rna satfinite")
@@ -72,6 +74,35 @@ def to_tf32_ties_away(emitter: Emitter, operation: Instruction) -> None:
     if "satfinite" in operation.modifiers:
         pattern = select(abs(pattern.as_float()) < math.inf, pattern, pattern - last_place)
     put(emitter, operation, pattern)
+
+
+@instruction("cvt", types=["ue8m0x2", "f32", "bf16x2"], modifiers="rn rz rp satfinite")
+def convert_scales(emitter: Emitter, operation: Instruction) -> None:
+    """A ue8m0 number, the scale of a block of small floats, is a float's exponent field alone."""
+    target, source = operation.types
+    operands = sources(emitter, operation, *[source] * (2 if source == "f32" else 1))
+    if target == "ue8m0x2":
+        fields = [_to_scale(operation, each.resize(32)) for one in reversed(operands) for each in unpack(one, source)]
+    else:
+        fields = [_scale_to_bfloat(each.resize(16)) for each in operands[0].split(8)]
+    put(emitter, operation, join(fields))
+
+
+def _to_scale(operation: Instruction, value: Value) -> Value:
+    magnitude, fraction_bits = abs(value), FORMATS["f32"].fraction_bits
+    pattern = magnitude.bits()
+    if "rp" in operation.modifiers:
+        pattern = select(magnitude > _SMALLEST_SCALE, pattern + ((1 << fraction_bits) - 1), pattern)
+    exponent = pattern >> fraction_bits
+    if "satfinite" in operation.modifiers:
+        exponent = select(value.is_nan(), exponent, exponent.min(_NAN_SCALE - 1))
+    return exponent.resize(8)
+
+
+def _scale_to_bfloat(scale: Value) -> Value:
+    bfloat = FORMATS["bf16"]
+    smallest = 1 << bfloat.fraction_bits - 1  # a subnormal
+    return select(scale.equals(_NAN_SCALE), bfloat.nan, (scale << bfloat.fraction_bits).max(smallest))
 
 
 def _from_integer(value: Value, target: str, mode: str) -> Value:

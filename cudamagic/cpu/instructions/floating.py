@@ -3,9 +3,10 @@
 https://docs.nvidia.com/cuda/parallel-thread-execution/#floating-point-instructions
 """
 
+import functools
 from collections.abc import Callable
 
-from cudamagic.cpu.emitter import Emitter, instruction
+from cudamagic.cpu.emitter import Emitter, Unsupported, instruction
 from cudamagic.cpu.instructions.formats import (
     HALVES,
     NATIVE,
@@ -14,12 +15,13 @@ from cudamagic.cpu.instructions.formats import (
     encode,
     flush,
     format_of,
+    pack,
     rounding,
     signed_zero,
     sum_rounded_to_odd,
     unpack,
 )
-from cudamagic.cpu.instructions.values import Value, join, put, select, sources
+from cudamagic.cpu.instructions.values import Value, put, select, sources
 from cudamagic.ptx.syntax import Instruction
 
 _OPERATIONS = {  # LLVM's name, and the number of operands
@@ -83,10 +85,11 @@ def elementwise(emitter: Emitter, operation: Instruction, count: int, compute: C
     results = [clamp(result, operation) for result in map(compute, *operands)]
     if _flushes(operation, type_):
         results = [flush(result, format_) for result in results]
-    put(emitter, operation, results[0] if type_ in NATIVE else join([encode(each, format_) for each in results]))
+    put(emitter, operation, pack([encode(each, format_) if type_ in HALVES else each for each in results], type_))
 
 
 @instruction("add sub mul fma mad", types=NATIVE, modifiers="rn rz rm rp ftz sat")
+@instruction("add sub mul fma", types=["f32x2"], modifiers="rn rz rm rp ftz")
 @instruction("div rcp sqrt", types=NATIVE, modifiers="rn rz rm rp ftz")
 @instruction("add sub mul", types=HALVES, modifiers="rn ftz sat")
 def arithmetic(emitter: Emitter, operation: Instruction) -> None:
@@ -108,6 +111,18 @@ def arithmetic(emitter: Emitter, operation: Instruction) -> None:
 @instruction("fma", types=HALVES, modifiers="rn ftz sat relu")
 def fused_halves(emitter: Emitter, operation: Instruction) -> None:
     elementwise(emitter, operation, 3, lambda a, b, c: sum_rounded_to_odd(a * b, c))
+
+
+@instruction("add sub fma", types=["f32", "f16", "bf16"], modifiers="rn rz rm rp sat")
+def mixed_precision(emitter: Emitter, operation: Instruction) -> None:
+    """The last operand and the result are floats, and the other operands are halves."""
+    if len(operation.types) != 2:
+        raise Unsupported
+    name, count = _OPERATIONS[operation.opcode]
+    half = operation.types[1]
+    *halves, last = sources(emitter, operation, *[half] * (count - 1), "f32")
+    widened = (unpack(each, half)[0].resize(32) for each in halves)
+    put(emitter, operation, clamp(rounded(name, rounding(operation), *widened, last), operation))
 
 
 @instruction("abs neg", types=NATIVE + HALVES, modifiers="ftz")
@@ -133,4 +148,4 @@ def extreme(emitter: Emitter, operation: Instruction) -> None:
             result = result.intrinsic("copysign", (a.bits() ^ b.bits()).as_float())
         return select(a.compare("uno", b), a + b, result) if "NaN" in operation.modifiers else result
 
-    elementwise(emitter, operation, 2, compute)
+    elementwise(emitter, operation, len(operation.operands) - 1, lambda *each: functools.reduce(compute, each))

@@ -1,14 +1,14 @@
 """Floating-point formats, and rounding into them in software.
 
-Half, bfloat16, tf32 and fp8 values are computed as doubles and then rounded once. LLVM's own `half` is avoided:
-on some hosts it calls a runtime library that the JIT does not have.
+Half, bfloat16, tf32, fp8, fp6 and fp4 values are computed as doubles and then rounded once. LLVM's own `half` is
+avoided: on some hosts it calls a runtime library that the JIT does not have.
 """
 
 import math
 from dataclasses import dataclass
 
-from cudamagic.cpu.instructions.values import Value, outlined, select
-from cudamagic.ptx.syntax import Instruction
+from cudamagic.cpu.instructions.values import Value, join, outlined, select
+from cudamagic.ptx.syntax import BITS, Instruction
 
 TO_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 """Each modifier that rounds to an integer, and its LLVM intrinsic."""
@@ -23,6 +23,7 @@ class Format:
     exponent_bits: int
     fraction_bits: int
     has_infinity: bool = True
+    has_nan: bool = True
 
     def __str__(self) -> str:
         return self.name
@@ -41,18 +42,21 @@ class Format:
 
     @property
     def nan(self) -> int:
-        """The pattern of the one NaN that a GPU makes."""
+        """The pattern of the one NaN that a GPU makes. A format without any takes NaN to its largest value."""
         return (1 << (self.width - 1)) - 1
 
     @property
     def largest(self) -> int:
         """The pattern of the largest finite value."""
-        return self.nan - (1 << self.fraction_bits if self.has_infinity else 1)
+        return self.nan - (1 << self.fraction_bits if self.has_infinity else self.has_nan)
 
 
 FORMATS = {
     each.name: each
     for each in (
+        Format("e2m1", 2, 1, has_infinity=False, has_nan=False),
+        Format("e2m3", 2, 3, has_infinity=False, has_nan=False),
+        Format("e3m2", 3, 2, has_infinity=False, has_nan=False),
         Format("e4m3", 4, 3, has_infinity=False),
         Format("e5m2", 5, 2),
         Format("f16", 5, 10),
@@ -119,7 +123,20 @@ def unpack(value: Value, type_: str) -> list[Value]:
     if type_ in NATIVE:
         return [value]
     format_ = format_of(type_)
-    return [decode(field, format_) for field in value.split(format_.width)]
+    fields = value.split(_field_width(type_))
+    return [
+        each.as_float() if format_.name in NATIVE else decode(each.resize(format_.width), format_) for each in fields
+    ]
+
+
+def pack(patterns: list[Value], type_: str) -> Value:
+    """A register of a floating type, from its numbers' patterns, lowest first."""
+    return join([each.bits().resize(_field_width(type_)) for each in patterns]) if len(patterns) > 1 else patterns[0]
+
+
+def _field_width(type_: str) -> int:
+    """An fp6 number takes a whole byte."""
+    return BITS[type_] // 2 if type_.endswith("x2") else format_of(type_).width
 
 
 def signed_zero(value: Value) -> Value:

@@ -1,5 +1,7 @@
 """Barriers, and the instructions by which the lanes of a warp work together."""
 
+from cudamagic.cpu.instructions.formats import canonical
+from cudamagic.cpu.instructions.values import Value, read, select
 from cudamagic.cpu.runtime import barriers, records
 from cudamagic.cpu.translation.accesses import RoutineWriter, engine_instruction
 from cudamagic.cpu.translation.widening import ANY_LANE, ANY_LANE_OF_ZEROS
@@ -188,7 +190,28 @@ def reduce(e: RoutineWriter, op: Instruction) -> None:
     (type_,) = op.types
     operation = next(modifier for modifier in op.modifiers if modifier not in ("sync", type_))
     operation = type_[0] + operation if operation in ("min", "max") else operation
-    row = _row(e, e.exchange([e.read(value, "b32")], e.read(mask, "b32")))
+    e.write(destination, type_, _reduced(e, operation, e.read(value, "b32"), mask))
+
+
+@engine_instruction("redux", types=["f32"], modifiers="sync min max abs NaN")
+def reduce_floats(e: RoutineWriter, op: Instruction) -> None:
+    """Reduces integers that sort as the floats do. A NaN becomes one that always loses, or with `.NaN` wins."""
+    destination, operand, mask = op.operands
+    value = abs(read(e, operand, "f32")) if "abs" in op.modifiers else read(e, operand, "f32")
+    operation = "smin" if "min" in op.modifiers else "smax"
+    loser = _IDENTITIES[operation]
+    key = select(value.is_nan(), ~loser if "NaN" in op.modifiers else loser, _in_order(value.bits()))
+    winner = Value(e, "i32", _reduced(e, operation, key.text, mask))
+    e.write(destination, "f32", canonical(_in_order(winner).as_float()).text)
+
+
+def _in_order(pattern: Value) -> Value:
+    """From a float's pattern to a signed integer that sorts as the float does, or back."""
+    return select(pattern.with_sign() < 0, pattern ^ (2**31 - 1), pattern)
+
+
+def _reduced(e: RoutineWriter, operation: str, word: str, mask: Operand) -> str:
+    row = _row(e, e.exchange([word], e.read(mask, "b32")))
     present = e.value(f"bitcast i32 {_members(e)} to {_FLAGS}")
     values = e.value(f"select {_FLAGS} {present}, {_LANES} {row}, {_LANES} {_splat(e, str(_IDENTITIES[operation]))}")
-    e.write(destination, type_, e.call("i32", f"llvm.vector.reduce.{operation}.v32i32", f"{_LANES} {values}"))
+    return e.call("i32", f"llvm.vector.reduce.{operation}.v32i32", f"{_LANES} {values}")
