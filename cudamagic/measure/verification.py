@@ -185,7 +185,7 @@ class Verification:
         kept[kept] = tolerance.off_alone(got[kept], want[kept], 0)
         off = np.zeros_like(kept)
         off[kept] = tolerance.off_alone(got[kept], want[kept], rtol)
-        if not off.any():
+        if not off.any() or _are_rounded_zeros(want, off):
             return None
         start = {index: self._before[index].copy()}
         field.of(start)[kept] = tolerance.signalling_nan(got.dtype)
@@ -202,6 +202,13 @@ def _fields(index: int, reference: Reference, path: tuple[str, ...] = ()) -> Ite
     for name in names or ():
         inner = reference._replace(name=f"{reference.name}[{name!r}]", values=reference.values[name])
         yield from _fields(index, inner, (*path, name))
+
+
+def _are_rounded_zeros(reference: Values, chosen: Values) -> bool:
+    """Whether these few elements are what double precision makes of 0, as it makes 1.2e-16 of sin(pi) on a border."""
+    sizes = np.nan_to_num(np.abs(reference), posinf=0)
+    noise = _ROUNDING_STEPS * np.finfo(np.float64).eps * float(sizes.max())
+    return bool(2 * chosen.sum() < chosen.size and np.abs(reference[chosen]).max() <= noise)
 
 
 def _is_filled_border(values: Values, unwritten: Values) -> bool:

@@ -12,6 +12,8 @@ from cudamagic.measure.tolerance import Values, chunks, fraction_bits
 
 _SURE_BITS = 12
 """Values are whole by design if the odds of their being so by chance are 1 in 2 to this power."""
+_FINE_ROUNDING = 2**-4
+"""Elements that are off by this little are no sign that rounding could put another off by 1."""
 
 
 def different(got: Values, want: Values, inputs_are_whole: Callable[[], bool]) -> Values:
@@ -24,7 +26,8 @@ def different(got: Values, want: Values, inputs_are_whole: Callable[[], bool]) -
     found = [none]
     for part in chunks(got.size):
         a, b = got[part].astype(np.float64), want[part].astype(np.float64)
-        (at,) = np.nonzero((a != b) & (np.abs(a) < limit) & (np.abs(b) < limit))
+        with np.errstate(invalid="ignore"):
+            (at,) = np.nonzero((np.abs(a - b) > _FINE_ROUNDING) & (np.abs(a) < limit) & (np.abs(b) < limit))
         if not is_whole(a[at] - b[at]):  # so there is rounding in this result
             return none
         found.append(part.start + at[(a[at] % 1 == 0)])

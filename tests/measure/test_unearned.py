@@ -292,3 +292,18 @@ def test_without_a_timeout_a_configuration_whose_blocks_never_finish_hangs(monke
 def test_a_type_can_be_tuned(source, types):
     report = cudamagic.run(source, {"x": RAMP}, tune={"T": types}, device="cpu")
     assert [(row.values["T"], row.ok) for row in report.tuning] == list(zip(types, [True, False], strict=True)), report
+
+
+def test_a_wrong_count_is_seen_beside_a_rounded_mean(device):
+    source = "__global__ void k(float* y, int count) { y[0] = count, y[1] = 1 / 3.0f; }\nk<<<1, 1>>>(y, count);"
+    for count, codes in ((50_000, []), (50_001, ["wrong-result"])):
+        values = {"y": np.zeros(2, "f4"), "count": count}
+        report = cudamagic.run(source, values, device=device, expect={"y": np.array([50_000, 1 / 3])})
+        assert [each.code for each in report.diagnostics if each.severity != "note"] == codes
+
+
+@pytest.mark.parametrize(("last", "ok"), [(np.sin(np.pi), True), (1e-9, False)])
+def test_a_border_whose_reference_is_a_rounded_zero_need_not_be_written(device, last, ok):
+    source = "__global__ void k(float* y) { y[threadIdx.x + 1] = sinpif((threadIdx.x + 1) / 33.0f); }\nk<<<1, 32>>>(y);"
+    want = np.append(np.sin(np.pi * np.arange(33) / 33), last)
+    assert cudamagic.run(source, {"y": np.zeros(34, "f4")}, device=device, expect={"y": want}).ok == ok
