@@ -8,17 +8,18 @@ from cudamagic.compiler.precompiled import HEAVY_HEADERS
 from cudamagic.compiler.targets import Target
 
 _OLD_CARDS = Path(__file__).with_name("headers") / "cudamagic_old_cards.h"
+_LIBRARIES = (*HEAVY_HEADERS, "cuda_fp", "cuda_bf16", "mma.h")
 
 
 def own_architecture(target: Target, texts: Sequence[str]) -> str:
     """The directives to put before the user's `texts`; empty if the compiler's own value will do.
 
-    CUB and its kin do not support the old architectures, so they are included first, with the compiler's value.
+    NVIDIA's libraries do not support the old architectures, so they are included first, with the compiler's value.
     """
     if not target.stands_in_for or not any("__CUDA_ARCH__" in text for text in texts):
         return ""
     named = (each["angled"] or each["quoted"] or "" for text in texts for each in INCLUDE.finditer(text))
-    libraries = dict.fromkeys(name for name in named if name.startswith(HEAVY_HEADERS))
+    libraries = dict.fromkeys(name for name in named if name.startswith(_LIBRARIES))
     return (
         '#line 1 "<options>"\n#ifdef __CUDACC__\n'
         + "".join(f"#if __has_include(<{name}>)\n#include <{name}>\n#endif\n" for name in libraries)

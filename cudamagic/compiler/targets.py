@@ -51,19 +51,20 @@ def registers_unknown(device: Device, toolkit: Toolkit, stand_in: int) -> Iterat
 
 
 def choose_target(device: Device, toolkit: Toolkit | None = None, flags: Sequence[str] = ()) -> Target:
-    """The device decides the number, and the user's `-arch` options among `flags` decide the suffix.
+    """The device decides the number, and its name or the user's `-arch` options among `flags` decide the suffix.
 
     Raises `CudaMagicError` if the device is a real one that could not load what this compiler makes.
     """
     toolkit = toolkit or find_toolkit()
     wanted = _number(device)
+    suffix = device.suffix or _suffix(wanted, flags)
     if device.is_gpu:
         number = architecture_for_card(device, toolkit, driver_version())
-        return Target(number, _suffix(wanted, flags))
+        return Target(number, suffix)
     if wanted in toolkit.architectures:
-        return Target(wanted, _suffix(wanted, flags))
+        return Target(wanted, suffix)
     number = max((known for known in toolkit.architectures if known < wanted), default=toolkit.architectures[0])
-    return Target(number, _suffix(wanted, flags), wanted, tuple(registers_unknown(device, toolkit, number)))
+    return Target(number, suffix, wanted, tuple(registers_unknown(device, toolkit, number)))
 
 
 def _suffix(device: int, flags: Sequence[str]) -> str:

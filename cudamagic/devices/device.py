@@ -29,6 +29,8 @@ class Device:
     shared_per_sm: int
     reserved_shared_per_block: int
 
+    suffix: str = ""  # the "a" or "f" of a name such as sm_90a, which the compiler is to be given
+
     @property
     def is_gpu(self) -> bool:
         return self.ordinal is not None

@@ -98,9 +98,18 @@ def _words(name: str) -> list[str]:
 _KEYS = {"".join(_words(spelling)): key for spelling, key in ({key: key for key in MODELS} | ALIASES).items()}
 
 
+# Compilers also spell an architecture compute_90, and sm_90a or sm_100f with its optional features.
+_ARCHITECTURE = re.compile(r"^(?:sm|compute)(\d+)([af]?)$")
+
+
 def _key(name: str) -> str | None:
-    # Compilers also spell an architecture compute_90, and sm_90a or sm_100f with its optional features.
-    return _KEYS.get(re.sub(r"^(?:sm|compute)(\d+)[af]?$", r"sm\1", "".join(_words(name))))
+    return _KEYS.get(_ARCHITECTURE.sub(r"sm\1", "".join(_words(name))))
+
+
+def with_suffix(device: Device, name: str) -> Device:
+    """`device` with the optional features that the model name `name` asks for, as "sm_90a" does."""
+    found = _ARCHITECTURE.match("".join(_words(name)))
+    return replace(device, suffix=found[2]) if found and found[2] else device
 
 
 def model(name: str) -> Device | None:

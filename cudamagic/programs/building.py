@@ -23,6 +23,7 @@ from cudamagic.compiler.log import Message, parse_log
 from cudamagic.compiler.mistakes import compiler_error, diagnose
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
 from cudamagic.compiler.signatures import Description
+from cudamagic.compiler.stand_in import own_architecture
 from cudamagic.compiler.targets import Target, choose_target
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, errors, refuse
@@ -139,7 +140,8 @@ class _Builder:
     def _start_unit(self, unit: Unit, folder: Path) -> tuple[Compilation, Compilation | None]:
         folder.mkdir()
         path = folder / unit.name
-        path.write_text(unit.text, encoding="utf-8", errors="replace")
+        texts = [*(each.text for each in self._inputs.sources), *self._inputs.defines.values()]
+        path.write_text(own_architecture(self._target, texts) + unit.text, encoding="utf-8", errors="replace")
         last_resorts = (*self._nvcc.wheel_folders("include"), _HERE / "include" / "fallbacks")
         fallbacks = [f"-Xcompiler=-idirafter,{shlex.quote(str(each))}" for each in last_resorts]
         common: list[str | Path] = [*_ALWAYS, *fallbacks, "-include", self._defines, *self._inputs.flags, path]

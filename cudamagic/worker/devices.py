@@ -11,7 +11,7 @@ from typing import Any
 
 from cudamagic import phrases
 from cudamagic.devices.device import Device
-from cudamagic.devices.models import CARDS, DEFAULT_MODEL, is_model, model
+from cudamagic.devices.models import CARDS, DEFAULT_MODEL, is_model, model, with_suffix
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, rule
 from cudamagic.model.job import HostRegion, Region
 from cudamagic.worker import pool, tasks
@@ -38,7 +38,7 @@ def resolve(name: str | None) -> tuple[Device, list[Diagnostic]]:
         found = model(name) and next((card for card in gpus() if is_model(card, name)), model(name))
     if found is None:
         raise CudaMagicError(unknown_device(name))
-    return found, []
+    return with_suffix(found, rest or kind), []
 
 
 def gpus() -> list[Device]:

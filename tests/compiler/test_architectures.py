@@ -43,6 +43,9 @@ needs_families = pytest.mark.skipif(find_toolkit().version < (12, 9), reason="fa
         ("rtx5090", [], [1200, 0, 0]),
         ("h100", ["-arch=sm_90a"], [900, 1, 0]),
         ("h100", ["-gencode", "arch=compute_80,code=sm_80", "-gencode=arch=compute_90a,code=sm_90a"], [900, 1, 0]),
+        ("sm_90a", [], [900, 1, 0]),
+        ("sm_107", [], [1070, 0, 0]),
+        pytest.param("sm_120f", [], [1200, 0, 1], marks=needs_families),
         ("a100", ["-arch=sm_90a"], [800, 0, 0]),
         pytest.param("rtx5090", ["--gpu-architecture", "compute_120a"], [1200, 1, 1], marks=needs_families),
         pytest.param("sm_103", ["-arch=sm_100f"], [1030, 0, 1], marks=needs_families),
@@ -62,6 +65,8 @@ def test_a_cell_sees_the_devices_macros(model, options, seen):
     [
         ("h100", ["-arch=sm_90a"], "900 1 0"),
         ("b200", ["-gencode arch=compute_100f,code=sm_100"], "1000 0 1"),
+        ("sm_100a", [], "1000 1 1"),
+        ("sm_107", [], "1070 0 0"),
         ("a100", ["-arch=sm_90a"], "800 0 0"),
     ],
 )
@@ -110,6 +115,17 @@ def test_the_branches_for_an_old_card_run_on_its_model(header):
     report = cudamagic.run(f"#include <{header}>{OLD_BRANCHES}", values, grid=1, block=32, device="cpu:sm_52")
     assert report.ok, report.diagnostics
     assert (values["sum"][0], values["count"][0]) == (992, 32)
+
+
+@needs_nvcc
+@pytest.mark.parametrize("header", ["cuda_fp16.h", "thrust/device_ptr.h"])
+def test_they_run_in_a_program_too(header):
+    main = """#include <cstdio>
+    __managed__ double sum;
+    __managed__ int count;
+    int main() { k<<<1, 32>>>(&sum, &count); cudaDeviceSynchronize(); printf("%g %d", sum, count); }"""
+    report = cudamagic.run(f"#include <{header}>{OLD_BRANCHES}{main}", device="cpu:sm_52")
+    assert (report.ok, report.printed) == (True, "992 32"), report.diagnostics
 
 
 def test_a_local_array_is_named_and_bounded_on_a_blackwell_model():
