@@ -2,12 +2,13 @@
 
 import concurrent.futures
 import ctypes
+import functools
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from cudamagic.children import CORES
 from cudamagic.cpu import dispatch
@@ -16,6 +17,7 @@ from cudamagic.cpu.faults.reading import read_fault
 from cudamagic.cpu.faults.sharing import races_not_checked
 from cudamagic.cpu.memory import Memory
 from cudamagic.cpu.preparation import Preparation, find_pointers
+from cudamagic.cpu.reruns import Budget, LateWrites
 from cudamagic.cpu.rooms import Workspace, borrowed_workspace
 from cudamagic.cpu.runtime import blocks, native, races, scheduler
 from cudamagic.cpu.runtime.records import NUMBER_SHIFT, RACE, STUCK
@@ -55,17 +57,6 @@ class Execution:
     # With the sanitizer: the host addresses of the arrays that its code uses, and of those that it may write.
     read: Collection[int] = ()
     written: Collection[int] = ()
-
-
-class _Budget(NamedTuple):
-    """A launch runs for `seconds`, and on for up to `patience` in all until `blocks` of its blocks have finished."""
-
-    seconds: float
-    blocks: int
-    patience: float
-
-    def limit(self, finished: int) -> float:
-        return self.seconds if finished >= self.blocks else max(self.seconds, self.patience)
 
 
 def warm_up() -> None:
@@ -163,8 +154,17 @@ class Machine:
 
         `compiled` is called just before its first thread runs, and `paced` now and then while a long launch runs.
         """
+        shape = configuration.kernel.symbol, configuration.grid, configuration.block
+        trace = (self._profile or self.map) and shape not in self._traced  # a loop of launches is traced once
+        if trace:
+            self._traced.add(shape)
+        prepare = functools.partial(
+            self._prepare, configuration, parameters, None if blocks is None else tuple(blocks), trace
+        )
         try:
-            prepared = self._prepare(configuration, parameters, None if blocks is None else tuple(blocks))
+            prepared = prepare(tracks_taint=False)
+            if self._sanitize and not prepared.can_be_undone:
+                prepared = prepare(tracks_taint=True)
         except (PtxError, OverflowError) as error:
             kernel = configuration.kernel
             return Execution(diagnostics=tuple(unsupported(f"{kernel.name}: {error}", kernel.span)))
@@ -172,24 +172,27 @@ class Machine:
         compiled()
         self._paced = paced
         with borrowed_workspace() as workspace:
-            limits = None if budget is None else _Budget(budget, at_least, patience)
-            execution = self._run(prepared, parameters, workspace, limits)
+            limits = None if budget is None else Budget(budget, at_least, patience)
+            execution = self._run(prepared, lambda: prepare(tracks_taint=True), parameters, workspace, limits)
         if self._keep_going and errors(execution.diagnostics):
             self._found_wrong.add(configuration.kernel.symbol)
-        prepared.program.seconds += execution.seconds
         is_brief = execution.seconds < dispatch.ALONE_SECONDS and blocks is None
         (self._brief.add if is_brief else self._brief.discard)(configuration)
         return execution
 
-    def _prepare(self, configuration: Configuration, parameters: bytes, sample: tuple[int, ...] | None) -> Preparation:
+    def _prepare(
+        self,
+        configuration: Configuration,
+        parameters: bytes,
+        sample: tuple[int, ...] | None,
+        trace: bool,
+        *,
+        tracks_taint: bool,
+    ) -> Preparation:
         symbol, block = configuration.kernel.symbol, configuration.block
         pointers = find_pointers(self._memory, parameters)
-        shape = symbol, configuration.grid, block  # a loop of launches is traced once
-        trace = (self._profile or self.map) and shape not in self._traced
-        if trace:
-            self._traced.add(shape)
         waivers = _ALL_WAIVED if symbol in self._found_wrong else self._waivers
-        key = configuration, trace, sample, waivers, self._memory.version, *pointers.items()
+        key = configuration, trace, sample, waivers, tracks_taint, self._memory.version, *pointers.items()
         if key not in self._preparations:
             if len(self._preparations) >= _PREPARATIONS:
                 self._preparations.clear()
@@ -200,26 +203,55 @@ class Machine:
             }
             alignments = tuple((at, ALIGNMENT if holds else 1) for at, holds in is_aligned.items())
             whole_warps = block.size % WARP_SIZE == 0
-            variant = Variant(self._sanitize, trace, whole_warps, thread_index_masks(block), alignments, waivers)
+            variant = Variant(
+                self._sanitize, trace, whole_warps, thread_index_masks(block), alignments, waivers, tracks_taint
+            )
             program = program_for(self._module, symbol, variant)
             self._preparations[key] = Preparation(program, configuration, self._device, self._memory, pointers, sample)
         return self._preparations[key]
 
-    def _run(self, prepared: Preparation, parameters: bytes, workspace: Workspace, budget: _Budget | None) -> Execution:
-        """Several cores meet a race or a deadlock in no fixed order, so the sanitizer repeats such a launch on one."""
+    def _run(
+        self,
+        prepared: Preparation,
+        with_taint: Callable[[], Preparation],
+        parameters: bytes,
+        workspace: Workspace,
+        budget: Budget | None,
+    ) -> Execution:
+        """Runs a launch, and undoes and repeats it for as long as the sanitizer cannot judge it.
+
+        After a bad read it is repeated with labels, and then on one core for any late writes. Several cores meet a
+        race or a deadlock in no fixed order, so such a launch is repeated on one too.
+        """
         layout = prepared.program.layout
         is_serial = "heap" in layout.uses or layout.variant.trace or prepared.launch.blocks == 1
         cores = 1 if is_serial or self._is_brief(prepared) else self._cores
-        table = self._memory.table
-        written = prepared.written if cores > 1 else {}
-        saved = workspace.save([(table[each].host, table[each].size) for each in written])
-        execution, is_unsettled = self._attempt(prepared, parameters, workspace, budget, cores, self._printed)
-        if not is_unsettled:
-            return execution
-        for address, copy, nbytes in saved:
-            ctypes.memmove(address, copy, nbytes)
-        repeated, _ = self._attempt(prepared, parameters, workspace, budget, 1, None)
-        return execution if repeated.stopped and not errors(repeated.diagnostics) else repeated
+        services = None
+        if "host" in layout.uses or layout.variant.trace:
+            services = Services(self._memory, self._printed, self._most_printed)
+        late_writes, failed, is_last = None, None, not prepared.can_be_undone
+        while True:
+            execution, may_vary = self._attempt(prepared, parameters, workspace, budget, cores, services, late_writes)
+            launch = prepared.launch
+            if is_last or not (launch.rerun_blocks or may_vary):
+                return failed if failed and execution.stopped and not errors(execution.diagnostics) else execution
+            prepared.rollback.undo()
+            if services:
+                services.rewind()
+            failed = execution if errors(execution.diagnostics) else failed
+            if not launch.rerun_blocks:
+                cores = 1
+            elif not launch.tracks_taint:
+                budget = budget and budget.reaching(launch.rerun_blocks, execution.seconds * cores)
+                prepared = with_taint()
+                prepared.program.make_ready(launch.blocks * launch.threads)
+            else:
+                cores, is_last = (
+                    1,
+                    bool(late_writes and budget and execution.seconds >= budget.limit(execution.blocks_run)),
+                )
+            if prepared.launch.tracks_taint and cores == 1:
+                late_writes = late_writes or LateWrites()
 
     def _is_brief(self, prepared: Preparation) -> bool:
         program, launch = prepared.program, prepared.launch
@@ -231,17 +263,18 @@ class Machine:
         prepared: Preparation,
         parameters: bytes,
         workspace: Workspace,
-        budget: _Budget | None,
+        budget: Budget | None,
         cores: int,
-        printed: Callable[[str], None] | None,
+        services: Services | None,
+        late_writes: LateWrites | None,
     ) -> tuple[Execution, bool]:
+        """Also returns whether another run might report something else."""
         launch, layout = prepared.launch, prepared.program.layout
         prepared.start(parameters, workspace)
         launch.keeps_going = self._keep_going
         dispatcher = dispatch.Dispatcher(prepared, workspace, self._resident_blocks(prepared.configuration), cores)
-        services = None
-        if "host" in layout.uses or layout.variant.trace:
-            services = Services(self._memory, printed, self._most_printed)
+        if late_writes:
+            late_writes.lend(launch)
         observer = self._observer(prepared) if layout.variant.trace else None
         if services:
             launch.host = services.address
@@ -250,21 +283,25 @@ class Machine:
             services.flush_trace = observer.flush
         began = time.perf_counter()
         try:
-            out_of_time = self._supervise(dispatcher, prepared, services, budget)
+            out_of_time = self._supervise(dispatcher, prepared, services, budget, late_writes)
             seconds = time.perf_counter() - began
             # The blocks of a sample may rightly wait for others that are not in it.
             deadlocked = [] if launch.blocks < prepared.configuration.grid.size else dispatcher.deadlocked
             fault = read_fault(self._build, prepared, dispatcher.rooms, deadlocked)
         finally:
             prepared.finish()
+        prepared.program.seconds += seconds
         workspace.keep(dispatcher.rooms)
+        if late_writes:
+            late_writes.take_back(launch)
         if services:
             services.flush()
             if services.failure:
                 raise services.failure
         profile, owners = observer.finish() if observer and not fault.diagnostics else (None, ())
         finished = sum(room.block.finished for room in dispatcher.rooms)
-        stopped = (out_of_time or dispatcher.deadlocked != deadlocked) and finished < launch.blocks
+        is_cut_short = out_of_time or dispatcher.deadlocked != deadlocked or bool(launch.rerun_blocks)
+        stopped = is_cut_short and finished < launch.blocks
         execution = Execution(
             seconds,
             (*fault.diagnostics, *races_not_checked(prepared.unwatched)),
@@ -282,7 +319,12 @@ class Machine:
         return execution, dispatcher.shared_out and may_vary
 
     def _supervise(
-        self, dispatcher: dispatch.Dispatcher, prepared: Preparation, services: Services | None, budget: _Budget | None
+        self,
+        dispatcher: dispatch.Dispatcher,
+        prepared: Preparation,
+        services: Services | None,
+        budget: Budget | None,
+        late_writes: LateWrites | None,
     ) -> bool:
         """Native code cannot be interrupted, so a launch that may be long runs in another thread.
 
@@ -307,6 +349,8 @@ class Machine:
                     services.flush()
                 if any(room.fault.kind or (room.finding.kind and not launch.keeps_going) for room in dispatcher.rooms):
                     after_a_fault = min(after_a_fault, time.monotonic() + _SECONDS_AFTER_A_FAULT)
+                if late_writes and launch.rerun_blocks:
+                    after_a_fault = min(after_a_fault, time.monotonic() + late_writes.seconds_to_collect)
                 out_of_time = began + budget.limit(finished) if budget else math.inf
                 deadline = min(out_of_time, after_a_fault)
                 if time.monotonic() >= deadline:

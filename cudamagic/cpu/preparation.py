@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cudamagic.cpu.memory import Memory, Place
+from cudamagic.cpu.rollback import Rollback
 from cudamagic.cpu.rooms import Needs, Workspace
 from cudamagic.cpu.runtime import clocks, races, records
 from cudamagic.cpu.runtime.records import GLOBAL, LOCAL, NUMBER_SHIFT, SHARED, Allocation, Launch
@@ -76,6 +77,8 @@ class Preparation:
             stack_stride=program.stack_bytes if program.threads_wait else 0,
             keeps_count="counts" in layout.uses,
             sanitize=layout.variant.sanitize,
+            tracks_taint=layout.variant.tracks_taint,
+            site_count=len(layout.sites),
             warp_by_warp=program.warp_by_warp,
         )
         for name, sizes in (("grid", grid), ("block", block), ("cluster", cluster)):
@@ -94,7 +97,11 @@ class Preparation:
         self.unwatched: list[str] = []  # the arrays that are too large to be checked for races
         self._cells = 0
         self._first_cells: dict[int, int] = {}  # by number: the index that a granule at address 0 would have
-        self._share_out_cells()
+        groups = _overlapping([memory.table[number] for number in self.written])
+        self._share_out_cells(groups)
+        self.rollback = Rollback(groups)
+        self.can_be_undone = not self._changes_the_heap()
+        self.launch.may_rerun = self.can_be_undone
         self._fresh = bytes(self.launch)
 
     def start(self, parameters: bytes, workspace: Workspace) -> None:
@@ -120,7 +127,7 @@ class Preparation:
         for allocation in self._private:
             self.memory.table[allocation.number].update(size=0, writable_size=0)
         for number in self.written:
-            self.memory.table[number].shadow = 0
+            self.memory.table[number].update(shadow=0, page_stamps=0)
 
     def allocation_of(self, origin: Origin) -> Allocation:
         return self._origins[origin.number] if origin.space == GLOBAL else self.memory.table[origin.number]
@@ -131,6 +138,11 @@ class Preparation:
         if origin.name:
             return self.memory.symbol(origin.name, self.program.layout.variables) >> NUMBER_SHIFT
         return self.pointers[origin.offset].number
+
+    def _changes_the_heap(self) -> bool:
+        layout, heap = self.program.layout, self.memory.heap
+        named = (number for each, number in zip(layout.globals, self._numbers, strict=True) if each.written)
+        return "heap" in layout.uses or bool(heap and ("unknown write" in layout.uses or not heap.isdisjoint(named)))
 
     def _private_allocations(self) -> list[Allocation]:
         """Shared and local memory, and the parameters."""
@@ -187,11 +199,12 @@ class Preparation:
         base = workspace.shadow(self._cells * races.CELL_BYTES, sparse=self.sample is not None)
         for number, start in self._first_cells.items():
             table[number].update(shadow=base + start * races.CELL_BYTES, granule_shift=self.written[number])
+        self.rollback.start(workspace, launch.first_stamp, sparse=self.sample is not None)
 
-    def _share_out_cells(self) -> None:
+    def _share_out_cells(self, groups: list[list[Allocation]]) -> None:
         """Overlapping arrays have the same cells. The smallest arrays are served first."""
         extents = []
-        for group in _overlapping([self.memory.table[number] for number in self.written]):
+        for group in groups:
             shift = self.written[group[0].number]
             first, last = group[0].host >> shift, max(each.host + each.size for each in group) >> shift
             extents.append((last - first + 1, [each.number for each in group], first))

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cudamagic.cpu.memory import Pages
-from cudamagic.cpu.runtime import clocks, copies, races
-from cudamagic.cpu.runtime.records import BARRIERS, MAX_THREADS, Block, Copy, Fault, Tally
+from cudamagic.cpu.runtime import clocks, copies, races, taint, undo_log
+from cudamagic.cpu.runtime.records import BARRIERS, MAX_THREADS, MOST_ACCESS_BYTES, Block, Copy, Fault, Tally
 from cudamagic.cpu.translation.program import Program
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.rounding import round_up
@@ -35,9 +35,12 @@ class Needs(NamedTuple):
     offered: int
     rows: int
     warp_stamps: int
-    shared: int
     shadow: int
+    shared: int  # the labels are for all that lies between this and them
     stacks: int
+    labels: int
+    held_back: int
+    read_labels: int
     lane_stamps: int
 
     @classmethod
@@ -45,6 +48,7 @@ class Needs(NamedTuple):
         layout, lanes = program.layout, round_up(threads, WARP_SIZE)
         sanitize, exchanged_words = layout.variant.sanitize, max(site.words for site in layout.sites)
         tallies = threads + 1 if "counts" in layout.uses else 0
+        tainting = layout.variant.tracks_taint
         return cls(
             sites=4 * lanes,
             arrivals=8 * BARRIERS,
@@ -61,6 +65,9 @@ class Needs(NamedTuple):
             shared=shared,
             shadow=races.CELL_BYTES * shared * sanitize,
             stacks=stacks,
+            labels=4 * (shared + stacks + 2 * _CACHE_LINE) * tainting,
+            held_back=ctypes.sizeof(Fault) * (len(layout.sites) + taint.FRESH_LABELS + 1) * tainting,
+            read_labels=4 * MOST_ACCESS_BYTES * tainting,
             lane_stamps=8 * WARP_SIZE * lanes * sanitize,
         )
 
@@ -103,6 +110,7 @@ class Workspace:
         self._rooms: list[Room] = []
         self._shadow = Pages(0)
         self._saved = Pages(0)
+        self._page_stamps = Pages(0)
         self._published: Pages | None = None
         self._next_stamp = 1
 
@@ -111,43 +119,41 @@ class Workspace:
         return Room(needs) if index is None else self._rooms.pop(index)
 
     def keep(self, rooms: list[Room]) -> None:
-        self._rooms = [*self._rooms, *rooms][-_KEPT_ROOMS:]
+        """Rooms with labels are not kept, so that every run of a launch with labels finds the same in them."""
+        self._rooms = [*self._rooms, *(room for room in rooms if not room.needs.labels)][-_KEPT_ROOMS:]
 
     def stamps(self, count: int) -> int:
         """The first of `count` new stamps. Ask for them before rooms and cells."""
         if self._next_stamp + count >= clocks.STAMPS:
             self._rooms, self._shadow, self._published, self._next_stamp = [], Pages(0), None, 1
+            self._page_stamps = Pages(0)
         self._next_stamp += count
         return (self._next_stamp - count) * clocks.STAMP
 
     def shadow(self, nbytes: int, *, sparse: bool) -> int:
-        if sparse and nbytes > self._shadow.nbytes:
-            self._shadow = SparsePages(nbytes)
-        self._shadow = _at_least(self._shadow, nbytes)
+        self._shadow = _at_least(self._shadow, nbytes, sparse=sparse)
         return self._shadow.address
 
     def published(self) -> int:
         self._published = self._published or Pages(8 * clocks.PUBLISHED_SLOTS)
         return self._published.address
 
-    def save(self, regions: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
-        """Copies each (address, nbytes), and returns (address, copy, nbytes). The copies last until the next call."""
-        self._saved = _at_least(self._saved, sum(nbytes for _, nbytes in regions))
-        copies, copy = [], self._saved.address
-        for address, nbytes in regions:
-            ctypes.memmove(copy, address, nbytes)
-            copies.append((address, copy, nbytes))
-            copy += nbytes
-        return copies
+    def undo_log(self, pages: int, *, sparse: bool) -> tuple[int, int]:
+        """The addresses of a stamp for each of so many pages, and of room for their copies."""
+        self._page_stamps = _at_least(self._page_stamps, 8 * pages, sparse=True)
+        self._saved = _at_least(self._saved, pages * undo_log.PAGE_BYTES, sparse=sparse)
+        return self._page_stamps.address, self._saved.address
 
     def trim(self) -> None:
         if self._shadow.nbytes + self._saved.nbytes > _KEPT_BYTES:
             self._shadow, self._saved = Pages(0), Pages(0)
 
 
-def _at_least(pages: Pages, nbytes: int) -> Pages:
+def _at_least(pages: Pages, nbytes: int, *, sparse: bool) -> Pages:
     if pages.nbytes >= nbytes:
         return pages
+    if sparse:
+        return SparsePages(nbytes)
     pages = Pages(round_up(nbytes, _HUGE_PAGE))
     if nbytes > _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         with contextlib.suppress(OSError):  # the system was built without them

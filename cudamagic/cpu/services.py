@@ -35,6 +35,8 @@ class Services:
         self.failure: BaseException | None = None
         self._memory = memory
         self._prints: collections.deque[tuple[int, str]] = collections.deque()
+        self._calls: collections.Counter[tuple[int, int]] = collections.Counter()  # to print, by block and thread
+        self._calls_before = self._calls.copy()
         self._formats: dict[int, Format] = {}
         self._owner = threading.get_ident()
         self._callback = _SERVICE(self._serve)
@@ -45,6 +47,12 @@ class Services:
         prints = [self._prints.popleft() for _ in range(len(self._prints))]
         if prints and self.printed:
             self.printed("".join(text for _, text in sorted(prints, key=lambda each: each[0])))
+
+    def rewind(self) -> None:
+        """The launch is run again. What a thread has printed is not printed twice."""
+        self._calls_before |= self._calls
+        self._calls.clear()
+        self._formats.clear()
 
     def _serve(self, request: int, address: int, first: int, second: int) -> int:
         block = Block.from_address(address)
@@ -72,6 +80,10 @@ class Services:
             array = self._memory.arrays.get(text >> records.NUMBER_SHIFT)
             if array and array.name.startswith("$str"):  # a literal, which cannot change
                 self._formats[text] = found
+        caller = block.index, block.calling_thread
+        self._calls[caller] += 1
+        if self._calls[caller] <= self._calls_before[caller]:
+            return found.count
         line = found.fill(arguments, read)
         self._prints.append((block.index, line))
         self._room -= len(line) or 1

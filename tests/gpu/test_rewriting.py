@@ -125,7 +125,10 @@ DATA = Bounds(1 << 40, (1 << 40) + 40)
 )
 def test_a_failed_test_is_worded_in_the_users_names(built, writes, line, bounds, offset, words):
     configuration = Configuration(built.kernels[0], Dim3(2), Dim3(32), 16)
-    launch, data = Launch(configuration, bytes(16), (Relocation(0, Address(0)),)), Array("data", np.dtype("f4"), (10,), 40)
+    launch, data = (
+        Launch(configuration, bytes(16), (Relocation(0, Address(0)),)),
+        Array("data", np.dtype("f4"), (10,), 40),
+    )
     violation = Violation(writes[line], True, Dim3(2), Dim3(32), 1, 4, bounds.start + offset, bounds, 3)
     (error,) = violations.diagnose(violation, built, launch, [(DATA, data)], {0: data})
     assert words in error.message

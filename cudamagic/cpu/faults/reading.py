@@ -10,12 +10,12 @@ from typing import NamedTuple
 from cudamagic.cpu.faults import endings, sharing, waits
 from cudamagic.cpu.faults.bounds import BadAccess, diagnose_access, null_parameters
 from cudamagic.cpu.faults.locals import local_variable
-from cudamagic.cpu.faults.naming import Target, Thread, and_others, warp_function
+from cudamagic.cpu.faults.naming import Target, Thread, and_others, labelled, warp_function
 from cudamagic.cpu.memory import Place
 from cudamagic.cpu.preparation import Preparation
 from cudamagic.cpu.printing import read_text
 from cudamagic.cpu.rooms import Room
-from cudamagic.cpu.runtime import absences, clocks, races, records
+from cudamagic.cpu.runtime import absences, clocks, races, records, taint
 from cudamagic.cpu.runtime.records import GLOBAL, NUMBER_SHIFT, Block
 from cudamagic.cpu.services import reader
 from cudamagic.cpu.translation.layout import Origin, Site
@@ -29,6 +29,13 @@ _WAITS = {
     records.MEMORY: "in a loop that nothing ends",
     records.EXCHANGE: "for the other lanes of the warp, in {}",
     records.CLUSTER: "for the rest of the cluster",
+}
+_USES = {
+    taint.RESULT: "what was read is stored here",
+    taint.BRANCH: "what was read decides a branch here",
+    taint.ADDRESS: "what was read decides an address here",
+    taint.OUTPUT: "what was read is printed here",
+    taint.CONTROL: "what was read goes to a barrier or a warp's mask here",
 }
 _ABSENCES = {
     absences.RETURNED: "has returned without calling it",
@@ -80,7 +87,14 @@ class _Reader:
             return Fault(tuple(self.deadlock(self._fault.block, 0)))
         if self._fault.kind == records.AT_SITE:
             return self._access() if self._site.kind == "access" else Fault(tuple(self._ending()))
-        return Fault(tuple(map(_with_waiver, self._finding())))
+        return Fault(tuple(_with_waiver(self._with_use(found)) for found in self._finding()))
+
+    def _with_use(self, found: Diagnostic) -> Diagnostic:
+        """Points at where the value of a bad read came to matter, unless that line is shown anyway."""
+        span = self._layout.sites[self._fault.use_site].span if self._fault.use else None
+        if not span or (span.file, span.line) in {(at.file, at.line) for at in (found.span, *found.related) if at}:
+            return found
+        return replace(found, related=(*found.related, *labelled(span, _USES[self._fault.use])))
 
     def _finding(self) -> list[Diagnostic]:
         fault, span, culprit = self._fault, self._span(self._site), self._culprit
@@ -254,8 +268,10 @@ class _Reader:
             return sharing.unfinished_copy(self._watched()[1], self._span(site), self._touch(self._site, self._culprit))
         has_barrier = any(each.wait in (records.ALIGNED_BARRIER, records.BARRIER) for each in between)
         setting = sharing.Setting(self._layout.signals, has_barrier, site.place == self._site.place != 0)
-        earlier = self._touch(site, self._thread((mark >> clocks.THREAD_SHIFT) % records.MAX_THREADS, index))
-        return sharing.race(*self._watched(), earlier, self._touch(self._site, self._culprit), setting)
+        other = self._touch(site, self._thread((mark >> clocks.THREAD_SHIFT) % records.MAX_THREADS, index))
+        own = self._touch(self._site, self._culprit)
+        earlier, later = (own, other) if self._fault.other_is_later else (other, own)
+        return sharing.race(*self._watched(), earlier, later, setting)
 
     def _touch(self, site: Site, thread: Thread) -> sharing.Touch:
         atomic = site.instruction.startswith(("atom", "red"))

@@ -125,6 +125,7 @@ def shuffle(e: RoutineWriter, op: Instruction) -> None:
         both = e.value(f"or i64 {e.value(f'shl i64 {named}, 32')}, {chosen}")
         e.report_if(e.value(f"xor i1 {is_named}, true"), records.SOURCE_NOT_IN_MASK, "mask", both)
     offer = e.value(f"getelementptr i32, i32* {table}, i64 {chosen} {ANY_LANE}")
+    e.take_from_lane(chosen)
     e.write(result, "b32", e.value(f"load i32, i32* {offer}"))
     if companion:
         absences = e.hoister.value(f"getelementptr i32, i32* {table}, i64 {WARP_SIZE}")

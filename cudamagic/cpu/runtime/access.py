@@ -1,7 +1,7 @@
 """Accesses through pointers whose allocation is not known until they are used."""
 
 from cudamagic.cpu.runtime.intrinsics import below, cast
-from cudamagic.cpu.runtime.native import native
+from cudamagic.cpu.runtime.native import Table, native
 from cudamagic.cpu.runtime.records import (
     FUNCTIONS,
     GLOBAL,
@@ -14,6 +14,7 @@ from cudamagic.cpu.runtime.records import (
     Block,
     Launch,
 )
+from cudamagic.cpu.runtime.undo_log import PAGE_SHIFT, save_page
 
 
 @native
@@ -61,6 +62,10 @@ def resolve(block: Block, thread: int, pointer: int, nbytes: int, if_local: int,
     block.found = allocation
     block.found_offset = offset
     if allocation.space == GLOBAL:
+        if writes and allocation.page_stamps:
+            stamps: Table[int] = cast(allocation.page_stamps)
+            if stamps[(allocation.host + offset) >> PAGE_SHIFT] != launch.first_stamp:
+                save_page(block, allocation, allocation.host + offset)
         return allocation.host + offset
     if allocation.space == LOCAL:
         return block.stacks + thread * launch.stack_stride + allocation.host + offset

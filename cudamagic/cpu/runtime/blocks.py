@@ -4,6 +4,7 @@ from cudamagic.cpu.runtime.clocks import STAMP
 from cudamagic.cpu.runtime.intrinsics import call, fetch_add, stack_pointer
 from cudamagic.cpu.runtime.native import native
 from cudamagic.cpu.runtime.records import BARRIERS, DONE, STARTING, WAITING, Block
+from cudamagic.cpu.runtime.taint import clear_labels
 
 NATIVE_STACK_BYTES = 512 << 10
 
@@ -52,6 +53,8 @@ def enter_block(block: Block, position: int) -> None:
     block.progress = 1
     if launch.keeps_count:
         clear_counts(block)
+    if launch.tracks_taint:
+        clear_labels(block)
     if launch.trace_every:
         block.traced = (block.x + launch.grid_x * (block.y + launch.grid_y * block.z)) % launch.trace_every == 0
     else:

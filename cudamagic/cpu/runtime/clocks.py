@@ -8,9 +8,9 @@ only some threads use orders the whole block, any warp function orders its lanes
 published counts as seen by any block that has read an atomic or volatile value.
 """
 
-from cudamagic.cpu.runtime.intrinsics import lowest_bit
+from cudamagic.cpu.runtime.intrinsics import below, lowest_bit
 from cudamagic.cpu.runtime.native import native
-from cudamagic.cpu.runtime.records import ALL_LANES, MAX_THREADS, Block
+from cudamagic.cpu.runtime.records import ALL_LANES, IN_STEP, MAX_THREADS, Block
 from cudamagic.devices.architectures import WARP_SIZE
 
 MARK_STRONG = 1
@@ -80,6 +80,12 @@ def fence(block: Block, thread: int) -> None:
         if warp + lane < block.launch.threads:
             publish(block, warp + lane, block.warp_stamps[thread // WARP_SIZE])
             publish(block, warp + lane, block.lane_stamps[thread * WARP_SIZE + lane])
+
+
+@native
+def is_in_step(thread: int, mark: int, how: int) -> int:
+    """Such code often reads a little way into the next warp's part too, and ignores what it gets."""
+    return how & IN_STEP and below((mark >> THREAD_SHIFT) % MAX_THREADS - thread + WARP_SIZE - 1, 2 * WARP_SIZE - 1)
 
 
 @native

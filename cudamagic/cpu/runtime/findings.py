@@ -42,6 +42,8 @@ def fill_in(block: Block, fault: Fault, kind: int, site: int, thread: int, value
     fault.thread = thread
     fault.value = value
     fault.other = other
+    fault.other_is_later = 0
+    fault.use = 0
 
 
 @native

@@ -24,6 +24,17 @@ fetch_add = Intrinsic("{r}.p = inttoptr i64 {0} to i64*", "{r} = atomicrmw add i
 fetch_min = Intrinsic("{r}.p = inttoptr i64 {0} to i64*", "{r} = atomicrmw min i64* {r}.p, i64 {1} monotonic")
 """fetch_min(address, value)"""
 
+fetch_max = Intrinsic("{r}.p = inttoptr i64 {0} to i64*", "{r} = atomicrmw max i64* {r}.p, i64 {1} seq_cst")
+"""fetch_max(address, value), which also orders the accesses around it."""
+
+copy_bytes = Intrinsic(
+    "{r}.d = inttoptr i64 {0} to i8*",
+    "{r}.s = inttoptr i64 {1} to i8*",
+    "call void @llvm.memcpy.p0i8.p0i8.i64(i8* {r}.d, i8* {r}.s, i64 {2}, i1 false)",
+    declaration="declare void @llvm.memcpy.p0i8.p0i8.i64(i8*, i8*, i64, i1)",
+)
+"""copy_bytes(destination, source, nbytes)"""
+
 stack_pointer = Intrinsic("{r}.p = alloca i8", "{r} = ptrtoint i8* {r}.p to i64")
 
 call = Intrinsic(

@@ -4,6 +4,8 @@ Watched memory has a cell for each granule (its narrowest access): the mark of t
 plain access that the next write must come after. Of several readers the first is kept, since threads run one after
 another and so a later writer is another thread. Marks of earlier launches, and in shared memory of earlier blocks,
 are smaller than any of today's, so cells never need clearing.
+
+Two writes that race are reported at once. A read is reported only if its value matters: see `taint.py`.
 """
 
 from cudamagic.cpu.runtime.clocks import (
@@ -14,16 +16,17 @@ from cudamagic.cpu.runtime.clocks import (
     STAMP,
     THREAD_SHIFT,
     happened_before,
+    is_in_step,
 )
 from cudamagic.cpu.runtime.findings import is_waived, report
 from cudamagic.cpu.runtime.intrinsics import below, cast, likely
+from cudamagic.cpu.runtime.late_writes import ANY_BLOCK, find_late_write, note_late_write
 from cudamagic.cpu.runtime.native import Record, Table, native, record
 from cudamagic.cpu.runtime.records import (
     GLOBAL,
-    IN_STEP,
     LENIENT,
-    MAX_THREADS,
     MAY_RACE,
+    ONLY_READS,
     RACE,
     READS,
     STRONG,
@@ -34,6 +37,7 @@ from cudamagic.cpu.runtime.records import (
     Allocation,
     Block,
 )
+from cudamagic.cpu.runtime.taint import has_failed, new_label, taint_read
 from cudamagic.devices.architectures import WARP_SIZE
 
 CELL_BYTES = 16
@@ -51,12 +55,6 @@ class Cell(Record):
 @native
 def shared_cells(block: Block, allocation: Allocation, offset: int) -> int:
     return block.shadow + (allocation.host + (offset >> allocation.granule_shift)) * CELL_BYTES
-
-
-@native
-def is_in_step(thread: int, mark: int, how: int) -> int:
-    """Such code often reads a little way into the next warp's part too, and ignores what it gets."""
-    return how & IN_STEP and below((mark >> THREAD_SHIFT) % MAX_THREADS - thread + WARP_SIZE - 1, 2 * WARP_SIZE - 1)
 
 
 @native
@@ -85,6 +83,29 @@ def conflict(block: Block, thread: int, cell: Cell, mark: int, how: int, oldest:
 
 
 @native
+def is_judged_in_a_rerun(block: Block, place: int, mark: int, how: int, is_global: int) -> int:
+    """For a write that races with an earlier read."""
+    launch = block.launch
+    if has_failed(block) or is_waived(block, RACE, (mark >> SITE_SHIFT) % MARKED_SITES):
+        return 1
+    if is_global and not note_late_write(block, place, ANY_BLOCK, mark, how):
+        return 0
+    return note_late_write(block, place, block.barrier_stamp - launch.first_stamp, mark, how)
+
+
+@native
+def label_for_late_write(block: Block, thread: int, site: int, place: int, mark: int, is_global: int) -> int:
+    """The label for a read that a write, known from an earlier run, is going to race with; else 0."""
+    other = find_late_write(block, place, block.barrier_stamp - block.launch.first_stamp, mark)
+    if is_global and not other:
+        other = find_late_write(block, place, ANY_BLOCK, mark)
+    label = new_label(block, RACE, site, thread, place, other) if other else 0
+    if label:
+        block.held_back[label].other_is_later = 1
+    return label
+
+
+@native
 def watch(block: Block, thread: int, allocation: Allocation, host: int, what: int) -> None:
     """Checks an access that is in bounds. `what` holds its site, its bytes and how it touches memory."""
     site = what >> WHAT_SITE_SHIFT
@@ -110,23 +131,36 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
             cells[0].write = mark | MARK_STRONG | MARK_UNCHANGED
         return
     place = allocation.number << OFFSET_BITS | offset
+    is_global = allocation.space == GLOBAL
     written = 0
     for index in range(nbytes >> shift):
         cell = cells[index]
+        first = index << shift
         if how & MAY_RACE:  # it leaves the marks of other accesses, so that their races are still found
             written |= cell.write >= oldest
             if how & WRITES and cell.write < oldest:
                 cell.write = mark | MARK_STRONG | MARK_UNCHANGED
             continue
+        if block.launch.late_known and not how & (WRITES | STRONG):
+            label = label_for_late_write(block, thread, site, place + first, mark, is_global)
+            taint_read(block, label, first, first + (1 << shift))
         if cell.write < oldest and not how & (WRITES | STRONG) and (cell.read < oldest or cell.read >= block.stamp):
             cell.read = mark if cell.read < oldest else cell.read
             continue
         written |= cell.write >= oldest
         other = conflict(block, thread, cell, mark, how, oldest)
-        if other and not is_waived(block, RACE, (other >> SITE_SHIFT) % MARKED_SITES):
-            report(block, RACE, site, thread, place + (index << shift), other)
+        other_site = (other >> SITE_SHIFT) % MARKED_SITES
+        if not other or is_waived(block, RACE, other_site):
+            continue
+        if not how & WRITES:
+            taint_read(block, new_label(block, RACE, site, thread, place + first, other), first, first + (1 << shift))
+        elif not (
+            block.launch.site_flags[other_site] & ONLY_READS
+            and is_judged_in_a_rerun(block, place + first, mark, how, is_global)
+        ):
+            report(block, RACE, site, thread, place + first, other)
     if not written and allocation.sees_all_writes and how & (READS | LENIENT) == READS:
-        report(block, UNWRITTEN, site, thread, place, 0)
+        taint_read(block, new_label(block, UNWRITTEN, site, thread, place, 0), 0, nbytes)
 
 
 # The commonest cases, for kernels to inline: a plain access of one granule. Each returns 0 to ask for `watch`.

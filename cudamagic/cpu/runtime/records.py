@@ -10,6 +10,7 @@ from cudamagic.cpu.runtime.native import Record, Table, Words, record
 
 ALL_LANES = 0xFFFFFFFF
 MAX_THREADS = 1024
+MOST_ACCESS_BYTES = 32
 
 # Allocation numbers.
 NUMBER_SHIFT = 48
@@ -71,6 +72,7 @@ FINDING_CODES = {
 
 # A site's flags. Below them, bit `kind` is set if that kind of finding is waived there.
 LACKS_A_LINE = 1 << 16
+ONLY_READS = 1 << 17
 
 # Why `run_blocks` returned.
 DONE, WAITING = range(2)
@@ -90,6 +92,10 @@ class Allocation(Record):
     shadow: int  # see races.py; 0 if it is not watched
     granule_shift: int
     sees_all_writes: int  # it is shared memory that only its own block's code writes, so a read can come too early
+    page_stamps: int  # see undo_log.py: where the stamp of a page at address 0 would be; 0 if its pages are not saved
+    copy_offset: int  # from a page to its copy
+    saved_start: int  # the host addresses that it covers, together with the allocations that it overlaps
+    saved_end: int
 
 
 @record
@@ -138,6 +144,22 @@ class Fault(Record):
     thread: int
     value: int
     other: int
+    other_is_later: int  # in a race: `other` marks a write that came after this read
+    use: int  # see taint.py: what the value of a bad read has reached, if anything, and where
+    use_site: int
+
+
+@record
+class LateWrite(Record):
+    """See late_writes.py."""
+
+    place: int
+    barrier: int
+    mark: int
+    how: int
+    warp_stamp: int  # when the writer's warp had last synchronised
+    made_in: int  # the first stamp of the latest run that has made the write
+    next: int  # in its bucket
 
 
 @record
@@ -191,6 +213,16 @@ class Launch(Record):
     stamps_per_block: int
     published: Table[int]
 
+    tracks_taint: int  # see taint.py
+    site_count: int
+    may_rerun: int
+    rerun_blocks: int  # not 0 if it must be run again; that run is to finish at least so many blocks
+    late_buckets: Table[int]  # see late_writes.py
+    late_writes: Table[LateWrite]  # from index 1 on
+    late_known: int  # how many there were when this run began
+    late_count: int
+    late_limit: int
+
     trace: Table[int]
     trace_length: int
     trace_capacity: int
@@ -242,6 +274,15 @@ class Block(Record):
     warp_stamps: Table[int]
     lane_stamps: Table[int]  # [thread][lane]
     acquired: int
+
+    labels: Words  # see taint.py: one for each byte from `shared` on, which takes in the stacks
+    labelled_bytes: int
+    tainted_start: int  # outside this range of them, all labels are 0
+    tainted_end: int
+    held_back: Table[Fault]  # by label
+    labels_made: int
+    read_label: int  # one of those of the latest read
+    read_labels: Words  # of each of its bytes, unless `read_label` is 0
 
     found: Allocation  # by the latest `resolve`
     found_offset: int

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple, cast
 
 from cudamagic.cpu.emitter import Unsupported, instruction
-from cudamagic.cpu.runtime import access, clocks, races, records, tracing
+from cudamagic.cpu.runtime import access, clocks, races, records, tracing, undo_log
 from cudamagic.cpu.runtime.records import GLOBAL, LOCAL, READS, SHARED, STRONG, UNCHANGED, WRITES, Allocation
 from cudamagic.cpu.translation.chunks import Value
 from cudamagic.cpu.translation.dataflow import Dataflow
@@ -49,6 +49,22 @@ class RoutineWriter(Writer):
     def absence_of(self, operand: Operand) -> str:
         companion = self.absences.get(operand) if isinstance(operand, Register) else None
         return self.read(companion, "b32") if companion else "0"
+
+    # What `TaintingWriter` adds to.
+
+    def start(self, step: Instruction) -> None:
+        """Comes before an instruction's guard."""
+        self.instruction = step
+
+    def check_uses(self, step: Instruction) -> None:
+        """Comes after an instruction's guard, and before its own code."""
+
+    def take_from_lane(self, lane: str) -> None:
+        """Says that the instruction's result is what this i64 lane offered."""
+
+    def copy_between_frames(self, destination: str, source: str, nbytes: int) -> None:
+        pointers = [f"i8* {self.value(f'inttoptr i64 {address} to i8*')}" for address in (destination, source)]
+        self.call("void", "llvm.memcpy.p0i8.p0i8.i64", *pointers, f"i64 {nbytes}", "i1 false")
 
     # Addresses.
 
@@ -202,7 +218,18 @@ class RoutineWriter(Writer):
             allowed = self.value(f"and i1 {allowed}, {is_aligned}")
         self.require(allowed, number, offset)
         host = self.value(f"add i64 {self._host(origin)}, {offset}")
+        if how & WRITES and origin.space == GLOBAL and self.layout.variant.sanitize:
+            self._save_page(origin, host)
         return Access(host, nbytes, how, origin, 0 if origin.space == LOCAL else number, offset)
+
+    def _save_page(self, origin: Origin, host: str) -> None:
+        stamps = self._field(origin, "page_stamps")
+        with self.when(self.hoister.value(f"icmp ne i64 {stamps}, 0"), LIKELY):
+            page = self.value(f"lshr i64 {host}, {undo_log.PAGE_SHIFT}")
+            place = self.value(f"getelementptr i64, i64* {self.hoister.pointer(stamps, 0, 'i64')}, i64 {page}")
+            stamp = self.value(f"load i64, i64* {place}")
+            with self.when(self.value(f"icmp ne i64 {stamp}, {self.launch_field('first_stamp')}"), UNLIKELY):
+                self.runtime_rarely(undo_log.save_page, "%block", self._record(origin), host)
 
     def observe(self, done: Access, changed: str = "true") -> None:
         """Shows an access to the sanitizer and the trace. For a write, the i1 `changed` says whether it had effect."""
@@ -242,7 +269,11 @@ class RoutineWriter(Writer):
             # The quick path leaves its mark in the cell, where that of a waived line would hide another line's.
             could_hide = may_race and not variant.waivers.allow("race", None)
             is_plain = self._inlines_checks and not done.how & STRONG and not could_hide
-            with self.when(self._needs_watching(done, done.origin, changed) if is_plain else "true", UNLIKELY):
+            is_unsettled = self._needs_watching(done, done.origin, changed) if is_plain else "true"
+            if is_plain and variant.tracks_taint and not done.how & WRITES:
+                expects_writes = self.hoister.value(f"icmp ne i64 {self.launch_field('late_known')}, 0")
+                is_unsettled = self.value(f"or i1 {is_unsettled}, {expects_writes}")
+            with self.when(is_unsettled, UNLIKELY):
                 self._watch(done, allocation, changed)
 
     def allocation(self, latest: Access) -> str:

@@ -46,7 +46,7 @@ class Walker:
             if isinstance(statement, Label):
                 writer.continue_in(self._labels[statement.symbol])
                 continue
-            writer.instruction = statement
+            writer.start(statement)
             if statement.guard and statement.opcode == "bra":
                 self._conditional_branch(statement)
             elif statement.guard:
@@ -118,6 +118,7 @@ class Walker:
             "call": self._call,
         }
         try:
+            writer.check_uses(instruction)
             if writer.absences:
                 undefined.follow(writer, instruction)
             own.get(instruction.opcode, writer.execute)(instruction)
@@ -207,5 +208,4 @@ class Walker:
     def _copy(self, destination: tuple[str, int], source: tuple[str, int], nbytes: int) -> None:
         writer = self.writer
         addresses = [writer.value(f"add i64 {frame}, {offset}") for frame, offset in (destination, source)]
-        pointers = [f"i8* {writer.value(f'inttoptr i64 {address} to i8*')}" for address in addresses]
-        writer.call("void", "llvm.memcpy.p0i8.p0i8.i64", *pointers, f"i64 {nbytes}", "i1 false")
+        writer.copy_between_frames(addresses[0], addresses[1], nbytes)

@@ -27,6 +27,7 @@ class Variant(NamedTuple):
     index_masks: tuple[int, ...]  # see `thread_index_masks`
     pointers: tuple[tuple[int, int], ...]  # where the parameters hold a valid pointer, and its alignment: 16 or 1
     waivers: Waivers
+    tracks_taint: bool  # see tainting.py
 
 
 def thread_index_masks(block: Dim3) -> tuple[int, ...]:
@@ -55,7 +56,19 @@ class Origin:
 
 Feature = Literal["fence", "host", "heap", "grid", "cluster", "counts", "unknown read", "unknown write", "narrow write"]
 SiteKind = Literal[
-    "access", "branch", "step", "wait", "division", "trap", "assert", "stack", "call", "free", "mask", "unsupported"
+    "access",
+    "branch",
+    "step",
+    "wait",
+    "division",
+    "trap",
+    "assert",
+    "stack",
+    "call",
+    "free",
+    "mask",
+    "use",
+    "unsupported",
 ]
 
 

@@ -15,6 +15,7 @@ from cudamagic.cpu.translation.layout import Layout, Site, Variant
 from cudamagic.cpu.translation.loops import guard_loops, require_running
 from cudamagic.cpu.translation.promotion import promote
 from cudamagic.cpu.translation.rounds import count_rounds
+from cudamagic.cpu.translation.tainting import TaintingWriter
 from cudamagic.cpu.translation.widening import PROCESSOR_FEATURE
 from cudamagic.cpu.translation.writer import METADATA
 from cudamagic.model.waivers import Waivers
@@ -97,7 +98,8 @@ program_for = functools.lru_cache(maxsize=64)(Program)
 
 def _flags(site: Site, waivers: Waivers) -> int:
     waived = sum(1 << kind for kind, code in records.FINDING_CODES.items() if waivers.allow(code, site.span))
-    return waived | (0 if site.span else records.LACKS_A_LINE)
+    only_reads = site.how & (records.READS | records.WRITES) == records.READS
+    return waived | records.ONLY_READS * only_reads | (0 if site.span else records.LACKS_A_LINE)
 
 
 def _wait_records(sites: list[Site]) -> "ctypes.Array[records.Wait]":
@@ -112,7 +114,8 @@ def _wait_records(sites: list[Site]) -> "ctypes.Array[records.Wait]":
 def _translate(flat: Flattener, variant: Variant, *, optimised: bool) -> Translation:
     functions = [routine.function for routine in flat.routines]
     layout = Layout(flat.module, functions[0], flat.variables, variant)
-    writers = [RoutineWriter(layout, routine, inlines_checks=optimised) for routine in flat.routines]
+    writer_class = TaintingWriter if variant.tracks_taint else RoutineWriter
+    writers = [writer_class(layout, routine, inlines_checks=optimised) for routine in flat.routines]
     layout.polls = any(writer.flow.polls for writer in writers)
     layout.signals = any(writer.flow.signals for writer in writers)
     layout.fences = any(writer.flow.fences for writer in writers)
@@ -130,7 +133,7 @@ def _translate(flat: Flattener, variant: Variant, *, optimised: bool) -> Transla
     calls_wait = any(chunk.waits_at and not chunk.calls for writer in writers[1:] for chunk in writer.chunks)
     assemblers = [Assembler(writer, threads_wait, calls_wait) for writer in writers]
     pieces = [assemblers[0].kernel()]
-    if optimised and jit.host_has(PROCESSOR_FEATURE):
+    if optimised and not variant.tracks_taint and jit.host_has(PROCESSOR_FEATURE):
         pieces.append(assemblers[0].warp_functions())
     pieces += [
         each.routine(routine_symbol(functions, function))
