@@ -22,6 +22,7 @@ from cudamagic.diagnostics import CudaMagicError, Finding, errors, refuse
 from cudamagic.model.build import Build
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
+from cudamagic.model.waivers import has_comments
 
 
 class _Compiled(NamedTuple):
@@ -120,6 +121,7 @@ def _compile(key: str, unit: Unit, target: Target, names: Sequence[str], hidden:
         variables=tuple(variable for variable in variables if variable.symbol not in hidden),
         named=dict(optimised.lowered),
         assembler_options=assembler_options(unit.flags),
+        waiving_sources=tuple(Source(text, path) for path, text in unit.headers.items() if has_comments(text)),
     )
     return _Compiled(bool(optimised.cubin) and debug.ok, result, tuple(messages))
 

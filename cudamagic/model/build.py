@@ -57,4 +57,4 @@ class Build:
     diagnostics: tuple[Diagnostic, ...] = ()  # warnings and notes
     named: Mapping[str, str] = field(default_factory=dict)  # a name that was asked for, such as "scale<float>": symbol
     assembler_options: tuple[str, ...] = ()  # the user's, with which `ptx` became `cubin`
-    waiving_sources: tuple[Source, ...] = ()  # the user's texts, headers included, that have `// cudamagic: allow`
+    waiving_sources: tuple[Source, ...] = ()  # the user's headers that have `// cudamagic: allow`

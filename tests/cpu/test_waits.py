@@ -95,18 +95,24 @@ COPIES = {
     "a late wait": ("COPY(&s[0][t], 4); COMMIT; __syncthreads(); WAIT(0); out[t] = s[0][t / 2];", "in no fixed order"),
     "a misaligned part": ("from = x + 1; COPY(s[t], 16, 8);", "must start at a multiple of 16"),
     "the wait for all": ('COPY(&s[0][t], 4); asm volatile("cp.async.wait_all;"); out[t] = s[0][t];', None),
-    "a long queue": ("for (auto& row : s) COPY(row + t, 4); COMMIT; WAIT(0); for (auto& row : s) v += row[t];", None),
+    "a long queue": (
+        "for (auto& row : s) COPY(row + t, 4); COMMIT; WAIT(0); for (auto& row : s) v += row[t]; out[t] = v;",
+        None,
+    ),
     "one never needed": ("s[0][t] = 0; out[t] = s[0][t]; COPY(&s[0][t], 4);", None),
 }
 
 SET = "if (!t) s[0][0] = 1; __syncthreads();"
 RACE = "threads race"
 REUSES = {
-    "a broadcast total": (f"{SET} v = s[0][0]; HALVING v += __shfl_xor_sync(ALL, v, d); if (!lane) s[t][0] = v;", RACE),
-    "some have returned": (f"{RETURN} {SET} v = s[0][0]; __syncwarp(); if (!t) s[0][0] = v + 1;", RACE),
-    "global memory": ("v = *out + __activemask(); if (!t) *out = v;", RACE),
-    "within each warp": ("s[0][t] = v; __syncwarp(); v = s[0][t & 32]; __syncwarp(); s[0][t] = -v;", None),
-    "in step": ("s[0][t] = v; volatile int* p = s[0] + t; if (t < 48) HALVING *p += p[d];", None),
+    "a broadcast total": (
+        f"{SET} v = s[0][0]; HALVING v += __shfl_xor_sync(ALL, v, d); if (!lane) s[t][0] = v; out[t] = v;",
+        RACE,
+    ),
+    "some have returned": (f"{RETURN} {SET} v = s[0][0]; __syncwarp(); if (!t) s[0][0] = v + 1; out[t] = v;", RACE),
+    "global memory": ("v = *out + __activemask(); out[t] = v;", RACE),
+    "within each warp": ("s[0][t] = v; __syncwarp(); v = s[0][t & 32]; __syncwarp(); s[0][t] = -v; out[t] = v;", None),
+    "in step": ("s[0][t] = v; volatile int* p = s[0] + t; if (t < 48) HALVING *p += p[d]; out[t] = *p;", None),
 }
 
 TABLES = {"barriers": BARRIERS, "shuffles": SHUFFLES, "copies": COPIES, "reuses": REUSES}
