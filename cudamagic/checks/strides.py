@@ -192,15 +192,16 @@ def _all_strides(view: Repacked, unit: int, numbers: Sequence[_Number]) -> list[
 
 
 def _tables(job: Job, regions: Sequence[Region], launch: Launch) -> Iterator[tuple[str, list[int]]]:
-    """The short lists of integers that the launch can read: in host arrays, and in variables that the cell sets."""
+    """The short lists of integers that the launch can read: in host arrays, and in variables that cells set."""
     sources = [address.target for _, address, _ in launch.relocations]
-    for step in job.steps if job.build.variables else ():
-        if type(step) is Copy and isinstance(step.destination.target, str):
-            sources.append(step.source.target)
-        elif type(step) is Write and len(step.data) <= 8 * _LONGEST_TABLE:
-            for kind in (np.int32, np.int64):
-                count = len(step.data) // kind().itemsize
-                yield "a variable that the cell sets", np.frombuffer(step.data, kind, count).tolist()
+    steps = job.steps if job.build.variables else ()
+    sources += [step.source.target for step in steps if type(step) is Copy and isinstance(step.destination.target, str)]
+    overwritten = {step.destination.target for step in steps if isinstance(step, Copy | Write)}
+    kept = (each for each in job.kept if each.variable.symbol not in overwritten)
+    held = [(each.variable.name, each.contents.data) for each in kept if each.contents]
+    for name, data in (*held, *(("a variable that the cell sets", step.data) for step in steps if type(step) is Write)):
+        for kind in (np.int32, np.int64) if len(data) <= 8 * _LONGEST_TABLE else ():
+            yield name, np.frombuffer(data, kind, len(data) // kind().itemsize).tolist()
     for array in (job.arrays[index] for index in dict.fromkeys(sources) if isinstance(index, int)):
         region = regions[array.region]
         is_short = array.dtype.kind in "iu" and math.prod(array.shape) <= _LONGEST_TABLE

@@ -33,7 +33,7 @@ def compile_and_plan(state: CellState, parts: Cell, device: Device) -> Build:
         parts, state.sources = preprocessing.split(earlier.source, device, options), (earlier.source,)
         refuse(diagnose(parts))
         in_template = dict.fromkeys(re.findall(r"(?<![\w:])[^\W\d]\w*", (options.kernel or "").partition("<")[2]))
-        planner.refuse_hidden_variables(in_template, [parts], state.namespace, device, options)
+        planner.refuse_hidden_variables(in_template, [parts], state.namespace, device, options, state.options)
     if options.kernel:
         options = replace(options, kernel=_in_full(options.kernel, parts, state.namespace))
     # Asking the compiler for a name makes a build of its own, so a plain kernel is found without.

@@ -117,6 +117,8 @@ def _with_fake_initial_values(declaration: str, symbols: dict[str, int]) -> str:
 
 
 def _with_fake_pointers(code: str, symbols: dict[str, int]) -> str:
+    """Only operands are replaced: a variable may be named like an opcode, such as `st` or `add`."""
+
     def replace(use: re.Match[str]) -> str:
         start, name, offset, end = use.groups()
         address = f"mov.u64 %fake, {symbols[name] + int(offset or 0)};"
@@ -124,7 +126,7 @@ def _with_fake_pointers(code: str, symbols: dict[str, int]) -> str:
 
     names = "|".join(map(re.escape, symbols))
     return (
-        re.sub(rf"^([^\n]*[\s\[])({names})(?![\w$])(?:\+(-?\d+))?([^\n;]*;)", replace, code, flags=re.M)
+        re.sub(rf"^([^\n]*[,\[] *)({names})(?![\w$])(?:\+(-?\d+))?([^\n;]*;)", replace, code, flags=re.M)
         if names
         else code
     )

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -41,10 +41,11 @@ def names_in_statements(script: Script) -> dict[str, Span | None]:
 def ambiguous_name(
     used: Mapping[str, Span | None],
     earlier: Sequence[Cell],
+    flagged: Collection[str],
     namespace: Mapping[str, Any],
     compiled: Callable[[Source], Build],
 ) -> Iterator[Finding]:
-    """A launch sees the constants and macros of the cell that defined its kernel, and the notebook's variables.
+    """A launch sees the constants, macros and `-D` flags of its kernel's cell, and the notebook's variables.
 
     If both have a name, with different values, either could be meant. Where the values agree, nothing is said.
 
@@ -62,13 +63,15 @@ def ambiguous_name(
     for name, span in used.items():
         if name not in namespace or not _could_be_meant(value := namespace[name]):
             continue
-        for cell, place in _definitions(name, earlier):
+        is_flag = name in flagged and numbers.as_number(value) is not None  # a list may be the values of --tune
+        for cell, place in [(earlier[-1], None)] if is_flag else _definitions(name, earlier):
             if not _agrees(cell, name, value, compiled):
                 number = numbers.as_number(value)
+                owner = f"an earlier cell's -D {name}" if is_flag else cell.source.name
                 yield Finding(
                     f"{name} has two meanings here: it is {describe(value) if number is None else number} in the "
-                    f"notebook, and {cell.source.name}, which this launch is compiled with, defines it otherwise",
-                    f"rename one of them, or give both the same value; to use that of {cell.source.name}, del {name}",
+                    f"notebook, and {owner}, which this launch is compiled with, defines it otherwise",
+                    f"rename one of them, or give both the same value; to use that of {owner}, del {name}",
                     span,
                     (replace(place, label="defined here"),) if place else (),
                 )

@@ -140,14 +140,15 @@ def _kernel_heads(cell: Cell) -> Iterator[str]:
 def _kernels_without_global(cell: Cell) -> Iterator[str]:
     """Such a function compiles here, where `__device__` is the default, but only a kernel can have been meant."""
     for item in cell.definitions:
-        is_plain = item.kind == "function" and not item.spaces and "void" in item.words and "<<<" not in item.words
-        if is_plain and (item.words & {"threadIdx", "blockIdx"} or not (cell.kernels or cell.statements)):
+        is_void = item.kind == "function" and "void" in item.words and item.words.isdisjoint({"<<<", "__global__"})
+        is_indexed = not item.spaces and item.words & {"threadIdx", "blockIdx"}
+        if is_void and (is_indexed or not (cell.kernels or cell.statements)):
             yield item.qualified_name
 
 
 def _has_head(code: str, kernel: str) -> bool:
     """Whether something like the start of the kernel's definition is there: not a launch, a prototype or a wrapper."""
-    for found in re.finditer(rf"\b{re.escape(kernel)}\b([^;{{}}]*)(;\s*)?(\{{[^}}]*)?", code):
+    for found in re.finditer(rf"(?:\b|(?<=void)){re.escape(kernel)}\b([^;{{}}]*)(;\s*)?(\{{[^}}]*)?", code):
         rest, semicolon, body = found.groups("")
         before = re.split("[;{}]", code[max(found.start() - 200, 0) : found.start()])[-1]
         is_prototype = semicolon and not body and re.fullmatch(r"\s*\([^()]*\)\s*", rest)

@@ -37,7 +37,8 @@ def plan(
     cell: Cell, namespace: Mapping[str, Any], device: Device, options: Options, memory: Memory, history: History
 ) -> Plan:
     """Raises `CudaMagicError` for a mistake. The arrays that the steps point to are added to `memory`."""
-    scope, options = reuse.gather(cell, options, device, history)
+    own = options
+    scope, options = reuse.gather(cell, own, device, history)
     script = script_of(scope)
     refuse(mistakes.diagnose(script, history))
 
@@ -48,7 +49,7 @@ def plan(
         build, program = Compilation(script, translation, device, options, namespace).with_statements(bindings)
 
     if earlier := [part.cell for part in scope.parts[:-1]]:
-        refuse_hidden_variables(hiding.names_in_statements(script), earlier, namespace, device, options)
+        refuse_hidden_variables(hiding.names_in_statements(script), earlier, namespace, device, options, own)
 
     seconds = min(options.timeout or MAX_SECONDS, MAX_SECONDS)
     instrumented, literals = watching.instrument(program.text)
@@ -73,13 +74,17 @@ def refuse_hidden_variables(
     namespace: Mapping[str, Any],
     device: Device,
     options: Options,
+    own: Options,
 ) -> None:
-    """`used` are the names in a launch, which both the `earlier` cells and the notebook may define."""
+    """`used` are the names in a launch, which both the `earlier` cells and the notebook may define.
+
+    `options` are the launch's `own`, merged with those of the earlier cells.
+    """
 
     def compiled(source: Source) -> Build:
         return build_definitions(preprocessing.split(source, device, options), device, options)
 
-    refuse(hiding.ambiguous_name(used, earlier, namespace, compiled))
+    refuse(hiding.ambiguous_name(used, earlier, options.defines.keys() - own.defines.keys(), namespace, compiled))
 
 
 def build_definitions(cell: Cell, device: Device, options: Options, names: Sequence[str] = ()) -> Build:

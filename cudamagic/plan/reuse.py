@@ -119,7 +119,7 @@ def _without_leftovers(parts: tuple[Part, ...], statements: tuple[Item, ...]) ->
 def _entries_named(cell: Cell, device: Device, history: History) -> list[Entry]:
     """In the order in which they ran. A name counts if it is launched, called or given to a runtime call."""
     entries = {history.find(name) for name in _possible_kernels(cell)}
-    if not entries - {None}:  # an earlier cell's macro or function may do the launching
+    if not entries - {None}:  # an earlier cell's macro or function may do the launching, or set a variable
         words = _possible_kernels(cell) | {word for item in cell.statements for word in item.words if word.isupper()}
         recent = filter(None, dict.fromkeys(map(history.find, reversed(history.kernel_names))))
         entries = {next((entry for entry in recent if _hides_launch(entry, device, words)), None)}
@@ -172,9 +172,10 @@ def _hides_launch(entry: Entry, device: Device, words: frozenset[str]) -> bool:
         return False
     cell = preprocessing.split(entry.source, device, entry.options)
     functions = [item for item in cell.definitions + cell.included if item.is_host_function]
-    if any("<<<" in item.words for item in functions) and any(words.intersection(item.names) for item in functions):
+    uses_device = any(not item.words.isdisjoint(("<<<", *_SYMBOL_ARGUMENT)) for item in functions)
+    if uses_device and any(words.intersection(item.names) for item in functions):
         return True
-    return any(re.search("<<<|##", cell.macros[name].text) for name in words & cell.macros.keys())
+    return any(re.search("<<<|##|cudaMemcpyToSymbol", cell.macros[name].text) for name in words & cell.macros.keys())
 
 
 @functools.lru_cache(maxsize=32)

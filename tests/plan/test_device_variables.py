@@ -39,6 +39,7 @@ def test_a_constant_lasts_until_its_cell_runs_again(cells, flags):
     ("declared", "used"),
     [
         ("__device__ int a = 10;", "a"),
+        ("__device__ int st = 10, ret, mov;", "st"),
         ("__managed__ int a = 10;", "a"),
         ("static __device__ int a = 10;", "a"),
         ("namespace { __device__ int a = 10; }", "a"),
@@ -56,6 +57,27 @@ def test_what_kernels_store_lasts(cells, declared, used):
     assert [result(cells, "count<<<1, 1>>>(y);") for _ in range(2)] == [12, 13]
     assert result(cells, "", {"kernel": "count", "grid": 1, "block": 1}) == 14
     assert result(cells, source + "count<<<1, 1>>>(y);") == 11
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["upload(x);", "UPLOAD(x);", "void* p; cudaGetSymbolAddress(&p, c); cudaMemcpy(p, x, 4, cudaMemcpyDefault);"],
+)
+def test_a_cell_that_launches_nothing_can_set_a_variable(cells, setting):
+    cells.clean(
+        GET
+        + "#define UPLOAD(v) cudaMemcpyToSymbol(c, v, 4)\nvoid upload(const float* v) { cudaMemcpyToSymbol(c, v, 4); }"
+    )
+    cells.clean(setting, x=np.full(1, 7, "f4"))
+    assert result(cells, "get<<<1, 1>>>(y);") == 7
+
+
+def test_a_views_strides_are_recognised_in_a_variable_that_was_set_earlier(planned):
+    left = np.zeros((8, 8), "f4")[:, :4]
+    kernel = "__global__ void k(const float* x, float* y) { y[0] = x[steps[0] + steps[1]]; }"
+    planned.clean(f"__constant__ int steps[2];\n{kernel}\ncudaMemcpyToSymbol(steps, s, 8);", s=np.array([8, 1], "i4"))
+    assert planned.complaint("k<<<1, 1>>>(left, y);", left=left).code == "view-repacked"
+    planned.clean("cudaMemcpyToSymbol(steps, s, 8); k<<<1, 1>>>(left, y);", s=np.array([4, 1], "i4"))
 
 
 def test_a_failed_cell_changes_no_variable(cells):

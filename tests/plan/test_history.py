@@ -14,13 +14,13 @@ def test_later_statements_get_the_latest_kernels_with_their_macros_types_and_opt
     assert cells.names["x"][0] == 91
 
 
-def test_an_earlier_cell_lends_its_helpers_but_not_its_statements_or_device_variables(cells):
+def test_an_earlier_cell_lends_its_helpers_and_device_variables_but_not_its_statements(cells):
     cells.clean("""__device__ int calls;
         template <int N> __global__ void count(float* x) { *x += N * ++calls; }
         void twice(float* x) { count<10><<<1, 1>>>(x); count<10><<<1, 1>>>(x); }
         count<1><<<1, 1>>>(x);""")
     cells.clean("twice(x);")
-    assert cells.names["x"][0] == 1 + 10 + 20
+    assert cells.names["x"][0] == 1 + 20 + 30
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,8 @@ def test_a_header_that_one_of_nvidias_includes_is_read_again(tmp_path):
         "__global__ void put(float* x, float v",
         "__Global__ viod put(float* x, float v) { x[0] = 2; }",
         "put(float* x, float v) { x[0] = 2; }",
+        "__global__ voidput(float* x, float v) { x[0] = 2; }",
+        "__device__ void put(float* x, float v) { x[0] = 2; }",
         "void put(float* x, float v) { x[0] = 2; }",
         "/* new\n__global__ void put(float* x, float v) { x[0] = 2; }",
         "#if NEW\n__global__ void put(float* x, float v) { x[0] = 2; }",
@@ -176,6 +178,14 @@ def test_an_earlier_cells_constant_does_not_silently_hide_a_variable(planned, de
     planned.clean("put<<<1, 1>>>(x, 3);", n=1000)
     planned.clean("put<<<1, 1>>>(y, n);", n=np)
     assert (planned.names["x"][0], planned.names["y"][0]) == (3, 8)
+
+
+def test_an_earlier_cells_flag_does_not_silently_hide_a_variable(planned):
+    planned.clean(PUT, {"defines": {"n": 8}}, n=8)
+    planned.clean("put<<<1, 1>>>(x, n);")
+    assert "-D n" in planned.complaint("put<<<1, 1>>>(x, n);", n=1000).message
+    planned.clean("put<<<1, 1>>>(y, n);", {"defines": {"n": 3}})
+    assert (planned.names["x"][0], planned.names["y"][0]) == (8, 3)
 
 
 def test_only_a_name_that_the_launch_takes_from_both_is_ambiguous(planned, tmp_path):
