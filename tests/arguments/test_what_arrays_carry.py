@@ -71,7 +71,8 @@ def test_another_byte_order_is_refused(dtype, launch):
 )
 def test_fields_in_another_order_are_refused(use):
     y = np.zeros(1, "f4")
-    for names, expected in (("ba", ["wrong-element-type"]), ("ab", [])):
+    refusal = "copy-changes-type" if "cudaMemcpy" in use else "wrong-element-type"
+    for names, expected in (("ba", [refusal]), ("ab", [])):
         assert codes(P + use, p=np.array([(1, 2)], [(name, "f4") for name in names]), y=y) == expected
     assert y[0] == 1
 
