@@ -91,3 +91,9 @@ def test_a_later_cell_sees_what_the_compiler_chose_in_an_earlier_one(planned):
 def test_an_error_directive_stops_the_cell(planned):
     text = f"#if __CUDA_ARCH__ < 800\n#error needs Ampere\n#endif\n#define V 2\n{SHOW}{LAUNCH}"
     assert "needs Ampere" in planned.complaint(text, {"device": "cpu:t4"}).message
+
+
+def test_a_macro_of_a_pre_included_header_is_seen(planned, tmp_path):
+    (tmp_path / "first.h").write_text("#define V 2\n")
+    planned.clean("#ifndef V\n#define V 4\n#endif\n" + SHOW + LAUNCH, options("-include", str(tmp_path / "first.h")))
+    assert planned.names["x"][:2].tolist() == [2, 2]

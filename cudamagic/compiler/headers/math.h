@@ -23,7 +23,7 @@
 
 namespace cudamagic_math {
 // `any` exists for every number type, and `integer` for the integer ones.
-template <class T, class... None> struct number {};
+template <class _Tp, class... None> struct number {};
 template <> struct number<float> { typedef double any; };
 template <> struct number<double> { typedef double any; };
 #define CUDAMAGIC_INTEGER(type) \
@@ -47,22 +47,24 @@ CUDAMAGIC_INTEGER(unsigned long long)
 // and so is a cell's own template to one with the empty pack `None`.
 #define CUDAMAGIC_IN_STD(name) namespace std { using ::name; using ::name##f; }
 #define CUDAMAGIC_UNARY(name) \
-    template <class T, class... None> \
-    __device__ typename cudamagic_math::number<T, None...>::integer name(T x, None...) { return name((double)x); } \
+    template <class _Tp, class... None> \
+    __device__ typename cudamagic_math::number<_Tp, None...>::integer name(_Tp x, None...) { return name((double)x); } \
     CUDAMAGIC_IN_STD(name)
 #define CUDAMAGIC_ROUNDING_UNARY(name) \
-    template <class T, class... None, class = typename cudamagic_math::number<T, None...>::integer> \
-    __device__ decltype(name(0.0)) name(T x, None...) { return name((double)x); } \
+    template <class _Tp, class... None, class = typename cudamagic_math::number<_Tp, None...>::integer> \
+    __device__ decltype(name(0.0)) name(_Tp x, None...) { return name((double)x); } \
     CUDAMAGIC_IN_STD(name)
 #define CUDAMAGIC_SCALING_BINARY(name) \
-    template <class T, class... None> \
-    __device__ typename cudamagic_math::number<T, None...>::integer name(T x, int power, None...) { \
+    template <class _Tp, class... None> \
+    __device__ typename cudamagic_math::number<_Tp, None...>::integer name(_Tp x, int power, None...) { \
         return name((double)x, power); \
     } \
     CUDAMAGIC_IN_STD(name)
 #define CUDAMAGIC_BINARY(name) \
-    template <class T, class U, class... None, class = typename cudamagic_math::number<T, None...>::any> \
-    __device__ typename cudamagic_math::number<U>::any name(T x, U y, None...) { return name((double)x, (double)y); } \
+    template <class _Tp, class _Up, class... None, class = typename cudamagic_math::number<_Tp, None...>::any> \
+    __device__ typename cudamagic_math::number<_Up>::any name(_Tp x, _Up y, None...) { \
+        return name((double)x, (double)y); \
+    } \
     CUDAMAGIC_IN_STD(name)
 
 CUDAMAGIC_UNARY(acos) CUDAMAGIC_UNARY(acosh) CUDAMAGIC_UNARY(asin) CUDAMAGIC_UNARY(asinh) CUDAMAGIC_UNARY(atan)
@@ -86,14 +88,14 @@ CUDAMAGIC_BINARY(nextafter) CUDAMAGIC_BINARY(remainder)
 #define FP_NORMAL 4
 // A function that NVRTC lacks, or lacks for these types: each of `x`, and of `y` and `z` if it has them, is any number.
 #define CUDAMAGIC_GENERAL(Result, name, parameters, value) \
-    template <class T, class U = T, class V = T, class = typename cudamagic_math::number<T>::any, \
-              class = typename cudamagic_math::number<U>::any, class = typename cudamagic_math::number<V>::any, \
+    template <class _Tp, class _Up = _Tp, class _Vp = _Tp, class = typename cudamagic_math::number<_Tp>::any, \
+              class = typename cudamagic_math::number<_Up>::any, class = typename cudamagic_math::number<_Vp>::any, \
               class... None> \
     __device__ Result name parameters { return value; }
 #define CUDAMAGIC_TEST_UNARY(name, value) \
-    CUDAMAGIC_GENERAL(bool, name, (T x, None...), value) namespace std { using ::name; }
+    CUDAMAGIC_GENERAL(bool, name, (_Tp x, None...), value) namespace std { using ::name; }
 #define CUDAMAGIC_TEST_BINARY(name, value) \
-    CUDAMAGIC_GENERAL(bool, name, (T x, U y, None...), value) namespace std { using ::name; }
+    CUDAMAGIC_GENERAL(bool, name, (_Tp x, _Up y, None...), value) namespace std { using ::name; }
 #define CUDAMAGIC_OTHER_NARY(name, Result, parameters, value) \
     CUDAMAGIC_GENERAL(Result, name, parameters, value) namespace std { using ::name; }
 CUDAMAGIC_TEST_UNARY(isfinite, isfinite((double)x)) CUDAMAGIC_TEST_UNARY(isinf, isinf((double)x))
@@ -103,12 +105,12 @@ CUDAMAGIC_TEST_BINARY(isgreater, (double)x > (double)y) CUDAMAGIC_TEST_BINARY(is
 CUDAMAGIC_TEST_BINARY(isless, (double)x < (double)y) CUDAMAGIC_TEST_BINARY(islessequal, (double)x <= (double)y)
 CUDAMAGIC_TEST_BINARY(islessgreater, isless(x, y) || isless(y, x))
 CUDAMAGIC_TEST_BINARY(isunordered, isnan(x) || isnan(y))
-CUDAMAGIC_OTHER_NARY(fpclassify, int, (T x, None...),
+CUDAMAGIC_OTHER_NARY(fpclassify, int, (_Tp x, None...),
     isnan(x) ? FP_NAN : isinf(x) ? FP_INFINITE : !x ? FP_ZERO : isnormal(x) ? FP_NORMAL : FP_SUBNORMAL)
-CUDAMAGIC_OTHER_NARY(fma, double, (T x, U y, V z, None...), fma((double)x, (double)y, (double)z))
-CUDAMAGIC_OTHER_NARY(frexp, double, (T x, int* power, None...), frexp((double)x, power))
-CUDAMAGIC_OTHER_NARY(modf, double, (T x, double* whole, None...), modf((double)x, whole))
-CUDAMAGIC_OTHER_NARY(remquo, double, (T x, U y, int* quotient, None...), remquo((double)x, (double)y, quotient))
+CUDAMAGIC_OTHER_NARY(fma, double, (_Tp x, _Up y, _Vp z, None...), fma((double)x, (double)y, (double)z))
+CUDAMAGIC_OTHER_NARY(frexp, double, (_Tp x, int* power, None...), frexp((double)x, power))
+CUDAMAGIC_OTHER_NARY(modf, double, (_Tp x, double* whole, None...), modf((double)x, whole))
+CUDAMAGIC_OTHER_NARY(remquo, double, (_Tp x, _Up y, int* quotient, None...), remquo((double)x, (double)y, quotient))
 #undef CUDAMAGIC_GENERAL
 #undef CUDAMAGIC_TEST_UNARY
 #undef CUDAMAGIC_TEST_BINARY
