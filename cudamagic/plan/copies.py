@@ -49,7 +49,8 @@ def copy_changes_type(problem: str, remedy: str, call: CallSite) -> Iterator[Fin
     """A copy moves bytes and converts nothing, so numbers of one type, read as numbers of another, are garbage.
 
     In statements a Python `float` is a `double` and an `int` is an `int`, in a dict or a tuple too. An array of bytes
-    may be copied to or from anything. To reinterpret another array on purpose, cast its pointer: `(const char*)x`.
+    may be copied to or from anything. To copy the bits of ints into floats of the same size, cast the pointer:
+    `(const char*)x`.
 
     Setup:
         taps = np.array([0.25, 0.5, 0.25])
@@ -123,15 +124,17 @@ class Copies:
 
     def _check_array_types(self, source: Address, destination: End, nbytes: int, call: CallSite) -> None:
         start = self._targets.end(source)
-        if call.is_cast or not (found := mismatch(start, destination, nbytes)):
+        widths = {end.element.size if isinstance(end.element, Scalar) else 1 for end in (start, destination)}
+        may_be_meant = len(widths) == 1 or 1 in widths  # no cast excuses reading doubles as floats
+        if (call.is_cast and may_be_meant) or not (found := mismatch(start, destination, nbytes)):
             return
         remedy = f"give {start.name} and {destination.name} the same type"
         wanted = layouts.dtype_for(destination.element)
         if isinstance(source.target, int) and wanted and not wanted.names and isinstance(start.element, Scalar):
             remedy = mistakes.convert(start.name, self._targets.memory.values[source.target], wanted)
-        remedy += (
-            f"\nif you mean its very bytes, cast it: (const char*){'&' * isinstance(source.target, str)}{start.name}"
-        )
+        if may_be_meant:
+            pointer = "&" * isinstance(source.target, str) + start.name
+            remedy += f"\nif you mean to copy its bits, cast it: (const char*){pointer}"
         refuse(copy_changes_type(_described(found, start, destination, call), remedy, call))
 
     def _check_variable_types(
@@ -170,6 +173,9 @@ def _described(found: Mismatch, source: End, destination: End, call: CallSite) -
     receiver = f"{destination.name}{wanted.field}, which holds {wanted.type.name}"
     if given is None:
         return f"{source.name} is laid out otherwise than {destination.name}, so {call.name} garbles {receiver}"
+    if given.field and wanted.field and given.field != wanted.field:
+        sent = f"{source.name}{given.field} ({given.type.name})"
+        return f"{call.name} copies by position and not by name, so {sent} lands in {receiver}"
     return f"{source.name}{given.field} holds {given.type.name}, but {call.name} copies its bytes into {receiver}"
 
 

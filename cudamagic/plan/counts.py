@@ -1,5 +1,6 @@
 """Tells from how a call's count is written whether it is in bytes, as `cudaMemset` and `cudaMemcpy` need it to be."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from cudamagic.plan.script import Passage, Script
 
 _OF_BYTES = vocabulary("sizeof offsetof nbytes itemsize")
 _OF_ELEMENTS = vocabulary("size shape numel len")
+_OPERAND = re.compile(r"[\w.()\[\]]+")
 _SCALING = ("*", "*=", "<<", "<<=")
 
 
@@ -47,7 +49,7 @@ def size_in_elements(call: str, count: Count, nbytes: int, ends: Sequence[End]) 
             return
         cuts_a_number = isinstance(element, Scalar) and nbytes % element.size
         if count.is_array_size or end.has_elements(nbytes) or cuts_a_number:
-            factor = count.text if count.text.replace(".", "").isidentifier() else f"({count.text})"
+            factor = count.text if _OPERAND.fullmatch(count.text) else f"({count.text})"
             yield Finding(
                 f"{call} counts in bytes, but {count.text} looks like a number of elements: {nbytes} bytes are "
                 f"{nbytes / element.size:.10g} of the {end.type.size // element.size} elements of {end.name}",

@@ -54,6 +54,9 @@ def diagnose(
         return statements_too_long(_PAST_A_LIMIT[ending], _find(script, *_LOOPS))
     if ending == Ending.UNKNOWN_SIZE:
         return _unknown_size(script, recording.status)
+    if ending == Ending.NO_SUCH_ITEM:
+        remedy = "an index goes from 0 to len(t) - 1; only a literal one, as in t[-1], counts from the end"
+        return statements_failed(f"the index {recording.status} is outside a tuple of the notebook", None, remedy)
     if faults := errors(recording.faults):
         return _fault(faults[0], recording.fault_address, program.place(faults[0].line), script, targets)
     if ending != Ending.THROW and not recording.status:

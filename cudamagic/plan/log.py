@@ -41,7 +41,8 @@ class Ending(enum.IntEnum):
     TOO_MANY_BYTES = 4
     TOO_MANY_PRINTS = 5
     UNKNOWN_SIZE = 6
-    OUT_OF_TIME = 7
+    NO_SUCH_ITEM = 7
+    OUT_OF_TIME = 8
 
 
 @dataclass(eq=False, slots=True)

@@ -10,7 +10,10 @@ namespace __cudamagic {
 typedef unsigned long long Word;
 
 enum Kind { Launch = 1, Fill, Copy, Write, Print, Attribute, Variable };
-enum Ending { Return, Exit, Throw, TooManySteps, TooManyBytes, TooManyPrints, UnknownSize };
+enum Ending { Return, Exit, Throw, TooManySteps, TooManyBytes, TooManyPrints, UnknownSize, NoSuchItem };
+
+// Ends the statements, for an index that a tuple of the notebook does not have.
+inline int no_such_item(int index);
 
 // Remembers the sizes that it was given, before their cut to 32 bits.
 struct dim3 : ::dim3 {
@@ -21,7 +24,7 @@ struct dim3 : ::dim3 {
     constexpr dim3(const ::dim3& other) : dim3(other.x, other.y, other.z) {}
     constexpr dim3(uint3 other) : dim3(other.x, other.y, other.z) {}
     // For a tuple of the notebook.
-    constexpr int operator[](int axis) const { return axis == 0 ? x : axis == 1 ? y : z; }
+    constexpr int operator[](int at) const { return at == 0 ? x : at == 1 ? y : at == 2 ? z : no_such_item(at); }
 };
 
 // A tuple of the notebook whose items a dim3 cannot hold, such as weights or offsets. As a size it is still checked.
@@ -29,7 +32,7 @@ template <class T> struct Tuple {
     T x, y, z;
 
     constexpr Tuple(T x, T y = 1, T z = 1) : x(x), y(y), z(z) {}
-    constexpr T operator[](int axis) const { return axis == 0 ? x : axis == 1 ? y : z; }
+    constexpr T operator[](int at) const { return at == 0 ? x : at == 1 ? y : at == 2 ? z : no_such_item(at); }
     constexpr operator dim3() const { return {x, y, z}; }
 };
 
@@ -75,6 +78,8 @@ inline void finish(int status, Ending ending = Exit) {
 
 // Stands for a size that an assignment has left unknown. `token` is the index of its variable in the statements.
 inline int unknown_size(int token) { return finish(token, UnknownSize), 0; }
+
+inline int no_such_item(int index) { return finish(index, NoSuchItem), 0; }
 
 // The log starts as zeros, and has room for one more record beyond its end.
 inline void* append(Kind kind, Word size) {

@@ -144,9 +144,9 @@ class Variables:
         label = re.sub(r"\W", "_", declared) if is_dim3 and not nesting else identifier(name.replace(".", "__"))
         type_ = f"__cudamagic_{label}"
         if axes:
-            *earlier, last = members
-            chosen = "".join(f"index == {index} ? {key} : " for index, key in enumerate(earlier)) + last
-            declared += f"{_common_type(axes)} operator[](int index) const {{ return {chosen}; }} "
+            chosen = "".join(f"if (__at == {index}) return {key}; " for index, key in enumerate(members))
+            body = f"{chosen}return __cudamagic::no_such_item(__at);"
+            declared += f"{_common_type(axes)} operator[](int __at) const {{ {body} }} "
         if is_dim3:
             sizes = ", ".join(axis if axis in members else "1" for axis in "xyz")
             declared += f"operator __cudamagic::dim3() const {{ return {{{sizes}}}; }} "

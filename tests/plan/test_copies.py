@@ -69,6 +69,7 @@ GARBLED = {
     "an address for numbers": ("float c[2]", "&v", f4([1, 2]), "v holds a pointer"),
     "ints for floats": ("float c[3]", "v", i4([1, 2, 1]), "astype"),
     "floats for ints": ("int c[3]", "(void*)v", f4([1, 2, 1]), "astype"),
+    "doubles behind a cast": ("float c[3]", "(float*)v", np.ones(3), "astype"),
     "doubles for vectors": ("float2 c[2]", "v", np.zeros(4), "float64"),
     "doubles for records": ("P c[2]", "v", np.zeros((2, 2)), "c.a"),
     "records in another order": ("P c[1]", "v", np.zeros(1, [("b", f4), ("a", f4)]), "v.b"),

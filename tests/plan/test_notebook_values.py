@@ -22,6 +22,7 @@ def named(**fields):
         (named(x=np.float32(1), y=2), "10 * sizeof(p.x) + p.x / p.y", 40.5),
         (named(y=4, x=1), "10 * p[0] + p[-1] + len(p)", 43),
         (named(rows=2, columns=3), "p.rows - p[n / 1000]", -1),
+        (named(count=5, index=8), "p[n / 1000]", 8),
         (named(x=1, y=2, z=3, w=4), "p.w - p.x", 3),
         (named(low=named(y=2, x=5), high=named(y=1, x=1)), "p.high.x - p.low.x", -4),
         ({"at": named(y=2, x=5)}, "p.at.y - p.at.x", -3),
@@ -59,6 +60,12 @@ def test_a_tuple_of_whole_floats_is_still_a_size(planned):
     text = "__global__ void k(float* x, dim3 d) { if (!threadIdx.x && !threadIdx.y) *x = d.y; }\nk<<<1, t>>>(x, t);"
     assert planned.shapes(text, t=(32.0, 2.0)) == [(1, 64)]
     assert planned.names["x"][0] == 2
+
+
+@pytest.mark.parametrize(("value", "index"), [(named(a=3, b=4), 2), ((3, 4), -1), ((0.5, 1, 2), 3)])
+def test_an_index_outside_a_tuple_is_refused(planned, value, index):
+    found = planned.complaint(f"{PUT}put<<<1, 1>>>(x, p[i]);", p=value, i=index)
+    assert (found.code, f"index {index} " in found.message) == ("statements-failed", True)
 
 
 SWAPS = {
