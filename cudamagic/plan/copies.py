@@ -118,9 +118,9 @@ class Copies:
         refuse(device_data_on_host(f"{call.name} copies {name} to the host", call.span, remedy))
 
     def _check_count(self, call: CallSite, nbytes: int, *addresses: Address) -> None:
-        if call.count and not call.count.names_bytes and not self.warnings.get(call):
+        if call.size and not call.size.names_bytes and not self.warnings.get(call):
             ends = [self._targets.end(each) for each in addresses]
-            self.warnings[call] = size_in_elements(call.name, call.count, nbytes, ends)
+            self.warnings[call] = size_in_elements(call.name, call.size, nbytes, ends)
 
     def _check_array_types(self, source: Address, destination: End, nbytes: int, call: CallSite) -> None:
         start = self._targets.end(source)

@@ -55,7 +55,7 @@ class LaunchSite(NamedTuple):
 class CallSite(NamedTuple):
     name: str
     span: Span
-    count: Count | None = None  # of the bytes that it sets or copies
+    size: Count | None = None  # the bytes that it sets or copies
     is_cast: bool = False  # a pointer is cast to a type other than void, which says that its bytes are meant
 
 
