@@ -67,6 +67,9 @@ _BY_TEXT = {
     "then call __syncthreads()",
     r"must have a void return type": "a kernel returns nothing: store the result through a pointer parameter",
     r"__cluster_dims__ is not supported": "clusters need compute capability 9.0, which --device cpu models",
+    r"'(wgmma|setmaxnreg).* not supported on .target 'sm_90'": "it needs the suffix a: add -X -arch=sm_90a",
+    r"not supported on .target 'sm_1\d\d'": "if this card has it, it needs the suffix a on that name, "
+    "as in -X -arch=sm_100a",
     r"parameter space overflowed": "a struct passed by value counts in full: pass large data through a pointer",
     r"reference to non-const must be an lvalue": "a kernel cannot change the host's variables through a reference: "
     "declare the parameter as a pointer, and pass an array",

@@ -99,7 +99,7 @@ _KEYS = {"".join(_words(spelling)): key for spelling, key in ({key: key for key 
 
 
 # Compilers also spell an architecture compute_90, and sm_90a or sm_100f with its optional features.
-_ARCHITECTURE = re.compile(r"^(?:sm|compute)(\d+)([af]?)$")
+_ARCHITECTURE = re.compile(r"^(?:sm|compute)(\d+)((?<=90)a|(?<=\d{3})[af])?$")
 
 
 def _key(name: str) -> str | None:

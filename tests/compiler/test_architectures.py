@@ -87,6 +87,14 @@ def test_a_card_takes_the_branch_of_its_own_features(sanitize):
     assert y[1] == (y[0] in (900, 1000, 1200))
 
 
+@pytest.mark.parametrize(("model", "option"), [("h100", "-arch=sm_90a"), ("b200", "-arch=sm_100a")])
+def test_an_instruction_that_needs_a_suffix_says_which(model, option):
+    source = '__global__ void k() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }\nk<<<1, 128>>>();'
+    (error,) = cudamagic.run(source, device=f"cpu:{model}").diagnostics
+    assert f"-X {option}" in error.help
+    assert cudamagic.run(source, device=f"cpu:{model}", compiler_options=[option]).ok
+
+
 OLD_BRANCHES = """
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
 __device__ double atomicAdd(double* total, double value) {

@@ -30,7 +30,7 @@ def test_names_as_people_type_them(typed, key):
     assert model(typed) is MODELS[key]
 
 
-@pytest.mark.parametrize("typed", ["", "t44", "sm_99", "nvidia", "a1000"])
+@pytest.mark.parametrize("typed", ["", "t44", "sm_99", "sm_80a", "sm_90f", "nvidia", "a1000"])
 def test_unknown_names(typed):
     assert model(typed) is None
 
