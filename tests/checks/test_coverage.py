@@ -166,3 +166,11 @@ def test_a_short_launch_is_right_if_another_step_does_the_rest(body, launch, war
         inclusive<<<n / 256, 256>>>(c, n); {launch}"""
     report = cudamagic.run(text, {"c": c, "tail": c[768:], "n": 1000}, device="cpu", check_only=True)
     assert (report.ok, "grid-too-small" in [found.code for found in report.diagnostics]) == (True, warns), report
+
+
+@pytest.mark.parametrize(("length", "warns"), [(128, False), (256, False), (129, True), (258, True)])
+def test_an_inclusive_guard_asks_for_one_more_thread_only_if_the_array_is_sized_for_it(length, warns):
+    text = "__global__ void k(float* c, int n) { int i = blockIdx.x * 32 + threadIdx.x; if (i > n) return; c[i] = 1; }"
+    names = {"c": np.zeros(length, "f4"), "n": 128}
+    report = cudamagic.run(text, names, grid=4, block=32, device="cpu", check_only=True)
+    assert ("grid-too-small" in [found.code for found in report.diagnostics]) == warns

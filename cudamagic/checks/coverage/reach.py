@@ -81,6 +81,8 @@ def shortfalls(analysis: Analysis, numbers: Numbers, lengths: Mapping[str | int,
         short = [guard for guard in shortfall.guards if guard.reached < guard.size]
         if not short or lengths.get(array, math.inf) <= shortfall.reached:
             continue  # if the whole array is reached, it is the guard that is too wide
+        if array in lengths and _is_one_too_wide(short, lengths[array]):
+            continue
         if _is_mopped_up(array, uses) or any(
             _would_overrun(use, shortfall, analysis, numbers, lengths) for use in uses
         ):
@@ -205,6 +207,15 @@ def _common_guard(uses: Sequence[_Use], leader: str) -> Guard | None:
     # A constant bound on the thread's own number, such as `threadIdx.x < 32`, picks out threads and is no size.
     is_size = guard.size > 0 and (guard.by_block or guard.size_expression.sources)
     return guard if is_size else None
+
+
+def _is_one_too_wide(short: Sequence[Guard], length: int) -> bool:
+    """Whether they are `i <= n` for `i < n`: the grid covers n, and the array is sized by n and not by n + 1."""
+    return all(
+        guard.size_expression.constant == 1 == guard.size - guard.reached
+        and length % guard.reached == 0 != length % guard.size
+        for guard in short
+    )
 
 
 def _is_mopped_up(array: str | int, uses: Sequence[_Use]) -> bool:
