@@ -1,12 +1,30 @@
 import functools
 import os
+import re
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
 COUNT_GPUS = "from cuda.bindings import driver as d; d.cuInit(0); assert d.cuDeviceGetCount()[1]"
+QUICK = {  # the files whose tests are marked `quick`, each with a pattern for the names of those tests
+    "arguments/test_what_arrays_carry.py": "",
+    "checks/test_launch_rules.py": "",
+    "cli/test_cli.py": "doctor_tries|header_beside",
+    "cpu/test_machine.py": "",
+    "cpu/test_printing.py": "",
+    "install/test_old_drivers.py": "",
+    "install/test_platforms.py": "",
+    "instructions/test_in_kernels.py": "",
+    "jitted/test_kernels.py": "",
+    "measure/test_expect.py": "",
+    "test_cases.py": "founding|tree|matmul|printf|cub-|barrier|no-bounds|host-std|program-cuda-check",
+    "test_public_surface.py": "",
+    "test_system.py": "",
+    "worker/test_survival.py": "killed_between|forked_child",
+}
 
 
 @functools.cache
@@ -22,6 +40,12 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory(prefix="cudamagic-tests-")
         os.environ["CUDAMAGIC_CACHE_DIR"] = cache.name
         config.add_cleanup(cache.cleanup)
+
+
+def pytest_itemcollected(item):
+    pattern = QUICK.get(item.path.relative_to(Path(__file__).parent).as_posix())
+    if pattern is not None and re.search(pattern, item.name):
+        item.add_marker("quick")
 
 
 def pytest_runtest_setup(item):
