@@ -70,6 +70,8 @@ def contestants(device: str, folder: Path) -> dict:
         **peers,
         "edited, by statement": lambda: cell(next(edits), "", STATEMENT),
         "edited, by flags": lambda: cell(next(edits), "--size n", ""),
+        "edited, by statement, --no-sanitize": lambda: cell(next(edits), "--no-sanitize", STATEMENT),
+        "edited, by flags, --no-sanitize": lambda: cell(next(edits), "--no-sanitize --size n", ""),
         "unchanged, by statement": lambda: cell(1, "", STATEMENT),
         "unchanged, by flags": lambda: cell(1, "--size n", ""),
     }
@@ -90,7 +92,7 @@ def main(device: str = "cpu") -> None:
     peers = [name for name in medians if ", by " not in name]
     print(f"{device}: median ms, then the ratio to {', '.join(peers)}")
     for name, median in medians.items():
-        print(f"{name:<24} {median * 1e3:8.1f}", *(f"{median / medians[peer]:8.3f}" for peer in peers))
+        print(f"{name:<36} {median * 1e3:8.1f}", *(f"{median / medians[peer]:8.3f}" for peer in peers))
 
 
 if __name__ == "__main__":

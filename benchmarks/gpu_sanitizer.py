@@ -1,8 +1,9 @@
-"""Kernel time with `--sanitize`'s bounds checks, beside compute-sanitizer's memcheck. Needs a GPU and the toolkit.
+"""What checks cost on a GPU, beside `--no-sanitize` and compute-sanitizer's memcheck. Needs CuPy and the toolkit.
 
 python benchmarks/gpu_sanitizer.py
 """
 
+import itertools
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import cupy
 import numpy as np
 
 import cudamagic
@@ -19,7 +21,9 @@ LAUNCHES = {
     "saxpy": "saxpy<<<LENGTH / 256, 256>>>(a, b, LENGTH);",
     "matmul": "matmul<<<dim3(SIDE / TILE, SIDE / TILE), dim3(TILE, TILE)>>>(a, b, c, SIDE);",
 }
-TARGET = 0.1
+KERNELS = Path(__file__).with_name("cpu_kernels.cu").read_text()
+TURNS = 5
+OF_COMPUTE_SANITIZER, MOST_ADDED_MILLISECONDS = 0.1, 100
 
 
 def under_compute_sanitizer() -> list[float]:
@@ -30,12 +34,10 @@ def under_compute_sanitizer() -> list[float]:
     return [float(each) for each in re.findall(r"seconds (\S+)", printed)]
 
 
-def ours(kernel: str, *, sanitize: bool) -> tuple[float, float]:
-    """The best of the launches, and the whole cell."""
-    kernels = Path(__file__).with_name("cpu_kernels.cu").read_text()
-    length = SIZES["LENGTH"] if kernel == "saxpy" else SIZES["SIDE"] ** 2
-    arrays = {name: np.ones(length, "f4") for name in "abc"}
-    cell = f"{kernels}\nfor (int i = 0; i < ROUNDS; i++) {LAUNCHES[kernel]}"
+def run(kernel: str, arrays: dict, edit: int, sanitize: bool | None) -> tuple[float, float]:
+    """The seconds of the best launch, and of the whole cell."""
+    source = re.search(rf"(?ms)^[^\n]*__global__ void {kernel}\(.*?^}}", KERNELS)[0]
+    cell = f"#define TILE 16\n{source} // {edit}\nfor (int i = 0; i < ROUNDS; i++) {LAUNCHES[kernel]}"
     began = time.perf_counter()
     report = cudamagic.run(cell, arrays, device="gpu", defines=SIZES, sanitize=sanitize)
     report.raise_for_errors()
@@ -43,14 +45,23 @@ def ours(kernel: str, *, sanitize: bool) -> tuple[float, float]:
 
 
 def main() -> int:
-    missed = False
+    missed, edits = False, itertools.count(time.time_ns())
     for kernel, theirs in zip(LAUNCHES, under_compute_sanitizer(), strict=True):
-        (plain, _), (checked, whole) = ours(kernel, sanitize=False), ours(kernel, sanitize=True)
-        print(
-            f"{kernel}: {plain * 1e3:.2f} ms; checked {checked * 1e3:.2f} ms; compute-sanitizer {theirs * 1e3:.1f} ms; "
-            f"ratio {checked / theirs:.3f} (at most {TARGET}); with the search for races the cell took {whole:.1f} s"
-        )
-        missed |= checked / theirs > TARGET
+        length = SIZES["LENGTH"] if kernel == "saxpy" else SIZES["SIDE"] ** 2
+        for library in (cupy, np):
+            arrays = {name: library.ones(length, "f4") for name in "abc"}
+            turns = []
+            for _, edit in zip(range(TURNS + 1), edits, strict=False):
+                bare, new = run(kernel, arrays, -edit, False), run(kernel, arrays, edit, None)
+                run(kernel, arrays, edit, None)  # which assembles the build that tests only writes
+                turns.append((bare, new, run(kernel, arrays, edit, None)))
+            bare, new, repeated = np.median(turns[1:], axis=0) * 1e3
+            print(
+                f"{kernel} on {library.__name__} arrays, ms. The kernel: bare {bare[0]:.3f}; writes tested "
+                f"{repeated[0]:.3f}; reads too {new[0]:.3f}; compute-sanitizer {theirs * 1e3:.1f}. "
+                f"An edited cell: bare {bare[1]:.0f}; checked {new[1]:.0f}"
+            )
+            missed |= new[0] > OF_COMPUTE_SANITIZER * theirs * 1e3 or new[1] - bare[1] > MOST_ADDED_MILLISECONDS
     return missed
 
 

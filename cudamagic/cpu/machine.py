@@ -116,6 +116,15 @@ class Machine:
     def limit_heap(self, nbytes: int) -> None:
         self._memory.heap_limit = nbytes
 
+    def mirror_variable(self, symbol: str, array: Array, alias: int) -> int:
+        """Lets kernels reach a variable by its address on a GPU, beside which string literals may lie.
+
+        Returns the host address of its bytes.
+        """
+        place = self.locate(self.symbol(symbol))
+        self._memory.among_unknown.add(self.attach(place, array, alias=alias) >> NUMBER_SHIFT)
+        return place
+
     def symbol(self, name: str) -> int:
         """The pointer to a variable or a function of the PTX."""
         return self._memory.symbol(name)

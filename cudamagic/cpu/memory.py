@@ -54,6 +54,7 @@ class Memory:
         self.heap: set[int] = set()  # every number that `malloc` gave out last, freed or not
         self.aliases: list[tuple[int, int]] = []  # (start, number), sorted
         self.version = 0  # changes whenever what a pointer means may have
+        self.among_unknown: set[int] = set()  # aliases next to which may lie memory that the engine was not given
         self._alias_table: np.ndarray[Any, Any] | None = None
         self._storage: dict[int, object] = {}
         self._fresh = FIRST_GLOBAL
@@ -113,7 +114,8 @@ class Memory:
         def distance(place: Place) -> int:
             return max(-place.offset, place.offset - self.table[place.number].size + 1, 0)
 
-        return min((each for each in nearby if distance(each) <= slack), key=distance, default=None)
+        within_reach = (each for each in nearby if distance(each) <= slack * (each.number not in self.among_unknown))
+        return min(within_reach, key=distance, default=None)
 
     def locate(self, pointer: int, nbytes: int = 0) -> int:
         """The host address of `nbytes` bytes, which must lie in one allocation."""

@@ -1,14 +1,17 @@
 """Where in a PTX function a new branch could change the bits of a result.
 
 The assembler fuses a `mul` and an `add` that name no rounding mode into one operation, with one rounding, if both end
-up in one basic block. https://docs.nvidia.com/cuda/parallel-thread-execution/#floating-point-instructions-mul
+up in one basic block. For a product with several uses, its choice depends on which of them are in that block, and it
+moves an instruction past any branch before which the result is not needed.
+https://docs.nvidia.com/cuda/parallel-thread-execution/#floating-point-instructions-mul
 """
 
 import bisect
 from collections import defaultdict
+from collections.abc import Iterator
 
 from cudamagic.ptx.syntax import Function, Instruction, Label, Register, Symbol
-from cudamagic.ptx.uses import registers, results
+from cudamagic.ptx.uses import has_result, registers, results
 
 _ROUNDINGS = frozenset({"rn", "rz", "rm", "rp"})
 _ENDS_IN_A_PRODUCT = frozenset({"approx", "full"})  # as `div.approx` does, which multiplies by a reciprocal
@@ -16,7 +19,7 @@ _TRANSPARENT = frozenset({"mov", "neg", "abs", "selp"})
 
 
 class FusibleSpans:
-    """The stretches of the function's text from each fusible product to its sums."""
+    """The stretches of the text from each fusible product to its sums, or to where its several uses are needed."""
 
     def __init__(self, function: Function) -> None:
         self._starts: list[int] = []
@@ -48,10 +51,10 @@ def _spans(function: Function) -> list[tuple[int, int]]:
     ]
     users: dict[Register, list[Instruction]] = defaultdict(list)
     for each in instructions if products else ():
-        if each.opcode in _TRANSPARENT or (each.opcode in ("add", "sub") and _is_unrounded(each)):
-            for register in registers(*each.operands[1:]):
-                users[register].append(each)
-    loops = _loops(function) if users else []
+        for register in _inputs(each):
+            users[register].append(each)
+    loops = _loops(function) if products else []
+    needed_by = _needed_by(function) if products else {}
 
     spans = []
     for product in products:
@@ -62,13 +65,30 @@ def _spans(function: Function) -> list[tuple[int, int]]:
                 if user not in reached:
                     reached[user] = None
                     pending += [user] * (user.opcode in _TRANSPARENT)
-        for total in (each for each in reached if each.opcode in ("add", "sub")):
+        uses = [each for each in reached if each is not product and each.opcode not in _TRANSPARENT]
+        for total in (each for each in uses if each.opcode in ("add", "sub") and _is_unrounded(each)):
             span = min(product.start, total.start), max(product.end, total.end)
             if total.start < product.start:  # it adds the last round's product, and unrolling brings them together
                 around = [loop for loop in loops if loop[0] <= span[0] and span[1] <= loop[1]]
                 span = min(around, key=lambda loop: loop[1] - loop[0], default=span)
-            spans.append(span)
+            spans.append((span[0], max(span[1], *(needed_by[each] for each in uses))) if uses[1:] else span)
     return spans
+
+
+def _inputs(instruction: Instruction) -> Iterator[Register]:
+    return registers(*instruction.operands[has_result(instruction) :], instruction.guard)
+
+
+def _needed_by(function: Function) -> dict[Instruction, int]:
+    """For each instruction, the end of the first store, branch or call that depends on it; else the function's."""
+    end = function.end - 1
+    registers_needed: dict[Register, int] = {}
+    needed = {}
+    for each in reversed(function.instructions):
+        needed[each] = min((registers_needed.get(register, end) for register in results(each)), default=each.end)
+        for register in _inputs(each):
+            registers_needed[register] = min(registers_needed.get(register, end), needed[each])
+    return needed
 
 
 def _loops(function: Function) -> list[tuple[int, int]]:

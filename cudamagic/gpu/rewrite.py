@@ -17,6 +17,7 @@ from cudamagic.rounding import round_up
 _PARAMETER_BYTES = 4096  # what every card takes
 _REGISTERS_PER_LANE = 512  # in each quarter of a multiprocessor, shared among its warps in eights
 _POLLS = re.compile(r"\bld\.(volatile|acquire|relaxed|mmio)(?![\w.]*\.shared)")
+_OPERAND_NAME = re.compile(r"[=,{]\s*([A-Za-z_$][\w$]*)")
 _WRITES_BY_DESCRIPTOR = re.compile(r"\bsust\.|\bsured\.|\.bulk\.tensor")
 
 
@@ -26,6 +27,11 @@ class Variant(NamedTuple):
     suffix: str  # of its symbol; with none, it takes the kernel's place
     reads: bool
     takes_bounds: bool = True  # else its parameters are as they were, and it looks all bounds up
+
+
+WRITES, READS_AND_WRITES = Variant("$writes", reads=False), Variant("$reads", reads=True)
+IN_PLACE = Variant("", reads=False, takes_bounds=False)
+"""For launches that we do not make, and so cannot give bounds to: those of a kernel, or of a graph's node."""
 
 
 class CheckedKernel(NamedTuple):
@@ -53,7 +59,7 @@ def add_bounds_tests(
     first_site: int = 1,
     whole: bool = False,
 ) -> CheckedModule:
-    """The kernels that are not `wanted` are left out, unless the module is to stay `whole`.
+    """The bare kernels are left out, unless the module is to stay `whole` or takes their addresses.
 
     With a `device`, each variant is held to as few registers as let it fill that device as the bare kernel does.
     """
@@ -98,9 +104,9 @@ def add_bounds_tests(
         start = function.end if all(variant.suffix for variant in variants) else function.start
         edits.append((start, function.end, "\n" + "\n".join(texts)))
     if not whole:
-        symbols = {kernel.symbol for kernel in wanted}
-        unused = [each for each in module.functions.values() if each.is_kernel and each.name not in symbols]
-        edits += [(each.start, each.end, "") for each in unused if not _is_named_elsewhere(module, each)]
+        kept = {*_OPERAND_NAME.findall(ptx), *(symbol for symbol, variant in kernels if not variant.suffix)}
+        unused = [each for each in module.functions.values() if each.is_kernel and each.name not in kept]
+        edits += [(each.start, each.end, "") for each in unused]
     return CheckedModule(_without_line_information(edited(ptx, edits)), sites, kernels, looks_up)
 
 
@@ -112,11 +118,6 @@ def _callees(module: Module, kernel: Function) -> list[Function]:
             direct = [module.functions[name] for name in names if name in module.functions]
             reached += [each for each in direct or module.pointed_to if each not in reached]
     return reached[1:]
-
-
-def _is_named_elsewhere(module: Module, function: Function) -> bool:
-    name = re.compile(rf"{re.escape(function.name)}(?![\w$])")
-    return bool(name.search(module.text, 0, function.start) or name.search(module.text, function.end))
 
 
 def _pointers_with_room(kernel: Kernel) -> tuple[int, ...]:

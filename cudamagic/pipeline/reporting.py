@@ -90,8 +90,9 @@ def _arrays(state: CellState, ok: bool) -> Iterator[ArrayReport]:
         elif not (view.on_device and array.nbytes):
             yield describe(array.name, view.data, bare.state)
         elif state.sealed and (show or array.nbytes <= FETCHED_FOR_PREVIEW):
-            region = state.sealed.regions[array.region]
+            placed = state.sealed.arrays[index]
+            region = state.sealed.regions[placed.region]
             assert isinstance(region, DeviceRegion)
-            yield describe(array.name, client.fetch(region, array), bare.state)
+            yield describe(array.name, client.fetch(region, placed), bare.state)
         else:
             yield bare

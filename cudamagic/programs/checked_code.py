@@ -11,15 +11,11 @@ from typing import NamedTuple
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.gpu.assembler import not_assembled
-from cudamagic.gpu.rewrite import CheckedModule, Variant, add_bounds_tests
+from cudamagic.gpu.rewrite import IN_PLACE, READS_AND_WRITES, WRITES, CheckedModule, add_bounds_tests
 from cudamagic.model.build import Build, Kernel
 from cudamagic.programs.inputs import Inputs
 from cudamagic.programs.nvcc import Compilation, Nvcc
 from cudamagic.ptx import PtxError
-
-WRITES, READS_AND_WRITES = Variant("$writes", reads=False), Variant("$reads", reads=True)
-IN_PLACE = Variant("", reads=False, takes_bounds=False)
-"""For launches that we do not make, and so cannot give bounds to: those of a kernel, or of a graph's node."""
 
 _EDITS_GRAPHS = re.compile(r"cudaGraph(Add\w*Node|\w*KernelNode)|cudaGetFuncBySymbol")
 

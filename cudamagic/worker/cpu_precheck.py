@@ -29,6 +29,8 @@ THOROUGH_SECONDS = 2.0
 """The same, with `--sanitize`, `--profile` or `--map`."""
 PATIENCE_SECONDS = 0.5
 """For the blocks at the corners of a grid, which each new shape of launch gets even when the time above is spent."""
+_IN_ORDER_SECONDS = 0.1
+"""For a second run from the first block on, once the sample has shown an error."""
 _MOST_SECONDS = 3.0
 """After so long in all, only new kernels get that."""
 _SAMPLED_THREADS = {False: 1 << 20, True: 1 << 25}
@@ -109,6 +111,9 @@ class Precheck:
         self._kernels.add(configuration.kernel.symbol)
         try:
             execution = self._execute(build, launch, memory, is_new=is_new)
+            if errors(execution.diagnostics):  # in the grid's own order, the lowest thread that is wrong is named
+                in_order = self._execute(build, launch, memory, is_new=is_new, in_order=True)
+                execution = in_order if errors(in_order.diagnostics) else execution
         except Exception as error:  # noqa: BLE001 - a gap in the CPU engine must not keep a kernel off the GPU
             self._obstacle = f"it failed ({type(error).__name__}: {error})"
             return Verdict()
@@ -132,12 +137,14 @@ class Precheck:
         share = f"in {self._blocks_run:,} of {phrases.count(self._blocks, 'block')} on the CPU engine"
         return f"{share}, as {self._obstacle}" if self._obstacle else share
 
-    def _execute(self, build: Build, launch: Launch, memory: DeviceMemory, *, is_new: bool) -> Execution:
+    def _execute(
+        self, build: Build, launch: Launch, memory: DeviceMemory, *, is_new: bool, in_order: bool = False
+    ) -> Execution:
         wanted, configuration, groups = self._wanted, launch.configuration, _overlapping(memory.arrays)
         is_observed = is_new and (wanted.profile or wanted.map)
         corners = _corners(configuration.grid)
         sample = None
-        if not (is_observed or configuration.cooperative):
+        if not (is_observed or in_order or configuration.cooperative):
             most = max(_SAMPLED_THREADS[self._is_thorough] // configuration.block.size, len(corners))
             sample = list(dict.fromkeys([*corners, *range(min(configuration.grid.size, most))]))
         ranges = [(start, end - start) for start, end, _ in groups]
@@ -163,7 +170,7 @@ class Precheck:
             execution = machine.launch(
                 configuration,
                 bytes(parameters),
-                budget=max(self._left, PATIENCE_SECONDS * is_observed, 0.001),
+                budget=max(self._left, PATIENCE_SECONDS * is_observed, _IN_ORDER_SECONDS * in_order, 0.001),
                 blocks=sample,
                 at_least=len(corners) * is_new,
                 patience=PATIENCE_SECONDS,
@@ -213,9 +220,8 @@ def _attach(
 def _copy_variables(machine: Machine, build: Build, memory: DeviceMemory) -> None:
     for variable in build.variables:
         if address := memory.variables.get(variable.symbol):
-            place = machine.locate(machine.symbol(variable.symbol))
+            place = machine.mirror_variable(variable.symbol, _bytes(variable.name, variable.type.size), address)
             memory.fetch(place, address, variable.type.size)
-            machine.attach(place, _bytes(variable.name, variable.type.size), alias=address)
 
 
 def _bytes(name: str, nbytes: int) -> Array:

@@ -8,11 +8,9 @@ from cudamagic.compiler.cache import MemoryCache
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.gpu.assembler import assemble, not_assembled
 from cudamagic.gpu.printing import limit_printing, prints
-from cudamagic.gpu.rewrite import CheckedModule, Variant, add_bounds_tests
+from cudamagic.gpu.rewrite import WRITES, CheckedModule, Variant, add_bounds_tests
 from cudamagic.model.job import Job
 from cudamagic.ptx import PtxError
-
-WRITES, READS_AND_WRITES = Variant("", reads=False), Variant("", reads=True)
 
 _assembler = ThreadPoolExecutor(1, thread_name_prefix="cudamagic-assembler")
 

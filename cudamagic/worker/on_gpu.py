@@ -3,7 +3,7 @@
 import functools
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Self
 
@@ -16,13 +16,14 @@ from cudamagic.gpu.checked import CheckedEngine
 from cudamagic.gpu.driver import DriverError, check, cuda
 from cudamagic.gpu.engine import GpuEngine
 from cudamagic.gpu.printing import MAX_PRINTF_CALLS, PRINTF_COUNTER, prints
+from cudamagic.gpu.rewrite import READS_AND_WRITES, WRITES
 from cudamagic.gpu.slots import Slot
 from cudamagic.model.job import Array, Job, Outcome
 from cudamagic.worker import coverage, gpu_faults, violations
 from cudamagic.worker.cards import Card
 from cudamagic.worker.cpu_precheck import Precheck, Wanted
 from cudamagic.worker.failures import allocation_failed
-from cudamagic.worker.gpu_builds import READS_AND_WRITES, WRITES, gpu_build
+from cudamagic.worker.gpu_builds import gpu_build
 from cudamagic.worker.gpu_launches import GpuRun
 from cudamagic.worker.kept_variables import KeptVariables
 from cudamagic.worker.messages import Placement
@@ -114,9 +115,7 @@ class GpuWorkspace:
         kept, changes = self.restore_variables(engine, job), {}
         try:
             if checked and checked.looks_up:
-                self.card.monitor.publish(
-                    [*self._extents(), *(Extent(each, each) for each in run.variables().values())]
-                )
+                self.card.monitor.publish(self._extents(run.variables().values()))
             run.carry_out(checked)
             diagnostics = run.diagnostics
             if not errors(diagnostics):
@@ -190,7 +189,9 @@ class GpuWorkspace:
             raise CudaMagicError(allocation_failed("GPU", sum(sizes), self.card.free_memory())) from error
         self._slots = dict(zip(copied, slots, strict=True))
 
-    def _extents(self) -> Iterator[Extent]:
+    def _extents(self, variables: Iterable[Bounds]) -> Iterator[Extent]:
+        for each in variables:  # a string literal may start where one ends
+            yield Extent(each, Bounds(each.start, each.end - 1))
         for index, placement in enumerate(self._placements):
             slot = self._slots.get(index) or Slot(self._sources[index], placement.nbytes, 0, self._surroundings[index])
             yield Extent(Bounds(slot.pointer, slot.pointer + slot.nbytes), slot.surroundings)

@@ -12,8 +12,8 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.job import ALIGNMENT, Array, DeviceRegion, HostRegion, Region
 from cudamagic.rounding import round_up
-from cudamagic.worker import copying
 from cudamagic.system import available_memory
+from cudamagic.worker import copying
 from cudamagic.worker.arena import HEADER_BYTES, RESTING_BYTES, Arena
 from cudamagic.worker.failures import allocation_failed, driver_error
 from cudamagic.worker.messages import Placement

@@ -138,6 +138,12 @@ def test_show_fetches_a_device_array(cupy):
     assert report.arrays[0].sample.tolist() == list(range(32))
 
 
+def test_each_device_array_is_shown_from_its_own_memory(cupy):
+    x, y = cupy.arange(40, dtype="i4"), cupy.full(64, 7, "i4")
+    report = run(COPY, {"x": x, "y": y}, show=["x", "y"])
+    assert {each.name: each.sample.tolist() for each in report.arrays} == {"x": x.tolist(), "y": y.tolist()}
+
+
 @pytest.mark.parametrize("library", ["numpy", "cupy"])
 def test_over_four_gibibytes(library):
     n = (1 << 32) + 1000

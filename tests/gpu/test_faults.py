@@ -47,7 +47,7 @@ def the_error(report):
 def test_the_gpu_finds_line_and_array(fault, sanitize):
     statement, code, words = FAULTS[fault]
     stock = np.zeros(300, "i4")
-    error = the_error(restock(statement, stock, sanitize=sanitize))
+    error = the_error(restock(statement, stock, 3 if sanitize is False else BLOCKS, sanitize=sanitize))
     assert (error.code, error.line) == (code, 3), error
     assert words in error.message
     assert not stock.any()
@@ -75,7 +75,7 @@ def test_an_access_inside_a_library_is_blamed_on_the_users_call():
 
 def test_a_guard_zone_alone_names_the_array(monkeypatch):
     monkeypatch.setattr(investigation, "_located", lambda outcome: [])
-    error = the_error(restock("if (i == 301) stock[i] = 5;", np.zeros(300, "i4"), sanitize=False))
+    error = the_error(restock("if (i == 301) stock[i] = 5;", np.zeros(300, "i4"), 3, sanitize=False))
     assert error.code == "stray-write"
     assert "stock[301], but stock has 300 elements" in error.message
 
@@ -106,7 +106,7 @@ def test_profile_and_map():
 
 
 def test_a_trap_and_a_stack_overflow_are_reported():
-    assert not restock("__trap();", np.zeros(300, "i4")).ok
+    assert not restock("__trap();", np.zeros(300, "i4"), 3).ok
     source = """__device__ int down(int n) { volatile int a[64]; a[n % 64] = n; return n ? down(n - 1) + a[3] : 0; }
     __global__ void k(int* x) { *x = down(*x); }"""
     assert not cudamagic.run(source, {"x": np.array([100_000], "i4")}, grid=1, block=1, device="gpu").ok

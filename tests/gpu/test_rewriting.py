@@ -16,12 +16,11 @@ from cudamagic.gpu.lines import users_lines
 from cudamagic.gpu.monitor import Violation
 from cudamagic.gpu.printing import PRINTF_COUNTER, limit_printing
 from cudamagic.gpu.provenance import Argument, Dynamic
-from cudamagic.gpu.rewrite import add_bounds_tests
+from cudamagic.gpu.rewrite import IN_PLACE, READS_AND_WRITES, WRITES, add_bounds_tests
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Address, Configuration, Dim3, Launch, Relocation
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
-from cudamagic.programs.checked_code import IN_PLACE, READS_AND_WRITES, WRITES
 from cudamagic.worker import gpu_faults, violations
 
 KERNELS = Path(__file__).with_name("kernels.cu").read_text()
@@ -90,6 +89,13 @@ def test_every_variant_of_many_kernels_assembles(card):
     assert roots("either_array") == {Dynamic.SEVERAL}
     assert Dynamic.LOADED in roots("loaded_pointer")
     assert Argument(0) not in roots("distance_between_arrays")
+
+
+def test_a_bare_kernel_stays_only_if_its_address_is_taken():
+    source = "__global__ void a(int* x) { *x = 1; } __global__ void b(int* x) { *x = 2; } __device__ auto chosen = a;"
+    text = checked(build(Source(source), DEFAULT_MODEL, Options())).ptx
+    assert set(ptx.parse(text).functions) == {"_Z1aPi", "_Z1aPi$writes", "_Z1bPi$writes"}
+    assert assemble(text, ()).startswith(b"\x7fELF")
 
 
 def test_the_assembler_is_given_the_options_that_change_results():

@@ -53,5 +53,5 @@ def test_a_large_launch_is_sampled_on_its_real_data(index, value, codes):
 
     assert [each.code for each in verdict.execution.diagnostics] == codes
     assert codes or precheck.coverage().endswith("of 524,288 blocks on the CPU engine")
-    assert 0 < sum(fetches) < arrays["at"].nbytes / 4
+    assert codes or 0 < sum(fetches) < arrays["at"].nbytes / 4
     assert not arrays["to"].any()

@@ -11,10 +11,9 @@ from cudamagic.gpu.address_map import UNBOUNDED, Bounds, Extent
 from cudamagic.gpu.checked import GRACE_SECONDS, packed
 from cudamagic.gpu.driver import check, cuda, current
 from cudamagic.gpu.monitor import MONITOR_VARIABLE, Monitor, Violation
-from cudamagic.gpu.rewrite import CheckedKernel, Variant
+from cudamagic.gpu.rewrite import IN_PLACE, READS_AND_WRITES, WRITES, CheckedKernel, Variant
 from cudamagic.gpu.streams import despite_capture, wait_for_device
 from cudamagic.model.launch import Configuration, Launch
-from cudamagic.programs.checked_code import IN_PLACE, READS_AND_WRITES, WRITES
 from cudamagic.programs.program import Program
 from cudamagic.programs.runtime.allocations import Allocation, Allocations
 from cudamagic.programs.runtime.calls import Bridge, Call

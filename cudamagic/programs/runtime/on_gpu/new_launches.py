@@ -10,10 +10,10 @@ from contextlib import ExitStack, contextmanager
 from cudamagic import phrases
 from cudamagic.gpu.address_map import UNBOUNDED, Bounds
 from cudamagic.gpu.driver import DriverError, check, cuda, current
+from cudamagic.gpu.rewrite import READS_AND_WRITES
 from cudamagic.model.job import ALIGNMENT
 from cudamagic.model.launch import Launch
 from cudamagic.model.waivers import is_fatal
-from cudamagic.programs.checked_code import READS_AND_WRITES
 from cudamagic.programs.messages import Mapped, Request
 from cudamagic.programs.runtime.allocations import Allocation, Allocations
 from cudamagic.programs.runtime.calls import Call
