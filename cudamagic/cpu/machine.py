@@ -253,7 +253,7 @@ class Machine:
             elif not launch.tracks_taint:
                 budget = budget and budget.reaching(launch.rerun_blocks, execution.seconds * cores)
                 prepared = with_taint()
-                prepared.program.make_ready(launch.blocks * launch.threads)
+                prepared.program.make_ready(launch.rerun_blocks * launch.threads)  # a real mistake ends it there
             else:
                 cores, is_last = (
                     1,
@@ -322,7 +322,7 @@ class Machine:
             {self._memory.table[number].host for number in prepared.accessed},
             {self._memory.table[number].host for number in prepared.written},
         )
-        may_vary = launch.sanitize and any(
+        may_vary = self._sanitize and any(
             room.finding.kind == RACE or room.fault.kind == STUCK for room in dispatcher.rooms
         )
         return execution, dispatcher.shared_out and may_vary

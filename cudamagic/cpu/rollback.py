@@ -48,7 +48,7 @@ class Rollback:
         index = 0
         for extent in self._extents:
             stamps = (ctypes.c_int64 * len(extent.pages)).from_address(self._stamps + 8 * index)
-            is_saved = np.frombuffer(stamps, np.int64) == self._stamp
+            is_saved = np.asarray(stamps) == self._stamp
             runs = np.flatnonzero(np.diff(is_saved, prepend=False, append=False)).reshape(-1, 2)
             copy_offset = self._copies + (index - extent.pages.start << PAGE_SHIFT)
             for first, end in ((runs + extent.pages.start) << PAGE_SHIFT).clip(extent.start, extent.end).tolist():

@@ -83,6 +83,7 @@ def test_a_value_that_matters_is_reported_with_its_read_and_its_use(read, use, w
 @pytest.mark.parametrize("read", READS)
 def test_optimised_code_judges_alike(monkeypatch, read):
     monkeypatch.setattr(program, "_SECONDS_TO_OPTIMISE", 0)
+    program.program_for.cache_clear()
     code, statements = READS[read]
     x = np.zeros(64, np.int32)
     assert not launch(KERNEL % (statements, "if (t < 15) x[t] = v;"), x, block=32).diagnostics

@@ -147,3 +147,35 @@ def test_a_crash_of_nvvm_costs_only_the_cell(cell, names, monkeypatch):
         patch.setattr(building, "partial", lambda *_, **__: functools.partial(os._exit, 3))
         assert "the compiler ended with status 3" in str(cell("%cuda_launch one<<<1, 1>>>(x)"))
     assert cell("%cuda_launch one<<<1, 1>>>(x)").ok and names["x"][0] == 1
+
+
+@pytest.mark.parametrize(
+    ("comment", "flag", "ok"), [("", "", False), ("", "--allow race", True), ("# cudamagic: allow race", "", True)]
+)
+def test_a_race_can_be_waived(cell, comment, flag, ok):
+    report = cell(f"""
+        @cuda.jit
+        def claim(x):
+            x[0] = cuda.threadIdx.x + 1  {comment}
+        x = np.zeros(1, "i4")
+        %cuda_launch {flag} claim<<<1, 64>>>(x)
+    """)
+    assert [found.code for found in report.diagnostics if found.severity != "note"] == ["race"] * (not ok)
+
+
+@pytest.mark.parametrize(("stored", "codes"), [(8, []), (9, ["unwritten-shared"])])
+def test_an_unset_value_counts_only_if_it_is_stored(cell, stored, codes):
+    report = cell(f"""
+        @cuda.jit
+        def double(x, stored):
+            tile, t = cuda.shared.array(32, float32), cuda.threadIdx.x
+            if t < 8:
+                tile[t] = x[t]
+            cuda.syncthreads()
+            v = 2 * tile[t]
+            if t < stored:
+                x[t] = v
+        x = np.ones(32, "f4")
+        %cuda_launch double<<<1, 32>>>(x, {stored})
+    """)
+    assert [found.code for found in report.diagnostics if found.severity != "note"] == codes

@@ -55,3 +55,26 @@ def test_a_large_launch_is_sampled_on_its_real_data(index, value, codes):
     assert codes or precheck.coverage().endswith("of 524,288 blocks on the CPU engine")
     assert codes or 0 < sum(fetches) < arrays["at"].nbytes / 4
     assert not arrays["to"].any()
+
+
+TILES = """__global__ void tiles(int* x, int use) {
+    __shared__ int s[32];
+    int i = blockIdx.x * 32 + threadIdx.x, v = blockIdx.x == gridDim.x - 1 ? %s : 0;
+    x[i] += use ? v + 1 : 1;
+}"""
+
+
+@pytest.mark.parametrize(("read", "code"), [("s[threadIdx.x]", "unwritten-shared"), ("x[32]", "race")])
+def test_a_sample_follows_a_bad_read_and_takes_waivers(read, code):
+    built, x = build(Source(TILES % read), DEFAULT_MODEL, Options()), np.zeros(THREADS, "i4")
+    memory = DeviceMemory([(x.ctypes.data, Array("x", x.dtype, x.shape, x.nbytes))], {}, Fetches())
+    configuration = Configuration(built.kernels[0], Dim3(THREADS // 32), Dim3(32))
+
+    def codes(use, *allowed):
+        precheck = Precheck(DEFAULT_MODEL, Wanted(None, False, False, Waivers(frozenset(allowed))))
+        launch = Launch(configuration, struct.pack("Qi", x.ctypes.data, use))
+        execution = precheck.run(built, launch, memory).execution
+        assert execution.blocks_run >= 2
+        return [each.code for each in execution.diagnostics]
+
+    assert (codes(0), codes(1), codes(1, code)) == ([], [code], [])

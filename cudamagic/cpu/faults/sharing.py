@@ -41,6 +41,7 @@ def race(target: Target, element: str, earlier: Touch, later: Touch, setting: Se
     The result then depends on timing, so it can be right on one run and wrong on the next. Within a block,
     `__syncthreads()` orders what comes before it against what comes after. Between blocks only atomics and the end
     of the launch do. An asynchronous copy races with every thread, its own included, until it is waited for.
+    A read whose value reaches no result, branch or address is not reported.
 
     Setup:
         total = np.zeros(1, np.int32)
@@ -155,6 +156,8 @@ def races_not_checked(arrays: Sequence[str]) -> Iterator[Finding]:
 @rule("unwritten-shared")
 def unwritten_shared(span: Span | None, element: str, thread: Thread) -> Iterator[Finding]:
     """Shared memory starts with whatever an earlier block left there, not with zeros.
+
+    The read is reported when its value reaches a result, a branch or an address. One that is dropped does no harm.
 
     Setup:
         out = np.zeros(1, np.int32)

@@ -64,14 +64,12 @@ def taint_read(block: Block, label: int, first: int, end: int) -> None:
 
 
 @native
-def begin_read(block: Block, host: int, nbytes: int) -> None:
-    """Takes the labels of the bytes that are read from memory."""
-    block.read_label = 0
+def take_labels(block: Block, host: int, nbytes: int) -> None:
+    """Gives the current read the labels of the block's own bytes that it reads."""
     offset = host - block.shared
-    if offset < block.tainted_end and offset + nbytes > block.tainted_start:
-        for byte in range(nbytes):
-            if block.labels[offset + byte]:
-                taint_read(block, block.labels[offset + byte], byte, byte + 1)
+    for byte in range(nbytes):
+        if block.labels[offset + byte]:
+            taint_read(block, block.labels[offset + byte], byte, byte + 1)
 
 
 @native
@@ -115,17 +113,15 @@ def write_label(block: Block, host: int, nbytes: int, label: int, site: int) -> 
             block.tainted_start = offset
         if offset + nbytes > block.tainted_end:
             block.tainted_end = offset + nbytes
-    if offset < block.tainted_end and offset + nbytes > block.tainted_start:
-        for byte in range(nbytes):
-            block.labels[offset + byte] = label
+    for byte in range(nbytes):
+        block.labels[offset + byte] = label
 
 
 @native
 def copy_labels(block: Block, destination: int, source: int, nbytes: int) -> None:
     """For an argument or a result that is copied between two frames."""
-    if block.tainted_end:
-        for byte in range(nbytes):
-            write_label(block, destination + byte, 1, block.labels[source - block.shared + byte], 0)
+    for byte in range(nbytes if block.tainted_end else 0):
+        write_label(block, destination + byte, 1, block.labels[source - block.shared + byte], 0)
 
 
 @native

@@ -27,6 +27,7 @@ _LIGHTLY_OPTIMISED = 30_000
 _SECONDS_TO_OPTIMISE = 0.0003  # for each instruction
 _SECONDS_TO_RUN = 1e-9  # each instruction, unoptimised
 _LOOP_TRIPS = 16
+_TAINT_COST = 6  # labels make optimising take so many times as long
 
 
 class Translation(NamedTuple):
@@ -45,6 +46,9 @@ class Program:
             promote(routine)
         self._variant = variant
         self._size = sum(len(routine.instructions) for routine in self._flat.routines)
+        self._seconds_to_optimise = (
+            _SECONDS_TO_OPTIMISE * (self._size + 30) * (_TAINT_COST if variant.tracks_taint else 1)
+        )
         self._code: list[jit.Code] = []  # all of it stays, as threads may be inside the older
         self._lock = threading.Lock()
         self._is_final = False
@@ -73,7 +77,7 @@ class Program:
 
     def consider(self, seconds_more: float) -> None:
         """Optimises if that takes less time than the kernel would then have run for."""
-        is_worth_it = self.seconds + seconds_more > _SECONDS_TO_OPTIMISE * (self._size + 30)
+        is_worth_it = self.seconds + seconds_more > self._seconds_to_optimise
         with self._lock:
             if self._is_final or not is_worth_it or self._size > _LIGHTLY_OPTIMISED:
                 return

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from cudamagic.cpu.emitter import CARRY
 from cudamagic.cpu.runtime import taint
-from cudamagic.cpu.runtime.records import LOCAL, READS, WRITES
+from cudamagic.cpu.runtime.records import GLOBAL, LOCAL, READS, WRITES
 from cudamagic.cpu.translation.accesses import Access, RoutineWriter
 from cudamagic.cpu.translation.inlining import Routine
 from cudamagic.cpu.translation.layout import Layout
@@ -214,7 +214,10 @@ class TaintingWriter(RoutineWriter):
             self._write_labels(done)
             super().observe(done, changed)
             return
-        self.runtime(taint.begin_read, "%block", done.host, done.nbytes)
+        self.set("read_label", 0)
+        if not (done.origin and done.origin.space == GLOBAL):
+            with self.when(self._may_have_labels(done), UNLIKELY):
+                self.runtime_rarely(taint.take_labels, "%block", done.host, done.nbytes)
         super().observe(done, changed)
         label = self.convert((self.get("read_label"), "i64"), "i32")
         if step.opcode == "cp":
@@ -223,6 +226,13 @@ class TaintingWriter(RoutineWriter):
         self._received.append(label)
         if done.how & WRITES:
             self._write_labels(done, "0" if "exch" in step.modifiers else label)
+
+    def _may_have_labels(self, done: Access) -> str:
+        start = self.value(f"sub i64 {done.host}, {self.block_field('shared')}")
+        end = self.value(f"add i64 {start}, {done.nbytes}")
+        starts_in_time = self.value(f"icmp ult i64 {start}, {self.get('tainted_end')}")
+        ends_in_time = self.value(f"icmp ugt i64 {end}, {self.get('tainted_start')}")
+        return self.value(f"and i1 {starts_in_time}, {ends_in_time}")
 
     def _write_labels(self, done: Access, old: str = "0") -> None:
         step = self.instruction
@@ -235,9 +245,11 @@ class TaintingWriter(RoutineWriter):
             labels = [self._either(old, self._label(place, *values, _PATH))]
         size = done.nbytes // len(labels)
         site = 0 if done.origin and done.origin.space == LOCAL else self.site("use")[0]
-        for index, label in enumerate(labels):
-            host = self.value(f"add i64 {done.host}, {index * size}")
-            self.runtime(taint.write_label, "%block", host, size, self.convert((label, "i32"), "i64"), site)
+        is_tainted = self.value(f"icmp ne i32 {self._either(*labels)}, 0")
+        with self.when(self.value(f"or i1 {is_tainted}, {self._may_have_labels(done)}"), UNLIKELY):
+            for index, label in enumerate(labels):
+                host = self.value(f"add i64 {done.host}, {index * size}")
+                self.runtime_rarely(taint.write_label, "%block", host, size, self.convert((label, "i32"), "i64"), site)
 
     def copy_between_frames(self, destination: str, source: str, nbytes: int) -> None:
         super().copy_between_frames(destination, source, nbytes)
