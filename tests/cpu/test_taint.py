@@ -159,3 +159,19 @@ def test_a_tile_with_unset_edges_runs_and_is_profiled(device):
     report = cudamagic.run(source, {"a": a, "b": b}, device=device, profile=True)
     assert report.ok and len(report.profiles) == 1
     assert np.array_equal(b, a.T)
+
+
+def test_a_racing_value_is_not_lost_on_its_way_to_another_block_of_the_cluster():
+    source = """#include <cooperative_groups.h>
+    __global__ void k(int* x) {
+        __shared__ int s[32], mine[32];
+        auto cluster = cooperative_groups::this_cluster();
+        int t = threadIdx.x;
+        s[t] = t + 1;
+        mine[t] = s[t / 2];
+        cluster.sync();
+        x[blockIdx.x * 32 + t] = cluster.map_shared_rank(mine, 1 - blockIdx.x)[t];
+        cluster.sync();
+    }"""
+    report = cudamagic.run(source, {"x": np.zeros(64, "i4")}, device="cpu:h100", grid=2, block=32, cluster=2)
+    assert [each.code for each in report.diagnostics if each.severity == "error"] == ["race"]

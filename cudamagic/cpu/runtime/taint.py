@@ -102,9 +102,9 @@ def report_use(block: Block, label: int, site: int, use: int) -> None:
 
 @native
 def write_label(block: Block, host: int, nbytes: int, label: int, site: int) -> None:
-    """Memory that is not the block's own holds results."""
+    """Memory that other blocks can read holds results. In a cluster that works together, shared memory is such."""
     offset = host - block.shared
-    if not below(offset, block.labelled_bytes):
+    if not below(offset, block.labelled_bytes) or (block.cluster and offset < block.launch.shared_bytes):
         if label:
             report_use(block, label, site, RESULT)
         return
