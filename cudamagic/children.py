@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,39 @@ def _environment() -> dict[str, str]:
     paths = [os.path.realpath(os.path.join(here, entry)) for entry in (*sys.path, ours)]
     paths = [path for path in paths if path != here or path == ours]
     return os.environ | INHERITED | {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
+
+
+class TemporaryFolder(tempfile.TemporaryDirectory[str]):
+    """A temporary folder that is removed even if this process is killed.
+
+    A shell waits for the end of a pipe that this process holds, and then removes the folder.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(prefix="cudamagic-")
+        self._release: Callable[[], object] = lambda: None
+        if os.name == "posix":
+            # It tries twice, since a compiler that outlives this process may add a file meanwhile.
+            script = 'read -r line; command -p rm -rf -- "$1" || command -p rm -rf -- "$1"'
+            remover = subprocess.Popen(
+                ["/bin/sh", "-c", script, "cudamagic-clean-up", self.name],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            self._release = weakref.finalize(self, _dismiss, remover)
+
+    def cleanup(self) -> None:
+        try:
+            super().cleanup()
+        finally:
+            self._release()
+
+
+def _dismiss(remover: "subprocess.Popen[bytes]") -> None:
+    """A line ends its wait even if a forked child of this process holds the pipe open."""
+    remover.communicate(b"\n")
 
 
 def ending(status: int) -> str:

@@ -4,12 +4,12 @@ import itertools
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
 from cudamagic import ptx
+from cudamagic.children import TemporaryFolder
 from cudamagic.compiler.locations import located_lines
 from cudamagic.compiler.toolkit import pip_install
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
@@ -83,7 +83,7 @@ def _ptx_lines(text: str, kernel: Kernel) -> _Lines:
 
 
 def _disassemble(nvdisasm: str, cubin: bytes) -> str:
-    with tempfile.TemporaryDirectory(prefix="cudamagic-") as folder:
+    with TemporaryFolder() as folder:
         path = Path(folder, "cell.cubin")
         path.write_bytes(cubin)
         command = [nvdisasm, "--print-code", "--print-line-info-inline", str(path)]

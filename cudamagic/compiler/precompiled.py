@@ -8,16 +8,19 @@ A compiler's process does one compile at a time, so nothing here is locked.
 import ctypes
 import functools
 import os
-import shutil
-import tempfile
+import time
 import weakref
 from collections.abc import Callable, Sequence
 
-from cudamagic.compiler.cache import MemoryCache, digest
+from cudamagic.children import TemporaryFolder
+from cudamagic.compiler.cache import digest
 from cudamagic.compiler.nvrtc import Output, library
 from cudamagic.compiler.unit import Unit
 
 HEAVY_HEADERS = ("cub/", "thrust/", "cuda/", "cooperative_groups", "curand", "complex")
+IDLE_SECONDS = 300.0
+"""How long a precompiled header, or a compiler's process, is kept unused. It outlasts the pause between two edits."""
+_MOST_HEADERS = 2
 _OPEN_FILES = "/proc/self/fd"
 _HEAP_BYTES = 1 << 30  # address space, not memory; NVRTC's default is too small for CUB
 
@@ -25,6 +28,7 @@ _HEAP_BYTES = 1 << 30  # address space, not memory; NVRTC's default is too small
 class _Slot:
     def __init__(self) -> None:
         self.path: str | None = None
+        self.last_used = time.monotonic()
 
     def keep(self, path: str) -> None:
         descriptor = os.open(path, os.O_RDONLY)
@@ -32,8 +36,7 @@ class _Slot:
         self.path = f"{_OPEN_FILES}/{descriptor}"
 
 
-_slots: MemoryCache[_Slot] = MemoryCache(max_entries=2)
-_unfinished: list[str] = []  # the folder that the latest header was made in
+_slots: dict[str, _Slot] = {}  # the one that was used last is last
 
 
 def has_heavy_headers(unit: Unit) -> bool:
@@ -49,23 +52,25 @@ def compile_precompiled(
     text, flags = f"{top}#pragma nv_hdrstop\n{rest}", [*flags, "--pch-messages=false"]
     _enlarge_heap()
     key = digest(top, flags)
-    slot = _slots.get(key) or _Slot()
-    _slots.put(key, slot)  # first, so that the oldest header's space is free before another is made
+    slot = _slots[key] = _slots.pop(key, _Slot())
+    slot.last_used = time.monotonic()
+    if len(_slots) > _MOST_HEADERS:  # first, so that the oldest header's space is free before another is made
+        del _slots[next(iter(_slots))]
     if slot.path is None:
         return _make(slot, lambda path: run(text, [*flags, f"--create-pch={path}"]))
     return run(text, [*flags, f"--use-pch={slot.path}"])
 
 
-def remove_unfinished() -> None:
-    for folder in _unfinished:
-        shutil.rmtree(folder, ignore_errors=True)
+def drop_idle_headers(seconds: float = IDLE_SECONDS) -> None:
+    """Give back the space of those unused for `seconds`, for a notebook that has moved on to other cells."""
+    for key in [key for key, slot in _slots.items() if time.monotonic() - slot.last_used > seconds]:
+        del _slots[key]
 
 
 def _make(slot: _Slot, compile_into: Callable[[str], Output]) -> Output | None:
     """NVRTC writes no file if the headers have an error, and gives up on the whole compile if the disk is full."""
     try:
-        with tempfile.TemporaryDirectory(prefix="cudamagic-") as folder:
-            _unfinished[:] = [folder]
+        with TemporaryFolder() as folder:
             path = os.path.join(folder, "headers.pch")
             output = compile_into(path)
             if os.path.exists(path) and "catastrophic error" not in output.log:

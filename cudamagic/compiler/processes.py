@@ -2,6 +2,9 @@
 
 Such a library cannot be interrupted, can crash or take all memory, and parses one text at a time in each process. In
 the notebook's own, a bad cell would end the notebook, or hold up every later cell.
+
+A process that has been idle ends, which gives back its memory and its precompiled headers. The next compile
+starts it again.
 """
 
 import atexit
@@ -18,7 +21,7 @@ from cudamagic import children
 from cudamagic.compiler.includes import working_directory
 from cudamagic.compiler.mistakes import compiler_error
 from cudamagic.compiler.nvrtc import Output
-from cudamagic.compiler.precompiled import has_heavy_headers
+from cudamagic.compiler.precompiled import IDLE_SECONDS, has_heavy_headers
 from cudamagic.compiler.shortcuts import compile_once
 from cudamagic.compiler.unit import Unit
 from cudamagic.diagnostics import CudaMagicError, Finding
@@ -27,8 +30,8 @@ from cudamagic.model.endings import interrupted
 T = TypeVar("T")
 
 MOST_PROCESSES = 6
-"""For each of the two passes. All but the first serve sweeps, and end when they have been idle."""
-IDLE_SECONDS = 10.0
+"""For each of the two passes. All but the first serve sweeps, and end sooner."""
+SWEEP_IDLE_SECONDS = 10.0
 _POLL_SECONDS = 0.005
 _GRACE_SECONDS = 0.3
 # Otherwise the assembler's few megabytes go back to the system after each compile, and are faulted in again.
@@ -36,7 +39,7 @@ _KEEP_FREED_MEMORY = f"glibc.malloc.trim_threshold={32 << 20}:glibc.malloc.mmap_
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
-    """The end of its input lets it clear up. SIGTERM would not: while NVRTC compiles, it has a handler of its own."""
+    """It ends when its input does. SIGTERM would not do: while NVRTC compiles, it has a handler of its own."""
     assert process.stdin
     with suppress(BrokenPipeError):
         process.stdin.close()
@@ -72,10 +75,11 @@ class _Compiler:
             with process:
                 _end(process)
 
-    def retire_later(self) -> None:
+    def retire_after(self, seconds: float) -> None:
+        """End the process then, unless this is called again first."""
         if self.retirement:
             self.retirement.cancel()
-        self.retirement = threading.Timer(IDLE_SECONDS, self._retire)
+        self.retirement = threading.Timer(seconds, self._retire)
         self.retirement.daemon = True
         self.retirement.start()
 
@@ -106,6 +110,7 @@ def warm_up() -> None:
         if first.lock.acquire(blocking=False):
             try:
                 first.start()
+                first.retire_after(IDLE_SECONDS)
             finally:
                 first.lock.release()
 
@@ -133,9 +138,10 @@ class Compiles:
         try:
             return self._ask(compiler, work)
         finally:
-            if compiler is not alike[0]:
-                compiler.retire_later()
-            compiler.lock.release()
+            try:
+                compiler.retire_after(IDLE_SECONDS if compiler is alike[0] else SWEEP_IDLE_SECONDS)
+            finally:
+                compiler.lock.release()
 
     def stop(self) -> None:
         with self._changing:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from cudamagic.compiler import shortcuts  # noqa: F401 - loaded while the notebook is still idle
 from cudamagic.compiler.nvrtc import library
-from cudamagic.compiler.precompiled import remove_unfinished
+from cudamagic.compiler.precompiled import drop_idle_headers
 
 _STACK_BYTES = 128 << 20  # address space; the front end recurses for each bracket and each `else if`
 
@@ -23,7 +23,6 @@ def main() -> None:
         while True:
             threading.Thread(target=_answer, args=(replies, *pickle.load(sys.stdin.buffer)), daemon=True).start()
     except (EOFError, pickle.UnpicklingError):
-        remove_unfinished()
         os._exit(0)  # without NVRTC's exit handlers, since a thread may still be inside it
 
 
@@ -31,6 +30,7 @@ def _answer(replies: BinaryIO, folder: str, work: Callable[[], object]) -> None:
     try:
         os.chdir(folder if os.path.isdir(folder) else os.sep)  # NVRTC looks there for headers
         reply = pickle.dumps(work())
+        drop_idle_headers()
     except Exception as error:  # noqa: BLE001 - the notebook raises it
         reply = pickle.dumps(error)
     replies.write(reply)

@@ -4,11 +4,11 @@ import ctypes
 import functools
 import re
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from cudamagic.children import TemporaryFolder
 from cudamagic.compiler.nvrtc import c_strings, fetch
 from cudamagic.compiler.toolkit import find_toolkit, install_command
 from cudamagic.diagnostics import CudaMagicError
@@ -71,7 +71,7 @@ def _text(data: bytes) -> str:
 
 def to_cubin(ptx: str, architecture: str, max_registers: int | None) -> tuple[bytes, str]:
     """The cubin, and the report on its resources. There is no cubin if the report's figures are over a limit."""
-    with tempfile.TemporaryDirectory(prefix="cudamagic-") as folder:
+    with TemporaryFolder() as folder:
         source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         source.write_text(ptx, encoding="utf-8")
         command = [find_tools().ptxas, "-v", "-lineinfo", f"-arch=sm_{architecture}", str(source), "-o", str(cubin)]

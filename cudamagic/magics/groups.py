@@ -3,10 +3,10 @@
 import functools
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from cudamagic.children import TemporaryFolder
 from cudamagic.diagnostics import Finding, refuse, rule
 from cudamagic.model.source import Source
 
@@ -27,8 +27,8 @@ def bad_group(message: str, help: str) -> Iterator[Finding]:
 
 class Groups:
     @functools.cached_property
-    def _root(self) -> "tempfile.TemporaryDirectory[str]":
-        return tempfile.TemporaryDirectory(prefix="cudamagic-groups-")
+    def _root(self) -> TemporaryFolder:
+        return TemporaryFolder()
 
     def save(self, group: str, name: str, source: Source) -> None:
         if not name.endswith(_SOURCES + _HEADERS):

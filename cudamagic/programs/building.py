@@ -8,7 +8,6 @@ import functools
 import pickle
 import re
 import shlex
-import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cudamagic import cell
+from cudamagic.children import TemporaryFolder
 from cudamagic.compiler.cache import DiskCache, digest, our_files
 from cudamagic.compiler.flags import assembler_options, user_flags
 from cudamagic.compiler.log import Message, parse_log
@@ -57,7 +57,7 @@ def build_program(nvcc: Nvcc, source: Source, device: Device, options: Options, 
         listener.progress("Building with nvcc")
         began = time.time_ns()
         try:
-            with tempfile.TemporaryDirectory(prefix="cudamagic-") as folder, ExitStack() as running:
+            with TemporaryFolder() as folder, ExitStack() as running:
                 program = _Builder(nvcc, inputs, device, target, Path(folder), running).build(key, is_checked)
         except OSError as error:
             help = "check that the folder for temporary files, TMPDIR, has room and can be written"

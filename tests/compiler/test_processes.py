@@ -1,17 +1,22 @@
 """Whatever happens to the compiler, the notebook lives and the next cell compiles."""
 
+import functools
 import os
 import signal
+import sys
 import threading
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+import psutil
 import pytest
 
 import cudamagic
-from cudamagic.compiler import processes
+from cudamagic.compiler import precompiled, processes
 
+HEAVY = "#include <cuda/std/version>"
 ENDLESS = "".join(f"#define A{n + 1} A{n} + A{n}\n" for n in range(24)) + "constexpr int A0 = 1, all = A24;"
 
 
@@ -23,12 +28,17 @@ def children():
     return [first.process for first, *_ in processes._COMPILERS.values()]
 
 
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (holds := condition()) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return holds
+
+
 @contextmanager
 def once(condition, action):
     def wait():
-        deadline = time.monotonic() + 60
-        while not condition() and time.monotonic() < deadline:
-            time.sleep(0.005)
+        eventually(condition)
         action()
 
     thread = threading.Thread(target=wait)
@@ -63,7 +73,69 @@ def test_stop_ends_the_compile_and_leaves_no_files(compiled, tmp_path, monkeypat
     assert compiled(fresh()).cubin
     for each in stopped:
         each.wait(30)
-    assert not list(tmp_path.iterdir())
+    assert eventually(lambda: not list(tmp_path.iterdir()))
+
+
+def temporary_bytes(process):
+    opened = Path(f"/proc/{process.pid}/fd").iterdir()
+    return sum(each.stat().st_size for each in opened if "headers.pch" in os.readlink(each))
+
+
+def test_idle_compilers_end_and_the_next_cell_starts_them_again(compiled, monkeypatch):
+    compiled(fresh(top=HEAVY))
+    working = children()
+    assert all(map(temporary_bytes, working))
+    compiled(fresh(top=HEAVY))
+    assert children() == working
+    monkeypatch.setattr(processes, "IDLE_SECONDS", 0.01)
+    compiled(fresh())
+    assert eventually(lambda: all(each.returncode is not None for each in working))
+    assert "77002" in compiled(fresh("77002", HEAVY)).ptx
+
+
+def test_compilers_that_were_never_used_end_too(monkeypatch):
+    monkeypatch.setattr(processes, "IDLE_SECONDS", 0.01)
+    processes.warm_up()
+    assert eventually(lambda: not any(children()))
+
+
+def test_a_compile_is_not_cut_short_by_the_rest_before_it(compiled):
+    compiled(fresh())
+    first, compiles = processes._COMPILERS[False][0], processes.Compiles()
+    first.retire_after(0.5)
+    assert compiles.call(functools.partial(time.sleep, 1), debug=False, first_only=True) is None
+    assert compiles.call(os.getpid, debug=False, first_only=True) == first.process.pid
+
+
+def test_a_precompiled_header_that_is_no_longer_used_is_dropped(compiled):
+    compiled(fresh(top=HEAVY))
+    compiled(fresh())
+    assert temporary_bytes(children()[0])
+    processes.Compiles().call(functools.partial(precompiled.drop_idle_headers, 0), debug=False, first_only=True)
+    assert not temporary_bytes(children()[0])
+    assert "77003" in compiled(fresh("77003", HEAVY)).ptx
+
+
+@pytest.mark.parametrize("victim", ["notebook", "compilers"])
+def test_a_kill_while_headers_are_precompiled_leaves_nothing(tmp_path, victim):
+    code = "import sys, cudamagic; cudamagic.run(sys.argv[1], device='cpu')"
+    command = [sys.executable, "-c", code, fresh(top=f"{HEAVY}\n{ENDLESS}")]
+    with psutil.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}) as notebook:
+        try:
+            assert eventually(lambda: sum(each.name() == "sh" for each in notebook.children(recursive=True)) == 2)
+            descendants = notebook.children(recursive=True)
+            assert list(tmp_path.iterdir())
+            for each in notebook.children() if victim == "compilers" else ():
+                each.kill()
+        finally:
+            notebook.kill()
+    assert eventually(lambda: not list(tmp_path.iterdir()) and not any(map(is_alive, descendants)))
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def test_stop_ends_the_compiles_of_a_sweep(compiled):
