@@ -37,7 +37,8 @@ def under_compute_sanitizer() -> list[float]:
 def run(kernel: str, arrays: dict, edit: int, sanitize: bool | None) -> tuple[float, float]:
     """The seconds of the best launch, and of the whole cell."""
     source = re.search(rf"(?ms)^[^\n]*__global__ void {kernel}\(.*?^}}", KERNELS)[0]
-    cell = f"#define TILE 16\n{source} // {edit}\nfor (int i = 0; i < ROUNDS; i++) {LAUNCHES[kernel]}"
+    cell = f"#define TILE 16\n{source}\nfor (int i = 0; i < ROUNDS; i++) {LAUNCHES[kernel]}"
+    cell = cell.replace(kernel, f"{kernel}_{edit:x}")
     began = time.perf_counter()
     report = cudamagic.run(cell, arrays, device="gpu", defines=SIZES, sanitize=sanitize)
     report.raise_for_errors()
@@ -52,7 +53,7 @@ def main() -> int:
             arrays = {name: library.ones(length, "f4") for name in "abc"}
             turns = []
             for _, edit in zip(range(TURNS + 1), edits, strict=False):
-                bare, new = run(kernel, arrays, -edit, False), run(kernel, arrays, edit, None)
+                bare, new = run(kernel, arrays, edit + 10**6, False), run(kernel, arrays, edit, None)
                 run(kernel, arrays, edit, None)  # which assembles the build that tests only writes
                 turns.append((bare, new, run(kernel, arrays, edit, None)))
             bare, new, repeated = np.median(turns[1:], axis=0) * 1e3

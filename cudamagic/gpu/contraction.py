@@ -2,13 +2,12 @@
 
 The assembler fuses a `mul` and an `add` that name no rounding mode into one operation, with one rounding, if both end
 up in one basic block. For a product with several uses, its choice depends on which of them are in that block, and it
-moves an instruction past any branch before which the result is not needed.
+may move or repeat any of them after a later branch.
 https://docs.nvidia.com/cuda/parallel-thread-execution/#floating-point-instructions-mul
 """
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterator
 
 from cudamagic.ptx.syntax import Function, Instruction, Label, Register, Symbol
 from cudamagic.ptx.uses import has_result, registers, results
@@ -19,7 +18,7 @@ _TRANSPARENT = frozenset({"mov", "neg", "abs", "selp"})
 
 
 class FusibleSpans:
-    """The stretches of the text from each fusible product to its sums, or to where its several uses are needed."""
+    """The stretches of the text from each fusible product to its sums, or to the function's end if it has several uses."""
 
     def __init__(self, function: Function) -> None:
         self._starts: list[int] = []
@@ -51,10 +50,9 @@ def _spans(function: Function) -> list[tuple[int, int]]:
     ]
     users: dict[Register, list[Instruction]] = defaultdict(list)
     for each in instructions if products else ():
-        for register in _inputs(each):
+        for register in registers(*each.operands[has_result(each) :]):
             users[register].append(each)
     loops = _loops(function) if products else []
-    needed_by = _needed_by(function) if products else {}
 
     spans = []
     for product in products:
@@ -71,24 +69,8 @@ def _spans(function: Function) -> list[tuple[int, int]]:
             if total.start < product.start:  # it adds the last round's product, and unrolling brings them together
                 around = [loop for loop in loops if loop[0] <= span[0] and span[1] <= loop[1]]
                 span = min(around, key=lambda loop: loop[1] - loop[0], default=span)
-            spans.append((span[0], max(span[1], *(needed_by[each] for each in uses))) if uses[1:] else span)
+            spans.append((span[0], function.end - 1) if uses[1:] else span)
     return spans
-
-
-def _inputs(instruction: Instruction) -> Iterator[Register]:
-    return registers(*instruction.operands[has_result(instruction) :], instruction.guard)
-
-
-def _needed_by(function: Function) -> dict[Instruction, int]:
-    """For each instruction, the end of the first store, branch or call that depends on it; else the function's."""
-    end = function.end - 1
-    registers_needed: dict[Register, int] = {}
-    needed = {}
-    for each in reversed(function.instructions):
-        needed[each] = min((registers_needed.get(register, end) for register in results(each)), default=each.end)
-        for register in _inputs(each):
-            registers_needed[register] = min(registers_needed.get(register, end), needed[each])
-    return needed
 
 
 def _loops(function: Function) -> list[tuple[int, int]]:

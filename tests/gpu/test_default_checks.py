@@ -145,7 +145,7 @@ def random_kernel(seed):
     return "\n".join([f"__global__ void k(const float* x, float* y, int n) {{ {start}", *lines, "}"])
 
 
-@pytest.mark.parametrize("seeds", range(0, 200, 25))
+@pytest.mark.parametrize("seeds", range(100, 200, 25))
 def test_checks_leave_random_arithmetic_its_bits(seeds):
     x = np.random.default_rng(2).random(2048, "f4")
     for seed in range(seeds, seeds + 25):

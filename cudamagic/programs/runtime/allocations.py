@@ -26,7 +26,7 @@ class Allocation:
     span: Span | None = None
     is_variable: bool = False
     outlives_reset: bool = False  # as memory from a pool does
-    is_guarded: bool = False  # whether a guard zone follows it on a GPU
+    has_slack: bool = False  # whether unused bytes follow it on a GPU, so that a pointer just outside is in no other
     freed_by: str = ""  # the call
     freed_at: Span | None = None
     born: float = field(default_factory=time.perf_counter)

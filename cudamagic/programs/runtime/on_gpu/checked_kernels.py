@@ -177,16 +177,22 @@ class CheckedKernels:
                 self.halt_on_violation()
 
     def _bounds(self, pointer: int) -> Bounds:
-        """A pointer may be both the end of one allocation and the start of the next."""
+        """Those of the allocation that it is in, or else just outside, as that of an array that counts from 1 is.
+
+        Without slack, a pointer may be both the end of one allocation and the start of the next.
+        """
         before, after = (self._allocations.overlapping(at, 1) for at in (pointer - 1, pointer))
         first, last = before or after, after or before
-        return Bounds(first.address, last.end) if first and last else UNBOUNDED
+        if first and last:
+            return Bounds(first.address, last.end)
+        nearby = self._allocations.overlapping(pointer - SLACK_BYTES // 2, SLACK_BYTES)
+        return _whole(nearby) if nearby and nearby.has_slack else UNBOUNDED
 
     def _extents(self) -> Iterator[Extent]:
         """Memory from a pool is left out: it is handed out again while kernels that use it still run."""
         for each in self._allocations.live():
             if not (each.outlives_reset or each.is_variable):
-                slack = SLACK_BYTES // 2 if each.is_guarded else 0
+                slack = SLACK_BYTES // 2 if each.has_slack else 0
                 yield Extent(_whole(each), Bounds(each.address, each.end + slack))
 
     def _handle(self, address: int) -> int:

@@ -112,8 +112,8 @@ class GpuEngine:
             self._unfinished |= {each: suspect.launch for each, suspect in self._launched.items()}
 
     def allocate(self, call: Call, result: int, allocation: Allocation, rows: tuple[int, int] | None = None) -> None:
-        guarded = call.name == "cudaMalloc" and 0 < allocation.nbytes < 1 << 63
-        if guarded:
+        allocation.has_slack = not rows and 0 < allocation.nbytes < 1 << 63
+        if allocation.has_slack:
             call.change_word(1, allocation.nbytes + SLACK_BYTES)
         try:
             self._perform(call)
@@ -122,8 +122,7 @@ class GpuEngine:
                 error.help = f"use smaller arrays, or {FREE_GPU_MEMORY}"
             raise
         (allocation.address,) = load(result, "Q")
-        allocation.is_guarded = guarded
-        if guarded:
+        if allocation.has_slack and call.name == "cudaMalloc":
             self._guards.add(allocation)
         elif rows:
             allocation.nbytes = load(rows[0], "Q")[0] * rows[1]
