@@ -14,8 +14,8 @@ def arrays_fit(job: Job, regions: Sequence[Region], free_memory: int | None) -> 
     A modelled card has as much memory as the real one. On a real one, PyTorch and CuPy keep the memory of arrays that
     are gone, until `torch.cuda.empty_cache()` or `cupy.get_default_memory_pool().free_all_blocks()` hands it back.
 
-    A NumPy array also needs one more copy on the host. A device array needs none, unless it is strided, comes from
-    memory that processes cannot share, or `--sanitize` asks for a snapshot.
+    A NumPy array also needs a copy on the host, and two if it may be written. A device array needs none,
+    unless it is strided, comes from memory that processes cannot share, or `--sanitize` asks for a snapshot.
 
     Setup:
         x = np.zeros(2**30, "u1")

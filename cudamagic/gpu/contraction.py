@@ -18,7 +18,7 @@ _TRANSPARENT = frozenset({"mov", "neg", "abs", "selp"})
 
 
 class FusibleSpans:
-    """The stretches of the text from each fusible product to its sums, or to the function's end if it has several uses."""
+    """The text from each fusible product to its sum, or to the function's end if the product has several uses."""
 
     def __init__(self, function: Function) -> None:
         self._starts: list[int] = []

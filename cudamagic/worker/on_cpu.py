@@ -11,7 +11,8 @@ from cudamagic.cpu.machine import Execution, Machine
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors, refuse
 from cudamagic.model.job import Array, Job, Outcome
 from cudamagic.model.launch import Configuration
-from cudamagic.model.waivers import SURVIVABLE, Waivers
+from cudamagic.model.waivers import Waivers
+from cudamagic.worker.coverage import exceptions
 from cudamagic.worker.kept_variables import KeptVariables
 from cudamagic.worker.messages import Placement
 from cudamagic.worker.server import Server, print_text
@@ -20,9 +21,8 @@ from cudamagic.worker.steps import array_pointers, carry_out
 
 def checks_made(sanitize: bool, diagnostics: Iterable[Diagnostic], waivers: Waivers) -> str:
     if sanitize and not any(each.code == RACES_NOT_CHECKED for each in diagnostics):
-        allowed = ", ".join(code for code in SURVIVABLE if code in waivers.codes)
-        but = f", except where the cell allows {allowed}" if allowed else ""
-        return f"Bounds, alignment, races, barriers and unwritten shared memory were checked in every thread{but}."
+        everything = "Bounds, alignment, races, barriers and unwritten shared memory"
+        return f"{everything} were checked in every thread{exceptions(waivers)}."
     return "Bounds and alignment were checked in every thread."
 
 

@@ -62,13 +62,13 @@ def out_of_bounds(access: BadAccess, target: Target) -> Iterator[Finding]:
     Setup:
         stock = np.zeros(300, np.int32)
     Wrong:
-        %%cuda_launch --grid 3 --block 128 --sanitize
+        %%cuda_launch --grid 3 --block 128
         __global__ void restock(int* stock) {
             int i = blockIdx.x * blockDim.x + threadIdx.x;
             stock[i] += 5;
         }
     Right:
-        %%cuda_launch --grid 3 --block 128 --sanitize --args "stock, stock.size"
+        %%cuda_launch --grid 3 --block 128 --args "stock, stock.size"
         __global__ void restock(int* stock, int n) {
             int i = blockIdx.x * blockDim.x + threadIdx.x;
             if (i < n) stock[i] += 5;
@@ -126,10 +126,10 @@ def misaligned(access: BadAccess, target: Target) -> Iterator[Finding]:
     Setup:
         x = np.ones(12, np.float32)
     Wrong:
-        %%cuda_launch --grid 1 --block 1 --sanitize
+        %%cuda_launch --grid 1 --block 1
         __global__ void add(float* x) { float4 v = *(float4*)(x + 2); x[0] = v.x + v.y + v.z + v.w; }
     Right:
-        %%cuda_launch --grid 1 --block 1 --sanitize
+        %%cuda_launch --grid 1 --block 1
         __global__ void add(float* x) { float4 v = *(float4*)(x + 4); x[0] = v.x + v.y + v.z + v.w; }
     """
     nbytes, element = access.nbytes, target.element or access.nbytes

@@ -51,10 +51,10 @@ def division_by_zero(span: Span | None, culprits: str) -> Iterator[Finding]:
     Setup:
         total, count = np.array([6, 0], np.int32), np.array([3, 0], np.int32)
     Wrong:
-        %%cuda_launch --grid 1 --block 2 --sanitize
+        %%cuda_launch --grid 1 --block 2
         __global__ void mean(int* total, int* count) { int i = threadIdx.x; total[i] /= count[i]; }
     Right:
-        %%cuda_launch --grid 1 --block 2 --sanitize
+        %%cuda_launch --grid 1 --block 2
         __global__ void mean(int* total, int* count) { int i = threadIdx.x; if (count[i]) total[i] /= count[i]; }
     """
     yield Finding(

@@ -46,10 +46,10 @@ def race(target: Target, element: str, earlier: Touch, later: Touch, setting: Se
     Setup:
         total = np.zeros(1, np.int32)
     Wrong:
-        %%cuda_launch --grid 2 --block 64 --sanitize
+        %%cuda_launch --grid 2 --block 64
         __global__ void count(int* total) { *total += 1; }
     Right:
-        %%cuda_launch --grid 2 --block 64 --sanitize
+        %%cuda_launch --grid 2 --block 64
         __global__ void count(int* total) { atomicAdd(total, 1); }
     """
     same_block = earlier.thread.block == later.thread.block
@@ -162,7 +162,7 @@ def unwritten_shared(span: Span | None, element: str, thread: Thread) -> Iterato
     Setup:
         out = np.zeros(1, np.int32)
     Wrong:
-        %%cuda_launch --grid 1 --block 32 --sanitize
+        %%cuda_launch --grid 1 --block 32
         __global__ void count(int* out) {
             __shared__ int total;
             atomicAdd(&total, 1);
@@ -170,7 +170,7 @@ def unwritten_shared(span: Span | None, element: str, thread: Thread) -> Iterato
             *out = total;
         }
     Right:
-        %%cuda_launch --grid 1 --block 32 --sanitize
+        %%cuda_launch --grid 1 --block 32
         __global__ void count(int* out) {
             __shared__ int total;
             if (threadIdx.x == 0) total = 0;

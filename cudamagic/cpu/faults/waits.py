@@ -26,13 +26,13 @@ def divergent_barrier(span: Span | None, thread: Thread, elsewhere: Span | None,
     Setup:
         x = np.zeros(64, np.int32)
     Wrong:
-        %%cuda_launch --grid 1 --block 64 --sanitize
+        %%cuda_launch --grid 1 --block 64
         __global__ void mark(int* x) {
             if (threadIdx.x < 40) { x[threadIdx.x] = 1; __syncthreads(); }
             __syncthreads();
         }
     Right:
-        %%cuda_launch --grid 1 --block 64 --sanitize
+        %%cuda_launch --grid 1 --block 64
         __global__ void mark(int* x) {
             if (threadIdx.x < 40) x[threadIdx.x] = 1;
             __syncthreads();
@@ -67,10 +67,10 @@ def bad_warp_mask(span: Span | None, mask: int, deed: str, thread: Thread) -> It
     Setup:
         x = np.arange(32, dtype=np.int32)
     Wrong:
-        %%cuda_launch --grid 1 --block 32 --sanitize
+        %%cuda_launch --grid 1 --block 32
         __global__ void spread(int* x) { x[threadIdx.x] = __shfl_sync(0xffff, x[threadIdx.x], 0); }
     Right:
-        %%cuda_launch --grid 1 --block 32 --sanitize
+        %%cuda_launch --grid 1 --block 32
         __global__ void spread(int* x) { x[threadIdx.x] = __shfl_sync(0xffffffff, x[threadIdx.x], 0); }
     """
     yield Finding(
