@@ -1,6 +1,7 @@
 import functools
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -36,6 +37,7 @@ def has_gpu():
 def pytest_configure(config):
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # else each of the many workers would compile the package anew
     os.environ.pop("PYTHONUNBUFFERED", None)  # it would hide a missing flush in the processes that tests start
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     if "CUDAMAGIC_CACHE_DIR" not in os.environ:
         cache = tempfile.TemporaryDirectory(prefix="cudamagic-tests-")
         os.environ["CUDAMAGIC_CACHE_DIR"] = cache.name
