@@ -4,14 +4,14 @@ import struct
 from collections.abc import Iterator, Sequence
 
 from cudamagic.arguments import layouts, mistakes
+from cudamagic.cell.byte_counts import size_in_elements
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, refuse, rule
 from cudamagic.model.copies import copy_out_of_bounds
+from cudamagic.model.copy_types import End, copy_changes_type, described, leaves, mismatch
 from cudamagic.model.ctype import CType, Pointer, Scalar
 from cudamagic.model.job import Copy, Fill, Write
 from cudamagic.model.launch import Address, Relocation
 from cudamagic.plan.arguments import not_a_device_pointer
-from cudamagic.plan.contents import End, Mismatch, leaves, mismatch
-from cudamagic.plan.counts import size_in_elements
 from cudamagic.plan.log import Called, Kind
 from cudamagic.plan.rewriting import CallSite
 from cudamagic.plan.targets import Targets
@@ -42,29 +42,6 @@ def device_data_on_host(deed: str, span: Span | None, remedy: str = "") -> Itera
     otherwise = "to act on a kernel's result, loop in Python around %cuda_launch, or write a whole program with main"
     message = f"{deed}, but statements are planned before any kernel runs and cannot reach device memory"
     yield Finding(message, f"{remedy}\n{otherwise}".strip(), span)
-
-
-@rule("copy-changes-type")
-def copy_changes_type(problem: str, remedy: str, call: CallSite) -> Iterator[Finding]:
-    """A copy moves bytes and converts nothing, so numbers of one type, read as numbers of another, are garbage.
-
-    In statements a Python `float` is a `double` and an `int` is an `int`, in a dict or a tuple too. An array of bytes
-    may be copied to or from anything. To copy the bits of ints into floats of the same size, cast the pointer:
-    `(const char*)x`.
-
-    Setup:
-        taps = np.array([0.25, 0.5, 0.25])
-    Wrong:
-        %%cuda_launch
-        __constant__ float weights[3];
-        cudaMemcpyToSymbol(weights, taps, sizeof(weights));
-    Right:
-        taps = taps.astype(np.float32)
-        %%cuda_launch
-        __constant__ float weights[3];
-        cudaMemcpyToSymbol(weights, taps, sizeof(weights));
-    """
-    yield Finding(problem, remedy, call.span)
 
 
 class Copies:
@@ -135,7 +112,7 @@ class Copies:
         if may_be_meant:
             pointer = "&" * isinstance(source.target, str) + start.name
             remedy += f"\nif you mean to copy its bits, cast it: (const char*){pointer}"
-        refuse(copy_changes_type(_described(found, start, destination, call), remedy, call))
+        refuse(copy_changes_type(described(found, start, destination, call.name), remedy, call.span))
 
     def _check_variable_types(
         self, entry: Called, destination: End, relocations: Sequence[Relocation], call: CallSite
@@ -149,7 +126,7 @@ class Copies:
         if isinstance(source.type, Scalar) and isinstance(element, Scalar):
             remedy = f"convert it first: {element.name.removeprefix('const ')} value = {source.name}; then copy &value"
         if found := mismatch(source, destination, entry.size):
-            refuse(copy_changes_type(_described(found, source, destination, call), remedy, call))
+            refuse(copy_changes_type(described(found, source, destination, call.name), remedy, call.span))
         refuse(
             copy_out_of_bounds(
                 f"{call.name} covers", call.span, source.name, source.offset, entry.size, source.type.size
@@ -165,18 +142,7 @@ class Copies:
                         f"{array.name} holds {array.dtype}, but {call.name} copies its address into "
                         f"{destination.name}{field}, which is {pointer.name}"
                     )
-                    refuse(copy_changes_type(problem, "convert the array, or change the pointer's type", call))
-
-
-def _described(found: Mismatch, source: End, destination: End, call: CallSite) -> str:
-    given, wanted = found
-    receiver = f"{destination.name}{wanted.field}, which holds {wanted.type.name}"
-    if given is None:
-        return f"{source.name} is laid out otherwise than {destination.name}, so {call.name} garbles {receiver}"
-    if given.field and wanted.field and given.field != wanted.field:
-        sent = f"{source.name}{given.field} ({given.type.name})"
-        return f"{call.name} copies by position and not by name, so {sent} lands in {receiver}"
-    return f"{source.name}{given.field} holds {given.type.name}, but {call.name} copies its bytes into {receiver}"
+                    refuse(copy_changes_type(problem, "convert the array, or change the pointer's type", call.span))
 
 
 def _pointers_in(data: bytes, targets: Targets) -> Iterator[Relocation]:

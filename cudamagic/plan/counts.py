@@ -1,63 +1,14 @@
 """Tells from how a call's count is written whether it is in bytes, as `cudaMemset` and `cudaMemcpy` need it to be."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
+from cudamagic.cell.byte_counts import Count
 from cudamagic.cell.tokens import Token, closer, integer, outer_level, text_at, vocabulary
-from cudamagic.diagnostics import Finding, Span, rule
-from cudamagic.model.ctype import Scalar
-from cudamagic.plan.contents import End
 from cudamagic.plan.script import Passage, Script
 
 _OF_BYTES = vocabulary("sizeof offsetof nbytes itemsize")
 _OF_ELEMENTS = vocabulary("size shape numel len")
-_OPERAND = re.compile(r"[\w.()\[\]]+")
 _SCALING = ("*", "*=", "<<", "<<=")
-
-
-class Count(NamedTuple):
-    """What a count is written with, in the call itself and in the variables that it comes through."""
-
-    text: str
-    span: Span
-    names_bytes: bool  # as `sizeof` and `x.nbytes` do
-    factors: frozenset[int]  # the literals that it is multiplied by
-    is_array_size: bool  # it is made of sizes such as `x.size`, and never multiplied
-
-
-@rule("size-in-elements", "warning")
-def size_in_elements(call: str, count: Count, nbytes: int, ends: Sequence[End]) -> Iterator[Finding]:
-    """`cudaMemset` and `cudaMemcpy` count in bytes. Given a number of elements, they reach only part of the array.
-
-    To reach a part on purpose, write its size with `sizeof`, `x.nbytes` or `x.itemsize`.
-
-    Setup:
-        x = np.ones(100, np.float32)
-    Wrong:
-        %%cuda_launch
-        cudaMemset(x, 0, x.size);
-    Right:
-        %%cuda_launch
-        cudaMemset(x, 0, x.nbytes);
-    """
-    if count.names_bytes or any(end.remaining == nbytes or end.element.size <= 1 for end in ends):
-        return
-    for end in ends:
-        element = end.element
-        if element.size in count.factors or integer(count.text) == element.size:
-            return
-        cuts_a_number = isinstance(element, Scalar) and nbytes % element.size
-        if count.is_array_size or end.has_elements(nbytes) or cuts_a_number:
-            factor = count.text if _OPERAND.fullmatch(count.text) else f"({count.text})"
-            yield Finding(
-                f"{call} counts in bytes, but {count.text} looks like a number of elements: {nbytes} bytes are "
-                f"{nbytes / element.size:.10g} of the {end.type.size // element.size} elements of {end.name}",
-                f"each has {element.size} bytes, so write {factor} * {element.size}; "
-                "if you do mean only that part, write its size with sizeof",
-                count.span,
-            )
-            return
 
 
 def count_of(script: Script, passage: Passage, part: range, item_sizes: Mapping[str, int]) -> Count:

@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from cudamagic.cell.sites import Quoter
 from cudamagic.cell.tokens import integer, text_at
-from cudamagic.diagnostics import Diagnostic, Finding, Span, also, refuse, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, also, refuse
 from cudamagic.model.build import Kernel
 from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.launch import Dim3
+from cudamagic.model.overflow import integer_overflow
 from cudamagic.plan import log
 from cudamagic.plan.extraction import Program
 from cudamagic.plan.pointers import target_of
@@ -45,26 +46,6 @@ class _Effect(NamedTuple):
     what: str
     is_negative: bool
     is_argument: bool = False
-
-
-@rule("integer-overflow")
-def integer_overflow(message: str, span: Span | None, remedy: str = "") -> Iterator[Finding]:
-    """An `int` holds at most 2,147,483,647. Past that it wraps round, often to a size that looks legal.
-
-    A Python `int` is a C++ `int` in statements if it fits one, so the product of two can overflow.
-
-    Setup:
-        side, x = 70_000, np.zeros(1, np.int32)
-    Wrong:
-        %%cuda_launch --check-only
-        __global__ void touch(int* x) { *x = 1; }
-        touch<<<(side * side + 255) / 256, 256>>>(x);
-    Right:
-        %%cuda_launch --check-only
-        __global__ void touch(int* x) { *x = 1; }
-        touch<<<((long long)side * side + 255) / 256, 256>>>(x);
-    """
-    yield Finding(message, remedy or "compute in 64 bits: put (long long) before the first operand", span)
 
 
 def constants_overflow(script: Script, span: Span) -> list[Diagnostic]:

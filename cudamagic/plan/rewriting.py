@@ -5,13 +5,14 @@ import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from cudamagic.cell.byte_counts import Count
 from cudamagic.cell.launches import LaunchSyntax
 from cudamagic.cell.names import declarators
 from cudamagic.cell.tokens import Tokens, closer, comma_separated, integer, outer_level, text_at, vocabulary
 from cudamagic.diagnostics import Span
 from cudamagic.model.ctype import Pointer
 from cudamagic.model.launch import Site
-from cudamagic.plan.counts import Count, count_of
+from cudamagic.plan.counts import count_of
 from cudamagic.plan.layout import Edits
 from cudamagic.plan.script import (
     CALLS_WITHOUT_EFFECT,

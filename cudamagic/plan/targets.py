@@ -4,9 +4,9 @@ import math
 
 from cudamagic.arguments.memory import Memory
 from cudamagic.model.build import Build
+from cudamagic.model.copy_types import End, type_of
 from cudamagic.model.ctype import FixedArray
 from cudamagic.model.launch import Address
-from cudamagic.plan.contents import End, type_of
 from cudamagic.plan.pointers import FIRST_SYMBOL, pointer_to, target_of
 
 

@@ -17,8 +17,8 @@ from cudamagic.arguments.memory import Memory
 from cudamagic.arguments.packing import fields_by_name
 from cudamagic.arguments.views import is_array
 from cudamagic.cell.names import KEYWORDS
+from cudamagic.model.copy_types import type_of
 from cudamagic.model.ctype import CType, Field, FixedArray, Pointer, Struct
-from cudamagic.plan.contents import type_of
 from cudamagic.plan.pointers import pointer_to
 from cudamagic.plan.reuse import Scope
 from cudamagic.rounding import round_up

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cudamagic.diagnostics import Finding, Span, rule
 from cudamagic.model.ctype import CType, Field, FixedArray, Kind, Opaque, Pointer, Scalar, Struct
 
 _MOST_COMPARED = 1 << 20  # bytes
@@ -54,6 +55,41 @@ class Leaf(NamedTuple):
 class Mismatch(NamedTuple):
     given: Leaf | None  # None if no number of the source starts there
     wanted: Leaf
+
+
+@rule("copy-changes-type")
+def copy_changes_type(problem: str, remedy: str, span: Span | None) -> Iterator[Finding]:
+    """A copy moves bytes and converts nothing, so numbers of one type, read as numbers of another, are garbage.
+
+    In statements a Python `float` is a `double` and an `int` is an `int`, in a dict or a tuple too. An array of bytes
+    may be copied to or from anything. To copy the bits of ints into floats of the same size, cast the pointer:
+    `(const char*)x`.
+
+    Setup:
+        taps = np.array([0.25, 0.5, 0.25])
+    Wrong:
+        %%cuda_launch
+        __constant__ float weights[3];
+        cudaMemcpyToSymbol(weights, taps, sizeof(weights));
+    Right:
+        taps = taps.astype(np.float32)
+        %%cuda_launch
+        __constant__ float weights[3];
+        cudaMemcpyToSymbol(weights, taps, sizeof(weights));
+    """
+    yield Finding(problem, remedy, span)
+
+
+def described(found: Mismatch, source: End, destination: End, call: str) -> str:
+    """The headline for a mismatch in a copy by the function named `call`."""
+    given, wanted = found
+    receiver = f"{destination.name}{wanted.field}, which holds {wanted.type.name}"
+    if given is None:
+        return f"{source.name} is laid out otherwise than {destination.name}, so {call} garbles {receiver}"
+    if given.field and wanted.field and given.field != wanted.field:
+        sent = f"{source.name}{given.field} ({given.type.name})"
+        return f"{call} copies by position and not by name, so {sent} lands in {receiver}"
+    return f"{source.name}{given.field} holds {given.type.name}, but {call} copies its bytes into {receiver}"
 
 
 @functools.lru_cache(maxsize=256)
