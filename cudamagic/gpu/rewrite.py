@@ -147,7 +147,7 @@ def _kernel_text(
     module: Module, function: Function, tests: BoundsTests, symbol: str, pointers: int, registers: int | None
 ) -> str:
     header = module.text[function.start : function.body_start - 1]
-    before, after = header.split(function.name, 1)
+    before, after = re.split(rf"(?<=\s){re.escape(function.name)}(?=\s*\()", header, maxsplit=1)
     if pointers:
         after = after.replace(")", f", .param .align 8 .b8 {BOUNDS_PARAMETER}[{16 * pointers}])", 1)
     if registers and "maxnreg" not in function.directives:

@@ -98,6 +98,15 @@ def test_a_bare_kernel_stays_only_if_its_address_is_taken():
     assert assemble(text, ()).startswith(b"\x7fELF")
 
 
+@pytest.mark.parametrize("name", ["s", "entry"])
+def test_a_kernel_may_be_named_like_part_of_its_ptx_header(name):
+    text = checked(
+        build(Source(f'extern "C" __global__ void {name}(int* x) {{ *x = 1; }}'), DEFAULT_MODEL, Options())
+    ).ptx
+    assert set(ptx.parse(text).functions) == {f"{name}$writes"}
+    assert assemble(text, ()).startswith(b"\x7fELF")
+
+
 def test_the_assembler_is_given_the_options_that_change_results():
     flags = ["-DN=4", "--fmad", "false", "--ptxas-options=-O1,-v", "-maxrregcount=32", "--use_fast_math"]
     assert assembler_options(flags) == ("--fmad=false", "-O1", "-v", "--maxrregcount=32")
