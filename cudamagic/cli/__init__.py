@@ -21,6 +21,7 @@ _READER_LEFT = 141  # as a shell reports SIGPIPE
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    _open_closed_streams()
     try:
         status = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         print(end="", flush=True)  # a closed pipe shows here, not as Python exits
@@ -29,6 +30,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except OSError as error:
         leave(error)
+
+
+def _open_closed_streams() -> None:
+    """After `2>&-` or the like, the next file to be opened would take the stream's place, so the null device does."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = open(os.devnull, mode, errors="backslashreplace")  # noqa: SIM115 - it lasts as long as the process
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
 
 
 def leave(error: OSError) -> NoReturn:

@@ -1,5 +1,6 @@
 """`cudamagic run` passes standard output and standard error through: every byte, as it is, and apart."""
 
+import os
 import subprocess
 import sys
 
@@ -85,3 +86,12 @@ def test_statements_after_a_fault_print_nothing(tmp_path, device):
     assert (done.returncode, done.stdout) == (1, b"")
     assert done.stderr.startswith(b"before\n")
     assert b"\nAFTER" not in done.stderr
+
+
+@pytest.mark.parametrize("closed", [0, 1, 2])
+def test_a_closed_stream_leaves_the_others_working(tmp_path, closed):
+    source = '__global__ void k() { printf("hello"); }\nk<<<1, 1>>>();'
+    done = command(tmp_path, source, "--device", "cpu", preexec_fn=lambda: os.close(closed))
+    assert done.returncode == 0
+    assert done.stdout == (b"" if closed == 1 else b"hello")
+    assert (b"k<<<1, 1>>>" in done.stderr) == (closed != 2)
