@@ -98,7 +98,7 @@ def test_exceptions_under_debug_and_in_a_modules_function_are_not_lost(cell):
             library.positive(n)
         x = np.zeros(1)
     """)
-    for n, line in [(1, "x[0] = 10 // (n - 1)"), (0, "library.positive(n)")]:
+    for n, line in [(1, "x[0] = 10 // (n - 1)"), (0, "def positive(n): assert n > 0")]:
         report = cell(f"%cuda_launch share<<<1, 1>>>(x, {n})")
         assert (only(report).code, quoted(report, only(report))) == ("assertion-failed", line)
     assert cell("%cuda_launch share<<<1, 1>>>(x, 3)").ok
