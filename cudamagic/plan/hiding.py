@@ -12,6 +12,7 @@ from cudamagic.arguments.mistakes import describe
 from cudamagic.arguments.packing import fields_by_name
 from cudamagic.arguments.views import is_array
 from cudamagic.cell import Cell
+from cudamagic.cell.items import Item
 from cudamagic.cell.tokens import lex
 from cudamagic.diagnostics import CudaMagicError, Finding, Span, rule
 from cudamagic.model.build import Build
@@ -92,11 +93,22 @@ def _definitions(name: str, cells: Iterable[Cell]) -> Iterator[tuple[Cell, Span 
         elif macro and macro.parameters is None and any(_defines(path, name) for path in cell.stamps):
             yield cell, None
         for item in cell.definitions + cell.included:
-            if name not in item.names or item.scope or item.kind not in ("variable", "other"):
+            if name not in item.names or item.kind not in ("variable", "other") or _needs_qualifying(name, item, cell):
                 continue
             is_constant = not item.spaces or "constexpr" in item.words
             if is_constant and ("enum" in item.words or item.tokens[0].text not in _DECLARES_TYPE):
                 yield cell, cell.span(*item.extent) if item in cell.definitions else None
+
+
+def _needs_qualifying(name: str, item: Item, cell: Cell) -> bool:
+    """Whether `item` declares `name` in a namespace, and no `using` brings it out."""
+    outermost = ([token.text for token in each.tokens] for each in cell.definitions + cell.included if not each.scope)
+    used = [[word for word in words if word.isidentifier()] for words in outermost if words[0] == "using"]
+    return (
+        bool(item.scope)
+        and ["using", "namespace", *item.scope] not in used
+        and ["using", *item.scope, name] not in used
+    )
 
 
 def _defines(header: Path, macro: str) -> bool:

@@ -168,6 +168,9 @@ def test_a_functions_variable_is_never_taken_for_the_global(notebook, code, expe
         "enum { n = 8 };",
         "#define n (2 * 4)",
         "const float n = 8;",
+        "namespace { const int n = 8; }",
+        "namespace a::b { constexpr int n = 8; } using namespace a::b;",
+        "namespace a { constexpr int n = 8; } using a::n;",
     ],
 )
 def test_an_earlier_cells_constant_does_not_silently_hide_a_variable(planned, definition):
@@ -178,6 +181,12 @@ def test_an_earlier_cells_constant_does_not_silently_hide_a_variable(planned, de
     planned.clean("put<<<1, 1>>>(x, 3);", n=1000)
     planned.clean("put<<<1, 1>>>(y, n);", n=np)
     assert (planned.names["x"][0], planned.names["y"][0]) == (3, 8)
+
+
+def test_a_qualified_constant_is_not_ambiguous(planned):
+    planned.clean(f"namespace a {{ const int n = 8; }}\n{PUT}#define V a::n{GET}")
+    planned.clean("put<<<1, 1>>>(x, a::n);", n=1000)
+    assert planned.names["x"][0] == 8
 
 
 def test_an_earlier_cells_flag_does_not_silently_hide_a_variable(planned):
