@@ -65,7 +65,7 @@ def execute(
 
 
 def _report(state: CellState) -> Report:
-    options, report = state.options, None
+    options, report, parts = state.options, None, None
     with failures.RecordedIn(state):
         if state.name:
             state.history.remember(state.name, state.source, options)
@@ -83,6 +83,8 @@ def _report(state: CellState) -> Report:
             steps.run(state, steps.check(state, steps.compile_and_plan(state, parts, device), device))
     if state.name and report is None and state.build is None and errors(state.diagnostics):
         state.history.withdraw(state.name, state.source.text)
+    elif state.name and state.build and parts:
+        state.history.helpers.remember(state.name, state.source, options, parts)
     state.diagnostics = list(state.history.explain(state.diagnostics))
     with failures.RecordedIn(state):
         report = report or reporting.report(state)

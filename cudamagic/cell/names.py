@@ -146,6 +146,10 @@ class Names:
         self.free = [index for index in self.uses if self.declaration(index) is None]
         self.assigned = {tokens[index].text for index in self.uses if self._is_assigned(index)}
 
+    @property
+    def declared(self) -> set[str]:
+        return set(self._declared)
+
     def declaration(self, use: int) -> Declaration | None:
         """What the name at index `use` refers to."""
         candidates = reversed(self._declared.get(self.tokens[use].text, ()))

@@ -28,6 +28,7 @@ class Cell:
     directives: tuple[Token, ...]
     stamps: Mapping[Path, Stamp]  # of the headers, when they were read
     headers: Mapping[Item, Header]  # where each of `included` is
+    inclusions: tuple[Header, ...]  # all of the user's headers, also those with macros alone
     libraries: tuple[str, ...]  # the `#include` directives that name no header of the user's
     spelt_names: frozenset[str]  # pasted or quoted by its macros; they may be macros of the compiler's
 
@@ -101,7 +102,7 @@ def _macro_text(value: object) -> object:
     return 1 if value is None else int(value) if isinstance(value, bool) else value
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=128)
 def _split(
     source: Source,
     macros: tuple[Macro, ...],
@@ -125,6 +126,7 @@ def _split(
         tuple(directives),
         preprocessor.stamps,
         included,
+        tuple(preprocessor.headers),
         tuple(preprocessor.libraries),
         frozenset(preprocessor.spelt_names - preprocessor.macros.keys()),
     )

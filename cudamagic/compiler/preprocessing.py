@@ -19,19 +19,30 @@ _CHANGE_AT_EACH_USE = frozenset({"__LINE__", "__FILE__", "__COUNTER__"})
 _marked = functools.lru_cache(maxsize=256)(probe.marked)
 
 
-def split(source: Source, device: Device, options: Options, earlier: Sequence[Cell] = ()) -> Cell:
+def split(
+    source: Source,
+    device: Device,
+    options: Options,
+    earlier: Sequence[Cell] = (),
+    borrowed: Sequence[Macro] = (),
+    libraries: Sequence[str] = (),
+) -> Cell:
     """The cell sees the macros and system headers of the `earlier` cells, which were split with the same options.
+
+    It also sees the macros `borrowed` from other cells, and the `#include` directives `libraries`.
 
     The compiler is asked only about a cell whose directives leave something open, and again only if they change.
     """
     flags = user_flags(options)
     inherited = [macro._replace(start=None) for each in earlier for macro in each.macros.values()]
-    macros, folders = inherited if earlier else _given_macros(flags), values_of("-I", flags)
+    macros, folders = [*(inherited if earlier else _given_macros(flags)), *borrowed], values_of("-I", flags)
     found = cell.split(source, include_dirs=folders, macros=macros)
     if found.is_program or not found.needs_compiler:
         return found
-    setting = [f"#undef {macro.name}\n#define {macro.text}\n" for macro in inherited]
-    setting += [f"{include}\n" for each in earlier for include in each.libraries]
+    setting = [f"#undef {macro.name}\n#define {macro.text}\n" for macro in (*inherited, *borrowed)]
+    setting += [
+        f"{include}\n" for includes in (*(each.libraries for each in earlier), libraries) for include in includes
+    ]
     text = "".join(setting) + _marked(found.source.text, 0)
     asked: frozenset[str] | None = None
     while asked is None or not found.spelt_names <= asked:  # a branch that is newly taken may paste other names

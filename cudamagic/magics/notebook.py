@@ -32,6 +32,8 @@ class Notebook:
     def cell_starting(self, info: ExecutionInfo) -> None:
         self.cells.text = info.raw_cell or ""
         self._warming.pause()
+        if self._runner:
+            self._runner.start_cell(info.cell_id)
 
     def cell_ended(self, result: ExecutionResult | None) -> None:
         self.cells.text = None

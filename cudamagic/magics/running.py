@@ -9,6 +9,7 @@ from typing import Any
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
 from cudamagic.api.cells import execute, stop_if_interrupted
+from cudamagic.cell.linkage import Symbol
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
 from cudamagic.display.wording import shorten, visible
 from cudamagic.flags.request import Request
@@ -51,20 +52,32 @@ class Runner:
         self._history = History()
         self._latest = ""  # the name of the latest magic that the running cell has called
         self._defined: dict[str, str] = {}  # by the id of a notebook's cell: the same, when it last ran
+        self._edited: dict[str | None, list[Symbol]] = {}  # by the id of a running cell: the helpers that it had
         self.screen = Screen(shell)
 
+    def start_cell(self, cell: str | None) -> None:
+        """A helper cell's names go when it is deleted, and when it runs again, since the edit may have removed some."""
+        request = getattr(self._shell, "parent_header", None) or {}
+        for deleted in request.get("metadata", {}).get("deletedCells", ()):  # JupyterLab lists them
+            self._history.helpers.forget_cell(self._defined.get(deleted, ""))
+        self._edited[cell] = self._history.helpers.forget_cell(self._defined.get(cell or "", ""))
+
     def end_cell(self, result: ExecutionResult | None) -> None:
-        """A cell that fails takes away the kernels that it defined before, however little of them is left in it."""
+        """A cell that fails takes away the kernels and helpers that it had, however little of them is left in it."""
         self.screen.end_cell()
         name, self._latest = self._latest, ""
         if result is None or result.info is None:
             return
         text, cell = result.info.raw_cell or "", result.info.cell_id
+        helpers = self._edited.pop(cell, [])
         if not result.success:
             failed = name or self._cells.new_name()
-            if not name and "__global__" in text and not re.search("\"{3}|'{3}", text):  # the magic's line is broken
+            is_cuda = re.search("__(global|device)__", text) and not re.search("\"{3}|'{3}", text)
+            if not name and is_cuda:  # the magic's line is broken
                 self._history.withdraw(failed, text)
             self._history.withdraw_cell(self._defined.get(cell or "", ""), failed)
+            self._history.helpers.mark_broken(helpers, failed)
+            name = failed
         if cell and name:
             self._defined[cell] = name
 

@@ -22,7 +22,8 @@ from cudamagic.pipeline import numba_kernels, requests
 from cudamagic.pipeline.state import CellState
 from cudamagic.pipeline.transcript import Transcript
 from cudamagic.plan.device_variables import DeviceVariables
-from cudamagic.plan.history import Entry, History
+from cudamagic.plan.entry import Entry
+from cudamagic.plan.history import History
 
 MAX_CONFIGURATIONS = 10_000
 _TUNED_FLAGS = ("grid", "block", "shared", "cluster")
@@ -50,7 +51,7 @@ def _choices(given: object, namespace: Mapping[str, Any]) -> list[object]:
 
 @dataclass(frozen=True)
 class Subject:
-    """A cell to be tuned, with the earlier cells that it launches kernels of.
+    """A cell to be tuned, with the earlier cells whose kernels and helpers it uses.
 
     A tuned name is a notebook variable to the flags and the statements. It is also a macro if the kernels use it
     and nothing declares it. Where the cell gives it a constant, as by `#define` or `int NAME = 16;`, that is replaced.
@@ -60,19 +61,20 @@ class Subject:
     namespace: Mapping[str, Any]
     options: Options
     earlier: tuple[Entry, ...]
+    history: History  # of those cells alone
     jitted: numba_kernels.Launched | None
     variables: DeviceVariables | None
 
     @classmethod
     def of(cls, state: CellState, parts: cell.Cell) -> Self:
         options, history = state.options, state.history
-        words = _words(f"{parts.source.text}\n{options.kernel or ''}") if not parts.kernel_names else ()
-        earlier = tuple(dict.fromkeys(entry for word in words if (entry := history.find(word))))
+        earlier = _named_cells(f"{parts.source.text}\n{options.kernel or ''}", history, launches=not parts.kernel_names)
+        needed = history.edited(lambda entry: entry if entry in earlier else None)
         # Each trial has a history of its own, which would not know that these Numba kernels were replaced by C++.
         replaced = {name: None for name, kernel in history.replaced.items() if state.namespace.get(name) is kernel}
         namespace = ChainMap(replaced, state.namespace) if replaced else state.namespace  # type: ignore[arg-type]
         variables = state.variables and state.variables.of([entry.source.name for entry in earlier])
-        subject = cls(parts.source, namespace, options, earlier, numba_kernels.find(state, parts), variables)
+        subject = cls(parts.source, namespace, options, earlier, needed, numba_kernels.find(state, parts), variables)
         for name, given in options.tune.items():
             if name not in subject.words and not subject._is_flag(name) and not subject._has_headers:
                 refuse(_unused(name, given, subject.words))
@@ -99,11 +101,14 @@ class Subject:
         if options.kernel:
             kernel = re.sub(r"\w+", lambda word: constants.spelt(values.get(word[0], word[0])), options.kernel)
             options = replace(options, kernel=kernel)
-        history, in_code = History(), {name: value for name, value in values.items() if not self._is_flag(name)}
-        for entry in self.earlier:
+        in_code = {name: value for name, value in values.items() if not self._is_flag(name)}
+
+        def tuned(entry: Entry) -> Entry:
             own = {name: value for name, value in entry.options.defines.items() if name not in values}
             source = constants.with_values(entry.source, in_code)
-            history.remember(source.name or "", source, replace(entry.options, defines=own | macros))
+            return replace(entry, source=source, options=replace(entry.options, defines=own | macros))
+
+        history = self.history.edited(tuned)
         namespace = ChainMap(dict(values), self.namespace)  # type: ignore[arg-type]
         source = self.source
         if types := {name: value for name, value in in_code.items() if self._is_type(name, value)}:
@@ -154,6 +159,21 @@ class Subject:
         in_kernels = any(name in item.words for each in cells for item in (*each.definitions, *each.included))
         in_text = self._has_headers or any(name in _words(text) for text in self._texts)
         return in_kernels or name in self.options.defines or (in_text and not in_statements)
+
+
+def _named_cells(text: str, history: History, *, launches: bool) -> tuple[Entry, ...]:
+    """The earlier cells that `text` may need under any values, and those that they may need in turn."""
+    found: dict[Entry, None] = {}
+    pending = [(text, launches)]
+    while pending:
+        text, may_launch = pending.pop()
+        for word in _words(text):
+            kernel = history.find(word) if may_launch else None
+            for entry in (kernel, *history.helpers.find(word).values()):
+                if entry and entry not in found:
+                    found[entry] = None
+                    pending.append((entry.source.text, launches and entry is not kernel and "<<<" in entry.source.text))
+    return tuple(found)
 
 
 def _words(text: str) -> list[str]:

@@ -11,7 +11,6 @@ from cudamagic.cell import Cell, diagnose
 from cudamagic.cell.names import KEYWORDS
 from cudamagic.checks.launch import check_configuration
 from cudamagic.checks.sizing import configuration_for
-from cudamagic.compiler import preprocessing
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, refuse
 from cudamagic.model.build import Build, Kernel
@@ -20,27 +19,32 @@ from cudamagic.model.launch import Configuration, Launch, Site, Written
 from cudamagic.model.options import Expression, Options
 from cudamagic.pipeline import requests
 from cudamagic.pipeline.state import CellState
-from cudamagic.plan import clashes, planner
+from cudamagic.plan import clashes, planner, reuse
 from cudamagic.plan.mistakes import no_such_kernel
 
 
 def compile_and_plan(state: CellState, parts: Cell, device: Device) -> Build:
-    options = state.options
+    options, history = state.options, state.history
     if options.kernel and not parts.definitions and not parts.directives:
-        if not (earlier := state.history.find(options.kernel)):
-            raise CudaMagicError(no_such_kernel(options.kernel, state.history.kernel_names))
-        options = clashes.merged_options([earlier], options)
-        parts, state.sources = preprocessing.split(earlier.source, device, options), (earlier.source,)
+        if not (earlier := history.find(options.kernel)):
+            raise CudaMagicError(no_such_kernel(options.kernel, history.kernel_names))
+        options, state.sources = clashes.merged_options([earlier], options), (earlier.source,)
+        parts = reuse.split_with_macros(earlier.source, options, device, history)
         refuse(diagnose(parts))
-        in_template = dict.fromkeys(re.findall(r"(?<![\w:])[^\W\d]\w*", (options.kernel or "").partition("<")[2]))
-        planner.refuse_hidden_variables(in_template, [parts], state.namespace, device, options, state.options)
+    in_template = dict.fromkeys(re.findall(r"(?<![\w:])[^\W\d]\w*", (options.kernel or "").partition("<")[2]))
+    scope, options = reuse.gather(parts, options, device, history, names=list(in_template))
+    parts, state.cells = scope.cell, scope.cells
+    if earlier_cells := [each for each in scope.cells if each.source.name]:
+        state.sources = tuple(each.source for each in earlier_cells)
+        planner.refuse_hidden_variables(
+            in_template, earlier_cells, state.namespace, device, options, state.options, history
+        )
     if options.kernel:
         options = replace(options, kernel=_in_full(options.kernel, parts, state.namespace))
     # Asking the compiler for a name makes a build of its own, so a plain kernel is found without.
     is_plain = [item.is_template for item in parts.kernels if item.qualified_name == options.kernel] == [False]
     names = [options.kernel] if options.kernel and not is_plain else []
-    state.cells = (parts,)
-    build = state.build = planner.build_definitions(parts, device, options, names)
+    build = state.build = planner.build_definitions(scope, device, options, names)
     if requests.launch_flags(options):
         refuse(requests.incomplete_launch(options))
         kernel = _chosen_kernel(build, options.kernel, parts)

@@ -6,7 +6,6 @@ from cudamagic import cell
 from cudamagic.cell.formats import gpu_knows_format
 from cudamagic.checks.job import check_job
 from cudamagic.checks.strides import mentioning_strides
-from cudamagic.compiler import preprocessing
 from cudamagic.compiler.listing import listings
 from cudamagic.compiler.unit import too_large
 from cudamagic.devices.device import Device
@@ -16,7 +15,7 @@ from cudamagic.model.job import Job, Print, print_limit
 from cudamagic.model.launch import Launch
 from cudamagic.pipeline import by_flags, numba_kernels, reporting, requests
 from cudamagic.pipeline.state import CellState
-from cudamagic.plan import device_variables, planner, reuse
+from cudamagic.plan import device_variables, helper_cells, planner, reuse
 from cudamagic.worker import client, devices
 
 
@@ -29,10 +28,9 @@ def choose_device(state: CellState) -> Device:
 
 def split(state: CellState, device: Device) -> cell.Cell:
     refuse(too_large(len(state.source.text)))  # before the time that splitting it would take
-    parts = preprocessing.split(state.source, device, state.options)
-    if state.name and parts.needs_compiler:
+    parts = reuse.split_with_macros(state.source, state.options, device, state.history)
+    if state.name and (parts.needs_compiler or (parts.macros and state.history.helpers)):
         state.history.remember(state.name, state.source, state.options, parts)
-    parts = reuse.with_earlier_macros(parts, state.options, device, state.history)
     refuse(cell.diagnose(parts))
     state.diagnostics += gpu_knows_format(parts)
     return parts
@@ -51,7 +49,7 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
         state.diagnostics += plan.diagnostics
     else:
         build = by_flags.compile_and_plan(state, parts, device)
-    state.diagnostics += build.diagnostics
+    state.diagnostics += helper_cells.without_unused_variables(build.diagnostics, state.cells)
     if not state.steps and not parts.statements:
         state.diagnostics += requests.nothing_launched(state.options)
     for language in ("ptx", "sass"):

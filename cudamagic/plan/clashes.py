@@ -9,7 +9,7 @@ from cudamagic.cell.items import Item
 from cudamagic.cell.tokens import spell
 from cudamagic.diagnostics import Finding, Span, refuse, rule
 from cudamagic.model.options import Options
-from cudamagic.plan.history import Entry
+from cudamagic.plan.entry import Entry
 
 
 class Clash(NamedTuple):
@@ -22,7 +22,8 @@ class Clash(NamedTuple):
 
 @rule("cells-clash")
 def cells_clash(clash: Clash) -> Iterator[Finding]:
-    """Statements are compiled together with the latest cell that defined each kernel that they launch.
+    """Statements are compiled together with the latest cell that defined each kernel that they launch, and any
+    cell with what it uses of helper cells.
 
     Two such cells may repeat a macro, type or function word for word, but cannot give it different meanings, nor
     can they have been compiled with options that contradict each other.

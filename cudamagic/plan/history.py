@@ -1,33 +1,27 @@
-"""The cells that defined kernels, for later cells that only launch them."""
+"""The cells that defined kernels or helpers, for the later cells that use them."""
 
 import re
 import threading
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from cudamagic.cell import Cell, split
-from cudamagic.cell.preprocessor import Stamp, stamp
+from cudamagic.cell.preprocessor import stamp
 from cudamagic.cell.tokens import LITERAL
 from cudamagic.compiler.unit import too_large
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 from cudamagic.plan.device_variables import DeviceVariables
+from cudamagic.plan.entry import Entry
+from cudamagic.plan.helper_cells import HelperCells
 
 MAX_KERNELS = 1000
 MAX_CHARACTERS = 32_000_000
 
 _CLOSED_COMMENT_OR_TEXT = re.compile(rf"//[^\n]*|/\*.*?\*/|{LITERAL}", re.DOTALL)
 _BEFORE_A_KERNELS_NAME = re.compile(r"(?:(?i:global)\w*(?:\s+\w+)?|\bvoid)\s*$")
-
-
-@dataclass(frozen=True, eq=False)
-class Entry:
-    source: Source  # named, since it is no longer the running cell
-    options: Options  # only those that affect compiling: the others may hold large arrays
-    stamps: dict[Path, Stamp]  # of its headers, when its kernels were last listed
-    variables: frozenset[str] = frozenset()  # the names of those in device memory
+_lock = threading.Lock()  # not a History's own, since a sweep sends one to other processes
 
 
 class History:
@@ -36,7 +30,7 @@ class History:
     def __init__(self) -> None:
         self._entries: dict[str, Entry] = {}
         self._withdrawn: dict[str, str] = {}  # for a kernel that is no longer remembered, the cell that broke it
-        self._lock = threading.Lock()
+        self.helpers = HelperCells()
         self.variables = DeviceVariables()
         self.replaced: dict[str, object] = {}  # the Numba kernel, if any, that had a name when a cell defined it
 
@@ -46,6 +40,7 @@ class History:
         `cell` is the source as the compiler sees it, once that is known: an `#if` may hide a kernel until then.
         """
         self._follow_headers()
+        self.helpers.follow_headers()
         if too_large(len(source.text)):
             return
         cell = cell or split(source, options.defines, options.include_dirs)
@@ -54,30 +49,24 @@ class History:
             self._withdraw((each for each in _kernels_without_global(cell) if each not in names), name)
         if cell.is_program or not names:
             return
-        kept = Options(
-            defines=dict(options.defines),
-            include_dirs=tuple(options.include_dirs),
-            std=options.std,
-            fast_math=options.fast_math,
-            compiler_options=tuple(options.compiler_options),
-            defaulted=options.defaulted,
-        )
-        variables = (item for item in cell.definitions + cell.included if item.spaces and not item.parameters)
-        named = replace(source, name=name or f"the cell of {names[0]}")
-        entry = Entry(named, kept, dict(cell.stamps), frozenset(each for item in variables for each in item.names))
+        entry = Entry.of(name or f"the cell of {names[0]}", source, options, cell)
         self.variables.forget([name])
-        with self._lock:
-            entries = {kernel: old for kernel, old in self._entries.items() if kernel not in names}
+        with _lock:
+            # Before a helper cell's macros were known, one of them may have been taken for a kernel's name.
+            misread = {each for each in cell.macros if (old := self._entries.get(each)) and old.source.name == name}
+            entries = {kernel: old for kernel, old in self._entries.items() if kernel not in (*names, *misread)}
             entries |= dict.fromkeys(names, entry)
             while len(entries) > MAX_KERNELS or _characters(entries) > MAX_CHARACTERS:
                 del entries[next(iter(entries))]
             self._entries = entries
 
     def withdraw(self, name: str, text: str) -> None:
-        """The cell `name` has failed: forget the older version of each kernel that its `text` seems meant to define."""
+        """The cell `name` has failed: forget the older version of each name that its `text` seems meant to define."""
         code = _CLOSED_COMMENT_OR_TEXT.sub(" ", text)
         if re.search(r"\bmain\s*\(", code):  # a program's kernels are its own
             return
+        if not too_large(len(text)):
+            self.helpers.withdraw(name, code)
         older = [kernel for kernel, entry in self._entries.items() if entry.source.name != name]
         self._withdraw([kernel for kernel in older if _has_head(code, kernel.rpartition("::")[2])], name)
 
@@ -86,8 +75,20 @@ class History:
         self._withdraw((kernel for kernel, entry in self._entries.items() if entry.source.name == earlier), name)
 
     def forget_unreachable_variables(self) -> None:
-        """Those of the cells whose kernels have all been replaced."""
-        self.variables.forget(self.variables.values.keys() - {entry.source.name for entry in self._entries.values()})
+        """Those of the cells whose kernels or helpers have all been replaced."""
+        entries = (*self._entries.values(), *self.helpers.entries)
+        self.variables.forget(self.variables.values.keys() - {entry.source.name for entry in entries})
+
+    def edited(self, edit: Callable[[Entry], Entry | None]) -> "History":
+        """A copy in which each cell is what `edit` makes of it, or is left out. It has no device variables."""
+        edits, copy = {entry: edit(entry) for entry in set(self._entries.values())}, History()
+        copy._entries = {kernel: new for kernel, entry in self._entries.items() if (new := edits[entry])}
+        copy.helpers = self.helpers.edited(edit)
+        return copy
+
+    def is_latest(self, name: str, entry: Entry) -> bool:
+        """Whether no helper cell has defined `name` since the cell `entry` ran."""
+        return all(helper.time < entry.time for helper in self.helpers.find(name).values())
 
     def explain(self, diagnostics: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
         """Says of an unknown kernel that was withdrawn why it was."""
@@ -99,7 +100,7 @@ class History:
             yield found
 
     def _withdraw(self, kernels: Iterable[str], name: str) -> None:
-        with self._lock:
+        with _lock:
             if gone := self._entries.keys() & kernels:
                 self._entries = {kernel: entry for kernel, entry in self._entries.items() if kernel not in gone}
                 self._withdrawn |= {kernel.rpartition("::")[2]: name for kernel in gone}
@@ -109,7 +110,7 @@ class History:
         for entry in dict.fromkeys(reversed(self._entries.values())):
             if any(stamp(path) != known for path, known in tuple(entry.stamps.items())):
                 cell = split(entry.source, entry.options.defines, entry.options.include_dirs)
-                with self._lock:
+                with _lock:
                     entry.stamps.update(cell.stamps)
                     self._entries = self._entries | {n: entry for n in cell.kernel_names if n not in self._entries}
 
@@ -120,8 +121,9 @@ class History:
         return entries.get(name) or next(in_namespaces, None)
 
     def find_variable(self, name: str) -> Entry | None:
-        """The latest cell that defined a device variable."""
-        return next((entry for entry in reversed(self._entries.values()) if name in entry.variables), None)
+        """The latest cell that defined a device variable, unless that is a helper cell."""
+        found = next((entry for entry in reversed(self._entries.values()) if name in entry.variables), None)
+        return found if found and self.is_latest(name, found) else None
 
     @property
     def kernel_names(self) -> list[str]:

@@ -109,7 +109,7 @@ def _suspects(script: Script) -> list[_Function]:
 
 
 def _functions(script: Script) -> Iterator[_Function]:
-    for cell, definitions in script.scope.parts:
+    for cell, definitions, *_ in script.scope.parts:
         for owner in definitions:
             yield from (_Function(each, owner, cell.source, cell.directives) for each in _for_the_host(owner))
         for owner, header in cell.headers.items():

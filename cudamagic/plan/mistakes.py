@@ -214,7 +214,7 @@ def _unknown_kernels(script: Script, remembered: Sequence[str]) -> Iterator[Diag
             )
         elif name in remembered:
             yield from unknown_kernel(
-                f"{name} is a kernel of an earlier cell, but a cell that defines kernels stands alone",
+                f"{name} is a kernel of an earlier cell, but a cell that defines kernels launches only its own",
                 f"launch {name} from a cell with statements only, or share it through a header beside the notebook",
                 span,
             )

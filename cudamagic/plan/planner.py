@@ -6,7 +6,7 @@ from typing import Any
 
 from cudamagic.arguments.memory import Memory
 from cudamagic.cell import Cell
-from cudamagic.compiler import builder, preprocessing
+from cudamagic.compiler import builder
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, Span, refuse
 from cudamagic.model.build import Build
@@ -38,7 +38,7 @@ def plan(
 ) -> Plan:
     """Raises `CudaMagicError` for a mistake. The arrays that the steps point to are added to `memory`."""
     own = options
-    scope, options = reuse.gather(cell, own, device, history)
+    scope, options = reuse.gather(cell, own, device, history, variables=namespace)
     script = script_of(scope)
     refuse(mistakes.diagnose(script, history))
 
@@ -48,8 +48,8 @@ def plan(
     with slips.explained(script):
         build, program = Compilation(script, translation, device, options, namespace).with_statements(bindings)
 
-    if earlier := [part.cell for part in scope.parts[:-1]]:
-        refuse_hidden_variables(hiding.names_in_statements(script), earlier, namespace, device, options, own)
+    if earlier := scope.cells[:-1]:
+        refuse_hidden_variables(hiding.names_in_statements(script), earlier, namespace, device, options, own, history)
 
     seconds = min(options.timeout or MAX_SECONDS, MAX_SECONDS)
     instrumented, literals = watching.instrument(program.text)
@@ -65,7 +65,7 @@ def plan(
     steps = decoder.steps(recording)
     refuse(decoder.misfits(recording))
     warnings = tuple(mistakes.sizeof_pointer(script, bindings) or decoder.warnings)
-    return Plan(build, steps, warnings, tuple(part.cell for part in scope.parts))
+    return Plan(build, steps, warnings, scope.cells)
 
 
 def refuse_hidden_variables(
@@ -75,6 +75,7 @@ def refuse_hidden_variables(
     device: Device,
     options: Options,
     own: Options,
+    history: History,
 ) -> None:
     """`used` are the names in a launch, which both the `earlier` cells and the notebook may define.
 
@@ -82,16 +83,19 @@ def refuse_hidden_variables(
     """
 
     def compiled(source: Source) -> Build:
-        return build_definitions(preprocessing.split(source, device, options), device, options)
+        scope, merged = reuse.gather(
+            reuse.split_with_macros(source, options, device, history), options, device, history
+        )
+        return build_definitions(scope, device, merged)
 
     refuse(hiding.ambiguous_name(used, earlier, options.defines.keys() - own.defines.keys(), namespace, compiled))
 
 
-def build_definitions(cell: Cell, device: Device, options: Options, names: Sequence[str] = ()) -> Build:
-    """Compiles a cell, leaving out any statements. It may hold host functions, for later statements to call."""
-    script = script_of(reuse.alone(cell, with_statements=False))
+def build_definitions(scope: reuse.Scope, device: Device, options: Options, names: Sequence[str] = ()) -> Build:
+    """Compiles a scope that has no statements. It may hold host functions, for later statements to call."""
+    script = script_of(scope)
     refuse(mistakes.diagnose(script, History()) if script.definitions_need_prelude else ())
     with slips.explained(script):
-        if not script.definitions_need_prelude and not cell.statements:
-            return builder.build(cell.source, device, options, names=names)
+        if not script.definitions_need_prelude and not scope.cell.statements and len(scope.parts) == 1:
+            return builder.build(scope.cell.source, device, options, names=names)
         return Compilation(script, translate(script, (), options), device, options, {}).definitions(names)

@@ -1,34 +1,30 @@
-"""Brings the earlier cells whose kernels a cell launches into scope."""
+"""Brings into a cell's scope the earlier cells whose kernels it launches, and the helper cells that it uses."""
 
 import functools
+import itertools
 import re
-from collections.abc import Hashable
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from cudamagic.cell import Cell, diagnose, split
+from cudamagic.cell import Cell, diagnose, linkage, split
 from cudamagic.cell.items import Item
-from cudamagic.cell.tokens import Tokens, closer, comma_separated, spell, text_at
+from cudamagic.cell.linkage import Symbol
+from cudamagic.cell.tokens import Tokens, closer, spell, text_at
 from cudamagic.compiler import preprocessing
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import refuse
 from cudamagic.model.options import Options
+from cudamagic.model.source import Source
+from cudamagic.plan.borrowing import Borrowing, Part
 from cudamagic.plan.clashes import cells_clash, clash_of_items, merged_options, refuse_clashing_macros
-from cudamagic.plan.history import Entry, History
+from cudamagic.plan.entry import Entry
+from cudamagic.plan.history import History
 
 _INTEGER_POINTER = re.compile(r"\b((?:(?:un)?signed )?(?:long long|long|char)|\w+_t)(?: int)?(?: const)? \*")
 _ONLY_IN_PROGRAMS = re.compile(
     r"s?rand|vector|string|chrono|mt19937|[io]fstream|fopen|gettimeofday|setw|setprecision|try"
     r"|cuda(Malloc|Free|Event|StreamCreate|GetDevice)\w*"
 )
-_SYMBOL_ARGUMENT = {"cudaMemcpyToSymbol": 0, "cudaMemcpyFromSymbol": 1, "cudaGetSymbolAddress": 1}
-
-
-class Part(NamedTuple):
-    """A cell, and those of its definitions that are compiled."""
-
-    cell: Cell
-    definitions: tuple[Item, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +37,11 @@ class Scope:
     @property
     def cell(self) -> Cell:
         return self.parts[-1].cell
+
+    @functools.cached_property
+    def cells(self) -> tuple[Cell, ...]:
+        """The running cell is last. A helper cell has only what is used of it."""
+        return tuple(part.as_used() for part in self.parts)
 
     @functools.cached_property
     def definitions(self) -> list[Item]:
@@ -62,28 +63,64 @@ class Scope:
         return list({spell(item.tokens): item for item in found if _words(item)[1:3] != ("<", ">")}.values())
 
 
-def gather(cell: Cell, options: Options, device: Device, history: History) -> tuple[Scope, Options]:
-    """A cell that defines kernels stands alone."""
-    readings = () if cell.kernels else dict.fromkeys((_every_branch(cell), cell))
-    entries = list(dict.fromkeys(entry for each in readings for entry in _entries_named(each, device, history)))
-    if not entries:
-        return alone(cell), options
-    merged = merged_options(entries, options)
-    earlier = tuple(preprocessing.split(entry.source, device, merged) for entry in entries)
-    refuse([found for each in earlier for found in diagnose(each)])
+def split_with_macros(source: Source, options: Options, device: Device, history: History) -> Cell:
+    """The cell with the macros that it uses of earlier cells.
+
+    All of its statements may be under an `#if` that only the macro of a kernel's cell makes true.
+    """
+    borrowing = Borrowing(history.helpers, device, options)
+    cell = borrowing.split(source)
+    if used := list(borrowing.used):
+        cell = Borrowing(history.helpers, device, merged_options(used, options)).split(source)
+    is_hiding = not cell.statements and not cell.kernels and not cell.is_program and _every_branch(cell).statements
+    return gather(cell, options, device, history, variables=())[0].cell if is_hiding else cell
+
+
+def gather(
+    cell: Cell,
+    options: Options,
+    device: Device,
+    history: History,
+    *,
+    names: Sequence[str] = (),
+    variables: Container[str] | None = None,
+) -> tuple[Scope, Options]:
+    """The cell with the earlier cells that it needs, and the options that they are compiled with.
+
+    A cell that defines kernels takes nothing from another such cell. Its statements are left out unless `variables`,
+    the names in the notebook, are given. `names` are used besides those in its text.
+    """
+    launchers = (
+        [] if cell.kernels else [each for each in dict.fromkeys((_every_branch(cell), cell)) if _uses_device(each)]
+    )
+    helpers: dict[Entry, Cell] = {}
+    while True:  # a helper may launch a kernel, or have a flag that changes what the cells need
+        entries = list(dict.fromkeys(entry for each in launchers for entry in _entries_named(each, device, history)))
+        if not entries and not history.helpers:
+            return alone(cell, with_statements=variables is not None), options
+        merged = merged_options(entries, options) if entries else options
+        merged = merged_options(list(helpers), merged) if helpers else merged
+        borrowing = Borrowing(history.helpers, device, merged)
+        earlier = [borrowing.read(entry.source) for entry in entries]
+        running = borrowing.read(cell.source, [each.cell for each in earlier], names=names, variables=variables)
+        if not (new := {entry: each for entry, each in borrowing.used.items() if entry not in helpers}):
+            break
+        helpers |= new
+        launchers += [] if cell.kernels else [each for each in new.values() if _uses_device(each)]
+    parts = tuple(part for each in (*earlier, running) for part in each.parts())
     superseded = frozenset(
         item
         for entry, each in zip(entries, earlier, strict=True)
-        for item in each.kernels
+        for item in each.cell.kernels
         if (latest := history.find(item.qualified_name)) is not entry and latest in entries
     )
-    return _joined(earlier, superseded, preprocessing.split(cell.source, device, merged, earlier)), merged
+    return _joined(parts, superseded, with_statements=variables is not None), merged
 
 
-def with_earlier_macros(cell: Cell, options: Options, device: Device, history: History) -> Cell:
-    """All of a cell's statements may be under an `#if` that only an earlier cell's macro makes true."""
-    is_hiding = not cell.statements and not cell.kernels and not cell.is_program and _every_branch(cell).statements
-    return gather(cell, options, device, history)[0].cell if is_hiding else cell
+def _uses_device(cell: Cell) -> bool:
+    """Whether it has statements, or functions that launch or that name a device variable in a runtime call."""
+    words = ("<<<", *linkage.SYMBOL_ARGUMENT)
+    return bool(cell.statements) or any(not item.words.isdisjoint(words) for item in cell.definitions)
 
 
 @functools.lru_cache(maxsize=32)
@@ -112,7 +149,7 @@ def _without_leftovers(parts: tuple[Part, ...], statements: tuple[Item, ...]) ->
         used += called
     if not any(_ONLY_IN_PROGRAMS.fullmatch(word) for item in unused for word in item.words):
         return everything
-    kept = (Part(part.cell, tuple(item for item in part.definitions if item not in unused)) for part in parts)
+    kept = (part._replace(definitions=tuple(item for item in part.definitions if item not in unused)) for part in parts)
     return Scope(tuple(kept), statements)
 
 
@@ -122,27 +159,15 @@ def _entries_named(cell: Cell, device: Device, history: History) -> list[Entry]:
     if not entries - {None}:  # an earlier cell's macro or function may do the launching, or set a variable
         words = _possible_kernels(cell) | {word for item in cell.statements for word in item.words if word.isupper()}
         recent = filter(None, dict.fromkeys(map(history.find, reversed(history.kernel_names))))
-        entries = {next((entry for entry in recent if _hides_launch(entry, device, words)), None)}
+        latest = ((entry, frozenset(word for word in words if history.is_latest(word, entry))) for entry in recent)
+        entries = {next((entry for entry, its in latest if _hides_launch(entry, device, its)), None)}
     if not entries - {None} and any("<<<" in item.words for item in cell.statements):  # or a pointer is launched
         entries = {history.find(word) for item in cell.definitions + cell.statements for word in item.words}
-    for name in _symbols_used(cell):
+    for name in linkage.device_symbols(cell):
         if not any(entry and name in entry.variables for entry in entries):
             entries.add(history.find_variable(name))
     in_order = dict.fromkeys(map(history.find, history.kernel_names)) if len(entries) > 1 else entries
     return [entry for entry in in_order if entry and entry in entries]
-
-
-@functools.lru_cache(maxsize=32)
-def _symbols_used(cell: Cell) -> tuple[str, ...]:
-    """The names that stand for a device variable in a runtime call, but for those that the cell itself defines."""
-    items, names = cell.definitions + cell.statements, []
-    for tokens in (item.tokens for item in items):
-        for at, token in enumerate(tokens):
-            place = _SYMBOL_ARGUMENT.get(token.text.removesuffix("Async"))
-            if place is not None and text_at(tokens, at + 1) == "(":
-                arguments = comma_separated(tokens, at + 2, closer(tokens, at + 1))[place : place + 1]
-                names += [tokens[index].text for argument in arguments for index in argument]
-    return tuple(name for name in names if not any(name in item.names for item in items))
 
 
 @functools.lru_cache(maxsize=32)
@@ -172,32 +197,59 @@ def _hides_launch(entry: Entry, device: Device, words: frozenset[str]) -> bool:
         return False
     cell = preprocessing.split(entry.source, device, entry.options)
     functions = [item for item in cell.definitions + cell.included if item.is_host_function]
-    uses_device = any(not item.words.isdisjoint(("<<<", *_SYMBOL_ARGUMENT)) for item in functions)
+    uses_device = any(not item.words.isdisjoint(("<<<", *linkage.SYMBOL_ARGUMENT)) for item in functions)
     if uses_device and any(words.intersection(item.names) for item in functions):
         return True
     return any(re.search("<<<|##|cudaMemcpyToSymbol", cell.macros[name].text) for name in words & cell.macros.keys())
 
 
 @functools.lru_cache(maxsize=32)
-def _joined(earlier: tuple[Cell, ...], superseded: frozenset[Item], cell: Cell) -> Scope:
-    undefines = any("undef" in directive.text for directive in cell.directives)
-    refuse_clashing_macros(earlier if undefines else (*earlier, cell))
+def _joined(parts: tuple[Part, ...], superseded: frozenset[Item], *, with_statements: bool) -> Scope:
+    cell = parts[-1].cell
+    if len(parts) == 1:
+        return alone(cell, with_statements=with_statements)
+    _refuse_mistakes(parts)
     seen: dict[Hashable, tuple[Cell, Item]] = {}
-    parts, shadowing = [], []
-    for each in (*earlier, cell):
-        kept = []
-        for item in each.definitions:
+    joined, shadowing = [], []
+    for part in parts:
+        each, kept = part.cell, []
+        for item in part.definitions:
             keys = [] if item in superseded else _keys(item)
             rivals = [seen[key] for key in keys if key in seen and seen[key][0] is not each]
             if not rivals:
                 seen |= dict.fromkeys(keys, (each, item))
                 kept += [] if item in superseded else [item]
-            elif each is cell and item.kind == "variable":
+            elif each is cell and item.kind == "variable" and cell.statements and not cell.kernels:
                 shadowing.append(item)
             elif _words(rivals[0][1]) != _words(item):
                 refuse(cells_clash(clash_of_items(*rivals[0], each, item)))
-        parts.append(Part(each, tuple(kept)))
-    return _without_leftovers(tuple(parts), tuple(sorted([*shadowing, *cell.statements], key=lambda item: item.extent)))
+        joined.append(part._replace(definitions=tuple(kept)))
+    statements = sorted([*shadowing, *cell.statements], key=lambda item: item.extent) if with_statements else ()
+    return _without_leftovers(tuple(joined), tuple(statements))
+
+
+def _refuse_mistakes(parts: Sequence[Part]) -> None:
+    """Those that show only when the cells are seen together."""
+    helpers = [part for part in parts if part.lent is not None]
+    lent = tuple(item for part in helpers for item in part.definitions)
+    users = (part.cell for part in parts if part.lent is None)
+    refuse([found for each in users for found in diagnose(replace(each, included=each.included + lent))])
+    undefines = any("undef" in directive.text for directive in parts[-1].cell.directives)
+    refuse_clashing_macros([part.as_used() for part in (parts[:-1] if undefines else parts)])
+    # An older helper of another signature would be a silent overload of the one that has replaced it.
+    for first, second in itertools.combinations(helpers, 2):
+        ours, theirs = _by_name(first), _by_name(second)
+        for name in ours.keys() & theirs.keys():
+            if list(map(_words, ours[name])) != list(map(_words, theirs[name])):
+                refuse(cells_clash(clash_of_items(first.cell, ours[name][0], second.cell, theirs[name][0])))
+
+
+def _by_name(part: Part) -> dict[Symbol, list[Item]]:
+    found: dict[Symbol, list[Item]] = {}
+    for item in part.definitions:
+        for symbol in () if linkage.only_declares(item) else linkage.symbols_of(item):
+            found.setdefault(symbol, []).append(item)
+    return {symbol: items for symbol, items in found.items() if not symbol.attached}
 
 
 def _keys(item: Item) -> list[Hashable]:
@@ -205,6 +257,7 @@ def _keys(item: Item) -> list[Hashable]:
     if item.kind == "prototype" or (len(item.tokens) == 3 and item.tokens[0].text in ("struct", "class")):
         return []
     signature = _words(item)[item.parameters - 1 : item.body] if item.kind == "function" else ()
+    signature += tuple(sorted(each.name + each.attached for each in linkage.symbols_of(item) if each.attached))
     return [(item.scope, name, signature) for name in item.names]
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from importlib import resources
 from string import Template
@@ -13,8 +13,8 @@ from cudamagic.compiler.macros import take_macros
 from cudamagic.compiler.text import line_directive
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
+from cudamagic.plan.borrowing import Part
 from cudamagic.plan.clashes import own_macros
-from cudamagic.plan.reuse import Part
 from cudamagic.plan.rewriting import CallSite, LaunchSite, Rewriter
 from cudamagic.plan.script import Script
 from cudamagic.plan.variables import Binding, identifier
@@ -50,7 +50,7 @@ def translate(script: Script, bindings: tuple[Binding, ...], options: Options) -
 @functools.lru_cache(maxsize=32)
 def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str) -> Translation:
     rewriter = Rewriter(script, bindings)
-    definitions = "".join(_definitions(script, rewriter))
+    definitions = "".join(_definitions(script, rewriter, given_macros))
     body = rewriter.rewrite(script.statements)
     has_copies = any(call.name.startswith("cudaMemcpy") for call in rewriter.calls)
     declarations = (_declaration(each, index, has_copies) for index, each in enumerate(bindings) if each.type)
@@ -99,18 +99,31 @@ def _spent_macros(script: Script) -> str:
     return "".join(f"#undef {name}\n" for name in sorted(names))
 
 
-def _definitions(script: Script, rewriter: Rewriter) -> Iterator[str]:
-    """No earlier cell sees another's macros, and the running cell sees them all."""
+def _definitions(script: Script, rewriter: Rewriter, given_macros: str) -> Iterator[str]:
+    """Each cell sees the macros that it borrows. One that launches kernels also sees all those of their cells."""
     *earlier, running = script.scope.parts
-    hidden: dict[str, str] = {}
+    of_kernels: dict[str, str] = {}
+    lasting: set[str] = set()  # from flags, or from a header, whose guard would keep it from defining them again
     for part in earlier:
+        seen = (of_kernels if part.sees_kernels else {}) | {macro.name: macro.text for macro in part.borrowed}
+        yield from _defining(seen.values())
         yield from _part(part, script, rewriter)
-        own = own_macros(part.cell)
-        yield from (f"#undef {name}\n" for name in own)
-        hidden |= own
-    yield line_directive(1, GENERATED)
-    yield from (f"#define {macro}\n" for macro in hidden.values())
+        own = dict(own_macros(part.cell))
+        lasting |= part.cell.macros.keys() - own.keys() - seen.keys()
+        yield from (f"#undef {name}\n" for name in seen | own if name in own or name not in lasting)
+        if part.lent is None:
+            of_kernels |= {name: text for name, text in seen.items() if name in part.cell.macros} | own
+        elif any(f"#define {name} " in given_macros for name in own):
+            yield given_macros
+    yield from _defining([*of_kernels.values(), *(macro.text for macro in running.borrowed)])
     yield from _part(running, script, rewriter)
+    yield from _defining([macro.text for macro in running.trailing])
+
+
+def _defining(macros: Collection[str]) -> Iterator[str]:
+    if macros:
+        yield line_directive(1, GENERATED)
+        yield from (f"#define {macro}\n" for macro in macros)
 
 
 def _part(part: Part, script: Script, rewriter: Rewriter) -> Iterator[str]:

@@ -68,9 +68,9 @@ def test_an_earlier_kernel_is_launched_through_a_pointer(planned):
     )
 
 
-def test_a_cell_with_kernels_stands_alone(planned):
+def test_a_cell_with_kernels_launches_only_its_own(planned):
     planned.clean(ONE)
-    assert "stands alone" in planned.complaint("ADD\none<<<1, 1>>>(x);").message
+    assert "launches only its own" in planned.complaint("ADD\none<<<1, 1>>>(x);").message
     assert "write one<<<1, 4>>>" in planned.complaint("one[1, 4](x)").help
     assert "did you mean one?" in planned.complaint("ones<<<1, 1>>>(x);").help
 
