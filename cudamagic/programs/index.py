@@ -2,38 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cudamagic.cell import Cell
+from cudamagic.cell.runtime_calls import CallText
 from cudamagic.cell.sites import Quoter, sites
-from cudamagic.cell.tokens import Tokens, closer, comma_separated, text_at
+from cudamagic.cell.tokens import closer, text_at
 from cudamagic.diagnostics import Span
 from cudamagic.model.launch import Site, Written
-
-_BEFORE_A_STATEMENT = (";", "{", "}", ")", "else", "do")
-_STATUS_TYPES = ("cudaError_t", "cudaError", "auto", "int")
-_CAST_OR_AMPERSAND = re.compile(r"\([\w\s:]+\*[\s*]*\)|\w+_cast<[^()]*>|[&\s]")
-
-
-@dataclass(frozen=True)
-class CallText:
-    """A call of the runtime as the user wrote it."""
-
-    name: str
-    span: Span | None
-    arguments: tuple[Written, ...] = ()
-    ignored: bool = False  # whether nothing looks at what it returns
-
-    def argument(self, index: int) -> Written:
-        return self.arguments[index] if index < len(self.arguments) else Written()
-
-    def pointer_name(self) -> str:
-        """`d_x`, of `cudaMalloc((void **)&d_x, bytes)`; empty if the pointer's own name is not there."""
-        text = self.argument(0).text
-        name = _CAST_OR_AMPERSAND.sub("", text) if "&" in text else ""
-        while name.startswith("(") and name.endswith(")"):
-            name = name[1:-1]
-        return name
 
 
 class Index:
@@ -81,30 +57,10 @@ def _calls(cell: Cell) -> Iterator[tuple[CallText, range]]:
             end = closer(tokens, start + 1)
             if quoter is None or end == len(tokens):
                 continue
-            parts = comma_separated(tokens, start + 2, end)
-            arguments = tuple(_quote(quoter, part) for part in parts)
-            span = quoter.span(range(start, end + 1))
             first, last = cell.position(tokens[start].extent[0])[0], cell.position(tokens[end].extent[1])[0]
-            yield CallText(tokens[start].text, span, arguments, _is_ignored(tokens, start, end)), range(first, last + 1)
+            yield CallText.at(quoter, start), range(first, last + 1)
 
 
 def _is_runtime_name(name: str) -> bool:
     """Those that only put an error in words never fail, and share a line with the call that did."""
     return re.match("cuda(?!GetError)[A-Z]", name) is not None
-
-
-def _quote(quoter: Quoter, part: range) -> Written:
-    if not part:
-        return Written()
-    return Written(quoter.text(part, quoter.tokens[part.start - 1]), quoter.span(part))
-
-
-def _is_ignored(tokens: Tokens, start: int, end: int) -> bool:
-    """Whether the call is a statement of its own, or its result goes to a local variable that is never read."""
-    if text_at(tokens, end + 1) != ";":
-        return False
-    if text_at(tokens, start - 1) != "=":
-        return text_at(tokens, start - 1) in _BEFORE_A_STATEMENT
-    uses = [i for i, token in enumerate(tokens) if token.text == text_at(tokens, start - 2)]
-    declarations = [i for i in uses if text_at(tokens, i - 1) in _STATUS_TYPES]
-    return bool(declarations) and all(i in declarations or text_at(tokens, i + 1) == "=" for i in uses)

@@ -14,8 +14,8 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span
 from cudamagic.model.build import Build
 from cudamagic.programs.inputs import Inputs
-from cudamagic.programs.mistakes.calls import needs_gpu
 from cudamagic.programs.nvcc import Nvcc, symbols
+from cudamagic.runtime.call_rules import needs_gpu
 
 BARE = ("--cudart=none", "--cudadevrt=none", "--no-device-link", "-Wno-deprecated-gpu-targets")
 """Links nothing of CUDA's."""

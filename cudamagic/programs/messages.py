@@ -10,8 +10,8 @@ from cudamagic.model.job import Array
 from cudamagic.model.launch import Launch
 from cudamagic.model.observations import Owners, Profile
 from cudamagic.model.waivers import Waivers
-from cudamagic.programs.mistakes.calls import Failure
 from cudamagic.programs.program import Program
+from cudamagic.runtime.call_rules import Failure
 
 
 class Request(NamedTuple):

@@ -10,6 +10,7 @@ from cudamagic.model.job import Array
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.model.observations import Owners, Profile
 from cudamagic.model.report import LaunchReport
+from cudamagic.programs import exit_rules
 from cudamagic.programs.messages import (
     Covered,
     Crashed,
@@ -24,9 +25,9 @@ from cudamagic.programs.messages import (
     Suspected,
     Timed,
 )
-from cudamagic.programs.mistakes import calls, endings
-from cudamagic.programs.mistakes.calls import Failure
 from cudamagic.programs.program import Program
+from cudamagic.runtime import call_rules
+from cudamagic.runtime.call_rules import Failure
 from cudamagic.worker.gpu_faults import GPU_FAULT, failed_assertion, found_the_line
 
 MOST_LAUNCHES = 1_000_000
@@ -100,7 +101,7 @@ class Record:
         if any(each.code == GPU_FAULT for each in found):
             assertion = failed_assertion(self.output_tail.encode())
             found = [each for each in found if not (assertion and each.code == GPU_FAULT)] + assertion
-        ignored = [each for failure in self._ignored.values() for each in calls.ignored_failure(failure)]
+        ignored = [each for failure in self._ignored.values() for each in call_rules.ignored_failure(failure)]
         if not errors(found):
             found += [] if ignored else [each for group in self._suspected.values() for each in group]
             found += ignored[:1] or self._ending()
@@ -110,7 +111,7 @@ class Record:
         if errors(found):
             return [each for each in found if each.severity != "note" or each.code == "no-input"]
         handled = list(self._handled.values())[:_MOST_FAILURES]
-        return found + [each for failure in handled for each in calls.handled_failure(failure)]
+        return found + [each for failure in handled for each in call_rules.handled_failure(failure)]
 
     def launches(self) -> tuple[LaunchReport, ...]:
         reports = {
@@ -139,5 +140,5 @@ class Record:
         if self.cut_short or self._status == 0:
             return []
         if self._crash or self._status < 0:
-            return endings.crashed(*(self._crash or Crashed(-self._status)), self.output_tail)
-        return endings.failed(self._status, next(reversed(self._handled.values()), None))
+            return exit_rules.crashed(*(self._crash or Crashed(-self._status)), self.output_tail)
+        return exit_rules.failed(self._status, next(reversed(self._handled.values()), None))

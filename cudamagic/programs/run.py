@@ -14,8 +14,8 @@ from cudamagic.model.source import Source
 from cudamagic.model.waivers import Waivers
 from cudamagic.programs import process
 from cudamagic.programs.building import build_program
+from cudamagic.programs.exit_rules import printed_too_much
 from cudamagic.programs.messages import Message, Request, Waiting
-from cudamagic.programs.mistakes.endings import printed_too_much
 from cudamagic.programs.nvcc import find_nvcc
 from cudamagic.programs.record import Record
 from cudamagic.worker.stop import Stop

@@ -9,11 +9,11 @@ import struct
 import threading
 
 from cudamagic.programs.messages import Crashed
-from cudamagic.programs.mistakes import memory as mistakes
-from cudamagic.programs.runtime.allocations import Allocations
 from cudamagic.programs.runtime.engine import Engine
 from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.programs.runtime.places import Places
+from cudamagic.runtime import memory_rules
+from cudamagic.runtime.allocations import Allocations
 
 Crash = struct.Struct("iiQQ64Q")
 """See process.cpp: the signal, the number of frames, the address that faulted, the one being freed, and the frames."""
@@ -38,13 +38,13 @@ def _explain(handler: int, engine: Engine, allocations: Allocations, places: Pla
             break
         os.write(handler, b"!")
     if (allocation := allocations.find(being_freed)) and allocation.kind != "registered":
-        outbox.halt(mistakes.wrong_free(allocation, span))
+        outbox.halt(memory_rules.wrong_free(allocation, span))
     if number in (signal.SIGSEGV, signal.SIGBUS):
         allocation = allocations.find(address)
         if allocation and allocation.kind == "device":
-            outbox.halt(mistakes.device_pointer(allocation, address - allocation.address, span))
+            outbox.halt(memory_rules.device_pointer(allocation, address - allocation.address, span))
         if not allocation and (freed := allocations.find_freed(address)):
-            outbox.halt(mistakes.used_after_free("host code", freed, span))
+            outbox.halt(memory_rules.used_after_free("host code", freed, span))
     outbox.send(Crashed(number, address, number == signal.SIGSEGV and _is_below_stack(address), span))
     outbox.halt()
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cudamagic.diagnostics import Diagnostic, errors
-from cudamagic.model.build import Kernel
 from cudamagic.model.launch import (
     MAX_DYNAMIC_SHARED,
     NON_PORTABLE_CLUSTERS,
@@ -17,13 +16,15 @@ from cudamagic.model.launch import (
     Written,
 )
 from cudamagic.programs.messages import Launched, Request
-from cudamagic.programs.mistakes import memory as mistakes
-from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.calls import Call, Int, PackedDim3, RefusedError, Status, handles, load, read_bytes
-from cudamagic.programs.runtime.engine import Engine, pointer_arguments
-from cudamagic.programs.runtime.modules import Modules
+from cudamagic.programs.runtime.bridge import NativeCall, read_bytes
+from cudamagic.programs.runtime.engine import Engine
 from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.programs.runtime.places import Places
+from cudamagic.runtime import memory_rules
+from cudamagic.runtime.allocations import Allocation, Allocations
+from cudamagic.runtime.backend import parameter_bytes, pointer_arguments
+from cudamagic.runtime.calls import Int, PackedDim3, RefusedError, Status, handles
+from cudamagic.runtime.modules import Modules
 
 # cudaLaunchConfig_t and cudaLaunchAttribute, and the numbers of the attributes that bear on the checks.
 _LAUNCH_CONFIG, _ATTRIBUTE, _ATTRIBUTE_BYTES = "12s12sQQQI", "i4x12s", 72
@@ -79,38 +80,45 @@ class LaunchCalls:
         self._arrays: dict[Allocation, int] = {}
 
     @handles("cudamagicCutDim3")
-    def remember_cut(self, call: Call, kept: int, given: int) -> None:
-        self._uncut[read_bytes(kept, 12)] = Dim3(*load(given, "3q"))
+    def remember_cut(self, call: NativeCall, kept: int, given: int) -> None:
+        self._uncut[read_bytes(kept, 12)] = Dim3(*call.load(given, "3q"))
 
     @handles("__cudaGetKernel", "cudaGetKernel")
-    def find_kernel(self, call: Call, result: int, function: int) -> None:
+    def find_kernel(self, call: NativeCall, result: int, function: int) -> None:
         self._engine.find_kernel(call, result, function)
         if function in self._modules.functions:
-            self._modules.functions[load(result, "Q")[0]] = self._modules.functions[function]
+            self._modules.functions[call.load(result, "Q")[0]] = self._modules.functions[function]
 
     @handles("cudaFuncSetAttribute")
-    def set_attribute(self, call: Call, function: int, attribute: Int, value: Int) -> None:
+    def set_attribute(self, call: NativeCall, function: int, attribute: Int, value: Int) -> None:
         self._engine.other(call)
         if function in self._modules.functions:
             self._modules.functions[function].attributes[attribute] = value
 
     @handles("__cudaLaunchKernel", "cudaLaunchKernel", "cudaLaunchCooperativeKernel")
     def launch(
-        self, call: Call, function: int, grid: PackedDim3, block: PackedDim3, arguments: int, shared: int, stream: int
+        self,
+        call: NativeCall,
+        function: int,
+        grid: PackedDim3,
+        block: PackedDim3,
+        arguments: int,
+        shared: int,
+        stream: int,
     ) -> None:
         cooperative = call.name == "cudaLaunchCooperativeKernel"
         self._launch(call, _Asked(function, grid, block, shared, cooperative), arguments, stream)
 
     @handles("cudaLaunchKernelExC")
-    def launch_with_attributes(self, call: Call, config: int, function: int, arguments: int) -> None:
-        grid, block, shared, stream, first, count = load(config, _LAUNCH_CONFIG)
-        attributes = dict(load(first + index * _ATTRIBUTE_BYTES, _ATTRIBUTE) for index in range(count))
+    def launch_with_attributes(self, call: NativeCall, config: int, function: int, arguments: int) -> None:
+        grid, block, shared, stream, first, count = call.load(config, _LAUNCH_CONFIG)
+        attributes = dict(call.load(first + index * _ATTRIBUTE_BYTES, _ATTRIBUTE) for index in range(count))
         cooperative = any(attributes.get(_COOPERATIVE, b"")[:4])
         self._launch(
             call, _Asked(function, grid, block, shared, cooperative, attributes.get(_CLUSTER, b"")), arguments, stream
         )
 
-    def _launch(self, call: Call, asked: _Asked, arguments: int, stream: int) -> None:
+    def _launch(self, call: NativeCall, asked: _Asked, arguments: int, stream: int) -> None:
         function = self._modules.functions.get(asked.function)
         if function is None:  # from an object file that we did not compile
             self._engine.other(call)
@@ -120,7 +128,7 @@ class LaunchCalls:
         large_clusters = bool(function.attributes.get(NON_PORTABLE_CLUSTERS))
         cluster = self._sizes(asked.cluster) if any(asked.cluster) else function.required_cluster
         grid, block = self._sizes(asked.grid), self._sizes(asked.block)
-        parameters = _parameter_bytes(function.kernel, arguments)
+        parameters = parameter_bytes(call, function.kernel, arguments)
 
         key = (asked, place, grid, block, cluster, shared_limit, large_clusters)
         if key not in self._checked:
@@ -179,16 +187,10 @@ class LaunchCalls:
             given = site.arguments[index] if index < len(site.arguments) else Written()
             span = given.span or site.span
             if freed := self._allocations.find_freed(pointer):
-                yield from mistakes.used_after_free(f"the launch of {kernel.name}", freed, span)
+                yield from memory_rules.used_after_free(f"the launch of {kernel.name}", freed, span)
             elif self._allocations.is_host_memory(pointer):
                 variable = self._modules.variable_at(pointer)
                 name = f"its parameter {parameter.name or index + 1}"
-                yield from mistakes.host_pointer(kernel.name, span, name, given.text, variable.name if variable else "")
-
-
-def _parameter_bytes(kernel: Kernel, arguments: int) -> bytes:
-    """The runtime is given a pointer to each argument."""
-    data = bytearray(kernel.parameter_bytes)
-    for parameter, pointer in zip(kernel.parameters, load(arguments, f"{len(kernel.parameters)}Q"), strict=True):
-        data[parameter.offset : parameter.offset + parameter.type.size] = read_bytes(pointer, parameter.type.size)
-    return bytes(data)
+                yield from memory_rules.host_pointer(
+                    kernel.name, span, name, given.text, variable.name if variable else ""
+                )

@@ -11,12 +11,12 @@ from cudamagic.model.build import Build
 from cudamagic.model.endings import Pace
 from cudamagic.model.launch import Launch
 from cudamagic.programs.messages import Mapped, Request
-from cudamagic.programs.mistakes import memory as mistakes
-from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.calls import CallFailedError, Status
-from cudamagic.programs.runtime.engine import pointed_into
-from cudamagic.programs.runtime.modules import DeviceVariable
 from cudamagic.programs.runtime.outbox import Outbox
+from cudamagic.runtime import memory_rules
+from cudamagic.runtime.allocations import Allocation, Allocations
+from cudamagic.runtime.backend import pointed_into
+from cudamagic.runtime.calls import CallFailedError, Status
+from cudamagic.runtime.modules import DeviceVariable
 
 _MOST_PROFILES = 16
 _MOST_ALLOCATIONS = 25_000  # leaves some of the engine's numbers for variables and for `malloc` in kernels
@@ -126,7 +126,7 @@ def explain_fault(execution: Execution, launch: Launch, allocations: Allocations
     fault, kernel = errors(execution.diagnostics)[-1], launch.configuration.kernel.name
     if fault.code == "bad-pointer" and execution.address:
         if freed := allocations.find_freed(execution.address):
-            return mistakes.used_after_free(kernel, freed, fault.span)
+            return memory_rules.used_after_free(kernel, freed, fault.span)
         if allocations.is_host_memory(execution.address):
-            return mistakes.host_pointer(kernel, fault.span)
+            return memory_rules.host_pointer(kernel, fault.span)
     return execution.diagnostics

@@ -12,9 +12,9 @@ from typing import NoReturn
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.endings import Pace
 from cudamagic.model.launch import Launch
+from cudamagic.programs.exit_rules import read_input
 from cudamagic.programs.messages import Message, Ran, Repeated, Waiting
-from cudamagic.programs.mistakes.endings import read_input
-from cudamagic.programs.runtime.calls import RefusedError
+from cudamagic.runtime.calls import RefusedError
 from cudamagic.worker.watch import suspects
 
 _BATCH = 1000

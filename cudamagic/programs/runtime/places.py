@@ -8,8 +8,8 @@ import subprocess
 import threading
 from collections.abc import Iterable
 
+from cudamagic.cell.runtime_calls import CallText
 from cudamagic.diagnostics import CELL_FILE, Span
-from cudamagic.programs.index import CallText
 from cudamagic.programs.program import Program
 
 _MOST_FRAMES = 256

@@ -12,19 +12,20 @@ from typing import NoReturn
 from cudamagic.compiler.mistakes import compiler_error
 from cudamagic.diagnostics import CudaMagicError, Finding
 from cudamagic.programs.messages import Noticed, Request
-from cudamagic.programs.mistakes.calls import Failure
-from cudamagic.programs.runtime.allocations import Allocations
-from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, RefusedError, Status, handlers, handles
-from cudamagic.programs.runtime.copies import CopyCalls
+from cudamagic.programs.runtime.bridge import Bridge, NativeCall
 from cudamagic.programs.runtime.crashes import watch_for_crash
 from cudamagic.programs.runtime.engine import Engine
 from cudamagic.programs.runtime.launches import LaunchCalls
-from cudamagic.programs.runtime.memory import MemoryCalls
-from cudamagic.programs.runtime.modules import Modules
 from cudamagic.programs.runtime.on_cpu.engine import CpuEngine
 from cudamagic.programs.runtime.on_gpu.engine import GpuEngine
 from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.programs.runtime.places import Places
+from cudamagic.programs.runtime.registration import RegisteredModules
+from cudamagic.runtime.allocations import Allocations
+from cudamagic.runtime.call_rules import Failure
+from cudamagic.runtime.calls import CallFailedError, RefusedError, Status, handlers, handles
+from cudamagic.runtime.copy_calls import CopyCalls
+from cudamagic.runtime.memory_calls import MemoryCalls
 from cudamagic.system import memory_file
 from cudamagic.worker.failures import worker_died
 
@@ -73,14 +74,14 @@ class Session:
         self._bridge = Bridge(_in_memory(request.program.bridge), request.program.runtime)
         self._places = Places(request.program, self._path)
         self._allocations = Allocations(lambda pointer: self._engine.discover(pointer))
-        modules = Modules(request.program.builds)
+        modules = RegisteredModules(request.program.builds)
         self._engine: Engine = (
             GpuEngine(request, self._bridge, self._allocations, modules, outbox, self._lock)
             if request.device.is_gpu
             else CpuEngine(request, self._bridge, self._allocations, modules, outbox)
         )
         launches = LaunchCalls(self._engine, request, self._allocations, modules, self._places, outbox)
-        copies = CopyCalls(self._engine, self._bridge, self._allocations, modules, outbox)
+        copies = CopyCalls(self._engine, self._allocations, modules, outbox.refuse)
         self._handlers = handlers(self, modules, launches, copies, MemoryCalls(self._engine, self._allocations))
 
     def run(self) -> NoReturn:
@@ -100,13 +101,13 @@ class Session:
     def _on_call(self, frame: int) -> int:
         try:
             with self._lock:
-                return self._answer(Call(frame, self._bridge, self._places))
+                return self._answer(NativeCall(frame, self._bridge, self._places))
         except CudaMagicError as error:
             self._outbox.halt(error.diagnostics)
         except Exception:  # noqa: BLE001
             _give_up(self._outbox)
 
-    def _answer(self, call: Call) -> int:
+    def _answer(self, call: NativeCall) -> int:
         try:
             self._engine.prepare(call)
             if self._unheeded and "Launch" in call.name:
@@ -127,7 +128,7 @@ class Session:
         return status
 
     @handles("cudaGetLastError", "cudaPeekAtLastError")
-    def last_error(self, call: Call) -> int:
+    def last_error(self, call: NativeCall) -> int:
         theirs = self._engine.last_error(call)
         look = self._last_errors.pop if call.name == "cudaGetLastError" else self._last_errors.get
         status = look(threading.get_native_id(), 0) or theirs
@@ -137,10 +138,10 @@ class Session:
         return status
 
     @handles("cudaGetErrorName", "cudaGetErrorString")
-    def error_in_words(self, call: Call) -> int:
+    def error_in_words(self, call: NativeCall) -> int:
         return call.forward()
 
     @handles("cudamagicExit")
-    def exit(self, call: Call) -> None:
+    def exit(self, call: NativeCall) -> None:
         self._engine.finish()
         self._outbox.flush()

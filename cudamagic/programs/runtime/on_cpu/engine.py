@@ -7,46 +7,27 @@ from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.launch import Launch
 from cudamagic.model.waivers import is_fatal
 from cudamagic.programs.messages import Covered, Request, Timed
-from cudamagic.programs.mistakes.calls import needs_gpu
-from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.calls import (
-    Bridge,
-    Call,
-    CallFailedError,
-    Status,
-    handlers,
-    handles,
-    store,
-)
-from cudamagic.programs.runtime.engine import Box, Extent, pointed_into
+from cudamagic.programs.runtime.bridge import Bridge, NativeCall
 from cudamagic.programs.runtime.machines import Machines, explain_fault
-from cudamagic.programs.runtime.modules import DeviceFunction, DeviceVariable, Modules
-from cudamagic.programs.runtime.on_cpu.flags import check_flags
 from cudamagic.programs.runtime.on_cpu.pages import Pages
-from cudamagic.programs.runtime.on_cpu.pointers import Pointers
-from cudamagic.programs.runtime.on_cpu.queries import PITCH_ALIGNMENT, Queries, memory_of, require_device
-from cudamagic.programs.runtime.on_cpu.streams import Streams
 from cudamagic.programs.runtime.on_cpu.unawaited import Unawaited, Writer, may_signal_host
 from cudamagic.programs.runtime.on_cpu.unset import Unset
 from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.rounding import round_up
+from cudamagic.runtime.allocations import Allocation, Allocations
+from cudamagic.runtime.backend import Box, Extent, pointed_into
+from cudamagic.runtime.call_flags import check_flags
+from cudamagic.runtime.call_rules import needs_gpu
+from cudamagic.runtime.calls import CallFailedError, Int, Status, handlers, handles
+from cudamagic.runtime.modules import DeviceFunction, DeviceVariable, Modules
+from cudamagic.runtime.pointer_calls import Pointers
+from cudamagic.runtime.queries import PITCH_ALIGNMENT, Queries, memory_of, require_device
+from cudamagic.runtime.streams import Streams
 from cudamagic.worker.on_cpu import checks_made
 
 _WORD = 4
 """The size that a copy's elements are taken to have."""
 _WAITS = re.compile(r".*(Synchronize|Query|Callback|HostFunc|Free|FreeHost|Reset|Exit)|cudaMemcpy(?!.*Async).*")
-# Which of its words is an asynchronous call's stream.
-_STREAM_WORD = {
-    "cudaMemcpyAsync": 4,
-    "cudaMemcpyPeerAsync": 5,
-    "cudaMemcpy2DAsync": 7,
-    "cudaMemcpy3DAsync": 1,
-    "cudaMemcpyToSymbolAsync": 5,
-    "cudaMemcpyFromSymbolAsync": 5,
-    "cudaFreeAsync": 1,
-    "cudaMemsetAsync": 3,
-    "cudaMemset2DAsync": 5,
-}
 
 
 class CpuEngine:
@@ -69,11 +50,13 @@ class CpuEngine:
         self._variables: dict[DeviceVariable, Allocation] = {}
         self._launched = False
         self._remarks: set[Diagnostic] = set()
-        self._queries = Queries(request.device, request.program.builds, bridge, modules)
+        self._bridge, self._device, version = bridge, request.device, ctypes.c_int()
+        bridge.runtime.cudaRuntimeGetVersion(ctypes.byref(version))
+        self._queries = Queries(request.device, request.program.builds, modules, version.value)
         pointers = Pointers(allocations, self._streams, self._queries.version)
         self._handlers = handlers(self, self._streams, self._queries, pointers)
 
-    def prepare(self, call: Call) -> None:
+    def prepare(self, call: NativeCall) -> None:
         if self._must_wait:
             self._unawaited.prepare(call.name)
         if _WAITS.fullmatch(call.name):
@@ -81,11 +64,13 @@ class CpuEngine:
         check_flags(call)
         self._streams.check(call)
 
-    def allocate(self, call: Call, result: int, allocation: Allocation, rows: tuple[int, int] | None = None) -> None:
-        store(result, "Q", 0)
+    def allocate(
+        self, call: NativeCall, result: int, allocation: Allocation, rows: tuple[int, int] | None = None
+    ) -> None:
+        call.store(result, "Q", 0)
         if rows:
             pitch = round_up(allocation.nbytes, PITCH_ALIGNMENT) if rows[1] else 0
-            store(rows[0], "Q", pitch)
+            call.store(rows[0], "Q", pitch)
             allocation.nbytes = pitch * rows[1]
         if not allocation.nbytes:
             return
@@ -99,17 +84,17 @@ class CpuEngine:
         self._machines.add(allocation, self._pages.bytes_at(address) if hidden else address)
         self._unset.allocated(allocation)
         self._used += allocation.nbytes * hidden
-        store(result, "Q", address)
+        call.store(result, "Q", address)
 
-    def register(self, call: Call, allocation: Allocation) -> None:
+    def register(self, call: NativeCall, allocation: Allocation) -> None:
         self._machines.add(allocation, allocation.address)
 
-    def release(self, call: Call, allocation: Allocation | None) -> None:
+    def release(self, call: NativeCall, allocation: Allocation | None) -> None:
         if allocation is None or allocation.is_variable:
             return
         if call.name == "cudaFreeAsync" and allocation.kind == "managed":
             raise CallFailedError(Status.NOT_SUPPORTED, f"{allocation} is managed memory", "use cudaFree")
-        if call.name == "cudaFreeAsync" and self._streams.is_capturing(_stream(call)):
+        if call.name == "cudaFreeAsync" and self._streams.is_capturing(call.own_stream):
             return  # each launch of the graph will use it
         self._machines.remove(allocation)
         self._unset.freed(allocation)
@@ -117,7 +102,7 @@ class CpuEngine:
             self._used -= allocation.nbytes * (allocation.kind == "device")
             self._pages.give_back(allocation.address, allocation.nbytes, hidden=allocation.kind == "device")
 
-    def reset(self, call: Call) -> None:
+    def reset(self, call: NativeCall) -> None:
         for allocation in self._allocations.live():
             if not allocation.outlives_reset:
                 self.release(call, allocation)
@@ -135,7 +120,7 @@ class CpuEngine:
     def locate(self, variable: DeviceVariable) -> int:
         return self._variable(variable).address
 
-    def copy(self, call: Call, destination: Box, source: Box, extent: Extent) -> None:
+    def copy(self, call: NativeCall, destination: Box, source: Box, extent: Extent) -> None:
         def work() -> None:
             with self._unawaited.written_by(writer, [(target, _WORD)] if target else []):
                 for to, start in zip(to_rows.rows(extent), from_rows.rows(extent), strict=True) if all(extent) else ():
@@ -153,18 +138,18 @@ class CpuEngine:
         self._unset.filled(call, target, extent.width)
         self._unset.fetched(call, origin, extent.width)
         to_rows, from_rows = self._reachable(destination), self._reachable(source)
-        self._streams.submit(_stream(call), work)
+        self._streams.submit(call.own_stream, work)
 
-    def fill(self, call: Call, destination: Box, byte: int, extent: Extent) -> None:
+    def fill(self, call: NativeCall, destination: Box, byte: int, extent: Extent) -> None:
         def work() -> None:
             for row in rows.rows(extent):
                 ctypes.memset(row, byte, extent.width)
 
         self._unset.filled(call, self._allocations.find(destination.address), extent.width)
         rows = self._reachable(destination)
-        self._streams.submit(_stream(call), work)
+        self._streams.submit(call.own_stream, work)
 
-    def launch(self, call: Call, function: DeviceFunction, launch: Launch, stream: int, number: int) -> None:
+    def launch(self, call: NativeCall, function: DeviceFunction, launch: Launch, stream: int, number: int) -> None:
         def work() -> None:
             self._machines.heap_bytes = self._queries.heap_bytes
             given = [(each, array.dtype.itemsize) for each, array in pointed_into(launch, self._allocations)]
@@ -188,13 +173,13 @@ class CpuEngine:
         place = self._outbox.launched(number, ran=True)
         self._streams.submit(stream, work)
 
-    def find_kernel(self, call: Call, result: int, function: int) -> None:
-        store(result, "Q", self._kernel(call, function).address)
+    def find_kernel(self, call: NativeCall, result: int, function: int) -> None:
+        call.store(result, "Q", self._kernel(call, function).address)
 
-    def last_error(self, call: Call) -> int:
+    def last_error(self, call: NativeCall) -> int:
         return Status.SUCCESS
 
-    def other(self, call: Call) -> int | None:
+    def other(self, call: NativeCall) -> int | None:
         if call.name.startswith(("cudaLaunchKernel", "cudaLaunchCooperativeKernel")):  # of no kernel that we know
             self._kernel(call, call.word(1 if call.name.endswith("ExC") else 0))
         if call.name not in self._handlers:
@@ -214,18 +199,28 @@ class CpuEngine:
             self._outbox.add(Covered(checks_made(self._sanitize, self._remarks, self._waivers)))
 
     @handles("__cudaInitModule")
-    def place_managed_variables(self, call: Call) -> int:
+    def place_managed_variables(self, call: NativeCall) -> int:
         for variable in self._modules.managed:
-            store(variable.placeholder, "Q", self._variable(variable).address)
+            call.store(variable.placeholder, "Q", self._variable(variable).address)
         return 1
 
+    @handles("cudaGetDeviceProperties")
+    def properties(self, call: NativeCall, result: int, device: Int) -> None:
+        require_device(device)
+        call.store(result, "x")
+        attribute = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(lambda number: self._queries.attributes.get(number, 0))
+        memory = ctypes.c_size_t(memory_of(self._device))
+        self._bridge.library.cudamagic_fill_properties(
+            ctypes.c_void_p(result), self._device.name.encode(), memory, attribute
+        )
+
     @handles("cudaMemGetInfo")
-    def memory_left(self, call: Call, free: int, total: int) -> None:
+    def memory_left(self, call: NativeCall, free: int, total: int) -> None:
         for result, nbytes in ((free, self._total - self._used), (total, self._total)):
             if result:
-                store(result, "Q", nbytes)
+                call.store(result, "Q", nbytes)
 
-    def _kernel(self, call: Call, address: int) -> DeviceFunction:
+    def _kernel(self, call: NativeCall, address: int) -> DeviceFunction:
         if address in self._modules.foreign:
             self._outbox.halt(needs_gpu("launches a kernel from an object file or a library", call.text.span))
         return self._modules.function(address)
@@ -242,7 +237,3 @@ class CpuEngine:
         allocation = self._allocations.find(box.address)
         hidden = allocation and allocation.kind == "device" and not allocation.is_variable
         return box._replace(address=self._pages.bytes_at(box.address)) if hidden else box
-
-
-def _stream(call: Call) -> int:
-    return call.stream(call.word(_STREAM_WORD[call.name]) if call.name in _STREAM_WORD else 0)

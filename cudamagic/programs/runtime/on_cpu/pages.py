@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 
-from cudamagic.programs.runtime.allocations import Allocation
+from cudamagic.runtime.allocations import Allocation
 
 _SPAN = 1 << 43
 """All that a program may allocate in its life. No address is used twice, so that a stale pointer stays invalid."""

@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cudamagic.diagnostics import Diagnostic, Span
-from cudamagic.programs.mistakes.results import not_waited_for
-from cudamagic.programs.runtime.allocations import Allocation
 from cudamagic.programs.runtime.on_cpu.pages import set_readable
 from cudamagic.ptx.editing import entry_text
+from cudamagic.runtime.allocations import Allocation
+from cudamagic.runtime.result_rules import not_waited_for
 
 # Any other call counts as a wait for everything, which can only hide a mistake.
 _QUEUES = re.compile(r".*Launch\w*Kernel\w*|cudaMemcpy\w*Async")

@@ -10,11 +10,11 @@ from collections.abc import Collection, Iterable
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.launch import Launch
 from cudamagic.programs.messages import Suspected
-from cudamagic.programs.mistakes.results import Part, left_unset
-from cudamagic.programs.runtime.allocations import Allocation
-from cudamagic.programs.runtime.calls import Call
+from cudamagic.programs.runtime.bridge import NativeCall
 from cudamagic.programs.runtime.on_cpu.pages import Pages
 from cudamagic.programs.runtime.outbox import Outbox
+from cudamagic.runtime.allocations import Allocation
+from cudamagic.runtime.result_rules import Part, left_unset
 
 _MEANT = re.compile("sizeof|byte|/", re.IGNORECASE)
 _POINTER_BYTES = 8
@@ -41,7 +41,7 @@ class Unset:
         for known in (self._filled, self._spoilt, self._unfetched):
             known.pop(allocation, None)
 
-    def filled(self, call: Call, allocation: Allocation | None, nbytes: int) -> None:
+    def filled(self, call: NativeCall, allocation: Allocation | None, nbytes: int) -> None:
         if allocation is None or allocation not in self._filled:
             return
         if self._filled[allocation] is None and (part := _doubtful_part(call, allocation, nbytes)):
@@ -68,7 +68,7 @@ class Unset:
                     if output.address in written:
                         causes.setdefault(allocation, left_unset(allocation, part, kernel, span))
 
-    def fetched(self, call: Call, allocation: Allocation | None, nbytes: int) -> None:
+    def fetched(self, call: NativeCall, allocation: Allocation | None, nbytes: int) -> None:
         if allocation not in self._spoilt:
             return
         for cause, found in self._spoilt[allocation].items():
@@ -94,7 +94,7 @@ class Unset:
             self._outbox.send(Suspected(allocation.address, []))
 
 
-def _doubtful_part(call: Call, allocation: Allocation, nbytes: int) -> Part | None:
+def _doubtful_part(call: NativeCall, allocation: Allocation, nbytes: int) -> Part | None:
     if nbytes >= allocation.nbytes or call.name not in ("cudaMemcpy", "cudaMemset"):
         return None
     to, source, size = map(call.text.argument, range(3))

@@ -15,11 +15,11 @@ from cudamagic.gpu.rewrite import IN_PLACE, READS_AND_WRITES, WRITES, CheckedKer
 from cudamagic.gpu.streams import despite_capture, wait_for_device
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.programs.program import Program
-from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.calls import Bridge, Call
-from cudamagic.programs.runtime.modules import DeviceFunction
+from cudamagic.programs.runtime.bridge import Bridge, NativeCall
 from cudamagic.programs.runtime.on_gpu.guards import SLACK_BYTES
 from cudamagic.programs.runtime.outbox import Outbox
+from cudamagic.runtime.allocations import Allocation, Allocations
+from cudamagic.runtime.modules import DeviceFunction
 from cudamagic.worker import violations
 
 _FAT_BINARY_WRAPPER = struct.Struct("iiQQ")  # a magic number, a version, the image, and nothing
@@ -38,7 +38,7 @@ class Substitute:
     bounds: list[Bounds]
     _buffers: list[object] = field(default_factory=list)
 
-    def put_in(self, call: Call, launch: Launch) -> None:
+    def put_in(self, call: NativeCall, launch: Launch) -> None:
         """Make `call` launch this, with the parameters of `launch`."""
         data = ctypes.create_string_buffer(launch.parameters + packed(self.bounds))
         offsets = [*(each.offset for each in launch.configuration.kernel.parameters), len(launch.parameters)]
@@ -67,7 +67,7 @@ class CheckedKernels:
         self._launches: dict[object, tuple[int, Launch, dict[int, Bounds]]] = {}  # the latest last
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def open(self, call: Call, position: int) -> int:
+    def open(self, call: NativeCall, position: int) -> int:
         if position >= len(self._code.images):  # that of an object file, or of a static library
             return call.forward()
         image = self._keep(self._code.images[position])
@@ -78,7 +78,7 @@ class CheckedKernels:
         self._monitor_variables.append(name)
         return handle
 
-    def add_function(self, call: Call, function: DeviceFunction) -> None:
+    def add_function(self, call: NativeCall, function: DeviceFunction) -> None:
         for variant in (WRITES, READS_AND_WRITES):
             if kernel := self.described(function, variant):
                 name = self._copies[function.address, variant] = self._keep(kernel.symbol.encode())
@@ -89,7 +89,7 @@ class CheckedKernels:
     def described(self, function: DeviceFunction, variant: Variant) -> CheckedKernel | None:
         return self._code.modules[function.build].kernels.get((function.kernel.symbol, variant))
 
-    def apply_to_copies(self, call: Call, function: DeviceFunction) -> None:
+    def apply_to_copies(self, call: NativeCall, function: DeviceFunction) -> None:
         """Make a call that has set something for `function` once more for each of its copies."""
         for variant in (WRITES, READS_AND_WRITES):
             if address := self._copies.get((function.address, variant)):
@@ -119,7 +119,7 @@ class CheckedKernels:
         self._monitors.pop(int(cuda.cuCtxGetCurrent()[1] or 0), None)
 
     def substitute(
-        self, call: Call, function: DeviceFunction, launch: Launch, *, reads: bool, captured: bool
+        self, call: NativeCall, function: DeviceFunction, launch: Launch, *, reads: bool, captured: bool
     ) -> Substitute | None:
         """None if the kernel is to be launched as it is, which it then has been checked in."""
         variant = READS_AND_WRITES if reads and self.described(function, READS_AND_WRITES) else WRITES

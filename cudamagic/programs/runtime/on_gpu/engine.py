@@ -16,18 +16,19 @@ from cudamagic.gpu.driver import cuda, elapsed_time
 from cudamagic.gpu.streams import is_capturing, wait_for_device
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.programs.messages import Covered, Request, Timed
-from cudamagic.programs.mistakes.memory import wrote_past_end
-from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, Status, load, read_bytes, store
-from cudamagic.programs.runtime.engine import Box, Extent
-from cudamagic.programs.runtime.modules import DeviceFunction, DeviceVariable, Modules
+from cudamagic.programs.runtime.bridge import Bridge, NativeCall, read_bytes
 from cudamagic.programs.runtime.on_gpu.checked_kernels import CheckedKernels
-from cudamagic.programs.runtime.on_gpu.guards import SLACK_BYTES, GuardedAllocations
+from cudamagic.programs.runtime.on_gpu.guards import SLACK_BYTES, GuardedAllocations, wrote_past_end
 from cudamagic.programs.runtime.on_gpu.new_launches import NewLaunches
 from cudamagic.programs.runtime.on_gpu.pauses import Pauses
 from cudamagic.programs.runtime.on_gpu.repeats import Repeats
 from cudamagic.programs.runtime.on_gpu.search import Search, Suspect
 from cudamagic.programs.runtime.outbox import Outbox
+from cudamagic.programs.runtime.registration import RegisteredModules
+from cudamagic.runtime.allocations import Allocation, Allocations
+from cudamagic.runtime.backend import Box, Extent
+from cudamagic.runtime.calls import CallFailedError, Status
+from cudamagic.runtime.modules import DeviceFunction, DeviceVariable
 from cudamagic.worker.failures import FREE_GPU_MEMORY
 from cudamagic.worker.gpu_faults import FIND_THE_LINE, KERNEL_FAULTS, gpu_fault
 from cudamagic.worker.watch import suspects
@@ -66,7 +67,7 @@ class GpuEngine:
         request: Request,
         bridge: Bridge,
         allocations: Allocations,
-        modules: Modules,
+        modules: RegisteredModules,
         outbox: Outbox,
         lock: threading.RLock,
     ) -> None:
@@ -96,7 +97,7 @@ class GpuEngine:
         self._laps: list[tuple[int, Any, Any]] = []
         self._just_recorded: _Recorded | None = None
 
-    def prepare(self, call: Call) -> None:
+    def prepare(self, call: NativeCall) -> None:
         if call.name != "cudaMalloc" and not self._captures:
             self._guards.finish_painting()
         for launch in self._repeats.catch_up(call):
@@ -111,7 +112,9 @@ class GpuEngine:
             self._may_block = True
             self._unfinished |= {each: suspect.launch for each, suspect in self._launched.items()}
 
-    def allocate(self, call: Call, result: int, allocation: Allocation, rows: tuple[int, int] | None = None) -> None:
+    def allocate(
+        self, call: NativeCall, result: int, allocation: Allocation, rows: tuple[int, int] | None = None
+    ) -> None:
         allocation.has_slack = not rows and 0 < allocation.nbytes < 1 << 63
         if allocation.has_slack:
             call.change_word(1, allocation.nbytes + SLACK_BYTES)
@@ -121,23 +124,23 @@ class GpuEngine:
             if error.status == Status.MEMORY_ALLOCATION and not allocation.on_host:
                 error.help = f"use smaller arrays, or {FREE_GPU_MEMORY}"
             raise
-        (allocation.address,) = load(result, "Q")
+        (allocation.address,) = call.load(result, "Q")
         if allocation.has_slack and call.name == "cudaMalloc":
             self._guards.add(allocation)
         elif rows:
-            allocation.nbytes = load(rows[0], "Q")[0] * rows[1]
+            allocation.nbytes = call.load(rows[0], "Q")[0] * rows[1]
 
-    def register(self, call: Call, allocation: Allocation) -> None:
+    def register(self, call: NativeCall, allocation: Allocation) -> None:
         self._perform(call)
 
-    def release(self, call: Call, allocation: Allocation | None) -> None:
+    def release(self, call: NativeCall, allocation: Allocation | None) -> None:
         if allocation and allocation in self._guards.allocations:
             if call.name == "cudaFree" and not self._captures:  # which waits for the device in any case
                 self._check_guards([allocation])
             self._guards.allocations.pop(allocation, None)
         self._perform(call)
 
-    def reset(self, call: Call) -> None:
+    def reset(self, call: NativeCall) -> None:
         self._settle()
         self._loaded.clear()
         self._guards.close()
@@ -162,21 +165,21 @@ class GpuEngine:
         )
         return address.value or 0
 
-    def copy(self, call: Call, destination: Box, source: Box, extent: Extent) -> None:
+    def copy(self, call: NativeCall, destination: Box, source: Box, extent: Extent) -> None:
         if not call.name.endswith("Async"):
             self._outbox.send()
         self._perform(call)
 
-    def fill(self, call: Call, destination: Box, byte: int, extent: Extent) -> None:
+    def fill(self, call: NativeCall, destination: Box, byte: int, extent: Extent) -> None:
         self._perform(call)
 
-    def find_kernel(self, call: Call, result: int, function: int) -> None:
+    def find_kernel(self, call: NativeCall, result: int, function: int) -> None:
         recorded = self._just_recorded
         self._perform(call)
         if recorded:
             self._just_recorded = recorded._replace(when=recorded.when + time.perf_counter() - call.began)
 
-    def launch(self, call: Call, function: DeviceFunction, launch: Launch, stream: int, number: int) -> None:
+    def launch(self, call: NativeCall, function: DeviceFunction, launch: Launch, stream: int, number: int) -> None:
         stream, captured = call.stream(stream), self._captures > 0
         self._load(function.address)
         if self._kernels:
@@ -217,13 +220,13 @@ class GpuEngine:
         if not reads and self._checks.allows_repeats:
             self._repeats.allow(call, number, launch, checked)
 
-    def last_error(self, call: Call) -> int:
+    def last_error(self, call: NativeCall) -> int:
         status = ctypes.c_int(call.forward()).value
         if status in _KERNEL_FAULTS:
             self._check(status)
         return status
 
-    def other(self, call: Call) -> int | None:
+    def other(self, call: NativeCall) -> int | None:
         if call.name == "__cudaInitModule":  # it returns a truth value, not a status
             return call.forward()
         if call.name.endswith("Synchronize"):
@@ -238,8 +241,8 @@ class GpuEngine:
             if call.name == "cudaEventRecord":
                 self._just_recorded = _Recorded(call.word(0), call.stream(call.word(1)), time.perf_counter())
         elif call.name == "cudaEventElapsedTime":
-            (whole,) = load(call.word(0), "f")
-            store(call.word(0), "f", whole - self._pauses.between(call.word(1), call.word(2), whole))
+            (whole,) = call.load(call.word(0), "f")
+            call.store(call.word(0), "f", whole - self._pauses.between(call.word(1), call.word(2), whole))
         elif call.name in _WAITS_FOR_ALL:
             self._unfinished.clear()
         elif call.name in _QUEUES_HOST_CODE:
@@ -259,7 +262,9 @@ class GpuEngine:
     def _address_of(self, variable: DeviceVariable) -> int:
         """0 for a variable that the optimised build has dropped."""
         try:
-            return load(variable.placeholder, "Q")[0] if variable.managed else self.locate(variable)
+            return (
+                ctypes.c_uint64.from_address(variable.placeholder).value if variable.managed else self.locate(variable)
+            )
         except CallFailedError:
             self._bridge.runtime.cudaGetLastError()
             return 0
@@ -306,7 +311,7 @@ class GpuEngine:
             attributes = ctypes.create_string_buffer(_FUNCTION_ATTRIBUTES_BYTES)
             self._bridge.runtime.cudaFuncGetAttributes(attributes, ctypes.c_void_p(function))
 
-    def _perform(self, call: Call) -> None:
+    def _perform(self, call: NativeCall) -> None:
         self._just_recorded = None
         with self._unlocked():
             status = call.forward() & 0xFFFF_FFFF
@@ -334,7 +339,7 @@ class GpuEngine:
             raise CallFailedError(status)
 
 
-def _sizes(call: Call) -> object:
+def _sizes(call: NativeCall) -> object:
     """The kernel, the grid and the block of a launch call, without their padding."""
     if call.name == "cudaLaunchKernelExC":
         return call.word(1), read_bytes(call.word(0), 24)

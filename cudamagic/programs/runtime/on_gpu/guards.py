@@ -2,12 +2,19 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from cudamagic.cpu.faults.naming import Target
+from cudamagic.diagnostics import Diagnostic
 from cudamagic.gpu.driver import DriverError, check, cuda, current
 from cudamagic.gpu.guards import NEARLY_ZERO, Guards
 from cudamagic.gpu.slots import Slot
-from cudamagic.programs.runtime.allocations import Allocation
+from cudamagic.model.launch import Launch
+from cudamagic.runtime.allocations import Allocation
+from cudamagic.runtime.memory_rules import history
+from cudamagic.worker.gpu_faults import FIND_THE_LINE, stray_write
+from cudamagic.worker.watch import suspects
 
 SLACK_BYTES = 4096
 
@@ -57,3 +64,18 @@ class GuardedAllocations:
         """A reset is about to destroy the allocations, the stream and the noise."""
         self.allocations.clear()
         self._painter = None
+
+
+def wrote_past_end(allocation: Allocation, offset: int, given_it: Sequence[Launch]) -> list[Diagnostic]:
+    pointer = allocation.address.to_bytes(8, "little")
+    types = (
+        parameter.type
+        for launch in given_it
+        for parameter in launch.configuration.kernel.parameters
+        if launch.parameters.startswith(pointer, parameter.offset)
+    )
+    found = stray_write(
+        Target.of_array(allocation.as_array(next(types, None))), offset, *suspects(given_it, "a kernel")
+    )
+    help = f"guard the access, as in if (i < n), and check the size given to cudaMalloc\n{FIND_THE_LINE}"
+    return [replace(each, help=help, related=history(allocation)) for each in found]

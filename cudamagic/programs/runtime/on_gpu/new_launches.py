@@ -15,13 +15,13 @@ from cudamagic.model.job import ALIGNMENT
 from cudamagic.model.launch import Launch
 from cudamagic.model.waivers import is_fatal
 from cudamagic.programs.messages import Mapped, Request
-from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.calls import Call
-from cudamagic.programs.runtime.engine import pointed_into
+from cudamagic.programs.runtime.bridge import NativeCall
 from cudamagic.programs.runtime.machines import explain_fault
-from cudamagic.programs.runtime.modules import DeviceFunction, DeviceVariable, Modules
 from cudamagic.programs.runtime.on_gpu.checked_kernels import CheckedKernels
 from cudamagic.programs.runtime.outbox import Outbox
+from cudamagic.runtime.allocations import Allocation, Allocations
+from cudamagic.runtime.backend import pointed_into
+from cudamagic.runtime.modules import DeviceFunction, DeviceVariable, Modules
 from cudamagic.worker import coverage
 from cudamagic.worker.cpu_precheck import DeviceMemory, Precheck, Wanted
 from cudamagic.worker.novelty import sizes_among
@@ -69,7 +69,9 @@ class NewLaunches:
         self._arguments[shape] += 1
         return True
 
-    def before(self, call: Call, function: DeviceFunction, launch: Launch, obstacle: str, *, is_timed: bool) -> bool:
+    def before(
+        self, call: NativeCall, function: DeviceFunction, launch: Launch, obstacle: str, *, is_timed: bool
+    ) -> bool:
         """Whether the launch itself is to test its reads. Without an `obstacle`, the device is idle.
 
         Ends the program if the launch is wrong in a way that it cannot survive.
@@ -132,7 +134,7 @@ class NewLaunches:
             self._profiles += 1
             self._outbox.add(execution.profile)
 
-    def _run_on_copies(self, call: Call, function: DeviceFunction, launch: Launch) -> bool:
+    def _run_on_copies(self, call: NativeCall, function: DeviceFunction, launch: Launch) -> bool:
         """Test the reads in a run of their own, which the program's events leave out. False if that cannot be done."""
         assert self._kernels
         trial = self._kernels.substitute(call, function, launch, reads=True, captured=False)

@@ -8,7 +8,7 @@ from collections import Counter
 from cudamagic.gpu.checked import packed
 from cudamagic.gpu.rewrite import pointer_offsets
 from cudamagic.model.launch import Launch
-from cudamagic.programs.runtime.calls import Bridge, Call, Frame
+from cudamagic.programs.runtime.bridge import Bridge, Frame, NativeCall
 from cudamagic.programs.runtime.on_gpu.checked_kernels import Substitute
 from cudamagic.programs.runtime.outbox import Outbox
 
@@ -28,7 +28,7 @@ class Repeats:
         self._allowed: dict[int, Launch] = {}
         self._numbers = (ctypes.c_uint * _MOST_LOGGED)()
 
-    def allow(self, call: Call, number: int, launch: Launch, checked: Substitute | None) -> None:
+    def allow(self, call: NativeCall, number: int, launch: Launch, checked: Substitute | None) -> None:
         """`launch` has just succeeded, with the configuration of that `number`, and as `checked` if that is given."""
         self._seen[number] += 1
         if self._seen[number] < _CHECKED_LAUNCHES or call.name not in ("__cudaLaunchKernel", "cudaLaunchKernel"):
@@ -45,7 +45,7 @@ class Repeats:
             fields = (call.function.real, self._peek, call.data, number, len(pointers), b"".join(pointers))
             self._library.cudamagic_allow_repeat(Repeat.pack(*fields, handle, len(kernel.parameters), bounds))
 
-    def catch_up(self, call: Call) -> list[Launch]:
+    def catch_up(self, call: NativeCall) -> list[Launch]:
         """Tell the notebook of the launches that were repeated before `call`, and return one of each."""
         if not self._allowed:
             return []

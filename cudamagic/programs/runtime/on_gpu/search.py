@@ -16,10 +16,10 @@ from cudamagic.cpu.machine import Execution
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.launch import Launch
 from cudamagic.programs.messages import Located, Request
-from cudamagic.programs.runtime.allocations import Allocation, Allocations
 from cudamagic.programs.runtime.machines import Machines, explain_fault, uses_the_heap
-from cudamagic.programs.runtime.modules import Modules
 from cudamagic.programs.runtime.outbox import Outbox
+from cudamagic.runtime.allocations import Allocation, Allocations
+from cudamagic.runtime.modules import Modules
 from cudamagic.worker.cpu_precheck import THOROUGH_SECONDS
 
 _NOISE_BYTES = 65521

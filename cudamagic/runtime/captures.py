@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from cudamagic.programs.runtime.calls import CallFailedError, Status
+from cudamagic.runtime.calls import CallFailedError, Status
 
 Work = Callable[[], None]
 

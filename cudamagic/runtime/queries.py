@@ -1,6 +1,5 @@
 """What a program can ask about the modelled device and its kernels, and the settings that it can change."""
 
-import ctypes
 from collections.abc import Sequence
 
 from cuda.bindings.runtime import cudaDeviceAttr
@@ -12,8 +11,8 @@ from cudamagic.devices.device import Device
 from cudamagic.devices.occupancy import occupancy
 from cudamagic.model.build import Build
 from cudamagic.model.launch import MAX_DYNAMIC_SHARED, NON_PORTABLE_CLUSTERS
-from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, Int, Status, handles, load, store
-from cudamagic.programs.runtime.modules import DeviceFunction, Modules
+from cudamagic.runtime.calls import Call, CallFailedError, Int, Status, handles
+from cudamagic.runtime.modules import DeviceFunction, Modules
 
 MIB = 1 << 20
 PITCH_ALIGNMENT = 512
@@ -93,12 +92,13 @@ def require_device(number: int) -> None:
 
 
 class Queries:
-    def __init__(self, device: Device, builds: Sequence[Build], bridge: Bridge, modules: Modules) -> None:
+    def __init__(self, device: Device, builds: Sequence[Build], modules: Modules, version: int) -> None:
+        """`version` is the runtime's, as in 13000."""
         self._builds = builds
         self._device = device
-        self._bridge = bridge
+        self.version = version
         self._modules = modules
-        self._attributes = _attributes(device)
+        self.attributes = _attributes(device)
         self.reset()
 
     def reset(self) -> None:
@@ -106,24 +106,18 @@ class Queries:
         self._flags = self._cache_config = 0
 
     @property
-    def version(self) -> int:
-        number = ctypes.c_int()
-        self._bridge.runtime.cudaRuntimeGetVersion(ctypes.byref(number))
-        return number.value
-
-    @property
     def heap_bytes(self) -> int:
         return self._limits[_HEAP]
 
     @handles("cudaGetDeviceCount")
     def count(self, call: Call, result: int) -> None:
-        store(result, "i", 1)
+        call.store(result, "i", 1)
 
     @handles("cudaGetDevice", "cudaChooseDevice")
     def current(self, call: Call, result: int, wanted: int) -> None:
         if call.name == "cudaChooseDevice":
-            load(wanted, "x")
-        store(result, "i", 0)
+            call.load(wanted, "x")
+        call.store(result, "i", 0)
 
     @handles("cudaDeviceSetCacheConfig", "cudaThreadSetCacheConfig")
     def set_cache_config(self, call: Call, config: Int) -> None:
@@ -131,30 +125,30 @@ class Queries:
 
     @handles("cudaDeviceGetCacheConfig")
     def cache_config(self, call: Call, result: int) -> None:
-        store(result, "i", self._cache_config)
+        call.store(result, "i", self._cache_config)
 
     @handles("cudaDeviceCanAccessPeer")
     def can_access_peer(self, call: Call, result: int, device: Int, peer: Int) -> None:
         require_device(device or peer)
-        store(result, "i", 0)
+        call.store(result, "i", 0)
 
     @handles("cudaDeviceGetDefaultMemPool", "cudaDeviceGetMemPool")
     def memory_pool(self, call: Call, result: int, device: Int) -> None:
         require_device(device)
-        store(result, "Q", _MEMORY_POOL)
+        call.store(result, "Q", _MEMORY_POOL)
 
     @handles("cudaDeviceGetPCIBusId")
     def bus(self, call: Call, result: int, length: Int, device: Int) -> None:
         require_device(device)
         name = b"0000:00:00.0"
         if length > 0:
-            store(result, f"{min(len(name), length - 1)}sx", name)
+            call.store(result, f"{min(len(name), length - 1)}sx", name)
         if length <= len(name):
             raise CallFailedError(Status.INVALID_VALUE, f"the name needs {len(name) + 1} characters")
 
     @handles("cudaDeviceGetSharedMemConfig")
     def bank_size(self, call: Call, result: int) -> None:
-        store(result, "i", 1)  # cudaSharedMemBankSizeFourByte
+        call.store(result, "i", 1)  # cudaSharedMemBankSizeFourByte
 
     @handles("cudaSetDevice", "cudaInitDevice")
     def choose(self, call: Call, device: Int, flags: Int, flags_are_valid: Int) -> None:
@@ -173,34 +167,24 @@ class Queries:
 
     @handles("cudaGetDeviceFlags")
     def flags(self, call: Call, result: int) -> None:
-        store(result, "I", self._flags | _MAP_HOST)
+        call.store(result, "I", self._flags | _MAP_HOST)
 
     @handles("cudaRuntimeGetVersion", "cudaDriverGetVersion")
     def tell_version(self, call: Call, result: int) -> None:
-        store(result, "i", self.version)
+        call.store(result, "i", self.version)
 
     @handles("cudaDeviceGetAttribute")
     def attribute(self, call: Call, result: int, attribute: Int, device: Int) -> None:
         require_device(device)
         if not 0 < attribute < cudaDeviceAttr.cudaDevAttrMax:
             raise CallFailedError(Status.INVALID_VALUE)
-        store(result, "i", self._attributes.get(attribute, 0))
-
-    @handles("cudaGetDeviceProperties")
-    def properties(self, call: Call, result: int, device: Int) -> None:
-        require_device(device)
-        store(result, "x")
-        attribute = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(lambda number: self._attributes.get(number, 0))
-        memory = ctypes.c_size_t(memory_of(self._device))
-        self._bridge.library.cudamagic_fill_properties(
-            ctypes.c_void_p(result), self._device.name.encode(), memory, attribute
-        )
+        call.store(result, "i", self.attributes.get(attribute, 0))
 
     @handles("cudaDeviceGetLimit", "cudaThreadGetLimit")
     def limit(self, call: Call, result: int, limit: Int) -> None:
         if limit not in self._limits:
             raise CallFailedError(Status.UNSUPPORTED_LIMIT)
-        store(result, "Q", self._limits[limit])
+        call.store(result, "Q", self._limits[limit])
 
     @handles("cudaDeviceSetLimit", "cudaThreadSetLimit")
     def set_limit(self, call: Call, limit: Int, value: int) -> None:
@@ -247,7 +231,7 @@ class Queries:
         shared = (self._shared_limit(function), attributes.get(_CARVEOUT, -1))
         cluster = kernel.cluster or function.required_cluster or (0, 0, 0)
         clusters = (bool(kernel.cluster), *cluster, 0, attributes.get(NON_PORTABLE_CLUSTERS, 0))
-        store(result, "3Q13i", *sizes, *code, *shared, *clusters)
+        call.store(result, "3Q13i", *sizes, *code, *shared, *clusters)
 
     @handles("cudaOccupancyMaxActiveBlocksPerMultiprocessor", "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")
     def resident_blocks(self, call: Call, result: int, address: int, threads: Int, dynamic: int) -> None:
@@ -257,7 +241,7 @@ class Queries:
         shared = function.kernel.static_shared + dynamic
         needs_opt_in = shared > self._device.shared_per_block and dynamic > self._shared_limit(function)
         blocks = occupancy(self._device, threads, shared, function.kernel.registers).blocks_per_sm
-        store(result, "i", 0 if needs_opt_in else blocks)
+        call.store(result, "i", 0 if needs_opt_in else blocks)
 
     def _shared_limit(self, function: DeviceFunction) -> int:
         default = self._device.shared_per_block - function.kernel.static_shared

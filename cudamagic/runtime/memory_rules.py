@@ -1,16 +1,13 @@
 """Host code that takes one kind of memory for another, or uses what it does not have."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from cudamagic.cpu.faults.naming import Target
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
 from cudamagic.model.copies import copy_out_of_bounds
-from cudamagic.model.launch import Launch, Written
-from cudamagic.programs.runtime.allocations import Allocation
-from cudamagic.worker.gpu_faults import FIND_THE_LINE, stray_write
-from cudamagic.worker.watch import suspects
+from cudamagic.model.launch import Written
+from cudamagic.runtime.allocations import Allocation
 
 COPY_KINDS = (
     "cudaMemcpyHostToHost",
@@ -21,7 +18,7 @@ COPY_KINDS = (
 )
 
 
-def _history(allocation: Allocation) -> tuple[Span, ...]:
+def history(allocation: Allocation) -> tuple[Span, ...]:
     events = ((allocation.span, "allocated here"), (allocation.freed_at, "freed here"))
     return tuple(replace(span, label=label) for span, label in events if span)
 
@@ -75,7 +72,7 @@ def device_pointer(allocation: Allocation, offset: int, span: Span | None) -> It
         f"host code reads or writes {allocation}, which is device memory (at byte {offset:,} of {allocation.nbytes:,})",
         "copy between it and a host array with cudaMemcpy, or allocate it with cudaMallocManaged",
         span,
-        _history(allocation),
+        history(allocation),
     )
 
 
@@ -96,7 +93,7 @@ def used_after_free(user: str, allocation: Allocation, span: Span | None) -> Ite
         f"{user} uses {allocation} after it was freed by {allocation.freed_by}{where}",
         f"move {allocation.freed_by} after the last use",
         span,
-        _history(allocation),
+        history(allocation),
     )
 
 
@@ -113,29 +110,14 @@ def wrong_free(allocation: Allocation, span: Span | None) -> Iterator[Finding]:
         int main() { int* d; cudaMalloc(&d, 4); cudaMemset(d, 0, 4); cudaFree(d); }
     """
     message = f"free or delete is given {allocation}, which is {allocation.kind} memory from CUDA"
-    yield Finding(message, f"use {allocation.freed_with}", span, _history(allocation))
+    yield Finding(message, f"use {allocation.freed_with}", span, history(allocation))
 
 
 def overrun(
     call: str, verb: str, allocation: Allocation, offset: int, nbytes: int, span: Span | None
 ) -> list[Diagnostic]:
     name, size = str(allocation), allocation.nbytes
-    return copy_out_of_bounds(f"{call} {verb}", span, name, offset, nbytes, size, _history(allocation))
-
-
-def wrote_past_end(allocation: Allocation, offset: int, given_it: Sequence[Launch]) -> list[Diagnostic]:
-    pointer = allocation.address.to_bytes(8, "little")
-    types = (
-        parameter.type
-        for launch in given_it
-        for parameter in launch.configuration.kernel.parameters
-        if launch.parameters.startswith(pointer, parameter.offset)
-    )
-    found = stray_write(
-        Target.of_array(allocation.as_array(next(types, None))), offset, *suspects(given_it, "a kernel")
-    )
-    help = f"guard the access, as in if (i < n), and check the size given to cudaMalloc\n{FIND_THE_LINE}"
-    return [replace(each, help=help, related=_history(allocation)) for each in found]
+    return copy_out_of_bounds(f"{call} {verb}", span, name, offset, nbytes, size, history(allocation))
 
 
 def _misdirection(call: str, kind: int, ends: tuple[Written, Written], on_device: tuple[bool, bool]) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from cudamagic.programs.runtime.calls import Call, CallFailedError, Status
+from cudamagic.runtime.calls import Call, CallFailedError, Status
 
 _DEVICE_FLAGS = [flags for flags in range(256) if flags & 7 in (0, 1, 2, 4)]  # at most one way of scheduling
 

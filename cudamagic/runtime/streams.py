@@ -2,22 +2,15 @@
 
 import ctypes
 import itertools
+import operator
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from cudamagic.programs.runtime.calls import (
-    LEGACY_STREAM,
-    PER_THREAD_STREAM,
-    Call,
-    CallFailedError,
-    Int,
-    Status,
-    handles,
-    store,
-)
-from cudamagic.programs.runtime.on_cpu.captures import Capture, Work
+from cudamagic.runtime.calls import LEGACY_STREAM, PER_THREAD_STREAM, Call, CallFailedError, Int, Status, handles
+from cudamagic.runtime.captures import Capture, Work
 
 T = TypeVar("T")
 
@@ -47,7 +40,11 @@ class _Event:
 class Streams:
     """Its own methods take what `Call.stream` gives."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, now: Callable[[], float] = time.perf_counter, since: Callable[[float, float], float] = operator.sub
+    ) -> None:
+        """`now` marks the moment that the work has reached. `since` gives the seconds to one mark from another."""
+        self._now, self._since = now, since
         self._handles = itertools.count(0x5700_0000, 16)
         self.reset()
 
@@ -87,7 +84,7 @@ class Streams:
         stream = _Stream(0 if call.name == "cudaStreamCreate" else flags)
         if call.name == "cudaStreamCreateWithPriority":
             stream.priority = max(_HIGHEST_PRIORITY, min(priority, _LOWEST_PRIORITY))
-        self._create(result, self._streams, stream)
+        self._create(call, result, self._streams, stream)
 
     @handles("cudaStreamDestroy")
     def destroy_stream(self, call: Call, stream: int) -> None:
@@ -117,20 +114,20 @@ class Streams:
     def describe_stream(self, call: Call, handle: int, result: int) -> None:
         stream = self._stream(call.stream(handle))
         facts = {"Flags": stream.flags, "Priority": stream.priority, "Device": 0}
-        store(result, "i", facts[call.name.removeprefix("cudaStreamGet")])
+        call.store(result, "i", facts[call.name.removeprefix("cudaStreamGet")])
 
     @handles("cudaStreamIsCapturing")
     def capture_status(self, call: Call, handle: int, result: int) -> None:
         if self._blocked_by(call.stream(handle)):
             raise CallFailedError(Status.CAPTURE_IMPLICIT)
         capture = self._stream(call.stream(handle)).capture
-        store(result, "i", 1 + capture.spoilt if capture else 0)
+        call.store(result, "i", 1 + capture.spoilt if capture else 0)
 
     @handles("cudaDeviceGetStreamPriorityRange")
     def priorities(self, call: Call, lowest: int, highest: int) -> None:
         for result, priority in ((lowest, _LOWEST_PRIORITY), (highest, _HIGHEST_PRIORITY)):
             if result:
-                store(result, "i", priority)
+                call.store(result, "i", priority)
 
     @handles("cudaLaunchHostFunc", "cudaStreamAddCallback")
     def call_back(self, call: Call, handle: int, function: int, data: int) -> None:
@@ -146,7 +143,7 @@ class Streams:
 
     @handles("cudaEventCreate", "cudaEventCreateWithFlags")
     def create_event(self, call: Call, result: int, flags: Int) -> None:
-        self._create(result, self._events, _Event(0 if call.name == "cudaEventCreate" else flags))
+        self._create(call, result, self._events, _Event(0 if call.name == "cudaEventCreate" else flags))
 
     @handles("cudaEventDestroy")
     def destroy_event(self, call: Call, event: int) -> None:
@@ -160,7 +157,7 @@ class Streams:
         _require_capture_if(external, stream)
         event.capture, event.follows = None if external else stream.capture, stream.follows
         if not event.capture:
-            self.submit(call.stream(handle), lambda: setattr(event, "when", time.perf_counter()))
+            self.submit(call.stream(handle), lambda: setattr(event, "when", self._now()))
 
     @handles("cudaEventSynchronize", "cudaEventQuery")
     def wait_for_event(self, call: Call, event: int) -> None:
@@ -174,7 +171,7 @@ class Streams:
             raise CallFailedError(Status.INVALID_HANDLE, reason, "call cudaEventRecord for both")
         if (first.flags | second.flags) & _DISABLE_TIMING:
             raise CallFailedError(Status.INVALID_HANDLE, "an event was created with cudaEventDisableTiming")
-        store(result, "f", 1000 * (second.when - first.when))
+        call.store(result, "f", 1000 * self._since(second.when, first.when))
 
     @handles("cudaStreamBeginCapture")
     def begin_capture(self, call: Call, handle: int, mode: Int) -> None:
@@ -190,7 +187,7 @@ class Streams:
     def end_capture(self, call: Call, handle: int, result: int) -> None:
         stream = self._stream(call.stream(handle))
         if result:
-            store(result, "Q", 0)
+            call.store(result, "Q", 0)
         if (capture := stream.capture) is None:
             raise CallFailedError(Status.ILLEGAL_STATE, "the stream is not being captured")
         if self._captures[capture] is not stream:
@@ -204,11 +201,11 @@ class Streams:
         if not is_joined:
             help = "record an event at the end of each other stream, and wait for it with cudaStreamWaitEvent"
             raise CallFailedError(Status.CAPTURE_UNJOINED, help=help)
-        self._create(result, self._graphs, capture.work)
+        self._create(call, result, self._graphs, capture.work)
 
     @handles("cudaGraphInstantiate", "cudaGraphInstantiateWithFlags")
     def instantiate(self, call: Call, result: int, graph: int) -> None:
-        self._create(result, self._graphs, self._graph(graph))
+        self._create(call, result, self._graphs, self._graph(graph))
 
     @handles("cudaGraphLaunch")
     def launch_graph(self, call: Call, graph: int, stream: int) -> None:
@@ -222,9 +219,9 @@ class Streams:
         self._graph(graph)
         del self._graphs[graph]
 
-    def _create(self, result: int, known: dict[int, T], created: T) -> None:
+    def _create(self, call: Call, result: int, known: dict[int, T], created: T) -> None:
         handle = next(self._handles)
-        store(result, "Q", handle)
+        call.store(result, "Q", handle)
         known[handle] = created
 
     def _stream(self, handle: int) -> _Stream:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
 from cudamagic.model.job import MAX_PRINTED_CHARACTERS
-from cudamagic.programs.mistakes.calls import Failure
+from cudamagic.runtime.call_rules import Failure
 from cudamagic.worker.watch import output_truncated
 
 _UNCAUGHT = re.compile(r"terminate called after throwing an instance of '(.*)'\n(?:  what\(\):  (.*))?")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cudamagic.diagnostics import Finding, Span, rule
 from cudamagic.model.launch import Written
-from cudamagic.programs.runtime.allocations import Allocation
+from cudamagic.runtime.allocations import Allocation
 
 
 class Part(NamedTuple):

@@ -1,10 +1,11 @@
 """Allocating and freeing."""
 
 import re
+from typing import Generic
 
-from cudamagic.programs.runtime.allocations import Allocation, Allocations, Kind
-from cudamagic.programs.runtime.calls import Call, CallFailedError, Status, handles
-from cudamagic.programs.runtime.engine import Engine
+from cudamagic.runtime.allocations import Allocation, Allocations, Kind
+from cudamagic.runtime.backend import Backend
+from cudamagic.runtime.calls import C, CallFailedError, Status, handles
 
 _KINDS: dict[str, Kind] = {
     "cudaMalloc": "device",
@@ -16,26 +17,26 @@ _KINDS: dict[str, Kind] = {
 }
 
 
-class MemoryCalls:
-    def __init__(self, engine: Engine, allocations: Allocations) -> None:
-        self._engine = engine
+class MemoryCalls(Generic[C]):
+    def __init__(self, backend: Backend[C], allocations: Allocations) -> None:
+        self._backend = backend
         self._allocations = allocations
 
     @handles(*_KINDS)
-    def allocate(self, call: Call, result: int, nbytes: int) -> None:
+    def allocate(self, call: C, result: int, nbytes: int) -> None:
         self._allocate(call, result, nbytes, _KINDS[call.name])
 
     @handles("cudaMallocPitch")
-    def allocate_pitched(self, call: Call, result: int, pitch: int, width: int, height: int) -> None:
+    def allocate_pitched(self, call: C, result: int, pitch: int, width: int, height: int) -> None:
         self._allocate(call, result, width, "device", (pitch, height))
 
     @handles("cudaFree", "cudaFreeAsync", "cudaFreeHost")
-    def free(self, call: Call, pointer: int) -> None:
+    def free(self, call: C, pointer: int) -> None:
         allocation = self._to_free(call.name.removesuffix("Async"), pointer) if pointer else None
         self._release(call, allocation)
 
     @handles("cudaHostRegister")
-    def register(self, call: Call, pointer: int, nbytes: int) -> None:
+    def register(self, call: C, pointer: int, nbytes: int) -> None:
         if not pointer or not nbytes:
             raise CallFailedError(Status.INVALID_VALUE)
         if known := self._allocations.find(pointer) or self._allocations.overlapping(pointer, nbytes):
@@ -43,11 +44,11 @@ class MemoryCalls:
             raise CallFailedError(status, f"{known} is {known.kind} memory already")
         text = call.text
         allocation = Allocation(pointer, nbytes, "registered", text.argument(0).text, text.span)
-        self._engine.register(call, allocation)
+        self._backend.register(call, allocation)
         self._allocations.add(allocation)
 
     @handles("cudaHostUnregister")
-    def unregister(self, call: Call, pointer: int) -> None:
+    def unregister(self, call: C, pointer: int) -> None:
         allocation = self._allocations.find(pointer)
         if pointer and allocation is None:
             raise CallFailedError(Status.NOT_REGISTERED)
@@ -56,25 +57,25 @@ class MemoryCalls:
         self._release(call, allocation)
 
     @handles("cudaDeviceReset", "cudaThreadExit")
-    def reset(self, call: Call) -> None:
-        self._engine.reset(call)
+    def reset(self, call: C) -> None:
+        self._backend.reset(call)
         span = call.text.span
         for allocation in self._allocations.live():
             if not allocation.outlives_reset:
                 self._allocations.remove(allocation, call.name, span)
 
-    def _release(self, call: Call, allocation: Allocation | None) -> None:
+    def _release(self, call: C, allocation: Allocation | None) -> None:
         if allocation:
             # First, since another thread may be given the same address as soon as it is free.
             self._allocations.remove(allocation, call.name, call.text.span)
         try:
-            self._engine.release(call, allocation)
+            self._backend.release(call, allocation)
         except CallFailedError:
             if allocation:
                 self._allocations.restore(allocation)
             raise
 
-    def _require_variable(self, call: Call, result: int) -> None:
+    def _require_variable(self, call: C, result: int) -> None:
         allocation = self._allocations.find(result)
         if allocation and allocation.kind == "device":
             reason = f"the pointer that it must set lies in {allocation}, which is device memory"
@@ -84,14 +85,14 @@ class MemoryCalls:
             reason = f"it is given the value of {cast[1]}, where it needs the address of the pointer to set"
             raise CallFailedError(Status.INVALID_VALUE, reason, f"write (void**)&{cast[1]}")
 
-    def _allocate(self, call: Call, result: int, nbytes: int, kind: Kind, rows: tuple[int, int] | None = None) -> None:
+    def _allocate(self, call: C, result: int, nbytes: int, kind: Kind, rows: tuple[int, int] | None = None) -> None:
         self._require_variable(call, result)
         text = call.text
         allocation = Allocation(
             0, nbytes, kind, text.pointer_name(), text.span, outlives_reset=call.name.endswith("Async")
         )
         try:
-            self._engine.allocate(call, result, allocation, rows)
+            self._backend.allocate(call, result, allocation, rows)
         except CallFailedError as error:
             if error.status == Status.MEMORY_ALLOCATION and not error.reason:
                 error.reason, error.help = (

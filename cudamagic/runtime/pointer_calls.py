@@ -1,9 +1,9 @@
 """What a program can ask about its memory, and the advice that it can give on it, which changes nothing here."""
 
-from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.calls import LEGACY_STREAM, Call, CallFailedError, Int, Status, handles, store
-from cudamagic.programs.runtime.on_cpu.queries import require_device
-from cudamagic.programs.runtime.on_cpu.streams import Streams
+from cudamagic.runtime.allocations import Allocation, Allocations
+from cudamagic.runtime.calls import LEGACY_STREAM, Call, CallFailedError, Int, Status, handles
+from cudamagic.runtime.queries import require_device
+from cudamagic.runtime.streams import Streams
 
 _MEMORY_TYPES = {"pinned": 1, "registered": 1, "device": 2, "managed": 3}  # cudaMemoryType
 _NO_DEVICE = -2
@@ -20,15 +20,15 @@ class Pointers:
         allocation = self._allocations.find(pointer)
         if allocation is None or not allocation.on_host:
             raise CallFailedError(Status.INVALID_VALUE, "that memory is not pinned", "allocate it with cudaHostAlloc")
-        store(result, "Q", pointer)
+        call.store(result, "Q", pointer)
 
     @handles("cudaPointerGetAttributes")
     def describe_pointer(self, call: Call, result: int, pointer: int) -> None:
         if allocation := self._allocations.find(pointer):
             kind = allocation.kind
-            store(result, "iiQQ", _MEMORY_TYPES[kind], 0, pointer, 0 if kind == "device" else pointer)
+            call.store(result, "iiQQ", _MEMORY_TYPES[kind], 0, pointer, 0 if kind == "device" else pointer)
         else:
-            store(result, "iiQQ", 0, _NO_DEVICE, 0, pointer)
+            call.store(result, "iiQQ", 0, _NO_DEVICE, 0, pointer)
 
     @handles("cudaMemPrefetchAsync", "cudaMemAdvise")
     def advise(self, call: Call, pointer: int, nbytes: int, location: int) -> None:

@@ -1,14 +1,14 @@
 """Copies and fills, each checked against what its pointers point into."""
 
 from dataclasses import replace
+from typing import Generic
 
 from cudamagic.model.launch import Written
-from cudamagic.programs.mistakes import memory as mistakes
-from cudamagic.programs.runtime.allocations import Allocation, Allocations
-from cudamagic.programs.runtime.calls import Bridge, Call, CallFailedError, Int, Status, handles, load, store
-from cudamagic.programs.runtime.engine import Box, Engine, Extent
-from cudamagic.programs.runtime.modules import Modules
-from cudamagic.programs.runtime.outbox import Outbox
+from cudamagic.runtime import memory_rules
+from cudamagic.runtime.allocations import Allocation, Allocations
+from cudamagic.runtime.backend import Backend, Box, Extent
+from cudamagic.runtime.calls import C, CallFailedError, Int, Refuse, Status, handles
+from cudamagic.runtime.modules import Modules
 
 _TO_DEVICE, _FROM_DEVICE, _DEVICE_TO_DEVICE, _DEFAULT = 1, 2, 3, 4
 _MEMCPY_3D_PARAMETERS = "19Qi"  # for the source, then the destination: array, position, pitched pointer
@@ -18,39 +18,36 @@ _BAD_EXTENT = (
 )
 
 
-class CopyCalls:
-    def __init__(
-        self, engine: Engine, bridge: Bridge, allocations: Allocations, modules: Modules, outbox: Outbox
-    ) -> None:
-        self._host_block_size = bridge.block_size
-        self._engine = engine
+class CopyCalls(Generic[C]):
+    def __init__(self, backend: Backend[C], allocations: Allocations, modules: Modules, refuse: Refuse) -> None:
+        self._backend = backend
         self._allocations = allocations
         self._modules = modules
-        self._outbox = outbox
+        self._refuse = refuse
 
     @handles("cudaMemcpy", "cudaMemcpyAsync")
-    def copy(self, call: Call, destination: int, source: int, nbytes: int, kind: Int) -> None:
+    def copy(self, call: C, destination: int, source: int, nbytes: int, kind: Int) -> None:
         self._copy(call, Box(destination), Box(source), Extent(nbytes), kind, (0, 1))
 
     @handles("cudaMemcpyPeer", "cudaMemcpyPeerAsync")
-    def copy_peer(self, call: Call, destination: int, _: Int, source: int, __: Int, nbytes: int) -> None:
+    def copy_peer(self, call: C, destination: int, _: Int, source: int, __: Int, nbytes: int) -> None:
         self._copy(call, Box(destination), Box(source), Extent(nbytes), _DEFAULT, (0, 2))
 
     @handles("cudaMemcpy2D", "cudaMemcpy2DAsync")
     def copy_2d(
-        self, call: Call, to: int, to_pitch: int, source: int, source_pitch: int, width: int, height: int, kind: Int
+        self, call: C, to: int, to_pitch: int, source: int, source_pitch: int, width: int, height: int, kind: Int
     ) -> None:
         for pitch in (to_pitch, source_pitch):
             _check_pitch(pitch, Extent(width, height))
         self._copy(call, Box(to, to_pitch), Box(source, source_pitch), Extent(width, height), kind, (0, 2))
 
     @handles("cudaMemcpy3D", "cudaMemcpy3DAsync")
-    def copy_3d(self, call: Call, parameters: int) -> int | None:
-        *words, width, height, depth, kind = load(parameters, _MEMCPY_3D_PARAMETERS)
+    def copy_3d(self, call: C, parameters: int) -> int | None:
+        *words, width, height, depth, kind = call.load(parameters, _MEMCPY_3D_PARAMETERS)
         extent, boxes = Extent(width, height, depth), []
         for array, x, y, z, pointer, pitch, _, rows in (words[8:], words[:8]):
             if array:
-                return self._engine.other(call)
+                return self._backend.other(call)
             _check_pitch(pitch, extent)
             if all(extent) and depth > 1 and height > rows:
                 raise CallFailedError(Status.INVALID_PITCH, *_BAD_EXTENT)
@@ -61,45 +58,45 @@ class CopyCalls:
         return None
 
     @handles("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync")
-    def copy_to_symbol(self, call: Call, symbol: int, source: int, nbytes: int, offset: int, kind: Int) -> None:
+    def copy_to_symbol(self, call: C, symbol: int, source: int, nbytes: int, offset: int, kind: Int) -> None:
         if nbytes:
             address = self._place_in_variable(call, symbol, offset, nbytes, kind, _TO_DEVICE)
             self._copy(call, Box(address), Box(source), Extent(nbytes), _as_checked(kind), (0, 1))
 
     @handles("cudaMemcpyFromSymbol", "cudaMemcpyFromSymbolAsync")
-    def copy_from_symbol(self, call: Call, destination: int, symbol: int, nbytes: int, offset: int, kind: Int) -> None:
+    def copy_from_symbol(self, call: C, destination: int, symbol: int, nbytes: int, offset: int, kind: Int) -> None:
         if nbytes:
             address = self._place_in_variable(call, symbol, offset, nbytes, kind, _FROM_DEVICE)
             self._copy(call, Box(destination), Box(address), Extent(nbytes), _as_checked(kind), (0, 1))
 
     @handles("cudaGetSymbolAddress", "cudaGetSymbolSize")
-    def describe_symbol(self, call: Call, result: int, symbol: int) -> None:
-        variable = self._variable(symbol)
-        store(result, "Q", variable.address if call.name == "cudaGetSymbolAddress" else variable.nbytes)
+    def describe_symbol(self, call: C, result: int, symbol: int) -> None:
+        variable = self._variable(call, symbol)
+        call.store(result, "Q", variable.address if call.name == "cudaGetSymbolAddress" else variable.nbytes)
 
     @handles("cudaMemset", "cudaMemsetAsync")
-    def fill(self, call: Call, pointer: int, value: Int, nbytes: int) -> None:
+    def fill(self, call: C, pointer: int, value: Int, nbytes: int) -> None:
         self._fill(call, Box(pointer), value, Extent(nbytes))
 
     @handles("cudaMemset2D", "cudaMemset2DAsync")
-    def fill_2d(self, call: Call, pointer: int, pitch: int, value: Int, width: int, height: int) -> None:
+    def fill_2d(self, call: C, pointer: int, pitch: int, value: Int, width: int, height: int) -> None:
         if height > 1:
             _check_pitch(pitch, Extent(width, height), Status.INVALID_VALUE)
         self._fill(call, Box(pointer, pitch), value, Extent(width, height))
 
     @handles("cudamagicBadExtent")
-    def refuse_fill_3d(self, call: Call) -> None:
+    def refuse_fill_3d(self, call: C) -> None:
         """See structs.cpp."""
         raise CallFailedError(Status.INVALID_VALUE, *_BAD_EXTENT)
 
-    def _fill(self, call: Call, box: Box, value: int, extent: Extent) -> None:
+    def _fill(self, call: C, box: Box, value: int, extent: Extent) -> None:
         if all(extent) and not self._check_end(call, "sets", box, extent, 0):
             self._refuse_variable(box, "get that with cudaGetSymbolAddress")
             raise CallFailedError(Status.INVALID_VALUE, "its pointer is to host memory", "use memset for that")
-        self._engine.fill(call, box, value & 0xFF, extent)
+        self._backend.fill(call, box, value & 0xFF, extent)
 
     def _copy(
-        self, call: Call, to: Box, source: Box, extent: Extent, kind: int, positions: tuple[int, int] | None = None
+        self, call: C, to: Box, source: Box, extent: Extent, kind: int, positions: tuple[int, int] | None = None
     ) -> None:
         """`positions` are those of the two pointers among the call's arguments."""
         if all(extent):
@@ -114,9 +111,9 @@ class CopyCalls:
                 if kind & _FROM_DEVICE:
                     self._refuse_variable(source, "use cudaMemcpyFromSymbol")
                 self._check_direction(call, kind, (written, read), positions)
-        self._engine.copy(call, to, source, extent)
+        self._backend.copy(call, to, source, extent)
 
-    def _check_end(self, call: Call, verb: str, box: Box, extent: Extent, position: int | None) -> Allocation | None:
+    def _check_end(self, call: C, verb: str, box: Box, extent: Extent, position: int | None) -> Allocation | None:
         """The allocation that it lies in; None for ordinary host memory."""
         if not box.address:
             raise CallFailedError(
@@ -125,16 +122,14 @@ class CopyCalls:
         allocation = self._allocations.find(box.address)
         if allocation is None:
             if freed := self._allocations.find_freed(box.address):
-                self._outbox.refuse(mistakes.used_after_free(call.name, freed, call.text.span))
-            if 0 < (size := self._host_block_size(box.address)) < box.reach(extent):
+                self._refuse(memory_rules.used_after_free(call.name, freed, call.text.span))
+            if 0 < (size := call.room_at(box.address)) < box.reach(extent):
                 name = "" if position is None else call.text.argument(position).text
                 block = Allocation(box.address, size, "registered", name or "the host array")
-                self._outbox.refuse(mistakes.overrun(call.name, verb, block, 0, box.reach(extent), call.text.span))
-        elif box.address + box.reach(extent) > allocation.end:
+                self._refuse(memory_rules.overrun(call.name, verb, block, 0, box.reach(extent), call.text.span))
+        elif not allocation.address <= box.address <= allocation.end - box.reach(extent):
             offset = box.address - allocation.address
-            self._outbox.refuse(
-                mistakes.overrun(call.name, verb, allocation, offset, box.reach(extent), call.text.span)
-            )
+            self._refuse(memory_rules.overrun(call.name, verb, allocation, offset, box.reach(extent), call.text.span))
         return allocation
 
     def _refuse_variable(self, box: Box, help: str) -> None:
@@ -144,7 +139,7 @@ class CopyCalls:
 
     def _check_direction(
         self,
-        call: Call,
+        call: C,
         kind: int,
         ends: tuple[Allocation | None, Allocation | None],
         positions: tuple[int, int] | None,
@@ -152,37 +147,37 @@ class CopyCalls:
         """Managed and pinned memory suit either side."""
         told = (bool(kind & _TO_DEVICE), bool(kind & _FROM_DEVICE))
         if any(there and end is None for there, end in zip(told, ends, strict=True)):
-            mistake = mistakes.wrong_direction
+            mistake = memory_rules.wrong_direction
         elif any(not there and end and end.kind == "device" for there, end in zip(told, ends, strict=True)):
-            mistake = mistakes.doubtful_direction
+            mistake = memory_rules.doubtful_direction
         else:
             return
         text = call.text
         written = (text.argument(positions[0]), text.argument(positions[1])) if positions else (Written(), Written())
         to_device, from_device = (end is not None and not end.on_host for end in ends)
-        self._outbox.refuse(mistake(call.name, kind, written, (to_device, from_device), text.span))
+        self._refuse(mistake(call.name, kind, written, (to_device, from_device), text.span))
 
-    def _place_in_variable(self, call: Call, symbol: int, offset: int, nbytes: int, kind: int, usual: int) -> int:
-        variable = self._variable(symbol)
+    def _place_in_variable(self, call: C, symbol: int, offset: int, nbytes: int, kind: int, usual: int) -> int:
+        variable = self._variable(call, symbol)
         if kind not in (usual, _DEVICE_TO_DEVICE, _DEFAULT):
-            raise CallFailedError(Status.INVALID_MEMCPY_DIRECTION, help=f"write {mistakes.COPY_KINDS[usual]}")
+            raise CallFailedError(Status.INVALID_MEMCPY_DIRECTION, help=f"write {memory_rules.COPY_KINDS[usual]}")
         if offset + nbytes > variable.nbytes:
             verb = "writes" if usual == _TO_DEVICE else "reads"
-            found = mistakes.overrun(call.name, verb, variable, offset, nbytes, call.text.span)
-            if (fourth := call.text.argument(3).text) in mistakes.COPY_KINDS:
+            found = memory_rules.overrun(call.name, verb, variable, offset, nbytes, call.text.span)
+            if (fourth := call.text.argument(3).text) in memory_rules.COPY_KINDS:
                 found = [
                     replace(found[0], help=f"the fourth argument is an offset: remove {fourth}, or put 0 before it")
                 ]
-            self._outbox.refuse(found)
+            self._refuse(found)
         return variable.address + offset
 
-    def _variable(self, symbol: int) -> Allocation:
+    def _variable(self, call: C, symbol: int) -> Allocation:
         if variable := self._modules.variables.get(symbol):
-            found = variable.at(self._engine.locate(variable))
+            found = variable.at(self._backend.locate(variable))
             self._allocations.add(found)
             return found
         for variable in self._modules.managed:
-            if load(variable.placeholder, "Q")[0] == symbol:
+            if call.load(variable.placeholder, "Q")[0] == symbol:
                 return variable.at(symbol)
         reason = "its symbol is not a __device__ or __constant__ variable"
         raise CallFailedError(Status.INVALID_SYMBOL, reason, "pass the variable itself, with no & and no quotes")

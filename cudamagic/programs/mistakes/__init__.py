@@ -1,1 +1,0 @@
-"""The rules that only whole programs can break, one family a file."""
