@@ -99,7 +99,8 @@ def _program(state: CellState, device: Device) -> Report:
 
     refuse(requests.flags_for_cells_only(state.options))
     report = run_program(state.source, device, state.options, _command_line(state), state.transcript)
-    return replace(report, diagnostics=(*state.diagnostics, *report.diagnostics), printed=state.transcript.text)
+    found = state.history.helpers.explain_in_program(report.diagnostics)
+    return replace(report, diagnostics=(*state.diagnostics, *found), printed=state.transcript.text)
 
 
 def _command_line(state: CellState) -> list[str]:

@@ -1,11 +1,13 @@
 """The helper cells that have run: those of functions, types, constants and macros, with no kernel."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 
 from cudamagic.cell import Cell, linkage, split
 from cudamagic.cell.linkage import Symbol
 from cudamagic.cell.preprocessor import stamp
+from cudamagic.compiler.hints import UNDEFINED
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
@@ -92,6 +94,15 @@ class HelperCells:
             known = (entry for entry in self.entries if entry.is_broken and entry.source.name == name)
             broken = next(known, Entry(Source("", name), Options(), is_broken=True))
             self._set(self._latest | dict.fromkeys(symbols, broken))
+
+    def explain_in_program(self, diagnostics: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
+        """Adds help where a whole program uses a name that only a helper cell defines."""
+        for found in diagnostics:
+            undefined = UNDEFINED.fullmatch(found.message)
+            if undefined and (entry := next(iter(self.find(undefined[1]).values()), None)):
+                help = f"a whole program cannot use the helper cell {entry.source.name}: copy {undefined[1]} from there"
+                found = replace(found, help=f"{help}, or put it in a header")
+            yield found
 
     def follow_headers(self) -> None:
         """A name that has been added to a header belongs to the latest helper cell that includes it."""

@@ -47,3 +47,19 @@ def test_the_result_stays_below_what_was_printed(run):
     progress, printed, card = run(f"%cuda_launch say --grid ({SLOW}) --block 1 --args 1")
     assert (progress.data["text/html"], printed.text) == ("", "hello\n")
     assert "Ran" in card.data["text/html"]
+
+
+def test_a_deleted_helper_cells_names_are_gone(run):
+    kernel = run.client.kc
+
+    def status(text, **metadata):
+        """JupyterLab sends this metadata with each cell."""
+        content = {"code": f"%%cuda_launch\n{text}", "silent": False, "stop_on_error": False}
+        request = kernel.session.msg("execute_request", content, metadata=metadata)
+        kernel.shell_channel.send(request)
+        return run.client.wait_for_reply(request["header"]["msg_id"])["content"]["status"]
+
+    user = "__global__ void get(int* x) { *x = one(); }"
+    assert status("__device__ int one() { return 1; }", cellId="helper") == "ok"
+    assert status(user, cellId="user", deletedCells=["other"]) == "ok"
+    assert status(user, cellId="user", deletedCells=["helper"]) == "error"

@@ -1,5 +1,7 @@
 """A cell of functions, types, constants and macros serves the later cells that use them."""
 
+import shutil
+
 import pytest
 
 SQUARED = "__device__ float squared(float v) { return v * v; }\n"
@@ -306,8 +308,7 @@ def test_a_name_that_an_edit_removes_is_gone(notebook):
     cell(notebook, kernel("edited_two()", "#ifdef EDITED_FLAG\n#error stale\n#endif")).raise_error()
 
 
-def test_a_deleted_cells_names_are_gone(notebook, monkeypatch):
-    cell(notebook, "__device__ int deleted() { return 1; }", "deleted").raise_error()
-    cell(notebook, kernel("deleted()")).raise_error()
-    monkeypatch.setattr(notebook, "parent_header", {"metadata": {"deletedCells": ["deleted"]}}, raising=False)
-    assert "undefined" in str(cell(notebook, kernel("deleted()")).error_in_exec)
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+def test_a_whole_program_is_told_why_it_lacks_a_helper(planned):
+    planned.clean(SQUARED)
+    assert "helper cell In[1]" in planned.complaint("__global__ void k() { squared(1); }\nint main() {}").help
