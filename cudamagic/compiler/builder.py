@@ -12,6 +12,7 @@ from cudamagic.compiler.log import Message, parse_log
 from cudamagic.compiler.mistakes import Reword, compiler_error, diagnose
 from cudamagic.compiler.nvrtc import Output
 from cudamagic.compiler.passes import compile_both, compile_debug
+from cudamagic.compiler.processes import keep_alive
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
 from cudamagic.compiler.stand_in import own_architecture
 from cudamagic.compiler.targets import Target, choose_target
@@ -59,6 +60,7 @@ def build(
         hidden: the symbols of kernels and variables to leave out of the result.
         reword: sees each of the compiler's messages first.
     """
+    keep_alive()
     flags = user_flags(options)
     target = choose_target(device, flags=flags)
     unit = _for_target(join([*before, source, *after], originals, flags), target)

@@ -13,6 +13,7 @@ import os
 import pickle
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -56,6 +57,7 @@ class _Compiler:
         self.lock = threading.Lock()
         self.process: subprocess.Popen[bytes] | None = None
         self.retirement: threading.Timer | None = None
+        self.kept_until = 0.0  # by `time.monotonic`; any thread may set it, to put off the retirement
 
     def start(self) -> "subprocess.Popen[bytes]":
         if self.process is None or self.process.poll() is not None:
@@ -92,7 +94,11 @@ class _Compiler:
 
     def _retire(self) -> None:
         with self.lock:
-            if self.retirement is threading.current_thread():
+            if self.retirement is not threading.current_thread():
+                return
+            if (remaining := self.kept_until - time.monotonic()) > 0:
+                self.retire_after(remaining)
+            else:
                 self.close()
 
 
@@ -113,6 +119,12 @@ def warm_up() -> None:
                 first.retire_after(IDLE_SECONDS)
             finally:
                 first.lock.release()
+
+
+def keep_alive() -> None:
+    """The notebook is at work, though on code that is compiled already, so an edit may come soon."""
+    for first, *_ in _COMPILERS.values():
+        first.kept_until = time.monotonic() + IDLE_SECONDS
 
 
 class Compiles:

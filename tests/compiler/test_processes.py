@@ -95,6 +95,7 @@ def test_idle_compilers_end_and_the_next_cell_starts_them_again(compiled, monkey
 
 def test_compilers_that_were_never_used_end_too(monkeypatch):
     monkeypatch.setattr(processes, "IDLE_SECONDS", 0.01)
+    processes.keep_alive()  # in place of the five minutes that an earlier test asked for
     processes.warm_up()
     assert eventually(lambda: not any(children()))
 
@@ -102,9 +103,22 @@ def test_compilers_that_were_never_used_end_too(monkeypatch):
 def test_a_compile_is_not_cut_short_by_the_rest_before_it(compiled):
     compiled(fresh())
     first, compiles = processes._COMPILERS[False][0], processes.Compiles()
+    first.kept_until = 0.0
     first.retire_after(0.5)
     assert compiles.call(functools.partial(time.sleep, 1), debug=False, first_only=True) is None
     assert compiles.call(os.getpid, debug=False, first_only=True) == first.process.pid
+
+
+def test_running_an_unchanged_cell_keeps_the_compilers(compiled):
+    compiled(text := fresh())
+    first = processes._COMPILERS[False][0]
+    working, first.kept_until = first.process, 0.0
+    compiled(text)
+    with first.lock:
+        first.retire_after(0)
+        timer = first.retirement
+    timer.join()
+    assert first.process is working and working.poll() is None
 
 
 def test_a_precompiled_header_that_is_no_longer_used_is_dropped(compiled):
