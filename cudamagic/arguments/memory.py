@@ -11,10 +11,11 @@ from cudamagic.arguments import autograd, usage
 from cudamagic.arguments.views import View, array_at, is_masked, is_tensor, view_of
 from cudamagic.arguments.writes import writes_of
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Span, refuse
-from cudamagic.model.job import Array, Copy, DeviceRegion, Fill, HostRegion, Outcome, Region, Step, Write
+from cudamagic.model.job import Array, Copy, DeviceRegion, Fill, HostRegion, Outcome, Read, Region, Step, Write
 from cudamagic.model.launch import Launch
 
 _BYTE = np.dtype(np.uint8)
+_NO_VIEW = view_of(np.empty(0, _BYTE))
 
 
 class Sealed(NamedTuple):
@@ -51,6 +52,13 @@ class Memory:
         self.values.append(value)
         return len(self.arrays) - 1
 
+    def add_allocation(self, array: Array) -> int:
+        """One that the statements made. It has no region, and nothing in the notebook stands for it."""
+        self.arrays.append(array)
+        self.views.append(_NO_VIEW)
+        self.values.append(None)
+        return len(self.arrays) - 1
+
     def overlapping(self) -> Iterator[tuple[list[int], Region]]:
         """Each set of arrays that share memory, lowest address first, and the region that holds it."""
         for group in self._groups(list(range(len(self.views)))):
@@ -61,13 +69,16 @@ class Memory:
         """One array alone."""
         return _region([self.views[index]], self.arrays[index].writable)
 
-    def seal(self, steps: Sequence[Step], optimised_ptx: str = "") -> Sealed:
+    def seal(self, steps: Sequence[Step], optimised_ptx: str = "", *, is_open: bool = False) -> Sealed:
         """Lays out the arrays that `steps` use, or refuses those that cannot be used as the steps would.
 
-        A region is writable, and so written back, unless the kernels' PTX shows that it is only read.
+        A region is writable, and so written back, unless the kernels' PTX shows that it is only read. If more
+        steps may follow, which `is_open` says, every array is laid out, and may be written if it can be.
         """
         uses: dict[int, usage.Use] = {}
-        accesses = [each for each in _accesses(steps, optimised_ptx) if isinstance(each.target, int)]
+        own = {index for index, array in enumerate(self.arrays) if array.region is None}
+        accesses = [each for each in _accesses(steps, optimised_ptx) if type(each.target) is int]
+        accesses = [each for each in accesses if each.target not in own]
         for target, writes, _, _, span in accesses:
             assert isinstance(target, int)
             if target not in uses or writes > uses[target].writes:
@@ -76,6 +87,9 @@ class Memory:
         rules = (usage.foreign_byte_order, usage.read_only, usage.column_major)
         diagnostics = [found for use in uses.values() for found in next(filter(None, (f(use) for f in rules)), [])]
         refuse(diagnostics)
+        unforeseen = {index for index in range(len(self.arrays)) if index not in own} if is_open else set()
+        for index in unforeseen - uses.keys():
+            uses[index] = usage.Use(self.arrays[index].name, self.views[index], False, None, False)
         tangled: set[int] = set()  # they cannot be written back, so they are for reading only
         for pair in itertools.combinations_with_replacement(sorted(uses), 2):
             first, second = uses[pair[0]], uses[pair[1]]
@@ -87,7 +101,7 @@ class Memory:
         arrays = [replace(a, writable=False) if i in tangled else a for i, a in enumerate(self.arrays)]
         likely = {each.target for each in accesses if each.likely}
         stored_to = frozenset(index for index in uses if index in likely and arrays[index].writable)
-        exposed = {each.target for each in accesses if each.possible}
+        exposed = {each.target for each in accesses if each.possible} | unforeseen
         exposed |= {index for index, use in uses.items() if use.writes and not use.view.on_device}
         regions: list[Region] = []
         for group in self._groups(sorted(uses)):
@@ -95,11 +109,12 @@ class Memory:
             regions.append(_region(views, any(arrays[index].writable and index in exposed for index in group)))
             for index, view in zip(group, views, strict=True):
                 arrays[index] = replace(arrays[index], region=len(regions) - 1, offset=view.pointer - views[0].pointer)
-        if unused := set(range(len(arrays))) - set(uses):
+        if unused := set(range(len(arrays))) - set(uses) - own:
             for index in unused:
                 arrays[index] = Array(arrays[index].name, _BYTE, (0,), 0, writable=False, region=len(regions))
             regions.append(HostRegion(np.empty(0, _BYTE), writable=False))
-        outputs = tuple(index for index in sorted(uses) if uses[index].writes or index in stored_to)
+        may_change = stored_to | {index for index in unforeseen if arrays[index].writable}
+        outputs = tuple(index for index in sorted(uses) if uses[index].writes or index in may_change)
         return Sealed(tuple(arrays), tuple(regions), diagnostics, tuple(sorted(uses)), outputs, stored_to)
 
     def tell_autograd(self, sealed: Sealed, outcome: Outcome) -> None:
@@ -145,6 +160,8 @@ def _accesses(steps: Sequence[Step], optimised_ptx: str) -> Iterator[_Access]:
                 possible, likely = writes_of(step, optimised_ptx)
                 for at, address, const in step.relocations:
                     yield _Access(address.target, not const, at in possible, at in likely, _argument_span(step, at))
+        elif type(step) is Read:
+            yield _Access(step.source.target, False, False, False, step.span)
         elif isinstance(step, Fill | Copy | Write):
             yield _Access(step.destination.target, True, True, True, step.span)
             if isinstance(step, Copy):

@@ -112,7 +112,7 @@ def mentioning_strides(found: Iterable[Diagnostic], job: Job, regions: Sequence[
 def _repacked(job: Job, regions: Sequence[Region]) -> dict[int, Repacked]:
     views = {}
     for index, array in enumerate(job.arrays if regions else ()):
-        region = regions[array.region]
+        region = None if array.region is None else regions[array.region]
         if isinstance(region, DeviceRegion) and region.strides:
             views[index] = Repacked(array, region.strides)
         elif isinstance(region, HostRegion) and not region.data.flags.c_contiguous:
@@ -203,7 +203,7 @@ def _tables(job: Job, regions: Sequence[Region], launch: Launch) -> Iterator[tup
         for kind in (np.int32, np.int64) if len(data) <= 8 * _LONGEST_TABLE else ():
             yield name, np.frombuffer(data, kind, len(data) // kind().itemsize).tolist()
     for array in (job.arrays[index] for index in dict.fromkeys(sources) if isinstance(index, int)):
-        region = regions[array.region]
+        region = None if array.region is None else regions[array.region]
         is_short = array.dtype.kind in "iu" and math.prod(array.shape) <= _LONGEST_TABLE
         if is_short and isinstance(region, HostRegion) and region.nbytes == array.nbytes:
             yield array.name, np.frombuffer(region.data.tobytes(), array.dtype).tolist()

@@ -21,7 +21,7 @@ from cudamagic.cpu.reruns import Budget, LateWrites
 from cudamagic.cpu.rooms import Workspace, borrowed_workspace
 from cudamagic.cpu.runtime import blocks, native, races, scheduler
 from cudamagic.cpu.runtime.records import NUMBER_SHIFT, RACE, STUCK
-from cudamagic.cpu.services import Services
+from cudamagic.cpu.services import Locate, Services
 from cudamagic.cpu.translation.layout import ALIGNMENT, Variant, thread_index_masks
 from cudamagic.cpu.translation.program import program_for
 from cudamagic.devices.architectures import WARP_SIZE
@@ -125,6 +125,19 @@ class Machine:
         self._memory.among_unknown.add(self.attach(place, array, alias=alias) >> NUMBER_SHIFT)
         return place
 
+    def hide(self, pointer: int, *, hidden: bool) -> None:
+        """While an allocation is hidden, any access to it faults."""
+        number = pointer >> NUMBER_SHIFT
+        allocation = self._memory.table[number]
+        allocation.size = allocation.writable_size = 0 if hidden else self._memory.arrays[number].nbytes
+
+    def place_of(self, pointer: int) -> tuple[int, int] | None:
+        """The number of a pointer's allocation and its offset there; None for shared and local memory."""
+        return self._memory.find(pointer)
+
+    def pointer_to(self, number: int) -> int:
+        return int(self._memory.table[number].start)
+
     def symbol(self, name: str) -> int:
         """The pointer to a variable or a function of the PTX."""
         return self._memory.symbol(name)
@@ -154,6 +167,8 @@ class Machine:
         patience: float = 0.0,
         compiled: Callable[[], None] = lambda: None,
         paced: Callable[[Pace | None], None] = lambda pace: None,
+        paused: Callable[[Locate], None] = lambda locate: None,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> Execution:
         """Runs a kernel to its end, to a fault, or for `budget` seconds. A fault is returned, not raised.
 
@@ -161,7 +176,8 @@ class Machine:
         blocks are numbered cluster by cluster, and each brings its whole cluster. Until `at_least` blocks have
         finished, the budget is `patience` seconds if that is more.
 
-        `compiled` is called just before its first thread runs, and `paced` now and then while a long launch runs.
+        `compiled` is called just before its first thread runs, and `paced` and `meanwhile` now and then while a
+        long launch runs. `paused` answers a call of `__cudamagic_host`. What the last two raise ends the launch.
         """
         shape = configuration.kernel.symbol, configuration.grid, configuration.block
         trace = (self._profile or self.map) and shape not in self._traced  # a loop of launches is traced once
@@ -179,7 +195,7 @@ class Machine:
             return Execution(diagnostics=tuple(unsupported(f"{kernel.name}: {error}", kernel.span)))
         prepared.program.make_ready(prepared.launch.blocks * configuration.block.size)
         compiled()
-        self._paced = paced
+        self._paced, self._paused, self._meanwhile = paced, paused, meanwhile
         with borrowed_workspace() as workspace:
             limits = None if budget is None else Budget(budget, at_least, patience)
             execution = self._run(prepared, lambda: prepare(tracks_taint=True), parameters, workspace, limits)
@@ -238,6 +254,7 @@ class Machine:
         services = None
         if "host" in layout.uses or layout.variant.trace:
             services = Services(self._memory, self._printed, self._most_printed)
+            services.paused = self._paused
         late_writes, failed, is_last = None, None, not prepared.can_be_undone
         while True:
             execution, may_vary = self._attempt(prepared, parameters, workspace, budget, cores, services, late_writes)
@@ -351,6 +368,7 @@ class Machine:
         try:
             poll = min(_POLL_SECONDS, max(budget.seconds, dispatch.ALONE_SECONDS)) if budget else _POLL_SECONDS
             while not _ends(future, min(poll, deadline - time.monotonic())):
+                self._meanwhile()
                 prepared.program.consider(time.monotonic() - began)
                 finished = sum(room.block.finished for room in dispatcher.rooms)
                 self._paced(pacer.pace(finished, time.monotonic() - began))

@@ -1,4 +1,4 @@
-"""What kernels ask of Python: printing, the heap, and emptying the trace."""
+"""What kernels ask of Python: printing, the heap, a pause, and emptying the trace."""
 
 import collections
 import ctypes
@@ -14,14 +14,27 @@ _SERVICE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctyp
 _HELD_PRINTS = 10_000
 
 
+Locate = Callable[[int], tuple[int, int]]
+"""The host address behind one thread's pointer, and how many bytes of its array lie from there on."""
+
+
+def locator(block: Block, thread: int) -> Locate:
+    span, address = native.entry_point(access.readable), ctypes.addressof(block)
+
+    def locate(pointer: int) -> tuple[int, int]:
+        nbytes = span(address, thread, pointer)
+        return block.found_host, nbytes
+
+    return locate
+
+
 def reader(block: Block, thread: int) -> Callable[[int, int], bytes]:
     """Reads memory as one thread of a block sees it."""
-    span = native.entry_point(access.readable)
-    address = ctypes.addressof(block)
+    locate = locator(block, thread)
 
     def read(pointer: int, most: int) -> bytes:
-        nbytes = span(address, thread, pointer)
-        return ctypes.string_at(block.found_host, min(nbytes, most)) if nbytes else b""
+        address, nbytes = locate(pointer)
+        return ctypes.string_at(address, min(nbytes, most)) if nbytes else b""
 
     return read
 
@@ -32,6 +45,8 @@ class Services:
         self.printed = printed
         self.flush_trace: Callable[[], None] = lambda: None
         self.on_first_request: Callable[[], None] = lambda: None
+        self.paused: Callable[[Locate], None] = lambda locate: None
+        self._flushing = threading.Lock()
         self.failure: BaseException | None = None
         self._memory = memory
         self._prints: collections.deque[tuple[int, str]] = collections.deque()
@@ -44,9 +59,10 @@ class Services:
 
     def flush(self) -> None:
         """Hands over what was printed, block by block."""
-        prints = [self._prints.popleft() for _ in range(len(self._prints))]
-        if prints and self.printed:
-            self.printed("".join(text for _, text in sorted(prints, key=lambda each: each[0])))
+        with self._flushing:
+            prints = [self._prints.popleft() for _ in range(len(self._prints))]
+            if prints and self.printed:
+                self.printed("".join(text for _, text in sorted(prints, key=lambda each: each[0])))
 
     def rewind(self) -> None:
         """The launch is run again. What a thread has printed is not printed twice."""
@@ -63,6 +79,10 @@ class Services:
                 return self._memory.malloc(first)
             if request == records.RELEASE:
                 return self._memory.free(first)
+            if request == records.PAUSE:
+                self.flush()
+                self.paused(locator(block, block.calling_thread))
+                return 1
             self.flush_trace()
         except BaseException as failure:  # noqa: BLE001  (it cannot cross native code, and is raised after it)
             self.failure = failure

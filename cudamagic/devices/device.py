@@ -1,6 +1,6 @@
 """A device's limits, whether they came from its driver or from the table of models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Device:
     reserved_shared_per_block: int
 
     suffix: str = ""  # the "a" or "f" of a name such as sm_90a, which the compiler is to be given
+    attributes: tuple[int, ...] = field(default=(), compare=False, repr=False)  # a real GPU's, by `cudaDeviceAttr`
 
     @property
     def is_gpu(self) -> bool:

@@ -39,6 +39,10 @@ class CheckedEngine(GpuEngine):
         """For the launches of `kernel` that follow."""
         self.entry(kernel).trailer.raw = bounds
 
+    def read(self, pointer: int, nbytes: int) -> bytes:
+        self.synchronize()  # the copy would wait without end for a kernel that a failed test has left stuck
+        return super().read(pointer, nbytes)
+
     def synchronize(self) -> None:
         try:
             ended = await_checked(self._monitor, lambda: cuda.cuStreamQuery(self.stream))

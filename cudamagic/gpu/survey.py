@@ -23,6 +23,7 @@ def _describe(ordinal: int) -> Device:
         attribute = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(check(cuda.cuDeviceGetAttribute(attribute, handle)))
 
+    known = {int(each): int(cuda.cuDeviceGetAttribute(each, handle)[1] or 0) for each in cuda.CUdevice_attribute}
     transfers_a_second = 2 * 1000 * ask("MEMORY_CLOCK_RATE")  # the rate is in kHz, and both edges carry data
     return replace(
         generic_device((ask("COMPUTE_CAPABILITY_MAJOR"), ask("COMPUTE_CAPABILITY_MINOR"))),
@@ -42,4 +43,5 @@ def _describe(ordinal: int) -> Device:
         registers_per_sm=ask("MAX_REGISTERS_PER_MULTIPROCESSOR"),
         shared_per_sm=ask("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
         reserved_shared_per_block=ask("RESERVED_SHARED_MEMORY_PER_BLOCK"),
+        attributes=tuple(known.get(number, 0) for number in range(max(known) + 1)),
     )

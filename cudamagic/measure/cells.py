@@ -47,16 +47,16 @@ def _run(state: CellState, parts: cell.Cell, device: Device, references: list[ex
     job = steps.check(state, steps.compile_and_plan(state, parts, device), device)
     if options.check_only:
         return
-    if not job.launches and not state.tuning:
+    if not (job.launches or job.is_open or state.tuning):
         refuse(requests.nothing_to_measure(options, "launches nothing", "add a launch, such as --size n"))
     targets = expect.targets(state, references)
     medians: tuple[float, ...] = ()
     if device.is_gpu and job.steps and (options.bench or options.vs is not None):
-        state.bench, medians = bench.benchmark(state, job)
+        state.bench, medians = bench.benchmark(*steps.recorded(state, job, options.timeout, state.transcript))
     verification = Verification(state, job, targets)
-    steps.run(state, job)
+    verification.job = steps.run(state, job)
     outcome = state.outcome
-    if medians:
+    if medians and len(medians) == len(outcome.seconds):
         state.outcome = replace(outcome, seconds=medians, timed_with_checks=False)
     results = {index: contents(state.memory, index) for index in verification.expected}
     try:

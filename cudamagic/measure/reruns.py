@@ -56,12 +56,12 @@ def _regions(state: CellState, job: Job, starts: Sequence[Mapping[int, Values]])
     assert state.sealed
     regions = list(state.sealed.regions)
     given = {index for start in starts for index in start}
-    buffers = {at: np.empty(regions[at].nbytes, np.uint8) for at in {job.arrays[index].region for index in given}}
+    buffers = {at: np.empty(regions[at].nbytes, np.uint8) for at in {job.arrays[index].region or 0 for index in given}}
     overlapping = (index for index in state.sealed.used if job.arrays[index].region in buffers and index not in given)
     for start in ({index: contents(state.memory, index) for index in overlapping}, *starts):
         for index, values in start.items():
             array = job.arrays[index]
-            np.ndarray(array.shape, array.dtype, buffers[array.region], array.offset)[...] = values
+            np.ndarray(array.shape, array.dtype, buffers[array.region or 0], array.offset)[...] = values
     for at, data in buffers.items():
         regions[at] = HostRegion(data, regions[at].writable)
     return regions

@@ -1,14 +1,14 @@
 """What a worker does for a measurement, on its copies of the arrays."""
 
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cudamagic.diagnostics import errors
-from cudamagic.model.job import Job, Outcome, Print
-from cudamagic.model.launch import Configuration, Launch
+from cudamagic.model.job import Allocate, Copy, Fill, Job, Outcome, Write
+from cudamagic.model.launch import Launch
 from cudamagic.model.measurements import Timing
-from cudamagic.worker.steps import carry_out
+from cudamagic.worker.playback import Playback
 
 if TYPE_CHECKING:
     from cudamagic.measure.timer import Lap
@@ -34,9 +34,11 @@ def time_launches(workspace: "GpuWorkspace", job: Job, seconds: float) -> Times:
     from cudamagic.gpu.driver import DriverError
     from cudamagic.measure import timer
 
-    steps = [step for step in job.steps if not isinstance(step, Print)]
+    # Whatever waits for the card would never end behind a lap's gate. Memory is allocated first and freed last.
+    allocations = [step for step in job.steps if isinstance(step, Allocate)]
+    steps = [step for step in job.steps if isinstance(step, Launch | Fill | Copy | Write)]
     apart = sum(type(step) is Launch for step in steps) <= MOST_TIMED_APART
-    pointers = workspace.pointers(job)
+    arrays = workspace.arrays(job)
     with closing(workspace.load(job)) as engine:
         workspace.restore_variables(engine, job)
         initial = {}
@@ -47,18 +49,20 @@ def time_launches(workspace: "GpuWorkspace", job: Job, seconds: float) -> Times:
                     initial[pointer] = engine.read(pointer, variable.type.size)
 
         def run(lap: "Lap") -> None:
-            def timed(configuration: Configuration, parameters: bytes) -> None:
+            def launch(step: Launch, parameters: bytes) -> None:
+                engine.launch(step[0], parameters)
+
+            def timed(step: Launch, parameters: bytes) -> None:
                 with lap():
-                    engine.launch(configuration, parameters)
+                    engine.launch(step[0], parameters)
 
             workspace.restore()
             for pointer, data in initial.items():
                 engine.write(pointer, data)
-            if apart:
-                carry_out(engine, steps, pointers, launch=timed, printed=print)
-            else:
-                with lap():
-                    carry_out(engine, steps, pointers, launch=engine.launch, printed=print)
+            with closing(Playback(engine, arrays, timed if apart else launch, print)) as playback:
+                playback.play(allocations)
+                with nullcontext() if apart else lap():
+                    playback.play(steps)
 
         runs = timer.repeat(run, engine.stream, seconds)
     each = tuple(timer.summarise(laps).median for laps in zip(*runs, strict=True)) if apart else ()

@@ -4,7 +4,7 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from cudamagic.model.job import Copy, Fill, Job, Write
+from cudamagic.model.job import Copy, Fill, Job, Read, Write
 from cudamagic.ptx import PtxError
 from cudamagic.ptx.parser import parse
 from cudamagic.ptx.pointers import ESCAPES, READS, WRITES, pointer_uses
@@ -29,6 +29,8 @@ def array_uses(job: Job) -> dict[int, set[str]]:
         if isinstance(step, Fill | Copy | Write):
             uses[step.destination.target].add(WRITES)
         if isinstance(step, Copy):
+            uses[step.source.target].add(READS)
+        if isinstance(step, Read):
             uses[step.source.target].add(READS)
         for relocation in step.relocations if isinstance(step, Write) else ():
             uses[relocation.address.target] |= {READS, WRITES}

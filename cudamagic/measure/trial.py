@@ -51,6 +51,8 @@ def attempt(prepared: Prepared, references: list[expect.Reference]) -> Trial:
     if job and job.steps and not state.options.check_only:
         targets = expect.targets(state, references)
         try:
+            timeout = state.options.timeout or (HANG_SECONDS if job.device.is_gpu or job.is_open else None)
+            state, job = steps.recorded(state, job, timeout)
             trial = _run(state, job, targets, trial)
         except CudaMagicError as error:
             state.diagnostics += error.diagnostics

@@ -48,12 +48,11 @@ class Verification:
     """Made before the run, since it keeps what the arrays hold then."""
 
     def __init__(self, state: CellState, job: Job, targets: list[Target]) -> None:
-        self._state, self._job, self._targets = state, job, targets
+        self._state, self.job, self._targets = state, job, targets
         self._tolerances = state.options.rtol, state.options.atol
-        self._uses = traffic.array_uses(job) if targets else {}
         self._goals = frozenset(reference.digest for _, reference in targets)
         self.expected = list(dict.fromkeys(index for index, _ in targets))
-        written = (index for index in job.outputs if WRITES in self._uses.get(index, ()))
+        written = (index for index in job.outputs if targets and (job.is_open or WRITES in self._uses.get(index, ())))
         self._before = {index: np.array(contents(state.memory, index)) for index in {*self.expected, *written}}
         self._leftovers = dict(self._recall())
 
@@ -94,6 +93,11 @@ class Verification:
             if not same_bits(after, origin).all():
                 leftovers.remember(memory.values[index], origin, after, self._goals)
 
+    @functools.cached_property
+    def _uses(self) -> dict[int, set[str]]:
+        """An open `job` is replaced by its recording before this is needed."""
+        return traffic.array_uses(self.job)
+
     @property
     def _starts(self) -> Contents:
         """What the arrays held before this run, and before any earlier runs that had the same reference."""
@@ -121,7 +125,7 @@ class Verification:
         return all(map(whole_numbers.is_whole, inputs))
 
     def _rerun(self, outcome: Outcome, start: Contents) -> Contents | None:
-        return reruns.rerun(self._state, self._job, outcome, (self._before, start), self.expected)
+        return reruns.rerun(self._state, self.job, outcome, (self._before, start), self.expected)
 
     def _replay(self, outcome: Outcome) -> _Rerun:
         origins = {index: each.origin for index, each in self._leftovers.items()}
@@ -167,7 +171,7 @@ class Verification:
             if rerun.is_guess and (wrong & ~untouched).any():
                 return []  # the kernels compute from the old contents, so zeros were no fair start
             if wrong.any() and not (rerun.is_guess and _is_filled_border(got, wrong)):
-                sources = [self._job.arrays[at].name for at in self._leftovers if not rerun.is_guess]
+                sources = [self.job.arrays[at].name for at in self._leftovers if not rerun.is_guess]
                 found += expect.stale_result(field.reference, wrong, sources)
         return found[:1]
 

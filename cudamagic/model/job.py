@@ -2,9 +2,9 @@
 
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Array:
     shape: tuple[int, ...]
     nbytes: int
     writable: bool = True
-    region: int = 0  # arrays that overlap have the same one
+    region: int | None = 0  # arrays that overlap have the same one; None for one that an `Allocate` makes
     offset: int = 0  # bytes into the region
 
 
@@ -99,7 +99,61 @@ class Print(NamedTuple):
     is_error: bool = False  # whether it is for standard error
 
 
-Step = Launch | Fill | Copy | Write | Print
+class Allocate(NamedTuple):
+    """Makes the array of that index, full of zeros. It lasts until a `Free`, or to the job's end."""
+
+    number: int
+    array: Array
+
+
+class Free(NamedTuple):
+    number: int
+
+
+class Mark(NamedTuple):
+    """Notes when the steps before it ended, as `cudaEventRecord` does."""
+
+    number: int
+
+
+class Read(NamedTuple):
+    """A copy to the statements' own memory."""
+
+    source: Address
+    nbytes: int
+    has_pointers: bool = False  # whether a word that is the address of an array is to be taken for one
+    span: Span | None = None
+
+
+class Query(NamedTuple):
+    """Anything else that the statements wait for."""
+
+    what: Literal["wait", "seconds between", "free memory"]
+    arguments: tuple[Any, ...] = ()
+
+
+Step = Launch | Fill | Copy | Write | Print | Allocate | Free | Mark | Read | Query
+
+
+class Answer(NamedTuple):
+    """To a `Read` or a `Query`."""
+
+    data: bytes = b""
+    relocations: tuple[Relocation, ...] = ()
+
+
+Exchange = Callable[[Sequence[Step]], Answer]
+"""Has more steps carried out, and returns the answer to the last."""
+
+
+class Host(Protocol):
+    """Makes the steps of an open job while it runs."""
+
+    steps: list[Step]
+    launches: list[Launch]  # both grow
+
+    def run(self, exchange: Exchange, meanwhile: Callable[[], None]) -> Sequence[Step]:
+        """Returns the steps after the last exchange. `meanwhile` must be called often, in the calling thread."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +171,8 @@ class Job:
     most_printed: int = MAX_PRINTED_CHARACTERS  # by one launch
     waivers: Waivers = NO_WAIVERS
     kept: tuple[Kept, ...] = ()
+    is_open: bool = False  # whether its steps depend on results, and so come from a `Host`; `steps` are then the first
+    has_passed: bool = False  # whether a trial run has just had all checks, so that only writes are to be tested
 
     @functools.cached_property
     def launches(self) -> list[Launch]:

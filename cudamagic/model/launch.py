@@ -80,6 +80,9 @@ class Address(NamedTuple):
     target: int | str  # an index into the cell's arrays, or the PTX symbol of a variable or function
     offset: int = 0
 
+    def moved(self, nbytes: int) -> "Address":
+        return Address(self.target, self.offset + nbytes)
+
 
 class Relocation(NamedTuple):
     """Eight bytes, `at` an offset into some data, that the engine fills with a real pointer."""

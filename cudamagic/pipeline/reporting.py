@@ -81,6 +81,8 @@ def _arrays(state: CellState, ok: bool) -> Iterator[ArrayReport]:
     previewed = previewed or (state.sealed.outputs if state.sealed and ok else ())
     for index in state.sealed.used if state.sealed else range(len(state.memory.arrays)):
         array, view = state.memory.arrays[index], state.memory.views[index]
+        if array.region is None:
+            continue
         bare = ArrayReport(array.name, array.dtype, array.shape, "changed" if index in outcome.changed else "unchanged")
         if index in outcome.maybe_changed:
             bare = ArrayReport(array.name, array.dtype, array.shape, "damaged" if cut_short else "written")
@@ -91,7 +93,7 @@ def _arrays(state: CellState, ok: bool) -> Iterator[ArrayReport]:
             yield describe(array.name, view.data, bare.state)
         elif state.sealed and (show or array.nbytes <= FETCHED_FOR_PREVIEW):
             placed = state.sealed.arrays[index]
-            region = state.sealed.regions[placed.region]
+            region = state.sealed.regions[placed.region or 0]
             assert isinstance(region, DeviceRegion)
             yield describe(array.name, client.fetch(region, placed), bare.state)
         else:

@@ -192,3 +192,24 @@ def arguments_not_checked(missing: Sequence[str]) -> Iterator[Finding]:
         __global__ void twice(float* samples) { samples[threadIdx.x] *= 2; }
     """
     yield Finding(f"the arguments were not checked, since the notebook has no variable named {', '.join(missing)}")
+
+
+@rule("checked-in-part", "note")
+def checked_in_part(span: Span | None) -> Iterator[Finding]:
+    """`--check-only` runs no kernel, so it follows the statements only until they need a result.
+
+    Setup:
+        x = np.ones(1, np.int32)
+    Wrong:
+        %%cuda_launch --check-only
+        __global__ void twice(int* x) { *x *= 2; }
+        int n;
+        cudaMemcpy(&n, x, sizeof n, cudaMemcpyDeviceToHost);
+        twice<<<1, n>>>(x);
+    Right:
+        %%cuda_launch --check-only
+        __global__ void twice(int* x) { *x *= 2; }
+        twice<<<1, 1>>>(x);
+    """
+    message = "the statements need a result here, so what follows was not checked"
+    yield Finding(message, "without --check-only, each launch is checked before it runs", span)

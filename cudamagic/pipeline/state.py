@@ -20,6 +20,7 @@ from cudamagic.model.waivers import Waivers
 from cudamagic.pipeline.transcript import Transcript
 from cudamagic.plan.device_variables import DeviceVariables, Loan
 from cudamagic.plan.history import History
+from cudamagic.plan.statements import Statements
 
 
 @dataclass
@@ -41,6 +42,7 @@ class CellState:
     listings: tuple[Listing, ...] = ()
     memory: Memory = field(default_factory=Memory)
     steps: tuple[Step, ...] = ()
+    statements: Statements | None = None  # if they need results, so that `steps` are only the first of theirs
     sealed: Sealed | None = None
     loan: Loan | None = None
     outcome: Outcome = field(default_factory=Outcome)
@@ -79,4 +81,4 @@ class CellState:
                 if at == parameter.offset
             }
             found = [index for index in used if passed == {index}]
-        return found[0] if found else None
+        return next((index for index in found if index in used), None)

@@ -1,8 +1,10 @@
 """The steps of a cell. Each records what it learns in the state, and raises `CudaMagicError` to end the cell."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from cudamagic import cell
+from cudamagic.arguments.memory import Sealed
 from cudamagic.cell.formats import gpu_knows_format
 from cudamagic.checks.job import check_job
 from cudamagic.checks.strides import mentioning_strides
@@ -11,12 +13,13 @@ from cudamagic.compiler.unit import too_large
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import errors, refuse
 from cudamagic.model.build import Build
-from cudamagic.model.job import Job, Print, print_limit
-from cudamagic.model.launch import Launch
+from cudamagic.model.job import Job, Listener, Outcome, Print, Write, print_limit
+from cudamagic.model.launch import Address, Launch
 from cudamagic.pipeline import by_flags, numba_kernels, reporting, requests
+from cudamagic.pipeline.live import LiveStatements
 from cudamagic.pipeline.state import CellState
 from cudamagic.plan import device_variables, helper_cells, planner, reuse
-from cudamagic.worker import client, devices
+from cudamagic.worker import client, devices, tasks
 
 
 def choose_device(state: CellState) -> Device:
@@ -44,9 +47,12 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
         refuse(requests.kernel_not_launched(state.options, parts))
         plan = planner.plan(parts, state.namespace, device, state.options, state.memory, state.history)
         build = state.build = plan.build
-        state.steps, state.cells = plan.steps, plan.cells
+        state.steps, state.cells, is_whole = plan.recording.steps, plan.cells, plan.recording.is_whole
+        state.statements = None if is_whole else plan.statements
         state.sources = tuple(each.source for each in plan.cells if each.source.name)
-        state.diagnostics += plan.diagnostics
+        state.diagnostics += plan.warnings or plan.recording.warnings
+        if state.options.check_only and not is_whole:
+            state.diagnostics += requests.checked_in_part(plan.recording.waits_at)
     else:
         build = by_flags.compile_and_plan(state, parts, device)
     state.diagnostics += helper_cells.without_unused_variables(build.diagnostics, state.cells)
@@ -61,14 +67,15 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
 
 
 def check(state: CellState, build: Build, device: Device) -> Job:
-    options = state.options
+    options, is_open = state.options, state.statements is not None
     if state.variables:
         cells = {each.source.name or state.name: each for each in state.cells}
-        state.loan = device_variables.lend(state.variables, build, cells, state.steps, state.memory)
-    loan = state.loan
-    sealed = state.sealed = state.memory.seal((*loan.writes, *state.steps) if loan else state.steps, build.ptx)
+        symbols = state.statements.program.symbols if state.statements else ()
+        steps = (*state.steps, *(Write(Address(symbol), b"") for symbol in symbols)) if symbols else state.steps
+        state.loan = device_variables.lend(state.variables, build, cells, steps, state.memory)
+    loan, sealed = state.loan, _seal(state, build, is_open=is_open)
     job = Job(build, device, sealed.arrays, state.steps, options.sanitize, options.profile, options.map, sealed.outputs)
-    job = replace(job, most_printed=print_limit(state.transcript), waivers=state.waivers)
+    job = replace(job, most_printed=print_limit(state.transcript), waivers=state.waivers, is_open=is_open)
     state.diagnostics += sealed.diagnostics
     if loan:
         job = replace(job, kept=loan.kept)
@@ -80,20 +87,84 @@ def check(state: CellState, build: Build, device: Device) -> Job:
         state.options = replace(options, show=show)
     if job.steps:
         free = devices.free_memory(device, sealed.regions)
-        state.diagnostics += check_job(job, free_memory=free, regions=sealed.regions)
+        found = check_job(job, free_memory=free, regions=sealed.regions)
+        # Launches that are still to come may cover what the first leave out.
+        state.diagnostics += errors(found) if is_open and not options.check_only else found
     refuse(state.diagnostics)
     return job
 
 
-def run(state: CellState, job: Job) -> None:
+def _seal(state: CellState, build: Build, *, is_open: bool = False) -> Sealed:
+    steps = (*state.loan.writes, *state.steps) if state.loan else state.steps
+    state.sealed = state.memory.seal(steps, build.ptx, is_open=is_open)
+    return state.sealed
+
+
+def recorded(
+    state: CellState, job: Job, timeout: float | None, listener: Listener | None = None
+) -> tuple[CellState, Job]:
+    """A job with all of its steps, and the state that goes with it. An open one is run on copies to learn them."""
+    if not job.is_open:
+        return state, job
+    host = _trial(state, job, timeout, listener)[1]
+    state = replace(state, steps=tuple(host.steps), statements=None)
+    sealed = _seal(state, job.build)
+    return state, replace(job, arrays=sealed.arrays, steps=state.steps, outputs=sealed.outputs, is_open=False)
+
+
+def _trial(
+    state: CellState, job: Job, timeout: float | None, listener: Listener | None
+) -> tuple[Outcome, LiveStatements]:
+    """Runs an open job on copies, and raises if it fails."""
+    assert state.sealed
+    host = LiveStatements(state, job)
+    outcome: Outcome = client.call(
+        tasks.execute, job, state.sealed.regions, timeout=timeout, listener=listener, activity="Running", host=host
+    )
+    if errors(outcome.diagnostics):
+        state.steps, state.outcome = tuple(host.steps), replace(outcome, diagnostics=())
+        refuse(outcome.diagnostics)
+    return outcome, host
+
+
+def _run_open(state: CellState, job: Job, stderr: Callable[[bytes], None] | None) -> Job:
+    """On a GPU, statements that time their kernels get their checks in a trial run, which their times leave out."""
+    assert state.sealed and state.statements
+    options, trial = state.options, None
+    if job.device.is_gpu and state.statements.script.reads_time and job.sanitize is not False:
+        trial = _trial(state, job, options.timeout, state.transcript)[0]
+        job = replace(job, has_passed=True, sanitize=None, profile=False, map=False)
+    host = LiveStatements(state, job, stderr)
+    outcome = client.run(job, state.sealed.regions, timeout=options.timeout, listener=state.transcript, host=host)
+    if trial and not errors(outcome.diagnostics):
+        found = (*trial.diagnostics, *outcome.diagnostics)
+        outcome = replace(
+            outcome, diagnostics=found, checked=trial.checked, profiles=trial.profiles, owners=trial.owners
+        )
+    state.diagnostics += host.warnings
+    state.steps, state.outcome = tuple(host.steps), outcome
+    if not errors(outcome.diagnostics):
+        sealed = _seal(state, job.build)
+        state.outcome = replace(outcome, maybe_changed=tuple(sorted({*outcome.maybe_changed} & {*sealed.outputs})))
+        job = replace(job, arrays=sealed.arrays, outputs=sealed.outputs)
+    return replace(job, steps=state.steps, is_open=False, has_passed=False)
+
+
+def _run_closed(state: CellState, job: Job, stderr: Callable[[bytes], None] | None) -> Job:
+    assert state.sealed
+    job, held = _without_stderr(job) if stderr else (job, [])
+    state.outcome = client.run(job, state.sealed.regions, timeout=state.options.timeout, listener=state.transcript)
+    for launches, text in held:
+        if stderr and (launches < len(state.outcome.seconds) or not errors(state.outcome.diagnostics)):
+            stderr(text.encode(errors="surrogateescape"))
+    return job
+
+
+def run(state: CellState, job: Job) -> Job:
+    """Returns the job with all the steps that it had."""
     if state.sealed and job.steps and not state.options.check_only:
         streams = state.transcript.streams
-        stderr = streams.error if streams else None
-        job, held = _without_stderr(job) if stderr else (job, [])
-        state.outcome = client.run(job, state.sealed.regions, timeout=state.options.timeout, listener=state.transcript)
-        for launches, text in held:
-            if stderr and (launches < len(state.outcome.seconds) or not errors(state.outcome.diagnostics)):
-                stderr(text.encode(errors="surrogateescape"))
+        job = (_run_open if job.is_open else _run_closed)(state, job, streams.error if streams else None)
         state.memory.tell_autograd(state.sealed, state.outcome)
         found = list(mentioning_strides(state.outcome.diagnostics, job, state.sealed.regions))
         if state.loan and errors(found):
@@ -102,6 +173,7 @@ def run(state: CellState, job: Job) -> None:
             state.loan.keep(state.outcome.variables, state.memory)
         state.diagnostics += found
         refuse(found)
+    return job
 
 
 def _without_stderr(job: Job) -> tuple[Job, list[tuple[int, str]]]:

@@ -50,9 +50,10 @@ def unusable_variable(name: str, value: object, span: Span | None) -> Iterator[F
 
 @rule("not-a-device-pointer")
 def not_a_device_pointer(subject: str, span: Span | None, remedy: str = "") -> Iterator[Finding]:
-    """What the statements declare lives on the host and is gone when the kernels run, so they cannot point to it.
+    """What the statements declare lives on the host, so a kernel cannot be given a pointer to it.
 
-    A kernel's pointers come from the notebook's arrays. A small table can also travel by value, inside a struct.
+    A kernel's pointers come from the notebook's arrays, or from `cudaMalloc`. A small table can also travel by value,
+    inside a struct.
 
     Setup:
         x, weights = np.zeros(3, np.float32), np.array([1, 2, 3], np.float32)
@@ -67,8 +68,8 @@ def not_a_device_pointer(subject: str, span: Span | None, remedy: str = "") -> I
         copy<<<1, 3>>>(x, weights);
     """
     yield Finding(
-        f"{subject} does not point into an array of the notebook or a __device__ variable",
-        remedy or "the device cannot reach the statements' own data: make the array in Python, and use its name here",
+        f"{subject} does not point into device memory",
+        remedy or "make the array in Python and use its name here, or copy the data into memory from cudaMalloc",
         span,
     )
 
@@ -156,7 +157,7 @@ class Parameters:
 
     def _wrong_element_type(self, number: int, target: int | str, pointer: Pointer) -> list[Diagnostic]:
         """C++ has checked all but an argument that converts to any pointer, and the layout of a structured array."""
-        if isinstance(target, str):
+        if isinstance(target, str) or self._targets.memory.arrays[target].region is None:
             return []
         memory, mode = self._targets.memory, self._mode(number)
         array = memory.arrays[target]

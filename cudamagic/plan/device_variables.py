@@ -94,8 +94,8 @@ class Loan:
         """Adds to a fault that a pointer may have caused which of the variables' pointers have expired."""
         names = ", ".join(each.variable.name for each in self.kept if each.contents and each.contents.expired)
         help = (
-            f"a pointer that an earlier cell left in {names} is no longer valid: memory from a kernel's malloc or new, "
-            "and an address of a function that a kernel took, last for one cell\n"
+            f"a pointer that an earlier cell left in {names} is no longer valid: memory from cudaMalloc, "
+            "malloc or new, and an address of a function that a kernel took, last for one cell\n"
             "set it in the cell that uses it, or point it at an array of the notebook"
         )
         for found in diagnostics:

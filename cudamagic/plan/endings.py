@@ -3,31 +3,33 @@
 import re
 from collections.abc import Iterator
 
-from cudamagic.diagnostics import Diagnostic, Finding, Span, errors, rule
-from cudamagic.model.endings import timed_out
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, errors, rule
+from cudamagic.model.endings import INTERRUPTED, timed_out
+from cudamagic.plan.backend import StepBackend
 from cudamagic.plan.copies import device_data_on_host
 from cudamagic.plan.extraction import FILE, Program
+from cudamagic.plan.host_thread import MAX_LOG_BYTES, MAX_PRINTS, MAX_SECONDS, MAX_STEPS, End, HostThread
 from cudamagic.plan.log import PRINT_MARK, STDERR_MARK, Ending
-from cudamagic.plan.recording import MAX_LOG_BYTES, MAX_PRINTS, MAX_SECONDS, MAX_STEPS, Recording
-from cudamagic.plan.script import LOGGED_CALLS, Script
+from cudamagic.plan.script import Script
 from cudamagic.plan.steps import statements_failed
 from cudamagic.plan.targets import Targets
+from cudamagic.runtime import memory_rules, result_rules
 
 _QUOTED_CHARACTERS = 300
 _LOOPS = ("for", "while", "do", "goto")
 _PAST_A_LIMIT = {
     Ending.OUT_OF_TIME: f"had not ended after {MAX_SECONDS:g} s",
     Ending.TOO_MANY_STEPS: f"go past the limit of {MAX_STEPS:,} launches and copies",
-    Ending.TOO_MANY_BYTES: f"go past the limit of {MAX_LOG_BYTES >> 20} MiB of arguments and copied data",
+    Ending.TOO_MANY_BYTES: f"go past the limit of {MAX_LOG_BYTES >> 20} MiB of arguments",
     Ending.TOO_MANY_PRINTS: f"go past the limit of {MAX_PRINTS:,} prints",
 }
 
 
 @rule("statements-too-long")
 def statements_too_long(problem: str, span: Span | None) -> Iterator[Finding]:
-    """All of a cell's statements are worked through before its first kernel runs, so they must come to an end.
+    """Statements are worked through before their kernels run, until they end or need a result.
 
-    They may take 5 seconds, ask for a million launches and copies, and print 100,000 times.
+    That may take 5 seconds. In all they may ask for a million launches and calls, and print 100,000 times.
 
     Setup:
         x = np.zeros(1, np.int32)
@@ -44,27 +46,39 @@ def statements_too_long(problem: str, span: Span | None) -> Iterator[Finding]:
     yield Finding(f"the statements {problem}", advice, span)
 
 
+def is_cut_short(error: CudaMagicError) -> bool:
+    """Whether the statements ran into a limit or were stopped, so that running them again would take as long."""
+    return any(each.code in (INTERRUPTED, "timeout", "statements-too-long") for each in error.diagnostics)
+
+
 def diagnose(
-    recording: Recording, seconds: float, program: Program, script: Script, targets: Targets
+    end: End,
+    thread: HostThread,
+    seconds: float | None,
+    program: Program,
+    script: Script,
+    targets: Targets,
+    backend: StepBackend,
 ) -> list[Diagnostic]:
-    ending = recording.ending
-    if ending == Ending.OUT_OF_TIME and seconds < MAX_SECONDS:
+    ending = end.ending
+    if ending == Ending.OUT_OF_TIME and seconds and seconds < MAX_SECONDS:
         return timed_out(seconds, "the planning of the statements", _find(script, *_LOOPS))
     if ending in _PAST_A_LIMIT:
         return statements_too_long(_PAST_A_LIMIT[ending], _find(script, *_LOOPS))
     if ending == Ending.UNKNOWN_SIZE:
-        return _unknown_size(script, recording.status)
+        return _unknown_size(script, end.status)
     if ending == Ending.NO_SUCH_ITEM:
         remedy = "an index goes from 0 to len(t) - 1; only a literal one, as in t[-1], counts from the end"
-        return statements_failed(f"the index {recording.status} is outside a tuple of the notebook", None, remedy)
-    if faults := errors(recording.faults):
-        return _fault(faults[0], recording.fault_address, program.place(faults[0].line), script, targets)
-    if ending != Ending.THROW and not recording.status:
+        return statements_failed(f"the index {end.status} is outside a tuple of the notebook", None, remedy)
+    if faults := errors(end.faults):
+        pointer, span = end.fault_address or 0, program.place(faults[0].line)
+        return _of_an_allocation(pointer, span, targets, backend) or _fault(faults[0], pointer, span, script, targets)
+    if ending != Ending.THROW and not end.status:
         return []
     deed, span = "threw an exception", _find(script, "throw")
     if ending == Ending.EXIT:
-        deed, span = f"exited with status {recording.status}", _find(script, "exit", "abort", "return")
-    said = recording.printed.replace(PRINT_MARK, "").replace(STDERR_MARK, "").strip()[-_QUOTED_CHARACTERS:]
+        deed, span = f"exited with status {end.status}", _find(script, "exit", "abort", "return")
+    said = thread.take_printed().replace(PRINT_MARK, "").replace(STDERR_MARK, "").strip()[-_QUOTED_CHARACTERS:]
     said = said.encode(errors="surrogateescape").decode(errors="replace")
     return statements_failed(f"the statements {deed}{said and f' after printing: {said}'}", span)
 
@@ -78,14 +92,26 @@ def _unknown_size(script: Script, index: int) -> list[Diagnostic]:
     )
 
 
-def _fault(
-    fault: Diagnostic, pointer: int | None, span: Span | None, script: Script, targets: Targets
-) -> list[Diagnostic]:
-    address = targets.address(pointer or 0)
-    copy = span and _find(script, *LOGGED_CALLS, line=span.line)
-    if address is None and copy and span and copy.column == span.column:
-        remedy = "check its count of bytes, and its types: a Python int is an int here, and a Python float a double"
-        return statements_failed("this copy goes past the end of a variable", copy, remedy)
+def _of_an_allocation(pointer: int, span: Span | None, targets: Targets, backend: StepBackend) -> list[Diagnostic]:
+    """For a fault in memory that the statements allocated through the runtime."""
+    address = targets.address(pointer)
+    if address is None or (allocation := backend.allocated(address.target)) is None:
+        return []
+    if allocation.freed_by:
+        return memory_rules.used_after_free("host code", allocation, span)
+    if allocation.kind == "device":
+        return memory_rules.device_pointer(allocation, address.offset, span)
+    if writer := backend.managed.writer_of(address.target):
+        return result_rules.not_waited_for(allocation, writer.kernel.name, writer.site.span, span)
+    item = targets.end(address).element.size
+    problem = (
+        f"the statements use {allocation}[{address.offset // item}], but it has {allocation.nbytes // item:,} elements"
+    )
+    return statements_failed(problem, span)
+
+
+def _fault(fault: Diagnostic, pointer: int, span: Span | None, script: Script, targets: Targets) -> list[Diagnostic]:
+    address = targets.address(pointer)
     if address is None:
         # The engine speaks of a thread, and of the lines of the extracted module.
         said = re.sub(rf"(^| on | at )line \d+ of {FILE}|: thread \(.*", "", fault.message)
@@ -94,9 +120,11 @@ def _fault(
     name = targets.name(address)
     span = _find(script, name, line=span.line) or span if span else _find(script, name)
     if isinstance(address.target, str):
-        remedy = f"to set it, call cudaMemcpyToSymbol({name}, ...); to read it, have a kernel store it in an array"
+        remedy = (
+            f"to set it, call cudaMemcpyToSymbol({name}, ...); to read it, cudaMemcpyFromSymbol(&value, {name}, ...)"
+        )
         return device_data_on_host(f"the statements use the device variable {name}", span, remedy)
-    remedy = f"use its elements in Python, before or after the cell, as in first = {name}[0]"
+    remedy = f"copy the element first: cudaMemcpy(&value, {name}, sizeof value, cudaMemcpyDeviceToHost)"
     return device_data_on_host(f"the statements use an element of the array {name}", span, remedy)
 
 

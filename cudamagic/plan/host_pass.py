@@ -26,8 +26,9 @@ from cudamagic.model.build import Build
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 from cudamagic.plan import extraction
+from cudamagic.plan.headers import shipped
 from cudamagic.plan.script import Script
-from cudamagic.plan.translation import GENERATED, Translation, shipped
+from cudamagic.plan.translation import GENERATED, Translation
 
 _FLOAT_POWER = "_Z3powfi"
 _ARCHITECTURE = re.compile(r"\b__CUDA_ARCH(?=_(?!LIST))")

@@ -1,10 +1,11 @@
-"""Reads the log that the planning thread wrote. The layouts are those of statements.cuh and runtime.cuh."""
+"""Reads the log that the statements' thread writes. The layouts are those of statements.cuh and runtime.cuh."""
 
 import enum
 import functools
 import math
 import mmap
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,21 +17,18 @@ PRINT_MARK = "\x1e cudamagic: print \x1f"
 STDERR_MARK = "\x1e cudamagic: stderr \x1f"  # before and after what is printed to standard error
 STATE = struct.Struct("<6Q2i")
 EXTREMES = struct.Struct("<qQ3d")
+DIM3 = struct.Struct("<3I4x3d")
 _MOST_COMPARED = 1 << 16  # bytes
 _RECORD = struct.Struct("<IIQ")
-_CALL = struct.Struct("<16x4Q")
-_DIM3 = struct.Struct("<3I4x3d")
-_LAUNCH = struct.Struct("<4xIQQd" + f"{_DIM3.size}s" * 2)
+_CALL_BYTES = _RECORD.size + 12 * 8
+_LAUNCH = struct.Struct("<4xIQQdQ8x" + f"{DIM3.size}s" * 2)
 
 
 class Kind(enum.IntEnum):
     LAUNCH = 1
-    FILL = 2
-    COPY = 3
-    WRITE = 4
-    PRINT = 5
-    ATTRIBUTE = 6
-    VARIABLE = 7  # the address of a variable of the notebook, whose index is in place of the site
+    CALL = 2
+    PRINT = 3
+    VARIABLE = 4
 
 
 class Ending(enum.IntEnum):
@@ -49,52 +47,86 @@ class Ending(enum.IntEnum):
 class Launched:
     """Launches that repeat share one of these, so it compares by identity."""
 
-    site: int  # 0 if it is in a header
+    site: int  # 0 if it is in a header; negative for that of a call, such as cudaLaunchKernel
     kernel: int
     grid: Dim3
     block: Dim3
     shared: int
+    stream: int
+    cooperative: bool = False
+    cluster: Dim3 | None = None
 
 
-class Called(NamedTuple):
+class Noted(NamedTuple):
+    """Any other record. For a VARIABLE of the notebook, the site is its index."""
+
     kind: Kind
     site: int
-    destination: int = 0
-    source: int = 0  # for ATTRIBUTE, which one
-    size: int = 0
-    value: int = 0
+    address: int = 0  # of a VARIABLE
+    name: str = ""  # of a CALL
 
 
-Entry = tuple[Launched | Called, bytes]
-"""With a launch's parameters or the data of a Write."""
+Entry = tuple[Launched | Noted, bytes]
+"""With a launch's parameters, or a call's arguments."""
 
 
-def read(log: mmap.mmap, position: int, end: int) -> list[Entry]:
-    """The loop runs once for each launch, up to a million times, so it does little for one like an earlier one."""
-    entries: list[Entry] = []
-    known: dict[bytes, tuple[Launched, int, int, int]] = {}
-    header_size = _LAUNCH.size
-    latest: Entry | None = None
-    while position < end:
-        body = position + header_size
-        header = log[position:body]
-        found = known.get(header)
-        if found is None and header[0] != Kind.LAUNCH:
-            latest, position = _call(log, position)
-            entries.append(latest)
-            continue
-        launched, parameter_bytes, size, overtaken = found or known.setdefault(header, _launch(header))
-        entry = launched, log[body : body + parameter_bytes]
-        if overtaken:  # what its arguments did comes first
-            entries += read(log, position + size, position + size + overtaken)
-        elif latest == entry:
-            count = _repeats(log, position, size, end)
-            entries += [entries[-1]] * count
-            position += size * count
-            continue
-        position += size + overtaken
-        entries.append(latest := entry)
-    return entries
+class Reader:
+    """Reads on from where it left off. `text_at` gives the C string at an address of the thread's."""
+
+    def __init__(self, log: mmap.mmap, start: int, text_at: Callable[[int], str]) -> None:
+        self._log, self._position, self._text_at = log, start, functools.cache(text_at)
+        self._known: dict[bytes, tuple[Launched, int, int, int]] = {}
+        self._unfinished: list[int] = []  # launches whose arguments are still being evaluated, the innermost last
+
+    def read(self, end: int) -> list[Entry]:
+        """A launch comes after whatever its arguments did."""
+        entries: list[Entry] = []
+        while self._unfinished and (length := _RECORD.unpack_from(self._log, start := self._unfinished[-1])[2]):
+            self._unfinished.pop()
+            entries += self._between(self._position, start + length)
+            self._position = start + length
+            launched, parameter_bytes, *_ = _launch(self._log[start : start + _LAUNCH.size])
+            entries.append((launched, self._log[start + _LAUNCH.size : start + _LAUNCH.size + parameter_bytes]))
+        entries += self._between(self._position, end)
+        self._position = end
+        return entries
+
+    def _between(self, position: int, end: int) -> list[Entry]:
+        """The loop runs once for each launch, up to a million times, so it does little for one like an earlier one."""
+        entries: list[Entry] = []
+        log, known, header_size = self._log, self._known, _LAUNCH.size
+        latest: Entry | None = None
+        while position < end:
+            if log[position] != Kind.LAUNCH:
+                latest, position = self._noted(position)
+                entries.append(latest)
+                continue
+            body = position + header_size
+            header = log[position:body]
+            launched, parameter_bytes, size, length = known.get(header) or known.setdefault(header, _launch(header))
+            entry = launched, log[body : body + parameter_bytes]
+            if not length:
+                self._unfinished.append(position)
+                position += size
+                continue
+            if length > size:
+                entries += self._between(position + size, position + length)
+            elif latest == entry:
+                count = _repeats(log, position, size, end)
+                entries += [entries[-1]] * count
+                position += size * count
+                continue
+            position += length
+            entries.append(latest := entry)
+        return entries
+
+    def _noted(self, position: int) -> tuple[Entry, int]:
+        kind, site, address = _RECORD.unpack_from(self._log, position)
+        body = position + _RECORD.size
+        if kind != Kind.CALL:
+            return (Noted(Kind(kind), site, address), b""), body
+        end = position + _CALL_BYTES
+        return (Noted(Kind.CALL, site, 0, self._text_at(address)), self._log[body:end]), end
 
 
 def _repeats(log: mmap.mmap, start: int, size: int, end: int) -> int:
@@ -107,27 +139,17 @@ def _repeats(log: mmap.mmap, start: int, size: int, end: int) -> int:
     return length // size
 
 
-def _call(log: mmap.mmap, position: int) -> tuple[Entry, int]:
-    kind, site, _ = _RECORD.unpack_from(log, position)
-    if kind == Kind.PRINT:
-        return (Called(Kind.PRINT, 0), b""), position + _RECORD.size
-    call = Called(Kind(kind), site, *_CALL.unpack_from(log, position))
-    position += _CALL.size
-    data = log[position : position + call.size] if kind == Kind.WRITE else b""
-    return (call, data), position + round_up(len(data), ALIGNMENT)
-
-
 def _launch(header: bytes) -> tuple[Launched, int, int, int]:
-    site, end, kernel, shared, grid, block = _LAUNCH.unpack(header)
+    """Also the bytes of its parameters, of its record, and of that with all that its arguments logged."""
+    site, length, kernel, shared, stream, grid, block = _LAUNCH.unpack(header)
     parameter_bytes = kernel % 2**32
-    size = round_up(_LAUNCH.size + parameter_bytes, ALIGNMENT)
-    launched = Launched(site, kernel, _dim3(grid), _dim3(block), _whole(shared))
-    return launched, parameter_bytes, size, max(end - size, 0)
+    launched = Launched(site, kernel, dim3(grid), dim3(block), _whole(shared), stream)
+    return launched, parameter_bytes, round_up(_LAUNCH.size + parameter_bytes, ALIGNMENT), length
 
 
 @functools.lru_cache(maxsize=1024)
-def _dim3(data: bytes) -> Dim3:
-    fields = _DIM3.unpack(data)
+def dim3(data: bytes) -> Dim3:
+    fields = DIM3.unpack(data)
     held, given = fields[:3], fields[3:]
     return Dim3(*(held if held == given else map(_uncut, held, given)))
 

@@ -6,7 +6,8 @@ wrapped result changed: if a size or a count changes with it, the overflow matte
 
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,15 +16,19 @@ from cudamagic.cell.tokens import integer, text_at
 from cudamagic.diagnostics import Diagnostic, Finding, Span, also, refuse
 from cudamagic.model.build import Kernel
 from cudamagic.model.ctype import Pointer, Scalar
-from cudamagic.model.launch import Dim3
+from cudamagic.model.job import Step
+from cudamagic.model.launch import Dim3, Launch
 from cudamagic.model.overflow import integer_overflow
 from cudamagic.plan import log
 from cudamagic.plan.extraction import Program
+from cudamagic.plan.host_thread import HostThread
 from cudamagic.plan.pointers import target_of
-from cudamagic.plan.recording import Recorder, Recording
 from cudamagic.plan.script import Script
+from cudamagic.plan.watching import Watched
 
 _MAX_TRIALS = 16
+_COUNT_WORD = dict.fromkeys(("cudaMalloc", "cudaMallocManaged", "cudaMallocHost", "cudaHostAlloc"), 1)
+_COUNT_WORD |= dict.fromkeys(("cudaMemset", "cudaMemcpy", "cudaMemcpyToSymbol", "cudaMemcpyFromSymbol"), 2)
 _APPLY: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -90,25 +95,25 @@ def division_by_zero(span: Span | None, zeros: list[str]) -> Iterator[Finding]:
 
 
 class Arithmetic(NamedTuple):
-    recorder: Recorder
-    recording: Recording
+    thread: HostThread
     program: Program
     script: Script
     known: Mapping[str, object]
     kernels: Mapping[int, Kernel]  # by their pointers
 
     def divisions(self) -> list[Diagnostic]:
-        for watched, operands in zip(self.recorder.program.watched, self.recording.operands, strict=True):
-            if watched.operator == "/" and operands[0]:
+        for _, watched, (is_by_zero, _) in self._went_wrong():
+            if watched.operator == "/" and is_by_zero:
                 span = self.program.place(watched.line)
                 words = re.findall(_OPERAND, self._code_at(span))
                 return division_by_zero(span, [word for word in words if self.known.get(word) == 0])
         return []
 
-    def without_overflows(self) -> Recording:
+    def checked(self, steps: Sequence[Step]) -> Sequence[Step]:
         """Refuses an overflow that matters. A size that was only cut to 32 bits is restored, for the checks."""
-        rows = enumerate(zip(self.recorder.program.watched, self.recording.operands, strict=True), 1)
-        wrapped = [(number, watched, operands) for number, (watched, operands) in rows if any(operands)]
+        wrapped = self._went_wrong()
+        if wrapped:
+            self.thread.catch_up()
         for number, watched, (a, b) in wrapped[:_MAX_TRIALS]:
             if watched.operator == "/":
                 self._refuse_negative_dividend(number, b, self.program.place(watched.line))
@@ -121,15 +126,23 @@ class Arithmetic(NamedTuple):
             fits_unsigned = 0 <= (a if is_cut else apply(a % 2**32, b % 2**32)) < 2**32
             code = self._code_at(span)
             may_be_meant = _MEANT_TO_CUT.search(code) if is_cut else self._looks_like_a_hash(code)
-            for effect in self._effects(self.recorder.run(disturbed=number).entries):
+            for effect in self._effects(self.thread.replayed(number)):
                 if (effect.is_negative or not fits_unsigned) and not (effect.is_argument and may_be_meant):
-                    if is_cut and not effect.is_argument and (restored := self._uncut(a)):
+                    if is_cut and not effect.is_argument and (restored := _uncut(steps, a)):
                         return restored
                     refuse(self._report(watched.operator, a, b, span, effect))
-        return self.recording
+        return steps
+
+    def _went_wrong(self) -> list[tuple[int, Watched, tuple[int, int]]]:
+        """The number of each watched instruction that did, the instruction, and its operands."""
+        table = self.thread.operands
+        if not table.strip(b"\0"):
+            return []
+        rows = enumerate(zip(self.thread.code.program.watched, struct.iter_unpack("<qq", table), strict=True), 1)
+        return [(number, watched, operands) for number, (watched, operands) in rows if any(operands)]
 
     def _refuse_negative_dividend(self, number: int, dividend: int, span: Span | None) -> None:
-        for effect in self._effects(self.recorder.run(disturbed=number).entries):
+        for effect in self._effects(self.thread.replayed(number)):
             if not effect.is_argument:
                 code = self._code_at(span)
                 values = {name: self.known[name] for name in re.findall(_OPERAND, code) if name in self.known}
@@ -146,21 +159,6 @@ class Arithmetic(NamedTuple):
         declaration = rf"\b(unsigned|unsigned int|uint|uint32_t) +{stirred[1]}\b" if stirred else None
         is_unsigned = declaration and any(re.search(declaration, p.cell.source.text) for p in self.script.scope.parts)
         return bool(is_unsigned or _MEANT_TO_WRAP.search(code))
-
-    def _uncut(self, value: int) -> Recording | None:
-        def restored(size: Dim3) -> Dim3:
-            return Dim3(*(value if (axis - value) % 2**32 == 0 else axis for axis in size))
-
-        launches = dict.fromkeys(entry for entry, _ in self.recording.entries if isinstance(entry, log.Launched))
-        changed: dict[object, log.Launched] = {
-            each: replace(each, grid=restored(each.grid), block=restored(each.block))
-            for each in launches
-            if (restored(each.grid), restored(each.block)) != (each.grid, each.block)
-        }
-        if not changed or value % 2**32 == 1:  # an axis that is not used is 1 too
-            return None
-        entries = [(changed.get(entry, entry), data) for entry, data in self.recording.entries]
-        return self.recording._replace(entries=entries)
 
     def _report(self, mark: str, a: int, b: int, span: Span | None, effect: _Effect) -> list[Diagnostic]:
         exact = _APPLY[mark](a, b)
@@ -192,16 +190,17 @@ class Arithmetic(NamedTuple):
         return (line or "").partition("//")[0]
 
     def _effects(self, disturbed: list[log.Entry]) -> Iterator[_Effect]:
-        entries = self.recording.entries
-        if len(entries) != len(disturbed):
-            yield _Effect("the number of launches", is_negative=False)
+        entries = self.thread.entries
         for (entry, data), (other, other_data) in dict.fromkeys(zip(entries, disturbed, strict=False)):
             if entry.site != other.site:
                 yield _Effect("the order of the launches", is_negative=False)
             elif isinstance(entry, log.Launched) and isinstance(other, log.Launched):
                 yield from self._effects_on_launch(entry, other, data, other_data)
-            elif isinstance(entry, log.Called) and isinstance(other, log.Called) and entry.size != other.size:
-                yield _Effect("a number of bytes", entry.size >= 2**63)
+            elif isinstance(entry, log.Noted) and (at := _COUNT_WORD.get(entry.name.removesuffix("Async"))):
+                count, changed = (each[8 * at : 8 * at + 8] for each in (data, other_data))
+                yield from [_Effect("a number of bytes", count[-1] >= 0x80)] * (count != changed)
+        if len(entries) != len(disturbed):
+            yield _Effect("the number of launches", is_negative=False)
 
     def _effects_on_launch(
         self, launch: log.Launched, other: log.Launched, data: bytes, other_data: bytes
@@ -217,5 +216,21 @@ class Arithmetic(NamedTuple):
             is_count = isinstance(type_, Scalar) and (type_.kind == "int" or "size_t" in type_.name)
             if data[place] != other_data[place] and (is_count or isinstance(type_, Pointer)):
                 value = int.from_bytes(data[place], "little", signed=is_count)
-                offset = value if is_count else (target_of(value) or (0, 0))[1]
-                yield _Effect(f"the argument {parameter.name} of {kernel.name}", offset < 0, is_argument=True)
+                if found := (0, value) if is_count else target_of(value):  # a heap's addresses differ in each run
+                    yield _Effect(f"the argument {parameter.name} of {kernel.name}", found[1] < 0, is_argument=True)
+
+
+def _uncut(steps: Sequence[Step], value: int) -> list[Step] | None:
+    def restored(size: Dim3) -> Dim3:
+        return Dim3(*(value if (axis - value) % 2**32 == 0 else axis for axis in size))
+
+    changed = {
+        each: replace(each, grid=restored(each.grid), block=restored(each.block))
+        for each in {step.configuration for step in steps if type(step) is Launch}
+        if (restored(each.grid), restored(each.block)) != (each.grid, each.block)
+    }
+    if not changed or value % 2**32 == 1:  # an axis that is not used is 1 too
+        return None
+    return [
+        step._replace(configuration=changed.get(step[0], step[0])) if type(step) is Launch else step for step in steps
+    ]

@@ -10,17 +10,14 @@ from cudamagic.compiler import builder
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, Span, refuse
 from cudamagic.model.build import Build
-from cudamagic.model.job import Step
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
-from cudamagic.plan import endings, hiding, mistakes, reuse, slips, watching
+from cudamagic.plan import hiding, mistakes, reuse, slips, watching
 from cudamagic.plan.compiling import Compilation
 from cudamagic.plan.history import History
-from cudamagic.plan.overflow import Arithmetic
-from cudamagic.plan.recording import MAX_SECONDS, Recorder
+from cudamagic.plan.host_thread import HostCode
 from cudamagic.plan.script import script_of
-from cudamagic.plan.steps import Decoder
-from cudamagic.plan.targets import Targets
+from cudamagic.plan.statements import Recording, Statements
 from cudamagic.plan.translation import translate
 from cudamagic.plan.variables import Variables
 
@@ -28,9 +25,10 @@ from cudamagic.plan.variables import Variables
 @dataclass(frozen=True)
 class Plan:
     build: Build
-    steps: tuple[Step, ...]
-    diagnostics: tuple[Diagnostic, ...]  # besides the build's own
+    recording: Recording
+    warnings: tuple[Diagnostic, ...]  # about the text, which make those of a recording needless
     cells: tuple[Cell, ...]  # the running cell, and the earlier ones that it was compiled with
+    statements: Statements
 
 
 def plan(
@@ -51,21 +49,13 @@ def plan(
     if earlier := scope.cells[:-1]:
         refuse_hidden_variables(hiding.names_in_statements(script), earlier, namespace, device, options, own, history)
 
-    seconds = min(options.timeout or MAX_SECONDS, MAX_SECONDS)
     instrumented, literals = watching.instrument(program.text)
-    recorder = Recorder(build, device, instrumented, literals, bytes(variables.inputs), translation.slots, seconds)
-    recording = recorder.run()
-    targets = Targets(build, program.symbols, memory)
+    code = HostCode(build, device, instrumented, literals, bytes(variables.inputs), translation.slots)
     known = {name: value for name, value in variables.known.items() if script.keeps(name)}
-    arithmetic = Arithmetic(recorder, recording, program, script, known, targets.kernels)
-    refuse(arithmetic.divisions() or endings.diagnose(recording, seconds, program, script, targets))
-    recording = arithmetic.without_overflows()
-
-    decoder = Decoder(translation, targets, namespace, known, options.cooperative)
-    steps = decoder.steps(recording)
-    refuse(decoder.misfits(recording))
-    warnings = tuple(mistakes.sizeof_pointer(script, bindings) or decoder.warnings)
-    return Plan(build, steps, warnings, scope.cells)
+    statements = Statements(code, program, script, translation, namespace, known, memory, options)
+    recording = statements.record()
+    warnings = tuple(mistakes.sizeof_pointer(script, bindings))
+    return Plan(build, recording, warnings, tuple(part.cell for part in scope.parts), statements)
 
 
 def refuse_hidden_variables(

@@ -1,6 +1,6 @@
 """The pointers that statements compute with. Where the memory will be is not yet known, so these only name it.
 
-The top four bits are 0xE, the next twelve number the target, and the rest is an offset. The CPU engine knows no
+The top four bits are 0xE, the next eighteen number the target, and the rest is an offset. The CPU engine knows no
 allocation of that number, so statements that try to read or write through one fault.
 """
 
@@ -10,9 +10,12 @@ from cudamagic.model.ctype import CType, FixedArray, Opaque, Pointer, Scalar, St
 from cudamagic.rounding import round_up
 
 _TAG = 0xE
-OFFSET_BITS = 48
+OFFSET_BITS = 42
 _ORIGIN = 1 << (OFFSET_BITS - 1)  # so that an offset can be negative
-FIRST_SYMBOL = 1024  # lower numbers are the indices of arrays
+_TARGETS = 1 << (60 - OFFSET_BITS)
+FIRST_SYMBOL = _TARGETS - 8192  # lower numbers are the indices of arrays
+PLACEHOLDER_BIT = 1 << 63
+"""Clear in what stands for a device variable in a call such as `cudaMemcpyToSymbol`."""
 
 
 def pointer_to(target: int, offset: int = 0) -> int:
@@ -23,7 +26,7 @@ def target_of(pointer: int) -> tuple[int, int] | None:
     """The inverse of `pointer_to`; None for any other value."""
     if pointer >> 60 != _TAG:
         return None
-    return pointer >> OFFSET_BITS & 0xFFF, (pointer & (2 * _ORIGIN - 1)) - _ORIGIN
+    return (pointer >> OFFSET_BITS) % _TARGETS, (pointer & (2 * _ORIGIN - 1)) - _ORIGIN
 
 
 def places(ctype: CType, at: int) -> Iterator[tuple[int, Pointer | None]]:
@@ -39,3 +42,9 @@ def places(ctype: CType, at: int) -> Iterator[tuple[int, Pointer | None]]:
                 yield from places(ctype.element, at + index * ctype.element.size)
         case Opaque() | Scalar(kind="int" | "uint"):
             yield from ((offset, None) for offset in range(round_up(at, 8), at + ctype.size - 7, 8))
+
+
+def holds_pointers(ctype: CType | None) -> bool:
+    if isinstance(ctype, Struct):
+        return any(holds_pointers(field.type) for field in ctype.fields)
+    return holds_pointers(ctype.element) if isinstance(ctype, FixedArray) else isinstance(ctype, Pointer)

@@ -3,11 +3,13 @@
 import itertools
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from cudamagic.cell.byte_counts import Count
 from cudamagic.cell.launches import LaunchSyntax
 from cudamagic.cell.names import declarators
+from cudamagic.cell.runtime_calls import CallText
 from cudamagic.cell.tokens import Tokens, closer, comma_separated, integer, outer_level, text_at, vocabulary
 from cudamagic.diagnostics import Span
 from cudamagic.model.ctype import Pointer
@@ -28,6 +30,7 @@ from cudamagic.plan.variables import Binding, identifier
 
 _REAL = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)[fF]?")
 _TYPED_CAST = re.compile(r"(?<!void)(?<!void const) \* [)>]")
+_UNTYPED_POINTER = ["(", "void", "*", "*", ")", "&"]
 _BEFORE_A_BLOCK = vocabulary("; { } : else do if for while switch constexpr") | {""}
 _NOT_POINTER_ARITHMETIC = frozenset({"?", "==", "!=", "<", ">", "<=", ">=", "&&", "||"})
 
@@ -54,10 +57,21 @@ class LaunchSite(NamedTuple):
 
 
 class CallSite(NamedTuple):
-    name: str
-    span: Span
+    text: CallText
     size: Count | None = None  # the bytes that it sets or copies
     is_cast: bool = False  # a pointer is cast to a type other than void, which says that its bytes are meant
+
+    @property
+    def name(self) -> str:
+        return self.text.name
+
+    @property
+    def span(self) -> Span | None:
+        return self.text.span
+
+
+NO_SITE = CallSite(CallText("", None))
+"""That of a call in a header."""
 
 
 class Rewriter:
@@ -114,23 +128,25 @@ class Rewriter:
                 edits.before[index] = "::"  # it is called, so it means the function
 
     def _runtime_call(self, passage: Passage, index: int, edits: Edits) -> None:
-        name = passage.tokens[index].text
-        edits.instead[index] = f"__cudamagic::runtime::{name.removesuffix('Async')}"
+        tokens, name = passage.tokens, passage.tokens[index].text
+        edits.instead[index] = f"__cudamagic::runtime::{name}"
         if name in LOGGED_CALLS:
             self.calls.append(self._call_site(passage, index))
             edits.after[index + 1] = f"{len(self.calls)},"
+        if "alloc" in name.lower() and [text_at(tokens, index + 2 + at) for at in range(6)] == _UNTYPED_POINTER:
+            edits.replace(range(index + 2, index + 7), "")  # the pointer's own type is that of the elements
 
     def _call_site(self, passage: Passage, index: int) -> CallSite:
         tokens = passage.tokens
-        name, span = tokens[index].text, passage.quoter.span(range(index, index + 1))
+        text = replace(CallText.at(passage.quoter, index), span=passage.quoter.span(range(index, index + 1)))
         arguments = comma_separated(tokens, index + 2, closer(tokens, index + 1))
-        if not name.startswith("cudaMem") or len(arguments) < 3 or not arguments[2]:
-            return CallSite(name, span)
+        if not text.name.startswith(("cudaMemcpy", "cudaMemset")) or len(arguments) < 3 or not arguments[2]:
+            return CallSite(text)
         layouts = ((each.name, each.layout) for each in self._bindings.values())
         item_sizes = {name: each.target.size for name, each in layouts if isinstance(each, Pointer) and each.target}
         pointers = " ".join(token.text for token in tokens[arguments[0].start : arguments[1].stop])
         count = count_of(self._script, passage, arguments[2], item_sizes)
-        return CallSite(name, span, count, bool(_TYPED_CAST.search(pointers)))
+        return CallSite(text, count, bool(_TYPED_CAST.search(pointers)))
 
     def _launch(self, passage: Passage, launch: LaunchSyntax, variables: Mapping[int, Binding], edits: Edits) -> None:
         configure = f"__cudamagic::configure({len(self.launches) + 1},"

@@ -1,9 +1,10 @@
 // The runtime calls that statements support. It follows statements.cuh in cells that name one.
-// Nothing has run when they return, and any mistake refuses the whole cell, so each reports success.
+// Each is logged and handed to Python: see backend.py. One that fails ends the cell, so each returns success.
 
 #ifdef __CUDACC_RTC_MINIMAL__  // otherwise these are built in
 typedef enum cudaError { cudaSuccess } cudaError_t;
 typedef struct CUstream_st* cudaStream_t;
+typedef struct CUevent_st* cudaEvent_t;
 enum cudaMemcpyKind {
     cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault
 };
@@ -16,85 +17,238 @@ enum cudaFuncAttribute {
 
 namespace __cudamagic {
 
-// The bytes of a Write follow.
-struct CallRecord : Record {
-    Word destination, source, size, value;
+struct CallRecord {
+    unsigned kind, site;
+    const char* name;
+    Word arguments[12];
 };
 
-inline CallRecord* log_call(Kind kind, int site, const void* destination, Word size, Word value, Word payload = 0) {
-    CallRecord* record = (CallRecord*)append(kind, sizeof(CallRecord) + payload);
+template <class... Arguments>
+cudaError_t call(int site, const char* name, Arguments... arguments) {
+    CallRecord* record = (CallRecord*)append(Call, sizeof(CallRecord));
     record->site = site;
-    record->destination = Word(destination);
-    record->size = size;
-    record->value = value;
-    return record;
+    record->name = name;
+    Word* next = record->arguments;
+    bool in_order[] = {true, (*next++ = Word(arguments), true)...};
+    __cudamagic_host();
+    return cudaError_t(!in_order[0]);
 }
 
 // Says where a variable of the notebook is, so that a copy from there can be checked against its type.
-inline void log_variable(int index, const void* address) { log_call(Variable, index, address, 0, 0); }
+inline void log_variable(int index, const void* address) {
+    Record* record = (Record*)append(Variable, sizeof(Record));
+    record->site = index;
+    record->length = Word(address);
+}
 
-// See pointers.py.
-inline bool is_on_device(const void* pointer) { return Word(pointer) >> 60 == 0xE; }
+// As in a program, what stands for a device variable in host code is not its address. See pointers.py.
+template <class T> Word placeholder(const T& symbol) { return Word(&symbol) ^ Word(1) << 63; }
+
+// The type of an allocation's elements: its size, and then NumPy's letter for its kind, or P for a pointer.
+template <class T> constexpr int element(T*) { return sizeof(T) << 8 | 'V'; }
+template <class T> constexpr int element(T**) { return 8 << 8 | 'P'; }
+constexpr int element(void*) { return 1 << 8 | 'V'; }
+#define CUDAMAGIC_ELEMENT(T, kind) constexpr int element(T*) { return sizeof(T) << 8 | kind; }
+#define CUDAMAGIC_INTEGER(T) CUDAMAGIC_ELEMENT(T, 'i') CUDAMAGIC_ELEMENT(unsigned T, 'u')
+CUDAMAGIC_ELEMENT(float, 'f') CUDAMAGIC_ELEMENT(double, 'f')
+CUDAMAGIC_INTEGER(short) CUDAMAGIC_INTEGER(int) CUDAMAGIC_INTEGER(long) CUDAMAGIC_INTEGER(long long)
+
+// `block` holds the bytes of memory that the host can reach too.
+template <class T>
+cudaError_t allocate(int site, const char* name, T** pointer, Word first, Word second, Word third, void* block = 0) {
+    return call(site, name, pointer, first, second, third, element((T*)0), block);
+}
+
+inline cudaError_t release(int site, const char* name, void* pointer, cudaStream_t stream = 0) {
+    call(site, name, pointer, stream);
+    if (Word(pointer) >> 60 != 0xE) free(pointer);
+    return cudaSuccess;
+}
 
 // A call in the cell is given its site. Those with no site can be used in headers too.
 namespace runtime {
 
+#define CUDAMAGIC_SITE_AND(...) (int site, __VA_ARGS__)
+#define CUDAMAGIC_CALL(name, parameters, ...) \
+    inline cudaError_t name CUDAMAGIC_SITE_AND parameters { return call(site, #name, __VA_ARGS__); }
+
+#ifdef CUDAMAGIC_SHARES_MEMORY
+inline cudaError_t cudaDeviceSynchronize() { return call(0, "cudaDeviceSynchronize"); }
+#else
 inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
-inline cudaError_t cudaThreadSynchronize() { return cudaSuccess; }
-inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+#endif
+inline cudaError_t cudaThreadSynchronize() { return runtime::cudaDeviceSynchronize(); }
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return runtime::cudaDeviceSynchronize(); }
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t error) { return error ? "unknown error" : "no error"; }
 inline const char* cudaGetErrorName(cudaError_t error) { return error ? "cudaErrorUnknown" : "cudaSuccess"; }
 
-template <class T>
-cudaError_t cudaGetSymbolAddress(void** pointer, const T& symbol) {
+template <class T> cudaError_t cudaGetSymbolAddress(void** pointer, const T& symbol) {
     *pointer = (void*)&symbol;
     return cudaSuccess;
 }
+template <class T> cudaError_t cudaGetSymbolSize(int site, size_t* size, const T& symbol) {
+    return call(site, "cudaGetSymbolSize", size, placeholder(symbol));
+}
 
-inline cudaError_t cudaMemset(int site, void* destination, int byte, size_t size, cudaStream_t = 0) {
-    log_call(Fill, site, destination, size, byte & 0xFF);
+template <class T> cudaError_t cudaMalloc(int site, T** pointer, size_t size) {
+    return allocate(site, "cudaMalloc", pointer, size, 0, 0);
+}
+template <class T> cudaError_t cudaMallocAsync(int site, T** pointer, size_t size, cudaStream_t stream) {
+    return allocate(site, "cudaMallocAsync", pointer, size, Word(stream), 0);
+}
+template <class T> cudaError_t cudaMallocPitch(int site, T** pointer, size_t* pitch, size_t width, size_t height) {
+    return allocate(site, "cudaMallocPitch", pointer, Word(pitch), width, height);
+}
+template <class T> cudaError_t cudaMallocManaged(int site, T** pointer, size_t size, unsigned flags = 1) {
+    return allocate(site, "cudaMallocManaged", pointer, size, flags, 0, malloc(size));
+}
+template <class T> cudaError_t cudaMallocHost(int site, T** pointer, size_t size, unsigned flags = 0) {
+    return allocate(site, "cudaMallocHost", pointer, size, flags, 0, malloc(size));
+}
+template <class T> cudaError_t cudaHostAlloc(int site, T** pointer, size_t size, unsigned flags) {
+    return allocate(site, "cudaHostAlloc", pointer, size, flags, 0, malloc(size));
+}
+template <class T> cudaError_t cudaHostGetDevicePointer(int site, T** mapped, void* pointer, unsigned flags) {
+    return call(site, "cudaHostGetDevicePointer", mapped, pointer, flags);
+}
+inline cudaError_t cudaFree(int site, void* pointer) { return release(site, "cudaFree", pointer); }
+inline cudaError_t cudaFreeHost(int site, void* pointer) { return release(site, "cudaFreeHost", pointer); }
+inline cudaError_t cudaFreeAsync(int site, void* pointer, cudaStream_t stream) {
+    return release(site, "cudaFreeAsync", pointer, stream);
+}
+// These change only speed, and their later arguments differ between CUDA 12 and 13.
+template <class... Rest> cudaError_t cudaMemPrefetchAsync(int site, const void* pointer, size_t size, Rest...) {
+    return call(site, "cudaMemPrefetchAsync", pointer, size);
+}
+template <class... Rest> cudaError_t cudaMemAdvise(int site, const void* pointer, size_t size, int advice, Rest...) {
+    return call(site, "cudaMemAdvise", pointer, size, advice);
+}
+CUDAMAGIC_CALL(cudaMemGetInfo, (size_t* left, size_t* total), left, total)
+
+CUDAMAGIC_CALL(cudaMemset, (void* to, int byte, size_t size), to, byte, size)
+CUDAMAGIC_CALL(cudaMemsetAsync, (void* to, int byte, size_t size, cudaStream_t stream = 0), to, byte, size, stream)
+CUDAMAGIC_CALL(
+    cudaMemset2D, (void* to, size_t pitch, int byte, size_t width, size_t height), to, pitch, byte, width, height
+)
+CUDAMAGIC_CALL(cudaMemcpy, (void* to, const void* from, size_t size, cudaMemcpyKind kind), to, from, size, kind)
+CUDAMAGIC_CALL(
+    cudaMemcpyAsync, (void* to, const void* from, size_t size, cudaMemcpyKind kind, cudaStream_t stream = 0),
+    to, from, size, kind, stream
+)
+#define CUDAMAGIC_ROWS void* to, size_t to_pitch, const void* from, size_t pitch, size_t width, size_t height
+CUDAMAGIC_CALL(cudaMemcpy2D, (CUDAMAGIC_ROWS, cudaMemcpyKind kind), to, to_pitch, from, pitch, width, height, kind)
+CUDAMAGIC_CALL(
+    cudaMemcpy2DAsync, (CUDAMAGIC_ROWS, cudaMemcpyKind kind, cudaStream_t stream = 0),
+    to, to_pitch, from, pitch, width, height, kind, stream
+)
+#define CUDAMAGIC_SYMBOL_COPY(name, usual, to, from, ...) \
+    template <class T> cudaError_t name( \
+        int site, __VA_ARGS__, size_t size, size_t offset = 0, cudaMemcpyKind kind = usual, cudaStream_t stream = 0 \
+    ) { return call(site, #name, to, from, size, offset, kind, stream); }
+#define CUDAMAGIC_TO cudaMemcpyHostToDevice, placeholder(symbol), from, const T& symbol, const void* from
+#define CUDAMAGIC_FROM cudaMemcpyDeviceToHost, to, placeholder(symbol), void* to, const T& symbol
+#define CUDAMAGIC_SYMBOL_CALL(name, direction) CUDAMAGIC_SYMBOL_COPY(name, direction)
+CUDAMAGIC_SYMBOL_CALL(cudaMemcpyToSymbol, CUDAMAGIC_TO)
+CUDAMAGIC_SYMBOL_CALL(cudaMemcpyToSymbolAsync, CUDAMAGIC_TO)
+CUDAMAGIC_SYMBOL_CALL(cudaMemcpyFromSymbol, CUDAMAGIC_FROM)
+CUDAMAGIC_SYMBOL_CALL(cudaMemcpyFromSymbolAsync, CUDAMAGIC_FROM)
+
+CUDAMAGIC_CALL(cudaStreamCreate, (cudaStream_t* stream), stream)
+CUDAMAGIC_CALL(cudaStreamCreateWithFlags, (cudaStream_t* stream, unsigned flags), stream, flags)
+CUDAMAGIC_CALL(cudaStreamCreateWithPriority, (cudaStream_t* stream, unsigned flags, int rank), stream, flags, rank)
+CUDAMAGIC_CALL(cudaDeviceGetStreamPriorityRange, (int* lowest, int* highest), lowest, highest)
+CUDAMAGIC_CALL(cudaStreamDestroy, (cudaStream_t stream), stream)
+CUDAMAGIC_CALL(cudaStreamQuery, (cudaStream_t stream), stream)
+CUDAMAGIC_CALL(cudaStreamWaitEvent, (cudaStream_t stream, cudaEvent_t event, unsigned flags = 0), stream, event, flags)
+inline cudaError_t cudaStreamSynchronize(int site, cudaStream_t stream) {
+    return stream ? call(site, "cudaStreamSynchronize", stream) : runtime::cudaDeviceSynchronize();
+}
+inline cudaError_t cudaEventCreate(int site, cudaEvent_t* event, unsigned flags = 0) {
+    return call(site, flags ? "cudaEventCreateWithFlags" : "cudaEventCreate", event, flags);
+}
+CUDAMAGIC_CALL(cudaEventCreateWithFlags, (cudaEvent_t* event, unsigned flags), event, flags)
+CUDAMAGIC_CALL(cudaEventDestroy, (cudaEvent_t event), event)
+CUDAMAGIC_CALL(cudaEventRecord, (cudaEvent_t event, cudaStream_t stream = 0), event, stream)
+CUDAMAGIC_CALL(cudaEventSynchronize, (cudaEvent_t event), event)
+CUDAMAGIC_CALL(cudaEventQuery, (cudaEvent_t event), event)
+CUDAMAGIC_CALL(cudaEventElapsedTime, (float* time, cudaEvent_t start, cudaEvent_t end), time, start, end)
+
+CUDAMAGIC_CALL(cudaGetDevice, (int* device), device)
+CUDAMAGIC_CALL(cudaGetDeviceCount, (int* count), count)
+CUDAMAGIC_CALL(cudaSetDevice, (int device), device)
+CUDAMAGIC_CALL(cudaRuntimeGetVersion, (int* version), version)
+template <class T> cudaError_t cudaFuncSetAttribute(int site, T* kernel, cudaFuncAttribute attribute, int value) {
+    return call(site, "cudaFuncSetAttribute", kernel, attribute, value);
+}
+template <class T>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int site, int* blocks, T* kernel, int threads, size_t shared) {
+    return call(site, "cudaOccupancyMaxActiveBlocksPerMultiprocessor", blocks, kernel, threads, shared);
+}
+template <class T>
+cudaError_t cudaOccupancyMaxPotentialBlockSize(int site, int* grid, int* block, T* kernel, size_t shared = 0, int most = 0) {
+    return call(site, "cudaOccupancyMaxPotentialBlockSize", grid, block, kernel, shared, most);
+}
+
+#define CUDAMAGIC_LAUNCH(name, is_cooperative) \
+    template <class T> cudaError_t name( \
+        int site, T* kernel, dim3 grid, dim3 block, void** arguments, size_t shared = 0, cudaStream_t stream = 0 \
+    ) { return call(site, "cudaLaunchKernel", kernel, &grid, &block, arguments, shared, stream, is_cooperative); }
+CUDAMAGIC_LAUNCH(cudaLaunchKernel, false)
+CUDAMAGIC_LAUNCH(cudaLaunchCooperativeKernel, true)
+
+// The rest needs types that NVRTC's small header lacks. A cell that uses one is compiled again with the whole header.
+#ifndef __CUDACC_RTC_MINIMAL__
+
+CUDAMAGIC_CALL(cudaDeviceGetAttribute, (int* value, cudaDeviceAttr attribute, int device), value, attribute, device)
+CUDAMAGIC_CALL(cudaPointerGetAttributes, (cudaPointerAttributes* facts, const void* pointer), facts, pointer)
+template <class T> cudaError_t cudaFuncGetAttributes(int site, cudaFuncAttributes* facts, T* kernel) {
+    return call(site, "cudaFuncGetAttributes", facts, kernel);
+}
+template <class T> cudaError_t cudaFuncSetCacheConfig(int site, T* kernel, cudaFuncCache preference) {
+    return call(site, "cudaFuncSetCacheConfig", kernel, preference);
+}
+
+inline cudaError_t cudaGetDeviceProperties(int site, cudaDeviceProp* prop, int device) {
+    int attributes[cudaDevAttrMax];
+    call(site, "cudaGetDeviceProperties", prop, sizeof *prop, &prop->totalGlobalMem, attributes, cudaDevAttrMax, device);
+#define CUDAMAGIC_PROPERTY(field, name) prop->field = attributes[cudaDevAttr##name];
+#include "properties.inc"
     return cudaSuccess;
 }
 
-inline cudaError_t cudaMemcpy(
-    int site, void* destination, const void* source, size_t size, cudaMemcpyKind kind, cudaStream_t = 0
-) {
-    if (is_on_device(source) || !source) {
-        log_call(Copy, site, destination, size, kind)->source = Word(source);
-        return cudaSuccess;
+inline cudaError_t cudaLaunchKernelExC(int site, const cudaLaunchConfig_t* config, const void* kernel, void** arguments) {
+    dim3 grid = config->gridDim, block = config->blockDim;
+    const void* cluster = 0;
+    bool is_cooperative = false;
+    for (const cudaLaunchAttribute* each = config->attrs; each != config->attrs + config->numAttrs; ++each) {
+        if (each->id == cudaLaunchAttributeClusterDimension) cluster = &each->val.clusterDim;
+        if (each->id == cudaLaunchAttributeCooperative) is_cooperative = each->val.cooperative;
     }
-    if (is_on_device(destination) || kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice) {
-        CallRecord* record = log_call(Write, site, destination, size, kind, size >> 40 ? Word(1) << 40 : size);
-        record->source = Word(source);
-        destination = record + 1;
-    }
-    for (size_t index = 0; index < size; ++index) ((char*)destination)[index] = ((const char*)source)[index];
-    return cudaSuccess;
+    return call(
+        site, "cudaLaunchKernel", kernel, &grid, &block, arguments, config->dynamicSmemBytes, config->stream,
+        is_cooperative, cluster
+    );
+}
+template <class... Parameters, class... Given>
+cudaError_t cudaLaunchKernelEx(int site, const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Given&&... given) {
+    return [&](Parameters... converted) {
+        void* arguments[] = {(void*)&converted..., nullptr};
+        return cudaLaunchKernelExC(site, config, (const void*)kernel, arguments);
+    }(given...);
 }
 
-template <class T>
-cudaError_t cudaMemcpyToSymbol(
-    int site, const T& symbol, const void* source, size_t size, size_t offset = 0,
-    cudaMemcpyKind kind = cudaMemcpyHostToDevice, cudaStream_t = 0
-) {
-    return cudaMemcpy(site, (char*)&symbol + offset, source, size, kind);
+CUDAMAGIC_CALL(cudaStreamBeginCapture, (cudaStream_t stream, cudaStreamCaptureMode mode), stream, mode)
+CUDAMAGIC_CALL(cudaStreamEndCapture, (cudaStream_t stream, cudaGraph_t* graph), stream, graph)
+template <class... Rest> cudaError_t cudaGraphInstantiate(int site, cudaGraphExec_t* ready, cudaGraph_t graph, Rest...) {
+    return call(site, "cudaGraphInstantiate", ready, graph);
 }
+CUDAMAGIC_CALL(cudaGraphLaunch, (cudaGraphExec_t ready, cudaStream_t stream), ready, stream)
+CUDAMAGIC_CALL(cudaGraphDestroy, (cudaGraph_t graph), graph)
+CUDAMAGIC_CALL(cudaGraphExecDestroy, (cudaGraphExec_t ready), ready)
 
-template <class T>
-cudaError_t cudaMemcpyFromSymbol(
-    int site, void* destination, const T& symbol, size_t size, size_t offset = 0,
-    cudaMemcpyKind kind = cudaMemcpyDeviceToHost, cudaStream_t = 0
-) {
-    return cudaMemcpy(site, destination, (const char*)&symbol + offset, size, kind);
-}
-
-template <class T>
-cudaError_t cudaFuncSetAttribute(int site, T* kernel, cudaFuncAttribute attribute, int value) {
-    log_call(Attribute, site, (const void*)kernel, 0, value)->source = attribute;
-    return cudaSuccess;
-}
+#endif
 
 }  // namespace runtime
 }  // namespace __cudamagic

@@ -11,6 +11,7 @@ from cudamagic.cell.launches import LaunchSyntax, launches
 from cudamagic.cell.names import declarators
 from cudamagic.cell.sites import Quoter
 from cudamagic.cell.tokens import Tokens, angle_closer, closer, comma_separated, spell, text_at, vocabulary
+from cudamagic.plan.headers import shipped
 from cudamagic.plan.reuse import Scope
 
 RUNTIME_NAME = re.compile(r"cuda[A-Z]\w*")
@@ -18,10 +19,9 @@ CALLS_WITHOUT_EFFECT = vocabulary(
     "cudaDeviceSynchronize cudaThreadSynchronize cudaStreamSynchronize"
     " cudaGetLastError cudaPeekAtLastError cudaGetErrorString cudaGetErrorName cudaGetSymbolAddress"
 )
-LOGGED_CALLS = vocabulary(
-    "cudaMemset cudaMemsetAsync cudaMemcpy cudaMemcpyAsync cudaMemcpyToSymbol cudaMemcpyToSymbolAsync"
-    " cudaMemcpyFromSymbol cudaMemcpyFromSymbolAsync cudaFuncSetAttribute"
-)
+LOGGED_CALLS = frozenset(re.findall(r"(?:_CALL\(\s*|_LAUNCH\(|(?= \w+\(int site) )(cuda\w+)", shipped("runtime.cuh")))
+"""Those that are given their site, and handed to Python."""
+_SHARED_MEMORY = vocabulary("cudaMallocManaged cudaMallocHost cudaHostAlloc")
 _OUTPUT = vocabulary("fprintf fflush puts fputs putchar exit abort stdout stderr cout cerr endl")
 _PAIRS_OF_HALVES = vocabulary("half2 __half2 nv_bfloat162 __nv_bfloat162")
 _PAIR = re.compile(r"\bmake_pair\b|:: ?pair\b|\bpair ?<[^;]*,[^;]*>")
@@ -67,6 +67,8 @@ class Script:
         defined = frozenset[str]().union(*(item.words for item in host_items))
         words = defined.union(*(item.words for item in scope.statements))
         self.uses_runtime = any(RUNTIME_NAME.fullmatch(word) for word in words)
+        self.shares_memory = not words.isdisjoint(_SHARED_MEMORY)
+        self.reads_time = "cudaEventElapsedTime" in words
         self.uses_output = bool(words & (_OUTPUT | {"printf"}) - scope.names) or self._calls_printing_function(words)
         self.has_launches_as_typed = any("<<<" in item.words for item in scope.definitions if item not in self.helpers)
         self.uses_algorithms = "std" in words and bool(words & _ALGORITHMS - scope.names)
@@ -115,6 +117,10 @@ class Script:
             if (has_references and may_be_bound) or is_assigned or (before == "&" and text_at(tokens, after) != "["):
                 changing.add(tokens[index].text)
         return frozenset(changing)
+
+    def mentions(self, text: str) -> bool:
+        """Whether any of its cells does, in a comment too."""
+        return any(text in part.cell.source.text for part in self.scope.parts)
 
     def keeps(self, name: str) -> bool:
         """Whether a message may quote the notebook's value for a name such as "n" or "x.size"."""

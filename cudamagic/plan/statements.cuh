@@ -5,11 +5,14 @@
 #undef __host__
 #define __host__
 
+// Pauses the thread, while Python reads the log and answers the call that ends it.
+extern "C" __device__ void __cudamagic_host();
+
 namespace __cudamagic {
 
 typedef unsigned long long Word;
 
-enum Kind { Launch = 1, Fill, Copy, Write, Print, Attribute, Variable };
+enum Kind { Launch = 1, Call, Print, Variable };
 enum Ending { Return, Exit, Throw, TooManySteps, TooManyBytes, TooManyPrints, UnknownSize, NoSuchItem };
 
 // Ends the statements, for an index that a tuple of the notebook does not have.
@@ -45,6 +48,7 @@ struct Record {
 struct LaunchRecord : Record {
     Word kernel;
     double shared;
+    const void *stream, *unused;
     dim3 grid, block;
 };
 
@@ -98,6 +102,7 @@ inline int configure(int site, const dim3& grid, const dim3& block, double share
     record->grid = grid;
     record->block = block;
     record->shared = shared;
+    record->stream = stream;
     return 0;
 }
 
@@ -160,5 +165,8 @@ extern "C" __noinline__ void* cudaGetParameterBufferV2(void* kernel, dim3 grid, 
 extern "C" __noinline__ int cudaLaunchDeviceV2(void* parameters, struct CUstream_st*) {
     __cudamagic::LaunchRecord* record = (__cudamagic::LaunchRecord*)parameters - 1;
     record->length = __cudamagic_state.cursor - (char*)record;
+#ifdef CUDAMAGIC_SHARES_MEMORY  // the launch must be given managed memory as it is now
+    __cudamagic_host();
+#endif
     return 0;
 }

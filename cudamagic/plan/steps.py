@@ -2,26 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, rule
 from cudamagic.model.build import Kernel
-from cudamagic.model.job import Print, Step
-from cudamagic.model.launch import MAX_DYNAMIC_SHARED, NON_PORTABLE_CLUSTERS, Configuration, Site, Written
-from cudamagic.plan import copies, log
+from cudamagic.model.job import Print
+from cudamagic.model.launch import MAX_DYNAMIC_SHARED, NON_PORTABLE_CLUSTERS, Configuration, Launch, Site, Written
+from cudamagic.plan import log
 from cudamagic.plan.arguments import Parameters
-from cudamagic.plan.recording import Recording
+from cudamagic.plan.backend import StepBackend
 from cudamagic.plan.targets import Targets
 from cudamagic.plan.translation import Translation
+from cudamagic.runtime.call_rules import failed_call
+from cudamagic.runtime.calls import CallFailedError
 
 VALUE_NAME = re.compile(r"(?<![\w.])(?:len\(\w+\)|[^\W\d]\w*(?:\.\w+(?:\[\d\])?)?)")
 
 
 @rule("statements-failed")
 def statements_failed(problem: str, span: Span | None = None, remedy: str = "") -> Iterator[Finding]:
-    """The statements themselves went wrong while they were planned, so no kernel ran.
+    """The statements themselves went wrong.
 
     They called `exit` with a status other than 0, failed an `assert`, or strayed outside one of their own variables.
 
@@ -53,79 +55,88 @@ class Decoder:
         namespace: Mapping[str, Any],
         known: Mapping[str, object],
         cooperative: bool,
+        backend: StepBackend,
     ) -> None:
         self._translation, self._targets, self._namespace = translation, targets, namespace
         self._known, self._cooperative = known, cooperative
-        self._copies = copies.Copies(targets)
+        self._backend = backend
+        self._extremes: bytes | None = None  # as they were when last found to fit
         self._sites: dict[tuple[int, int], tuple[Site, Parameters]] = {}
         self._configurations: dict[log.Launched, tuple[Configuration, Parameters]] = {}
-        self._attributes: dict[tuple[int, int], int] = {}
 
-    def steps(self, recording: Recording) -> tuple[Step, ...]:
-        unmarked, *texts = recording.printed.split(log.PRINT_MARK)
-        printed = iter(texts)
-        steps: list[Step] = [*_prints(unmarked)]
+    def decode(self, entries: Sequence[log.Entry], printed: str) -> None:
+        """Hands the launches and the prints to the backend. A call is left to the runtime's session."""
+        unmarked, *texts = printed.split(log.PRINT_MARK)
+        backend, steps, remaining = self._backend, self._backend.steps, iter(texts)
+        steps += _prints(unmarked)
         latest = None
-        for logged in recording.entries:
+        for logged in entries:
             if logged is latest:  # a launch that is repeated as it stands
                 steps.append(steps[-1])
                 continue
-            entry, data = latest = logged
+            entry, data = logged
             if isinstance(entry, log.Launched):
                 configuration, parameters = self._configurations.get(entry) or self._configure(entry)
-                steps.append(parameters.launch(configuration, data))
+                launch = parameters.launch(configuration, data)
+                if backend.is_plain and not entry.stream:
+                    latest = logged
+                    steps.append(launch)
+                else:
+                    self._launch(launch, entry.stream)
             elif entry.kind == log.Kind.PRINT:
-                steps += _prints(next(printed, ""))
-            elif entry.kind == log.Kind.ATTRIBUTE:
-                self._set_attribute(entry.destination, entry.source, entry.value - (entry.value >> 63 << 64))
+                steps += _prints(next(remaining, ""))
             elif entry.kind == log.Kind.VARIABLE:
-                self._copies.add_variable(entry.destination, self._translation.bindings[entry.site])
-            elif entry.size:
-                steps.append(self._copies.step(entry, data, self._translation.calls[entry.site - 1]))
-        return tuple(steps)
+                backend.copy_checks.add_variable(entry.address, self._translation.bindings[entry.site])
 
-    @property
-    def warnings(self) -> list[Diagnostic]:
-        """About the steps so far."""
-        return [each for found in self._copies.warnings.values() for each in found]
-
-    def misfits(self, recording: Recording) -> list[Diagnostic]:
+    def misfits(self, extremes: bytes) -> list[Diagnostic]:
         """A site in a template may launch several kernels, and then its extremes are not any one's."""
+        if extremes == self._extremes:
+            return []
+        self._extremes, slots = extremes, list(log.EXTREMES.iter_unpack(extremes))
         kernels = Counter(number for number, _ in self._sites)
         single = (parameters for (number, _), (_, parameters) in self._sites.items() if kernels[number] == 1)
-        return [found for parameters in single for found in parameters.misfits(recording.extremes)]
+        return [found for parameters in single for found in parameters.misfits(slots)]
 
-    def _set_attribute(self, kernel: int, attribute: int, value: int) -> None:
-        if self._attributes.get((kernel, attribute)) != value:
-            self._attributes[kernel, attribute] = value
-            self._configurations.clear()
+    def forget_configurations(self) -> None:
+        """A kernel's attributes have changed."""
+        self._configurations.clear()
+
+    def _launch(self, launch: Launch, stream: int) -> None:
+        try:
+            self._backend.launch(launch, stream)
+        except CallFailedError as error:
+            name, span = f"the launch of {launch.configuration.kernel.name}", launch.configuration.site.span
+            raise CudaMagicError(failed_call(name, error, span)) from None
 
     def _configure(self, entry: log.Launched) -> tuple[Configuration, Parameters]:
         kernel = self._targets.kernels.get(entry.kernel)
         if kernel is None:
-            span = self._translation.launches[entry.site - 1].site.span if entry.site else None
+            span = self._translation.launches[entry.site - 1].site.span if entry.site > 0 else None
             remedy = "a kernel that is only declared needs its body too, and a pointer to one must be set"
             raise CudaMagicError(statements_failed("what is launched here is no kernel of this cell", span, remedy))
         key = (entry.site, entry.kernel)
         if key not in self._sites:
-            self._sites[key] = self._site(entry.site, kernel)
+            self._sites[key], self._extremes = self._site(entry.site, kernel), None
         site, parameters = self._sites[key]
+        function = self._targets.modules.function(entry.kernel)
         configuration = Configuration(
             kernel,
             entry.grid,
             entry.block,
             entry.shared,
-            cooperative=self._cooperative,
-            shared_limit=self._attributes.get((entry.kernel, MAX_DYNAMIC_SHARED)),
-            site=site,
-            large_clusters=bool(self._attributes.get((entry.kernel, NON_PORTABLE_CLUSTERS))),
+            entry.cluster or function.required_cluster,
+            self._cooperative or entry.cooperative,
+            function.attributes.get(MAX_DYNAMIC_SHARED),
+            site,
+            bool(function.attributes.get(NON_PORTABLE_CLUSTERS)),
         )
         self._configurations[entry] = configuration, parameters
         return configuration, parameters
 
     def _site(self, number: int, kernel: Kernel) -> tuple[Site, Parameters]:
-        if not number:
-            site = Site("statement", kernel=Written(kernel.name))
+        if number <= 0:
+            span = self._translation.calls[-number - 1].span if number else None
+            site = Site("statement", span, Written(kernel.name))
             return site, Parameters(kernel, site, (), self._targets, self._namespace)
         launch = self._translation.launches[number - 1]
         site = launch.site

@@ -4,7 +4,6 @@ import functools
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from importlib import resources
 from string import Template
 
 from cudamagic.cell.probe import parse_directive
@@ -15,6 +14,7 @@ from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 from cudamagic.plan.borrowing import Part
 from cudamagic.plan.clashes import own_macros
+from cudamagic.plan.headers import shipped
 from cudamagic.plan.rewriting import CallSite, LaunchSite, Rewriter
 from cudamagic.plan.script import Script
 from cudamagic.plan.variables import Binding, identifier
@@ -63,6 +63,7 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
         "#include <algorithm>\n": script.uses_algorithms,
         "#include <utility>\n": script.uses_pairs,
         "#define CUDAMAGIC_LAUNCHES_AS_TYPED\n": script.has_launches_as_typed,
+        "#define CUDAMAGIC_SHARES_MEMORY\n": script.shares_memory,
         shipped("statements.cuh"): True,
         shipped("objects.cuh"): rewriter.passes_objects,
         shipped("runtime.cuh"): script.uses_runtime,
@@ -78,11 +79,6 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
         rewriter.slots,
         bindings,
     )
-
-
-@functools.cache
-def shipped(name: str) -> str:
-    return resources.files("cudamagic.plan").joinpath(name).read_text(encoding="utf-8")
 
 
 def _declaration(binding: Binding, index: int, is_logged: bool) -> str:

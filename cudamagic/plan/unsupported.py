@@ -17,38 +17,29 @@ _OF_THE_HOST = re.compile(
     rf"{_TIMING}|{_MANIPULATORS}|time|s?rand|vector|string|mt19937|[io]fstream|fopen|scanf|__syncthreads"
 )
 _INSTEAD_OF = {
-    f"cudaEvent|{_TIMING}": "each launch's time is in the report, and --bench measures it carefully",
+    _TIMING: "each launch's time is in the report, and --bench measures it carefully",
     "time|s?rand|mt19937": "make the seed or the random numbers in Python, and use the variable's name here",
     "__syncthreads": "leave it out: it is for kernels, and a cell's launches already run one after another",
     _MANIPULATORS: 'format numbers with printf, as in printf("%8.2f", value)',
     "try": "leave try and catch out: every launch and call is checked before anything runs",
     "vector": "make the array in Python and use its name here",
-    "cudaMalloc|cudaHostAlloc|cudaFree": "make the array in Python and use its name here; nothing needs freeing",
-    "cudaStream": "launch without a stream: the launches of a cell run in order",
-    "cudaLaunchCooperative": "launch with <<<>>> and put --cooperative on the magic line",
-    "cudaLaunch": "launch with <<<>>>",
-    "cudaSetDevice": "choose the device with --device",
-    "cudaGetDevice|cudaDeviceGet": "%cuda_device shows the device's limits",
-    "cudaOccupancy": "--size picks a block for you, and cudamagic.occupancy answers in Python",
-    "cudaMemPrefetch|cudaMemAdvise|cudaDeviceReset": "leave it out",
+    "cudaDeviceReset|cudaHost(Un)?[rR]egister|cudaProfiler": "leave it out",
 }
 
 
 @rule("unsupported-call")
 def unsupported_call(script: Script) -> Iterator[Finding]:
-    """Statements support the runtime calls that people leave around a launch, and no others.
+    """Statements support the usual calls for memory, streams, events, queries and launches, but not all of the runtime.
 
-    Those are `cudaDeviceSynchronize`, `cudaGetLastError`, `cudaMemset`, `cudaMemcpy`, `cudaMemcpyToSymbol`,
-    `cudaFuncSetAttribute` and their close relatives. A whole program, with `int main()`, has the rest.
+    A whole program, with `int main()`, has the rest, and all of the C++ library.
 
     Setup:
         x = np.zeros(32, np.int32)
     Wrong:
         %%cuda_launch
         __global__ void fill(int* x) { x[threadIdx.x] = 1; }
-        int* buffer;
-        cudaMalloc(&buffer, 128);
-        fill<<<1, 32>>>(buffer);
+        fill<<<1, 32>>>(x);
+        cudaDeviceReset();
     Right:
         %%cuda_launch
         __global__ void fill(int* x) { x[threadIdx.x] = 1; }

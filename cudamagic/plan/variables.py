@@ -86,6 +86,10 @@ class Variables:
             return Binding(name, "struct", vector, made, layout=layout, alignment=layout.size)
         fields = fields_by_name(value)
         if fields is None:
+            if isinstance(value, tuple | list) and len(value) <= _MAX_FIELDS:  # a packed parameter may point to these
+                for index, item in enumerate(value):
+                    if is_array(item):
+                        self._memory.add(f"{name}[{index}]", item)
             return self._tuple(name, axes) if (axes := _axes(value)) else Binding(name, "other")
         if nesting < _MAX_NESTING and len(fields) <= _MAX_FIELDS:
             return self._struct(name, fields, nesting, is_tuple=isinstance(value, tuple))

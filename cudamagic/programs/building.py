@@ -229,5 +229,5 @@ def _briefly(kernel: Kernel) -> Kernel:
 
 @functools.cache
 def _our_identity() -> str:
-    native = ("programs/*/*.cpp", "programs/**/*.h", "gpu/*.py", "gpu/templates/*")
+    native = ("programs/*/*.cpp", "programs/**/*.h", "runtime/*.inc", "gpu/*.py", "gpu/templates/*")
     return our_files("programs/*.py", "ptx/*.py", "compiler/*.py", "cell/*.py", "model/*.py", *native)

@@ -12,7 +12,8 @@ from cudamagic.diagnostics import Span
 from cudamagic.model.ctype import CType, Pointer
 from cudamagic.model.job import Array
 
-Kind = Literal["device", "managed", "pinned", "registered"]
+Kind = Literal["device", "managed", "pinned", "registered", "notebook"]
+"""An array of the notebook suits either side of a copy, as managed memory does."""
 
 _FREED_REMEMBERED = 10_000
 
@@ -73,12 +74,15 @@ class _ByAddress:
 
 
 class Allocations:
-    """`discover` finds memory that the program got from elsewhere, such as a library."""
+    """`discover` finds memory that host code got from elsewhere, such as a library.
 
-    def __init__(self, discover: Callable[[int], Allocation | None]) -> None:
+    `is_hosts` says whether an address that is in no allocation is one of host memory.
+    """
+
+    def __init__(self, discover: Callable[[int], Allocation | None], is_hosts: Callable[[int], bool]) -> None:
         self.reserved = range(0)  # addresses that are never the host's, though it may be able to read them
         self.version = 0  # grows whenever the live allocations change
-        self._discover = discover
+        self._discover, self._is_hosts = discover, is_hosts
         self._live, self._freed = _ByAddress(), _ByAddress()
 
     def add(self, allocation: Allocation) -> None:
@@ -126,10 +130,10 @@ class Allocations:
         return found if found and pointer < found.end and not self.is_host_memory(pointer) else None
 
     def is_host_memory(self, pointer: int) -> bool:
-        return pointer not in self.reserved and _is_readable(pointer)
+        return pointer not in self.reserved and self._is_hosts(pointer)
 
 
-def _is_readable(pointer: int) -> bool:
+def is_readable(pointer: int) -> bool:
     with open("/proc/self/maps", errors="replace") as regions:
         for region in regions:
             extent, access, *_ = region.split()

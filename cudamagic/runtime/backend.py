@@ -4,14 +4,17 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol, TypeVar
 
+from cudamagic.devices.device import Device
 from cudamagic.model.build import Kernel, Parameter
 from cudamagic.model.ctype import Pointer
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Launch
 from cudamagic.runtime.allocations import Allocation, Allocations
-from cudamagic.runtime.calls import Call
+from cudamagic.runtime.calls import Call, CallFailedError, Status
 from cudamagic.runtime.modules import DeviceVariable
 
+PITCH_ALIGNMENT = 512
+_USUAL_MEMORY = 16 << 30
 C_contra = TypeVar("C_contra", bound=Call, contravariant=True)
 
 
@@ -34,6 +37,16 @@ class Box(NamedTuple):
     def rows(self, extent: Extent) -> Iterator[int]:
         for z in range(extent.depth):
             yield from (self.address + z * self.slice_pitch + y * self.pitch for y in range(extent.height))
+
+
+def memory_of(device: Device) -> int:
+    """A bare compute capability has no size of its own."""
+    return device.memory or _USUAL_MEMORY
+
+
+def require_device(number: int) -> None:
+    if number != 0:
+        raise CallFailedError(Status.INVALID_DEVICE, f"there is no device {number}, only device 0")
 
 
 def parameter_bytes(call: Call, kernel: Kernel, arguments: int) -> bytes:
@@ -73,11 +86,7 @@ class Backend(Protocol[C_contra]):
         For pitched memory its size starts as one row's, and `rows` is where to store the pitch, and the row count.
         """
 
-    def register(self, call: C_contra, allocation: Allocation) -> None: ...
-
     def release(self, call: C_contra, allocation: Allocation | None) -> None: ...
-
-    def reset(self, call: C_contra) -> None: ...
 
     def discover(self, pointer: int) -> Allocation | None:
         """Memory at `pointer` that kernels can reach, though no call that we saw gave it out."""

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cudamagic.diagnostics import Finding, Span, rule
+from cudamagic.diagnostics import Finding, Span, also, rule
+from cudamagic.runtime.calls import CallFailedError, Status
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def ignored_failure(failure: Failure) -> Iterator[Finding]:
     """A call of the CUDA runtime failed, and the program went on as if it had worked.
 
     Runtime calls report errors only by what they return. A failure counts as ignored if the program neither uses that
-    value nor asks `cudaGetLastError` or `cudaPeekAtLastError` later.
+    value nor asks `cudaGetLastError` or `cudaPeekAtLastError` later. In launch statements, any failure ends the cell.
 
     Wrong:
         %%cuda_launch
@@ -38,6 +39,13 @@ def ignored_failure(failure: Failure) -> Iterator[Finding]:
     """
     check = f"test whether {failure.call} returns cudaSuccess"
     yield Finding(f"the program ignores that {failure}", failure.help or check, failure.span)
+
+
+@also("runtime-error-ignored")
+def failed_call(name: str, error: CallFailedError, span: Span | None) -> Iterator[Finding]:
+    """In statements, where a failure ends the cell whether they look at it or not."""
+    reason = error.reason or Status(error.status).name.lower().replace("_", " ")
+    yield Finding(f"{name} fails: {reason}", error.help, span)
 
 
 @rule("runtime-error-handled", "note")

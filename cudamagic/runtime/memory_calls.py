@@ -33,38 +33,9 @@ class MemoryCalls(Generic[C]):
     @handles("cudaFree", "cudaFreeAsync", "cudaFreeHost")
     def free(self, call: C, pointer: int) -> None:
         allocation = self._to_free(call.name.removesuffix("Async"), pointer) if pointer else None
-        self._release(call, allocation)
+        self.release(call, allocation)
 
-    @handles("cudaHostRegister")
-    def register(self, call: C, pointer: int, nbytes: int) -> None:
-        if not pointer or not nbytes:
-            raise CallFailedError(Status.INVALID_VALUE)
-        if known := self._allocations.find(pointer) or self._allocations.overlapping(pointer, nbytes):
-            status = Status.ALREADY_REGISTERED if known.kind == "registered" else Status.INVALID_VALUE
-            raise CallFailedError(status, f"{known} is {known.kind} memory already")
-        text = call.text
-        allocation = Allocation(pointer, nbytes, "registered", text.argument(0).text, text.span)
-        self._backend.register(call, allocation)
-        self._allocations.add(allocation)
-
-    @handles("cudaHostUnregister")
-    def unregister(self, call: C, pointer: int) -> None:
-        allocation = self._allocations.find(pointer)
-        if pointer and allocation is None:
-            raise CallFailedError(Status.NOT_REGISTERED)
-        if allocation is None or allocation.kind != "registered" or allocation.address != pointer:
-            raise CallFailedError(Status.INVALID_VALUE, "its pointer is not one that cudaHostRegister was given")
-        self._release(call, allocation)
-
-    @handles("cudaDeviceReset", "cudaThreadExit")
-    def reset(self, call: C) -> None:
-        self._backend.reset(call)
-        span = call.text.span
-        for allocation in self._allocations.live():
-            if not allocation.outlives_reset:
-                self._allocations.remove(allocation, call.name, span)
-
-    def _release(self, call: C, allocation: Allocation | None) -> None:
+    def release(self, call: C, allocation: Allocation | None) -> None:
         if allocation:
             # First, since another thread may be given the same address as soon as it is free.
             self._allocations.remove(allocation, call.name, call.text.span)
@@ -118,6 +89,8 @@ class MemoryCalls(Generic[C]):
                 "CUDA did not allocate that memory",
                 "release memory from malloc with free, from new with delete",
             )
+        elif allocation.kind == "notebook":
+            reason, help = f"{allocation} is an array of the notebook", "leave the call out: Python frees it"
         elif allocation.address != pointer:
             reason, help = f"the pointer is {pointer - allocation.address:,} bytes into {allocation}", "pass its start"
         elif allocation.freed_with != call:

@@ -1,11 +1,11 @@
 """What a program can ask about its memory, and the advice that it can give on it, which changes nothing here."""
 
 from cudamagic.runtime.allocations import Allocation, Allocations
+from cudamagic.runtime.backend import require_device
 from cudamagic.runtime.calls import LEGACY_STREAM, Call, CallFailedError, Int, Status, handles
-from cudamagic.runtime.queries import require_device
 from cudamagic.runtime.streams import Streams
 
-_MEMORY_TYPES = {"pinned": 1, "registered": 1, "device": 2, "managed": 3}  # cudaMemoryType
+_MEMORY_TYPES = {"pinned": 1, "registered": 1, "device": 2, "managed": 3, "notebook": 3}  # cudaMemoryType
 _NO_DEVICE = -2
 _ATTACH_SINGLE = 4
 _ON_DEVICE = 1  # cudaMemLocationType
@@ -51,6 +51,6 @@ class Pointers:
 
     def _managed(self, pointer: int) -> Allocation:
         allocation = self._allocations.find(pointer)
-        if allocation is None or allocation.kind != "managed":
+        if allocation is None or allocation.kind not in ("managed", "notebook"):
             raise CallFailedError(Status.INVALID_VALUE, "its memory is not managed", "use cudaMallocManaged for it")
         return allocation

@@ -11,14 +11,13 @@ from cudamagic.devices.device import Device
 from cudamagic.devices.occupancy import occupancy
 from cudamagic.model.build import Build
 from cudamagic.model.launch import MAX_DYNAMIC_SHARED, NON_PORTABLE_CLUSTERS
+from cudamagic.runtime.backend import PITCH_ALIGNMENT, require_device
 from cudamagic.runtime.calls import Call, CallFailedError, Int, Status, handles
 from cudamagic.runtime.modules import DeviceFunction, Modules
 
 MIB = 1 << 20
-PITCH_ALIGNMENT = 512
 
 # The models give none of these, so programs that print them or divide by them get typical values.
-_MEMORY = 16 << 30
 _BANDWIDTH = 900e9
 _BUS_BITS = 4096
 _CLOCK_KILOHERTZ = 1_500_000
@@ -32,10 +31,6 @@ _MAP_HOST = 8  # a device flag that the runtime always sets
 _CARVEOUT = 9  # cudaFuncAttribute
 
 _MEMORY_POOL = 0x5600_0000  # the handle of the only one
-
-
-def memory_of(device: Device) -> int:
-    return device.memory or _MEMORY
 
 
 def _attributes(device: Device) -> dict[int, int]:
@@ -86,11 +81,6 @@ def _attributes(device: Device) -> dict[int, int]:
     return {int(getattr(cudaDeviceAttr, f"cudaDevAttr{name}")): int(value) for name, value in named.items()}
 
 
-def require_device(number: int) -> None:
-    if number != 0:
-        raise CallFailedError(Status.INVALID_DEVICE, f"there is no device {number}, only device 0")
-
-
 class Queries:
     def __init__(self, device: Device, builds: Sequence[Build], modules: Modules, version: int) -> None:
         """`version` is the runtime's, as in 13000."""
@@ -98,7 +88,7 @@ class Queries:
         self._device = device
         self.version = version
         self._modules = modules
-        self.attributes = _attributes(device)
+        self.attributes = dict(enumerate(device.attributes)) or _attributes(device)
         self.reset()
 
     def reset(self) -> None:
@@ -238,10 +228,13 @@ class Queries:
         function = self._modules.function(address)
         if threads <= 0:
             raise CallFailedError(Status.INVALID_VALUE, f"a block cannot have {threads} threads")
+        call.store(result, "i", self._resident(function, threads, dynamic))
+
+    def _resident(self, function: DeviceFunction, threads: int, dynamic: int) -> int:
         shared = function.kernel.static_shared + dynamic
         needs_opt_in = shared > self._device.shared_per_block and dynamic > self._shared_limit(function)
         blocks = occupancy(self._device, threads, shared, function.kernel.registers).blocks_per_sm
-        call.store(result, "i", 0 if needs_opt_in else blocks)
+        return 0 if needs_opt_in else blocks
 
     def _shared_limit(self, function: DeviceFunction) -> int:
         default = self._device.shared_per_block - function.kernel.static_shared

@@ -21,7 +21,8 @@ class Part(NamedTuple):
 def not_waited_for(allocation: Allocation, writer: str, started: Span | None, span: Span | None) -> Iterator[Finding]:
     """A launch, or an asynchronous copy, returns before its work is done. Host code must wait for the result.
 
-    On a GPU the program would see old values, or some old and some new. Only the CPU engine finds this.
+    On a GPU the program would see old values, or some old and some new. In a whole program, only the CPU engine
+    finds this.
 
     Wrong:
         %%cuda_launch --device cpu

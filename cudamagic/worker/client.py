@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.model.job import Array, DeviceRegion, Job, Listener, Outcome, Region
+from cudamagic.model.job import Array, DeviceRegion, Host, Job, Listener, Outcome, Region
 from cudamagic.worker import devices, pool
 from cudamagic.worker.investigation import run_on_gpu
 from cudamagic.worker.session import Session
@@ -23,13 +23,18 @@ def warm_up() -> None:
 
 
 def run(
-    job: Job, regions: Sequence[Region], *, timeout: float | None = None, listener: Listener | None = None
+    job: Job,
+    regions: Sequence[Region],
+    *,
+    timeout: float | None = None,
+    listener: Listener | None = None,
+    host: Host | None = None,
 ) -> Outcome:
     """Run `job`, and update `regions` if it succeeds. Faults, timeouts and Stop are diagnostics in the outcome."""
     with Stop() as stop:
         session = Session(regions, stop, listener, timeout)
         try:
-            return run_on_gpu(session, job) if job.device.is_gpu else session.run(job)
+            return run_on_gpu(session, job, host) if job.device.is_gpu else session.run(job, host)
         except CudaMagicError as error:
             return Outcome(error.diagnostics)
 
@@ -42,6 +47,7 @@ def call(
     timeout: float | None = None,
     listener: Listener | None = None,
     activity: str = "",
+    host: Host | None = None,
 ) -> Any:
     """The value of `function(workspace, job, *arguments)`, called in the worker on copies of `regions`.
 
@@ -50,7 +56,7 @@ def call(
     """
     with Stop() as stop:
         value = Session(regions, stop, listener, timeout).call(
-            function, job, *arguments, activity=activity, timeout=timeout
+            function, job, *arguments, activity=activity, timeout=timeout, host=host
         )
     stop.check()
     return value

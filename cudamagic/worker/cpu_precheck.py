@@ -22,6 +22,7 @@ from cudamagic.model.job import Array
 from cudamagic.model.launch import Configuration, Dim3, Launch
 from cudamagic.model.waivers import Waivers
 from cudamagic.worker.mirror import Mirror
+from cudamagic.worker.playback import Placed
 
 SECONDS = 0.03
 """Shared among all the launches of a cell or a program."""
@@ -59,9 +60,9 @@ class Wanted(NamedTuple):
 
 
 class DeviceMemory(NamedTuple):
-    """What a launch can reach. Its relocations count the `arrays`; a plain pointer may point into any of these."""
+    """What a launch can reach. Its relocations have the keys of `arrays`; a plain pointer may be into any."""
 
-    arrays: Sequence[tuple[int, Array]]  # each after its address
+    arrays: Mapping[int, Placed]
     variables: Mapping[str, int]  # the addresses of those in global and constant memory, by symbol
     fetch: Callable[[int, int, int], None]  # as for a `Mirror`
     is_private: bool = True  # whether nothing but the launch can change it meanwhile
@@ -165,7 +166,7 @@ class Precheck:
             _copy_variables(machine, build, memory)
             parameters = bytearray(launch.parameters)
             for at, (target, offset), _ in launch.relocations:
-                base = machine.symbol(target) if isinstance(target, str) else pointers[target]
+                base = machine.symbol(target) if isinstance(target, str) else pointers.get(target, -offset)
                 parameters[at : at + 8] = ((base + offset) % 2**64).to_bytes(8, "little")
             execution = machine.launch(
                 configuration,
@@ -190,10 +191,10 @@ def _corners(grid: Dim3) -> list[int]:
     return [each for each in dict.fromkeys(blocks) if each < grid.size]
 
 
-def _overlapping(arrays: Sequence[tuple[int, Array]]) -> list[tuple[int, int, list[int]]]:
+def _overlapping(arrays: Mapping[int, Placed]) -> list[tuple[int, int, list[int]]]:
     """The start and end of each set of arrays that overlap, and their indices."""
     groups: list[tuple[int, int, list[int]]] = []
-    for index in sorted(range(len(arrays)), key=lambda index: arrays[index][0]):
+    for index in sorted(arrays, key=lambda index: arrays[index][0]):
         start, end = arrays[index][0], arrays[index][0] + arrays[index][1].nbytes
         if groups and (start < groups[-1][1] or start == groups[-1][0]):
             groups[-1] = groups[-1][0], max(end, groups[-1][1]), [*groups[-1][2], index]

@@ -28,7 +28,8 @@ _builds: MemoryCache[GpuBuild] = MemoryCache(max_entries=16)
 def gpu_build(job: Job, variant: Variant | None) -> GpuBuild:
     """Without a `variant`, the bare kernels."""
     build = job.build
-    kernels = {each.kernel.symbol: each.kernel for each in {launch[0] for launch in job.launches}} if variant else {}
+    launched = build.kernels if job.is_open else [each.kernel for each in {launch[0] for launch in job.launches}]
+    kernels = {each.symbol: each for each in launched} if variant else {}
     if not kernels and not prints(build.ptx):
         return GpuBuild(build.key, lambda: build.cubin)
     key = repr((build.key, job.device.name, sorted(kernels), variant))

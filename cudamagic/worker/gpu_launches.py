@@ -1,31 +1,31 @@
 """One run of a job's steps on a card, with the checks and the timing around each launch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
-from cudamagic.gpu.address_map import UNBOUNDED, Bounds
+from cudamagic.gpu.address_map import UNBOUNDED, Bounds, Extent
 from cudamagic.gpu.checked import CheckedEngine, ViolationError, packed
 from cudamagic.gpu.driver import DriverError
 from cudamagic.gpu.engine import GpuEngine
 from cudamagic.gpu.monitor import Violation
 from cudamagic.gpu.rewrite import CheckedModule
-from cudamagic.model.job import Job
+from cudamagic.model.job import ALIGNMENT, Answer, Array, Job, Mark, Step
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.model.observations import Owners, Profile
 from cudamagic.worker import violations
 from cudamagic.worker.cards import Card
 from cudamagic.worker.cpu_precheck import DeviceMemory, Precheck
+from cudamagic.worker.playback import Placed, Playback
 from cudamagic.worker.server import Server, print_text
-from cudamagic.worker.steps import carry_out
 
 TIMED_LAUNCHES = 100
 """Timing a launch costs more than making it, so those after so many are not timed."""
 
 
 class GpuRun:
-    """`pointers` has one for each of the job's arrays."""
+    """`extents` are those of the notebook's `arrays`, for the address map."""
 
     def __init__(
         self,
@@ -33,16 +33,21 @@ class GpuRun:
         card: Card,
         engine: GpuEngine,
         job: Job,
-        pointers: Sequence[int],
+        arrays: Mapping[int, Placed],
+        extents: Sequence[Extent],
+        checked: CheckedModule | None,
         precheck: Precheck | None,
     ) -> None:
         self.diagnostics: list[Diagnostic] = []
         self.suspicions: tuple[Diagnostic, ...] = ()  # of the CPU engine, about the latest launch
         self.profiles: list[Profile] = []
         self.owners: list[Owners] = []
+        self.launches: list[Launch] = []  # all that it has been given so far
         self._server, self._card, self._engine, self._job = server, card, engine, job
-        self._pointers, self._precheck = pointers, precheck
+        self._extents, self._checked, self._precheck = extents, checked, precheck
         self._settled: set[Configuration] = set()  # those that the CPU engine wants no more of
+        self._playback = Playback(engine, arrays, self._launcher(), print_text)
+        self._published = -1  # the version of the arrays in the address map
 
     def variables(self) -> dict[str, Bounds]:
         """Where the build's variables are, by symbol."""
@@ -54,19 +59,45 @@ class GpuRun:
                     found[variable.symbol] = Bounds(start, start + variable.type.size)
         return found
 
-    def carry_out(self, checked: CheckedModule | None) -> None:
+    def carry_out(self) -> None:
         """A kernel's fault raises `DriverError`. Whatever else goes wrong ends up in `diagnostics`."""
-        engine, launches, started = self._engine, self._job.launches, self._server.arena.launches_started
-        alarm, precheck, settled = self._card.monitor.alarm, self._precheck, self._settled
+        try:
+            try:
+                self._server.carry_out(self._job, self._play)
+            except CudaMagicError as error:
+                self.diagnostics += error.diagnostics
+            self._engine.synchronize()
+        except ViolationError as error:
+            self._server.spent = error.violation.threads is None
+            self.diagnostics = self._diagnose(error.violation, self.launches[: self._server.arena.launches_started[0]])
+        if not self._server.spent:
+            self._playback.close()
+
+    def _play(self, steps: Sequence[Step]) -> Answer:
+        launches = self._job.launches if steps is self._job.steps else [each for each in steps if type(each) is Launch]
+        self.launches += launches
+        if self._precheck:
+            self._precheck.count(sum(launch.configuration.grid.size for launch in launches))
+        if self._job.is_open and any(type(step) is Mark for step in steps):  # nothing is to load between two marks
+            for launch in launches:
+                self._engine.prepare(launch.configuration)
+        return self._playback.play(steps)
+
+    def _launcher(self) -> Callable[[Launch, bytes], None]:
+        """A closure, since it runs for each of up to a million launches."""
+        engine, started, alarm = self._engine, self._server.arena.launches_started, self._card.monitor.alarm
+        precheck, settled, looks_up = self._precheck, self._settled, self._checked and self._checked.looks_up
+        timed = 0 if self._job.has_passed else TIMED_LAUNCHES  # the stopwatch would add to the statements' own times
         told: dict[tuple[int, int], bytes] = {}  # by identity, since the launches of a loop share both parts
         latest: tuple[object, object] = (None, None)
 
-        def launch(configuration: Configuration, parameters: bytes) -> None:
+        def launch(step: Launch, parameters: bytes) -> None:
             nonlocal latest
-            number = started[0]
-            step = launches[number]
+            configuration, number = step[0], started[0]
             if alarm[0]:
                 engine.synchronize()
+            if looks_up and self._published != self._playback.version:
+                self._publish()
             is_prechecked = precheck and configuration not in settled and self._run_precheck(precheck, step, number)
             if isinstance(engine, CheckedEngine) and (configuration is not latest[0] or step[2] is not latest[1]):
                 latest, key = (configuration, step[2]), (id(configuration), id(step[2]))
@@ -74,7 +105,7 @@ class GpuRun:
                     told[key] = packed(self._bounds(step, engine.pointers(configuration.kernel)))
                 engine.tell(configuration.kernel, told[key])
             started[0] = number + 1
-            if number >= TIMED_LAUNCHES:
+            if number >= timed:
                 engine.launch(configuration, parameters)
             else:
                 engine.prepare(configuration)
@@ -85,15 +116,15 @@ class GpuRun:
                 engine.synchronize()
                 self.suspicions = ()
 
-        try:
-            carry_out(engine, self._job.steps, self._pointers, launch=launch, printed=print_text)
-            engine.synchronize()
-        except CudaMagicError as error:
-            self.diagnostics += error.diagnostics
-        except ViolationError as error:
-            assert checked
-            self._server.spent = error.violation.threads is None
-            self.diagnostics += self._diagnose(error.violation, checked, launches[: started[0]])
+        return launch
+
+    def _publish(self) -> None:
+        self._published = self._playback.version
+        own = (self._bounds_of(index) for index, each in self._playback.arrays.items() if each.array.region is None)
+        allocations = (Extent(each, Bounds(each.start, each.end + ALIGNMENT - 1)) for each in own)
+        # A string literal may start where a variable ends.
+        variables = (Extent(each, Bounds(each.start, each.end - 1)) for each in self.variables().values())
+        self._card.monitor.publish([*self._extents, *allocations, *variables])
 
     def _run_precheck(self, precheck: Precheck, launch: Launch, number: int) -> bool:
         if not precheck.wants(launch.configuration):
@@ -101,7 +132,7 @@ class GpuRun:
             return False
         self._engine.synchronize()
         variables = {symbol: bounds.start for symbol, bounds in self.variables().items()}
-        arrays = list(zip(self._pointers, self._job.arrays, strict=True))
+        arrays = self._playback.arrays
         with self._server.untimed():
             execution, self.suspicions = precheck.run(
                 self._job.build, launch, DeviceMemory(arrays, variables, self._card.monitor.download)
@@ -118,10 +149,11 @@ class GpuRun:
 
     def _bounds_of(self, target: int | str | None) -> Bounds:
         if isinstance(target, int):
-            return Bounds(self._pointers[target], self._pointers[target] + self._job.arrays[target].nbytes)
+            placed = self._playback.arrays.get(target)
+            return Bounds(placed.pointer, placed.pointer + placed.array.nbytes) if placed else UNBOUNDED
         return self.variables().get(target, UNBOUNDED) if target else UNBOUNDED
 
-    def _diagnose(self, violation: Violation, checked: CheckedModule, started: Sequence[Launch]) -> list[Diagnostic]:
+    def _diagnose(self, violation: Violation, started: Sequence[Launch]) -> list[Diagnostic]:
         def bounds_of(launch: Launch) -> dict[int, Bounds]:
             return {
                 at: self._bounds_of(address.target)
@@ -129,8 +161,10 @@ class GpuRun:
                 if type(address.target) is int
             }
 
+        assert self._checked
         distinct = {(id(each[0]), id(each[2])): each for each in reversed(started)}
-        launch = violations.culprit(violation, [checked], list(reversed(distinct.values())), bounds_of)
-        arrays = [(self._bounds_of(index), array) for index, array in enumerate(self._job.arrays)]
-        given = {at: self._job.arrays[target] for at, (target, _), _ in launch.relocations if isinstance(target, int)}
+        launch = violations.culprit(violation, [self._checked], list(reversed(distinct.values())), bounds_of)
+        live: dict[int | str, Array] = {index: each.array for index, each in self._playback.arrays.items()}
+        arrays = [(self._bounds_of(index), array) for index, array in live.items()]
+        given = {at: live[target] for at, (target, _), _ in launch.relocations if target in live}
         return violations.diagnose(violation, self._job.build, launch, arrays, given)

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
-from cudamagic.model.job import Job, Outcome
+from cudamagic.model.job import Host, Job, Outcome
 from cudamagic.worker import tasks
 from cudamagic.worker.gpu_faults import NO_LINE_FOUND, found_the_line, lacks_a_line
 from cudamagic.worker.session import Session
@@ -15,12 +15,14 @@ SLOWDOWN = 3
 """It may also take so many times as long as the run that failed."""
 
 
-def run_on_gpu(session: Session, job: Job) -> Outcome:
+def run_on_gpu(session: Session, job: Job, host: Host | None) -> Outcome:
     began = time.monotonic()
-    failed = session.run(job)
+    failed = session.run(job, host)
     if job.sanitize or not any(map(lacks_a_line, failed.diagnostics)):
         return failed
     thorough = replace(job, sanitize=True, profile=False, map=False)
+    if host:
+        thorough = replace(thorough, steps=tuple(host.steps), is_open=False, has_passed=False)
     patience = PATIENCE_SECONDS + SLOWDOWN * (time.monotonic() - began)
     try:
         found = _located(session.call(tasks.execute, thorough, activity="Looking for the line", timeout=patience))

@@ -1,6 +1,6 @@
 """Gives a job's device variables the contents that earlier jobs left, and reads them back, on either engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ from cudamagic.model.ctype import CType, FixedArray, Opaque, Pointer, Struct
 from cudamagic.model.job import Job
 from cudamagic.model.kept import EXPIRED_POINTER, Contents, Kept
 from cudamagic.model.launch import Address, Relocation
+from cudamagic.worker.playback import Placed
 
 _FIRST_PAGE_BYTES = 4096
 
@@ -22,15 +23,15 @@ class Memory(Protocol):
 class KeptVariables:
     """Made on a newly loaded module, before the job's first step.
 
-    `pointers` has one for each of the job's arrays. `addresses` has the variables that the module has, by symbol.
+    `arrays` are the notebook's. `addresses` has the variables that the module has, by symbol.
     """
 
-    def __init__(self, memory: Memory, job: Job, pointers: Sequence[int], addresses: Mapping[str, int]) -> None:
+    def __init__(self, memory: Memory, job: Job, arrays: Mapping[int, Placed], addresses: Mapping[str, int]) -> None:
         self._memory, self._job = memory, job
         self._kept = {each.variable.symbol: each for each in job.kept if each.variable.symbol in addresses}
-        self._starts: dict[int | str, int] = dict(enumerate(pointers))
+        self._starts: dict[int | str, int] = {index: each.pointer for index, each in arrays.items()}
         self._starts |= {symbol: addresses[symbol] for symbol in self._kept}
-        self._sizes: dict[int | str, int] = {index: each.nbytes for index, each in enumerate(job.arrays) if each.nbytes}
+        self._sizes: dict[int | str, int] = {at: each.array.nbytes for at, each in arrays.items() if each.array.nbytes}
         self._sizes |= {symbol: each.variable.type.size for symbol, each in self._kept.items()}
         self._initial = {symbol: self._read(symbol) for symbol, each in self._kept.items() if each.has_initial_pointers}
         self._before: dict[str, bytes] = {}

@@ -2,13 +2,14 @@
 
 import itertools
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
-from cudamagic.model.job import Job, Step
+from cudamagic.model.job import Answer, Job, Step
+from cudamagic.model.launch import Configuration, Launch, Relocation
 from cudamagic.worker import garbage
 
 STEPS_IN_A_BATCH = 20_000
@@ -55,6 +56,55 @@ class Reply(NamedTuple):
 
 class WriteBack(NamedTuple):
     """Asks leave to overwrite the notebook's device arrays. Once it is given, Stop and timeouts wait."""
+
+
+class Awaiting(NamedTuple):
+    """The worker has carried out an open job's steps so far, and waits for a `Batch`."""
+
+    answer: Answer
+
+
+class Batch(NamedTuple):
+    """More steps of an open job. A launch is the number of its head, and its parameters."""
+
+    heads: Sequence[tuple[Configuration | int, tuple[Relocation, ...]]] = ()  # the new ones
+    steps: Sequence[Step | tuple[int, bytes]] = ()
+    is_last: bool = True
+    failure: tuple[Diagnostic, ...] = ()  # of the statements, which ends the job
+
+
+class BatchWriter:
+    """Launches that share a configuration must still do so when they have crossed in several batches."""
+
+    def __init__(self) -> None:
+        self._configurations: dict[Configuration, int] = {}  # the number of the first head that has each
+        self._heads: dict[tuple[Configuration, tuple[Relocation, ...]], int] = {}
+
+    def batch(self, steps: Sequence[Step], *, is_last: bool) -> Batch:
+        heads: list[tuple[Configuration | int, tuple[Relocation, ...]]] = []
+
+        def packed(configuration: Configuration, parameters: bytes, relocations: tuple[Relocation, ...]) -> Any:
+            if (number := self._heads.get((configuration, relocations))) is None:
+                number = self._heads[configuration, relocations] = len(self._heads)
+                heads.append((self._configurations.get(configuration, configuration), relocations))
+                self._configurations.setdefault(configuration, number)
+            return number, parameters
+
+        return Batch(heads, [packed(*step) if type(step) is Launch else step for step in steps], is_last)
+
+
+class BatchReader:
+    def __init__(self) -> None:
+        self._heads: list[tuple[Configuration, tuple[Relocation, ...]]] = []
+
+    def steps(self, batch: Batch) -> list[Step]:
+        heads = self._heads
+        for configuration, relocations in batch.heads:
+            heads.append((heads[configuration][0] if isinstance(configuration, int) else configuration, relocations))
+        given: Sequence[Any] = batch.steps
+        return [
+            Launch(heads[each[0]][0], each[1], heads[each[0]][1]) if type(each) is tuple else each for each in given
+        ]
 
 
 class SharingRefused:

@@ -17,7 +17,8 @@ _seconds_spent: MemoryCache[float] = MemoryCache(max_entries=512)
 class Novelty:
     """A job is new if its code, its launches' shapes, its arrays' sizes or its whole-number arguments are.
 
-    Of the launches that share a configuration, as those of a loop do, the first and the last are compared.
+    Of the launches that share a configuration, as those of a loop do, the first and the last are compared. An open
+    job's launches are not known yet, so it is always new.
     """
 
     def __init__(self, job: Job) -> None:
@@ -27,10 +28,12 @@ class Novelty:
         first = dict(zip(reversed(configurations), reversed(launches), strict=True))
         shapes = [(each.kernel.symbol, each.grid, each.block, each.shared, each.cluster) for each in last]
         sizes = [(each.shape, each.nbytes, each.region, each.offset) for each in job.arrays]
-        self._shape = str(hash((job.build.key, job.waivers, *shapes, *sizes)))
+        self._shape = str(hash((job.build.key, job.is_open, job.waivers, *shapes, *sizes)))
         self._whole = str(hash((self._shape, len(launches), *map(_arguments, (*first.values(), *last.values())))))
-        self.is_new = not _passed.get(self._whole)
-        self.needs_precheck = self.is_new and (_seconds_spent.get(self._shape) or 0) < _SECONDS_FOR_A_SHAPE
+        self.is_new = not (job.has_passed if job.is_open else _passed.get(self._whole))
+        self.needs_precheck = self.is_new and (
+            job.is_open or (_seconds_spent.get(self._shape) or 0) < _SECONDS_FOR_A_SHAPE
+        )
 
     def passed(self, precheck_seconds: float) -> None:
         _passed.put(self._whole, True)

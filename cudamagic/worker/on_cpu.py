@@ -1,22 +1,27 @@
 """A job on the CPU engine, inside the worker. Kernels work on the arena itself."""
 
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from cudamagic.cpu.faults.sharing import RACES_NOT_CHECKED
 from cudamagic.cpu.machine import Execution, Machine
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors, refuse
-from cudamagic.model.job import Array, Job, Outcome
-from cudamagic.model.launch import Configuration
+from cudamagic.model.job import ALIGNMENT, Array, Job, Outcome
+from cudamagic.model.launch import Launch
 from cudamagic.model.waivers import Waivers
+from cudamagic.rounding import round_up
+from cudamagic.system import available_memory
+from cudamagic.worker.arena import RESTING_BYTES
 from cudamagic.worker.coverage import exceptions
 from cudamagic.worker.kept_variables import KeptVariables
 from cudamagic.worker.messages import Placement
+from cudamagic.worker.playback import Placed, Playback, placed_arrays
 from cudamagic.worker.server import Server, print_text
-from cudamagic.worker.steps import array_pointers, carry_out
 
 
 def checks_made(sanitize: bool, diagnostics: Iterable[Diagnostic], waivers: Waivers) -> str:
@@ -29,12 +34,37 @@ def checks_made(sanitize: bool, diagnostics: Iterable[Diagnostic], waivers: Waiv
 class CpuEngine:
     """A `Machine` as the steps see it, with a record of its launches. It stops at the first that faults."""
 
+    memory_name = "host"
+
     def __init__(self, machine: Machine, server: Server) -> None:
-        self.symbol, self.write = machine.symbol, machine.write
+        self.symbol, self.read, self.write = machine.symbol, machine.read, machine.write
         self.executions: list[Execution] = []
         self._machine = machine
         self._arena = server.arena
         self._arena.launches_started[0] = 0
+        self._allocations: dict[int, np.ndarray[Any, Any]] = {}
+        self._seconds_compiling = 0.0
+
+    def allocate(self, array: Array) -> int:
+        if array.nbytes > RESTING_BYTES and array.nbytes > self.free_memory():
+            raise MemoryError
+        storage = np.zeros(array.nbytes + ALIGNMENT, np.uint8)
+        pointer = self._machine.attach(round_up(storage.ctypes.data, ALIGNMENT), array)
+        self._allocations[pointer] = storage
+        return pointer
+
+    def free(self, pointer: int) -> None:
+        self._machine.detach(pointer)
+        del self._allocations[pointer]
+
+    def free_memory(self) -> int:
+        return available_memory()
+
+    def mark(self) -> float:
+        return time.perf_counter() - self._seconds_compiling
+
+    def seconds_between(self, start: float, end: float) -> float:
+        return end - start
 
     def fill(self, pointer: int, byte: int, nbytes: int) -> None:
         self.write(pointer, bytes([byte & 0xFF]) * nbytes)
@@ -45,9 +75,10 @@ class CpuEngine:
     def synchronize(self) -> None:
         """Everything is done by the time that it was asked for."""
 
-    def launch(self, configuration: Configuration, parameters: bytes) -> None:
-        self._arena.compiling[0] = True
+    def launch(self, launch: Launch, parameters: bytes) -> None:
+        self._arena.compiling[0], configuration, began = True, launch.configuration, time.perf_counter()
         execution = self._machine.launch(configuration, parameters, compiled=self._start, paced=self._arena.note_pace)
+        self._seconds_compiling += time.perf_counter() - began - execution.seconds
         self.executions.append(execution)
         refuse(execution.diagnostics)
 
@@ -73,14 +104,14 @@ class CpuWorkspace:
             waivers=job.waivers,
         )
         with closing(machine):
-            addresses = array_pointers(job.arrays, self._regions)
-            pointers = [machine.attach(*each) for each in zip(addresses, job.arrays, strict=True)]
+            staged = placed_arrays(job.arrays, self._regions)
+            arrays = {index: Placed(machine.attach(*each), each.array) for index, each in staged.items()}
             engine = CpuEngine(machine, self._server)
             addresses_of = {each.variable.symbol: machine.symbol(each.variable.symbol) for each in job.kept}
-            kept = KeptVariables(machine, job, pointers, addresses_of)
+            kept = KeptVariables(machine, job, arrays, addresses_of)
             failures: tuple[Diagnostic, ...] = ()
             try:
-                carry_out(engine, job.steps, pointers, launch=engine.launch, printed=print_text)
+                self._server.carry_out(job, Playback(engine, arrays, engine.launch, print_text).play)
             except CudaMagicError as error:
                 failures = error.diagnostics
             changes = {} if failures else kept.changes()
@@ -91,7 +122,7 @@ class CpuWorkspace:
 
     def read(self, array: Array) -> np.ndarray[tuple[int, ...], np.dtype[np.generic]]:
         """A copy of what an array holds now."""
-        start = self._regions[array.region] - self._server.arena.address + array.offset
+        start = placed_arrays([array], self._regions)[0].pointer - self._server.arena.address
         return np.ndarray(array.shape, array.dtype, self._server.arena.bytes, start).copy()
 
     def write_back(self) -> None:

@@ -3,7 +3,7 @@
 import functools
 import re
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Self
 
@@ -19,6 +19,7 @@ from cudamagic.gpu.printing import MAX_PRINTF_CALLS, PRINTF_COUNTER, prints
 from cudamagic.gpu.rewrite import READS_AND_WRITES, WRITES
 from cudamagic.gpu.slots import Slot
 from cudamagic.model.job import Array, Job, Outcome
+from cudamagic.model.launch import Launch
 from cudamagic.worker import coverage, gpu_faults, violations
 from cudamagic.worker.cards import Card
 from cudamagic.worker.cpu_precheck import Precheck, Wanted
@@ -28,8 +29,8 @@ from cudamagic.worker.gpu_launches import GpuRun
 from cudamagic.worker.kept_variables import KeptVariables
 from cudamagic.worker.messages import Placement
 from cudamagic.worker.novelty import Novelty
+from cudamagic.worker.playback import Placed, placed_arrays
 from cudamagic.worker.server import Server
-from cudamagic.worker.steps import array_pointers
 from cudamagic.worker.watch import output_truncated, suspects
 
 KEPT_ENGINES = 8
@@ -63,10 +64,12 @@ class GpuWorkspace:
         if not self._server.spent:  # else a kernel may still be running, and the process is about to end
             self._cleanup.close()
 
-    def pointers(self, job: Job) -> list[int]:
-        """One for each of the job's arrays."""
-        regions = [self._slots[i].pointer if i in self._slots else source for i, source in enumerate(self._sources)]
-        return array_pointers(job.arrays, regions)
+    def arrays(self, job: Job) -> dict[int, Placed]:
+        return placed_arrays(job.arrays, self._regions)
+
+    @property
+    def _regions(self) -> list[int]:
+        return [self._slots[i].pointer if i in self._slots else source for i, source in enumerate(self._sources)]
 
     def restore(self) -> None:
         """Give each copied region the contents that it has in the notebook, and fresh guard zones."""
@@ -77,8 +80,7 @@ class GpuWorkspace:
     def read(self, array: Array) -> np.ndarray[tuple[int, ...], np.dtype[np.generic]]:
         """A copy of what an array holds now."""
         data = np.empty(array.shape, array.dtype)
-        start = self._slots[array.region].pointer if array.region in self._slots else self._sources[array.region]
-        self._copy(data.ctypes.data, start + array.offset, array.nbytes)
+        self._copy(data.ctypes.data, placed_arrays([array], self._regions)[0].pointer, array.nbytes)
         self._synchronize()
         return data
 
@@ -100,7 +102,7 @@ class GpuWorkspace:
         for variable, *_ in job.kept:
             with suppress(DriverError):  # the optimiser dropped it
                 addresses[variable.symbol] = engine.symbol(variable.symbol)
-        return KeptVariables(engine, job, self.pointers(job), addresses)
+        return KeptVariables(engine, job, self.arrays(job), addresses)
 
     def execute(self, job: Job) -> Outcome:
         """`job` is the one that the workspace was made for."""
@@ -109,23 +111,21 @@ class GpuWorkspace:
         wanted, precheck = Wanted(job.sanitize, job.profile, job.map, job.waivers), None
         if job.sanitize or job.profile or job.map or (self._novelty and self._novelty.needs_precheck):
             precheck = Precheck(job.device, wanted)
-            precheck.count(sum(launch.configuration.grid.size for launch in job.launches))
         engine = self.card.idle_engines.pop(self._build.key, None) or self.load(job)
-        run = GpuRun(self._server, self.card, engine, job, self.pointers(job), precheck)
+        extents = list(self._extents()) if checked and checked.looks_up else []
+        run = GpuRun(self._server, self.card, engine, job, self.arrays(job), extents, checked, precheck)
         kept, changes = self.restore_variables(engine, job), {}
         try:
-            if checked and checked.looks_up:
-                self.card.monitor.publish(self._extents(run.variables().values()))
-            run.carry_out(checked)
+            run.carry_out()
             diagnostics = run.diagnostics
             if not errors(diagnostics):
-                diagnostics += [*self._damaged_guards(job), *_dropped_printing(engine, job)]
+                diagnostics += [*self._damaged_guards(job, run.launches), *_dropped_printing(engine, job)]
                 changes = kept.changes()
         except DriverError as error:
             if error.name not in gpu_faults.KERNEL_FAULTS:
                 raise
             self._server.spent = True
-            fault = run.suspicions or gpu_faults.gpu_fault(error.name, *suspects(job.launches[: started[0]]))
+            fault = run.suspicions or gpu_faults.gpu_fault(error.name, *suspects(run.launches[: started[0]]))
             return Outcome(tuple(fault), (None,) * started[0])
         laps = []
         if not self._server.spent:
@@ -135,7 +135,7 @@ class GpuWorkspace:
         # Blocks that kernels allocated and never freed would fill the context's heap for the cells that follow.
         self._server.spent |= "malloc_param" in job.build.ptx
         seconds = (*laps, *(None,) * (started[0] - len(laps)))
-        if errors(diagnostics) or not job.launches:
+        if errors(diagnostics) or not run.launches:
             return Outcome(tuple(diagnostics), seconds, timed_with_checks=bool(checked), variables=changes)
         if self._novelty:
             self._novelty.passed(precheck.seconds if precheck else 0)
@@ -189,18 +189,16 @@ class GpuWorkspace:
             raise CudaMagicError(allocation_failed("GPU", sum(sizes), self.card.free_memory())) from error
         self._slots = dict(zip(copied, slots, strict=True))
 
-    def _extents(self, variables: Iterable[Bounds]) -> Iterator[Extent]:
-        for each in variables:  # a string literal may start where one ends
-            yield Extent(each, Bounds(each.start, each.end - 1))
+    def _extents(self) -> Iterator[Extent]:
         for index, placement in enumerate(self._placements):
             slot = self._slots.get(index) or Slot(self._sources[index], placement.nbytes, 0, self._surroundings[index])
             yield Extent(Bounds(slot.pointer, slot.pointer + slot.nbytes), slot.surroundings)
 
-    def _damaged_guards(self, job: Job) -> list[Diagnostic]:
+    def _damaged_guards(self, job: Job, launches: Sequence[Launch]) -> list[Diagnostic]:
         if not (damage := self.card.guards.damage(list(self._slots.values()))):
             return []
         place = violations.nearest_array(job, list(self._slots)[damage[0]], damage[1])
-        return gpu_faults.stray_write(*place, *suspects(job.launches))
+        return gpu_faults.stray_write(*place, *suspects(launches))
 
     def _put_away(self, engine: GpuEngine, job: Job) -> None:
         """A module without variables is as good as new, and loading takes longer than a small kernel."""

@@ -4,17 +4,21 @@ import os
 import select
 import socket
 import subprocess
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
 from cudamagic import children
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
+from cudamagic.model.job import Answer, Host, Step
 from cudamagic.worker import tasks
 from cudamagic.worker.arena import Arena
 from cudamagic.worker.failures import worker_died
 from cudamagic.worker.gpu_faults import failed_assertion
-from cudamagic.worker.messages import Reply, Request, WriteBack
+from cudamagic.worker.messages import Awaiting, Batch, BatchWriter, Reply, Request, WriteBack
+from cudamagic.worker.stop import Stop
 from cudamagic.worker.watch import TICK_SECONDS, Watch
 
 PIPE_BYTES = 1 << 16
@@ -23,6 +27,13 @@ KEPT_COMPLAINT_BYTES = 1 << 16
 
 class UnheardError(CudaMagicError):
     """The worker died before it began on a request, so another can be given the same."""
+
+
+class _EndedError(Exception):
+    """The worker has ended an open job before its statements did."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
 
 
 class Process:
@@ -79,8 +90,11 @@ class Process:
             self._await_reply(watch)
             self._unattended = False
 
-    def call(self, request: Request, watch: Watch) -> Any:
-        """The value of the request. Its diagnostics, Stop, a timeout and the worker's death raise `CudaMagicError`."""
+    def call(self, request: Request, watch: Watch, host: Host | None = None) -> Any:
+        """The value of the request. Its diagnostics, Stop, a timeout and the worker's death raise `CudaMagicError`.
+
+        `host` makes the steps, if the request is about an open job.
+        """
         self.ready(Watch(watch.stop))
         self._complaints = b""
         self.arena.launches_started[0] = 0
@@ -89,6 +103,9 @@ class Process:
             self._send(request)
             watch.begin()
             reply = self._await_reply(watch)
+            if isinstance(reply, Awaiting):
+                assert host
+                reply = self._converse(host, watch)
         except BaseException:
             self._kill()
             self._read_pipes(watch)
@@ -119,6 +136,34 @@ class Process:
         for pipe in self._pipes:
             pipe.close()
 
+    def _converse(self, host: Host, watch: Watch) -> Reply:
+        writer, is_idle = BatchWriter(), True
+        watch.answered()
+
+        def exchange(steps: Sequence[Step]) -> Answer:
+            nonlocal is_idle
+            is_idle = False
+            self._send(writer.batch(steps, is_last=False))
+            message = self._await_reply(watch)
+            if isinstance(message, Reply):
+                raise _EndedError(message)
+            is_idle = True
+            watch.answered()
+            return message.answer
+
+        try:
+            self._send(writer.batch(host.run(exchange, watch.tick), is_last=True))
+        except _EndedError as ended:
+            return ended.reply
+        except CudaMagicError as error:
+            if not is_idle:
+                raise
+            self._send(Batch(failure=error.diagnostics))
+            watch = replace(watch, stop=Stop(), timeout=None)  # it ends at once, and can be kept
+        reply = self._await_reply(watch)
+        assert isinstance(reply, Reply)
+        return reply
+
     def _kill(self) -> None:
         self._retired = True
         self._child.kill()
@@ -133,7 +178,7 @@ class Process:
         except ConnectionError:  # it has died, which the wait for its reply finds out
             self._delivered = False
 
-    def _await_reply(self, watch: Watch) -> Reply:
+    def _await_reply(self, watch: Watch) -> Reply | Awaiting:
         while True:
             readable = dict(self._poller.poll(TICK_SECONDS * 1000))
             has_message = readable.pop(self._connection.fileno(), None)
@@ -145,13 +190,13 @@ class Process:
                 watch.tick()
                 continue
             try:
-                message: Reply | WriteBack = self._connection.recv()
+                message: Reply | Awaiting | WriteBack = self._connection.recv()
             except (EOFError, OSError) as error:
                 # A socket is reset, not just closed, if its owner ends with something unread.
                 unheard = self._unattended or not self._delivered or isinstance(error, ConnectionResetError)
-                kind = UnheardError if unheard and not watch.writing_back else CudaMagicError
+                kind = UnheardError if unheard and not (watch.writing_back or watch.is_conversing) else CudaMagicError
                 raise kind(self._death(watch)) from None
-            if isinstance(message, Reply):
+            if not isinstance(message, WriteBack):
                 return message
             watch.stop.check()
             watch.writing_back = True

@@ -5,17 +5,18 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from multiprocessing.connection import Connection
 from types import TracebackType
 
 from cudamagic import phrases
-from cudamagic.diagnostics import CudaMagicError
+from cudamagic.diagnostics import CudaMagicError, refuse
+from cudamagic.model.job import Answer, Job, Step
 from cudamagic.system import libc
 from cudamagic.worker.arena import Arena
 from cudamagic.worker.failures import allocation_failed
-from cudamagic.worker.messages import Reply, Request, WriteBack
+from cudamagic.worker.messages import Awaiting, Batch, BatchReader, Reply, Request, WriteBack
 
 
 class Server:
@@ -51,6 +52,19 @@ class Server:
             yield
         finally:
             self.arena.compiling[0] = before
+
+    def carry_out(self, job: Job, play: Callable[[Sequence[Step]], Answer]) -> None:
+        """Give `play` all of a job's steps. Those of an open job come from the notebook, in answer to its results."""
+        if not job.is_open:
+            play(job.steps)
+            return
+        reader, answer, is_last = BatchReader(), Answer(), False
+        while not is_last:
+            libc().fflush(None)
+            self._connection.send(Awaiting(answer))
+            batch: Batch = self._connection.recv()
+            refuse(batch.failure)
+            answer, is_last = play(reader.steps(batch)), batch.is_last
 
     def await_write_back(self) -> None:
         self._connection.send(WriteBack())

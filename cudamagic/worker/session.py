@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, errors
 from cudamagic.model.endings import interrupted
-from cudamagic.model.job import MAX_PRINTED_CHARACTERS, DeviceRegion, Job, Listener, Outcome, Region
+from cudamagic.model.job import MAX_PRINTED_CHARACTERS, DeviceRegion, Host, Job, Listener, Outcome, Region
 from cudamagic.worker import pool, tasks
 from cudamagic.worker.messages import Parcel, Request, SharingRefused
 from cudamagic.worker.process import Process
@@ -29,14 +29,14 @@ class Session:
     listener: Listener | None
     timeout: float | None
 
-    def run(self, job: Job) -> Outcome:
-        """Run `job` once, and update the notebook's arrays if it succeeds."""
-        watch = self._watch(job, "Running", self.timeout)
+    def run(self, job: Job, host: Host | None = None) -> Outcome:
+        """Run `job` once, and update the notebook's arrays if it succeeds. An open job needs a `host`."""
+        watch = self._watch(job, "Running", self.timeout, host)
         exposed: list[int] = []  # regions that a kernel may have written, though the job failed
 
         def work(process: Process, staging: Staging) -> Outcome:
             exposed[:] = [index for index, placement in enumerate(staging.placements) if placement.in_place]
-            outcome: Outcome = self._ask(process, staging, watch, tasks.execute_and_write_back, job)
+            outcome: Outcome = self._ask(process, staging, watch, host, tasks.execute_and_write_back, job)
             if errors(outcome.diagnostics):
                 return outcome
             watch.writing_back = True
@@ -59,12 +59,18 @@ class Session:
         return replace(outcome, diagnostics=tuple(diagnostics), maybe_changed=written)
 
     def call(
-        self, function: Callable[..., Any], job: Job, *arguments: Any, activity: str, timeout: float | None
+        self,
+        function: Callable[..., Any],
+        job: Job,
+        *arguments: Any,
+        activity: str,
+        timeout: float | None,
+        host: Host | None = None,
     ) -> Any:
         """The value of `function(workspace, job, *arguments)` in a worker, on copies, and printing nothing."""
-        watch = replace(self._watch(job, activity, timeout), silent=True)
+        watch = replace(self._watch(job, activity, timeout, host), silent=True)
         return self._staged(
-            lambda process, staging: self._ask(process, staging, watch, function, job, *arguments),
+            lambda process, staging: self._ask(process, staging, watch, host, function, job, *arguments),
             job.device,
             snapshot=True,
         )
@@ -80,13 +86,22 @@ class Session:
         return (pool.GPU if device.is_gpu else pool.CPU).use(staged, self.stop, self.listener)
 
     def _ask(
-        self, process: Process, staging: Staging, watch: Watch, function: Callable[..., Any], job: Job, *arguments: Any
+        self,
+        process: Process,
+        staging: Staging,
+        watch: Watch,
+        host: Host | None,
+        function: Callable[..., Any],
+        job: Job,
+        *arguments: Any,
     ) -> Any:
         parcel = Parcel(job, self.stop.check)
-        value = process.call(Request(tasks.in_workspace, (staging.placements, function, parcel, *arguments)), watch)
+        value = process.call(
+            Request(tasks.in_workspace, (staging.placements, function, parcel, *arguments)), watch, host
+        )
         if isinstance(value, SharingRefused):
             raise _SharingRefusedError
         return value
 
-    def _watch(self, job: Job, activity: str, timeout: float | None) -> Watch:
-        return Watch(self.stop, self.listener, timeout, activity, job.launches, queued=job.device.is_gpu)
+    def _watch(self, job: Job, activity: str, timeout: float | None, host: Host | None) -> Watch:
+        return Watch(self.stop, self.listener, timeout, activity, (host or job).launches, queued=job.device.is_gpu)

@@ -68,7 +68,8 @@ class Staging:
         changed: list[int] = []
         members: dict[int, dict[int, Array]] = {}
         for index, array in enumerate(arrays):
-            members.setdefault(array.region, {})[index] = array
+            if array.region is not None:
+                members.setdefault(array.region, {})[index] = array
         # Device arrays go first: only they can fail, and NumPy arrays must then be as they were.
         for index, device_array in self._device_arrays.items():
             with device_errors(device_array.region):

@@ -1,7 +1,9 @@
 """What the notebook does while it waits for a worker: pass on its printing, show progress, and mind the clock."""
 
 import codecs
+import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +18,7 @@ TICK_SECONDS = 0.05
 
 @dataclass
 class Watch:
-    """One wait."""
+    """One wait. Any thread may take part in it, but only the one that made it speaks to the `listener`."""
 
     stop: Stop
     listener: Listener | None = None
@@ -28,6 +30,7 @@ class Watch:
     silent: bool = False  # whether to drop what is printed, and keep only the progress
     queued: bool = False  # whether a launch may start before the one before it has ended
     launches_started: int = 0
+    launches_answered: int = 0  # those of an open job that have certainly ended
     pace: Pace | None = None
     compiling: bool = False
     writing_back: bool = False
@@ -36,13 +39,22 @@ class Watch:
     _ticked: float = 0.0
     _shown: float = 0.0
     _room: int = MAX_PRINTED_CHARACTERS
-    _pending: list[str] = field(default_factory=list)
+    _pending: deque[str] = field(default_factory=deque)
+    _thread: int = field(default_factory=threading.get_ident)
+    _answered: float = 0.0  # when the worker last asked for more steps of an open job
     _decoder: codecs.IncrementalDecoder = field(
         default_factory=lambda: codecs.getincrementaldecoder("utf-8")("replace")
     )
 
     def begin(self) -> None:
         self._began = self._ticked = self._shown = time.monotonic()
+
+    @property
+    def is_conversing(self) -> bool:
+        return bool(self._answered)
+
+    def answered(self) -> None:
+        self._answered, self.launches_answered = time.monotonic(), self.launches_started
 
     def hear(self, printed: bytes) -> None:
         if self.silent or self.overflowed or not printed:
@@ -77,10 +89,12 @@ class Watch:
         self._ticked = now
         if self.timeout is not None and now - self._began > self.timeout:
             end = max(self.launches_started, 1)
-            started = self.launches[0 if self.queued else end - 1 : end]
+            started = self.launches[self.launches_answered if self.queued else end - 1 : end]
+            if self.is_conversing and (self.launches_answered == len(self.launches) or now - self._answered < 0.1):
+                raise CudaMagicError(timed_out(self.timeout, "the cell's host code"))
             what, span = suspects(started, self.subject)
             raise CudaMagicError(timed_out(self.timeout, what, span or self.site))
-        if now - self._shown >= TICK_SECONDS:
+        if now - self._shown >= TICK_SECONDS and threading.get_ident() == self._thread:
             self._shown = now
             self.flush()
             if self.listener and self.activity and self.pace:
@@ -90,7 +104,7 @@ class Watch:
                 self.listener.progress(self.activity, max(self.launches_started - 1, 0), len(self.launches))
 
     def flush(self) -> None:
-        text, self._pending = "".join(self._pending), []
+        text = "".join(self._pending.popleft() for _ in range(len(self._pending)))
         if text and self.listener:
             self.listener.printed(text)
 

@@ -98,9 +98,9 @@ def test_every_form_of_copy_is_checked(planned, statements, value):
     assert planned.complaint(statements, v=value).code == "copy-changes-type"
 
 
-@pytest.mark.parametrize(("count", "code"), [(2, "copy-out-of-bounds"), (2000, "statements-failed")])
-def test_a_copy_past_the_end_of_a_notebook_value_is_refused(planned, count, code):
-    assert planned.complaint(copying(f"int c[{count}]", "0", "&v"), v=3).code == code
+@pytest.mark.parametrize("count", [2, 2000])
+def test_a_copy_past_the_end_of_a_notebook_value_is_refused(planned, count):
+    assert planned.complaint(copying(f"int c[{count}]", "0", "&v"), v=3).code == "copy-out-of-bounds"
 
 
 def test_big_endian_numbers_are_not_copied(planned):

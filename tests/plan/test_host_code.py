@@ -1,122 +1,278 @@
-"""Statements, and the functions that they call, give what the host's compiler and C library give."""
+"""Statements as ordinary host code: they allocate, ask the device, time themselves and act on results."""
 
-import shutil
-import subprocess
+import _thread
+import threading
 
+import numpy as np
 import pytest
 
-UNARY = """acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 fabs floor lgamma log log10 log1p
-    log2 logb nearbyint rint round sin sinh sqrt tan tanh tgamma trunc ilogb llrint llround lrint lround"""
-BINARY = "atan2 copysign fdim fmax fmin fmod hypot nextafter pow remainder"
-OTHERS = """d * e + 0.1 | f * g + 0.1f | f / g | 1 / f | f / 3 | f * 1e-39f | 1e-39f * 2 | 1 / 3.f | f * 1e-40f == 0
-    (double)(f * 1e-41f) | exp10(d) | exp10f(f) | j0(d) | j1f(f) | y0(d) | y1(d) | jn(2, d) | ynf(2, f)
-    pow(d, n) | std::pow(10, n % 9) | pow(2, 11) | log2(4096) | pow(d, f) | pow(n, 1.0 / 3) | pow(f, 2u) | abs(-f)
-    ldexp(d, -1070) | ldexp(f, -140) | scalbn(n, 3) | scalbln(d, 3L) | fma(d, e, 0.1) | fma(f, g, 0.1f) | fma(f, n, 1)
-    frexp(n, &whole) + whole | frexp(f * 1e-40f, &whole) + whole | modf(d, &part) + part | modf(n, &part)
-    remquo(d, e, &whole) | (remquo(d, 0.01, &whole), whole % 8) | (sincos(d, &part, &other), part / other)
-    std::isnan(n) | !std::isinf(1 / (d - d)) | std::isfinite(n) | std::signbit(-n) | std::isnormal(f * 1e-41f)
-    std::fpclassify(f * 1e-41f) | std::fpclassify(n) | std::isless(f, n) | std::isunordered(sqrt(-d), 1) | twice(d)"""
-EXPRESSIONS = [
-    *(form.format(name) for name in UNARY.split() for form in ("{}(d)", "std::{}(f)", "{}f(f)", "{}(n)")),
-    *(form.format(name) for name in BINARY.split() for form in ("{}(d, e)", "std::{}(f, g)", "{}(n, e)", "{}(n, 3)")),
-    *OTHERS.replace("\n", "|").split("|"),
-]
-HELPERS = """
-double twice(double v) { return log(v) * 2 + v * v; }
-void show(int which, int size, double value) {
-    if (value == value) printf("%d: %d %.17g\\n", which, size, value); else printf("%d: %d nan\\n", which, size);
-}
+import cudamagic
+
+KERNELS = """\
+__global__ void add(float* x, int n) { int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) x[i] += 1; }
+__global__ void halve(float* x) { *x /= 2; }
+#define UP cudaMemcpyHostToDevice
+#define DOWN cudaMemcpyDeviceToHost
 """
+FIRST_LINE = KERNELS.count("\n") + 1
+READ = "float h; cudaMemcpy(&h, x, 4, DOWN);"
+UNTIL_SMALL = "float h = 1; while (h > LIMIT) { halve<<<1, 1>>>(x); cudaMemcpy(&h, x, 4, DOWN); }"
 
 
-def printing(expressions):
-    shows = "".join(f"show({at}, sizeof({each}), ({each}));\n" for at, each in enumerate(expressions))
-    return f"""for (int n = 1; n < 60; n += 1 + n / 4) {{
-        double d = n * n * 0.0137, e = 3.3 / n, part, other; float f = d, g = e; int whole;\n{shows}}}"""
+@pytest.fixture
+def x():
+    return np.ones(100, "f4")
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="no g++ to compare with")
-@pytest.mark.parametrize(
-    ("expressions", "flags"),
-    [
-        (EXPRESSIONS, {}),
-        (EXPRESSIONS, {"fast_math": True, "device": "cpu:b200"}),
-        (["pow(f, n)", "std::pow(g, -2)", "pow(f, g)", "f / g", "sqrtf(f)", "d"], {"fast_math": True}),
-    ],
-    ids=["default", "fast math", "a float to a whole power"],
-)
-def test_mathematics_agrees_with_the_hosts_compiler(planned, tmp_path, expressions, flags):
-    statements = printing(expressions)
-    (tmp_path / "host.cpp").write_text(f"#include <math.h>\n#include <stdio.h>\n{HELPERS}int main() {{{statements}}}")
-    subprocess.run(["g++", "-w", "-ffp-contract=off", "host.cpp", "-o", "host"], cwd=tmp_path, check=True)
-    wanted = subprocess.run([tmp_path / "host"], capture_output=True, text=True, check=True).stdout.splitlines()
-    report = planned.run(HELPERS + statements, flags)
-    assert report.ok, report
-    pairs = zip(report.printed.splitlines(), wanted, strict=True)
-    assert {expressions[int(got.partition(":")[0])]: (got, want) for got, want in pairs if got != want} == {}
+@pytest.fixture
+def run(device, x):
+    def run(statements, names=(), **flags):
+        return cudamagic.run(KERNELS + statements, {"x": x, **dict(names)}, device=device, **{"timeout": 60, **flags})
+
+    return run
 
 
-def test_a_kernel_keeps_cudas_mathematics_in_a_helper_that_statements_call_too(cells):
-    cells.clean("""__host__ __device__ int stages(int n) { return log2(n); }
-        __host__ __device__ int width(float v) { return sizeof(v * pow(v, 2)) + 0 * pow(v, 2); }
-        __global__ void put(float* x, int n, int on_host, int host_width) {
-            x[0] = on_host; x[1] = host_width; x[2] = stages(n) - int(log2((double)n)); x[3] = width(n);
-        }
-        put<<<1, 1>>>(x, 4096, stages(4096), width(n));""")
-    assert cells.names["x"][:4].tolist() == [12, 8, 0, 4]
+def loud(report):
+    return [each for each in report.diagnostics if each.severity != "note"]
 
 
-BOTH = "\n#ifdef __CUDA_ARCH__\nreturn 1;\n#else\nreturn 2;\n#endif\n"
-PUT = "static __global__ void put(float* x, int v) { x[0] = CALL; x[1] = v; }\nput<<<1, 1>>>(x, CALL);"
-SIDES = {
-    "a function": f"__host__ __device__ int side() {{{BOTH}}}",
-    "with no annotation": f"static inline int side() {{{BOTH}}}",
-    "inlined": f"__host__ __device__ __forceinline__ int side() {{{BOTH}}}",
-    "constant": f"__host__ __device__ constexpr int f() {{{BOTH}}}\nint side() {{ constexpr int v = f(); return v; }}",
-    "a member": f"struct S {{ public: __host__ __device__ int f() {{{BOTH}}} }};\nint side() {{ return S().f(); }}",
-    "only for the host": """template <class T = int> __host__ __device__ T side() {
-        #if !defined(__CUDA_ARCH__) || \\
-            __CUDA_ARCH__ < 500
-        return std::max(1, 2);
-        #endif
-        return 1; }""",
-    "through a host branch": f"""__host__ __device__ int inner() {{{BOTH}}}
-        __host__ __device__ int side() {{\n#if __CUDA_ARCH__\nreturn 1;\n#else\nreturn inner();\n#endif\n}}""",
+CORRECT = {
+    "a loop that ends on a result": (
+        'float h = 1; int n = 0; for (; h > 0.1f; n++) { halve<<<1, 1>>>(x); cudaMemcpy(&h, x, 4, DOWN); printf("."); }'
+        'printf("%d", n);',
+        "....4",
+    ),
+    "copies in and out of the statements' own array": (
+        "float h[100], *d; for (int i = 0; i < 100; i++) h[i] = i; cudaMalloc((void**)&d, sizeof h);"
+        "cudaMemcpy(d, h, sizeof h, UP); add<<<1, 128>>>(d, 100); cudaMemcpy(h + 1, d + 98, 8, DOWN); cudaFree(d);"
+        'printf("%g %g %g", h[0], h[1], h[2]);',
+        "0 99 100",
+    ),
+    "a read among a launch's arguments": (
+        "auto count = [&] { float h; cudaMemcpy(&h, x, 4, DOWN); return 99 + int(h); };"
+        f'add<<<1, 128>>>(x, count()); {READ} printf("%g", h);',
+        "2",
+    ),
+    "pitched memory": (
+        "float h[3][5] = {{1}, {2}, {3}}, *d; size_t pitch; cudaMallocPitch(&d, &pitch, 20, 3);"
+        "cudaMemcpy2D(d, pitch, h, 20, 20, 3, UP); halve<<<1, 1>>>(d + 2 * pitch / 4);"
+        'cudaMemcpy2D(h, 20, d, pitch, 20, 3, DOWN); printf("%g %g", h[1][0], h[2][0]);',
+        "2 1.5",
+    ),
+    "managed memory": (
+        "float* m; cudaMallocManaged(&m, 400); for (int i = 0; i < 100; i++) m[i] = i;"
+        "for (int i = 0; i < 3; i++) { add<<<1, 128>>>(m, 100); add<<<1, 128>>>(m, 100);"
+        "cudaDeviceSynchronize(); m[7] *= 2; }"
+        'printf("%g %g", m[7], m[99]); cudaFree(m);',
+        "84 105",
+    ),
+    "managed memory that the host fills while a kernel has another": (
+        "float *a, *b; cudaMallocManaged(&a, 4); cudaMallocManaged(&b, 4); *a = 8; halve<<<1, 1>>>(a); *b = 6;"
+        'halve<<<1, 1>>>(b); cudaDeviceSynchronize(); printf("%g %g", *a, *b);',
+        "4 3",
+    ),
+    "a managed struct that points to managed memory": (
+        "struct List { float* items; int n; };\n__global__ void push(List* list) { list->items[list->n++] = 5; }\n"
+        "List* list; cudaMallocManaged(&list, sizeof *list); cudaMallocManaged(&list->items, 8); list->n = 1;"
+        'push<<<1, 1>>>(list); cudaDeviceSynchronize(); printf("%d %g", list->n, list->items[1]);'
+        "cudaFree(list->items);",
+        "2 5",
+    ),
+    "a table of pointers, there and back": (
+        "__global__ void turn(float** rows) { float* first = rows[0]; rows[0] = rows[1];"
+        "rows[1] = first; *first = 7; }\n"
+        "float *rows[2] = {0, x}, **table; cudaMalloc(&rows[0], 4); cudaMalloc(&table, 16);"
+        "cudaMemcpy(table, rows, 16, UP);"
+        "turn<<<1, 1>>>(table); cudaMemcpy(rows, table, 16, DOWN); float h; cudaMemcpy(&h, rows[1], 4, DOWN);"
+        'printf("%d %g", rows[0] == x, h); cudaFree(rows[1]);',
+        "1 7",
+    ),
+    "pinned memory and streams": (
+        "float *p, *d; cudaMallocHost(&p, 8); cudaMalloc(&d, 8); p[0] = 2, p[1] = 4; cudaStream_t streams[2];"
+        "for (int i = 0; i < 2; i++) { cudaStreamCreateWithFlags(streams + i, cudaStreamNonBlocking);"
+        "cudaMemcpyAsync(d + i, p + i, 4, UP, streams[i]); halve<<<1, 1, 0, streams[i]>>>(d + i);"
+        "cudaMemcpyAsync(p + i, d + i, 4, DOWN, streams[i]); }"
+        "for (auto each : streams) cudaStreamSynchronize(each), cudaStreamDestroy(each);"
+        'printf("%g %g", p[0], p[1]); cudaFreeHost(p);',
+        "1 2",
+    ),
+    "events": (
+        "cudaEvent_t start, stop; cudaEventCreate(&start); cudaEventCreate(&stop); cudaEventRecord(start);"
+        "add<<<1, 128>>>(x, 100); cudaEventRecord(stop); cudaEventSynchronize(stop);"
+        'float ms; cudaEventElapsedTime(&ms, start, stop); printf("%d", ms > 0);',
+        "1",
+    ),
+    "a device variable, read back": (
+        "__device__ int total = 5;\n__global__ void count() { atomicAdd(&total, 1); }\n"
+        'count<<<2, 32>>>(); int h; cudaMemcpyFromSymbol(&h, total, 4); printf("%d", h);',
+        "69",
+    ),
+    "queries": (
+        "cudaDeviceProp p; int sms, grid, block, resident; cudaFuncAttributes a; size_t left, total;"
+        "cudaGetDeviceProperties(&p, 0); cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0);"
+        "cudaFuncGetAttributes(&a, add); cudaOccupancyMaxPotentialBlockSize(&grid, &block, add);"
+        "cudaMemGetInfo(&left, &total);"
+        "cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, add, block, 0);"
+        'printf("%d %d %d %d %d", p.warpSize, sms == p.multiProcessorCount && p.name[0], a.maxThreadsPerBlock,'
+        "grid == sms * resident && block * resident == p.maxThreadsPerMultiProcessor, left && left <= total);",
+        "32 1 1024 1 1",
+    ),
+    "launches by calls": (
+        "cudaLaunchConfig_t config = {}; config.gridDim = dim3(2); config.blockDim = 64;"
+        "cudaLaunchKernelEx(&config, add, x, 100u); int n = 100; void* arguments[] = {&x, &n};"
+        f'cudaLaunchKernel((void*)add, 1, 128, arguments); {READ} printf("%g", h);',
+        "3",
+    ),
+    "a cooperative launch": (
+        "#include <cooperative_groups.h>\n__global__ void relay(float* x) { if (blockIdx.x) x[1] = 9;"
+        "cooperative_groups::this_grid().sync(); if (!blockIdx.x) x[0] = x[1]; }\n"
+        f'void* arguments[] = {{&x}}; cudaLaunchCooperativeKernel(relay, 2, 1, arguments); {READ} printf("%g", h);',
+        "9",
+    ),
+    "a captured graph": (
+        "cudaStream_t s; cudaGraph_t graph; cudaGraphExec_t ready; cudaStreamCreate(&s);"
+        "cudaStreamBeginCapture(s, cudaStreamCaptureModeGlobal); add<<<1, 128, 0, s>>>(x, 100);"
+        "cudaStreamEndCapture(s, &graph);"
+        f"cudaGraphInstantiate(&ready, graph); for (int i = 0; i < 3;"
+        f'i++) cudaGraphLaunch(ready, s); {READ} printf("%g", h);',
+        "4",
+    ),
+    "chunks that cover an array only together": (
+        f"for (int at = 0; at < 100; at += 32) {{ add<<<1, 32>>>(x + at, 100 - at); {READ} }}",
+        "",
+    ),
+    "a hash that wraps, beside a read": (
+        f"unsigned seed = 1; for (int i = 0; i < 9; i++) {{ seed = seed * 1664525u + 7;"
+        f'{READ} }} printf("%d", seed != 1);',
+        "1",
+    ),
 }
 
 
-@pytest.mark.parametrize("helper", SIDES.values(), ids=SIDES)
-def test_cuda_arch_is_undefined_in_a_function_when_statements_call_it(cells, helper):
-    assert cells.run(f"{helper}\n{PUT.replace('CALL', 'side()')}").ok
-    assert cells.names["x"][:2].tolist() == [1, 2]
+@pytest.mark.parametrize("name", CORRECT)
+def test_correct_host_code_prints_what_a_program_would(run, name):
+    statements, printed = CORRECT[name]
+    report = run(statements)
+    assert (loud(report), report.printed) == ([], printed), report
 
 
-def test_a_host_branch_in_a_header_or_an_earlier_cell_is_read_again(planned, tmp_path):
-    for value in (2, 3):
-        helper = f"__host__ __device__ int side() {{{BOTH.replace('2', str(value))}}}\n"
-        (tmp_path / "side.h").write_text(helper)
-        for head in (helper, '#include "side.h"\n'):
-            planned.clean(head + PUT.replace("CALL", "side()"), {"include_dirs": tmp_path})
-            planned.clean("put<<<1, 1>>>(y, side());")
-            assert planned.names["x"][:2].tolist() == planned.names["y"][:2].tolist() == [1, value]
+def test_an_array_of_the_notebook_is_the_host_side_of_a_copy(run, x):
+    function = """void add_on_gpu(float* host, int n) {
+        float* d; cudaMalloc(&d, n * sizeof(float)); cudaMemcpy(d, host, n * sizeof(float), UP);
+        add<<<1, THREADS>>>(d, n);
+        cudaMemcpy(host, d, n * sizeof(float), DOWN); cudaFree(d);
+    }
+    add<<<1, 128>>>(x, 100); add_on_gpu(x, x.size);"""
+    refused = run(function, defines={"THREADS": 2048})
+    assert [each.code for each in loud(refused)] == ["block-too-large"]
+    assert not any(each.ran for each in refused.launches)
+    report = run(function, defines={"THREADS": 128})
+    assert not loud(report) and (x == 3).all()
+    assert [each.name for each in report.arrays] == ["x"]
 
 
-def test_a_host_branch_matters_only_if_statements_call_it(planned):
-    text = f"""struct Op {{ __host__ __device__ int operator()() {{{BOTH.replace("2", "drand48()")}}} }};
-        __global__ void apply(float* x, Op op, int v) {{ *x = op(); }}\n"""
-    planned.clean(text + "apply<<<1, 1>>>(x, Op(), 0);")
-    found = planned.complaint(text + "apply<<<1, 1>>>(x, Op(), Op()());")
-    assert (found.line, "drand48" in found.message) == (5, True)
+MISTAKES = {
+    "a launch": ("halve<<<1, int(h * 4096)>>>(x);", "block-too-large", "2048"),
+    "an overrun of an allocation": (
+        "float* partial; cudaMalloc(&partial, 40); add<<<1, 11>>>(partial, 11);",
+        "out-of-bounds",
+        "(here partial) has 10 elements",
+    ),
+    "a copy that is too long": ("float* d; cudaMalloc(&d, 100); cudaMemcpy(d, x, 400, UP);", "copy-out-of-bounds", "d"),
+    "a read that is too long": ("float few[2]; cudaMemcpy(few, x, 40, DOWN);", "copy-out-of-bounds", "few"),
+    "the wrong direction": (
+        "float* d; cudaMalloc(&d, 4); cudaMemcpy(&h, d, 4, UP);",
+        "wrong-copy-direction",
+        "DeviceToHost",
+    ),
+    "another type": (
+        "double* d; cudaMalloc((void**)&d, 800); cudaMemcpy(d, x, 400, UP);",
+        "copy-changes-type",
+        "float32",
+    ),
+    "a launch after a free": ("float* d; cudaMalloc(&d, 4); cudaFree(d); halve<<<1, 1>>>(d);", "use-after-free", "d"),
+    "a second free": (
+        "float* d; cudaMalloc(&d, 4); cudaFree(d); cudaFree(d);",
+        "runtime-error-ignored",
+        "already freed",
+    ),
+    "freeing the notebook's": ("cudaFree(x);", "runtime-error-ignored", "x is an array of the notebook"),
+    "device memory on the host": ("float* d; cudaMalloc(&d, 40); d[3] = h;", "device-pointer-on-host", "d"),
+    "no wait": ("float* m; cudaMallocManaged(&m, 4); halve<<<1, 1>>>(m); h = *m;", "missing-synchronize", "halve"),
+    "past managed memory": ("float* m; cudaMallocManaged(&m, 40); m[10] = h;", "statements-failed", "m[10]"),
+    "a destroyed stream": (
+        "cudaStream_t s; cudaStreamCreate(&s); cudaStreamDestroy(s); halve<<<1, 1, 0, s>>>(x);",
+        "runtime-error-ignored",
+        "destroyed",
+    ),
+    "too much memory": ("float* d; cudaMalloc(&d, 1ull << 40);", "runtime-error-ignored", "1,099,511,627,776"),
+    "an overflow": ("int side = h * 140000; float* d; cudaMalloc(&d, side * side);", "integer-overflow", "70000"),
+    "a failed check": ('if (h != 1) { printf("not one"); return 1; }', "statements-failed", "not one"),
+}
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_mistake_after_a_read_leaves_the_arrays_alone(run, x, name):
+    statements, code, words = MISTAKES[name]
+    report = run(f"halve<<<1, 1>>>(x); {READ}\n{statements}")
+    (error,) = (each for each in report.diagnostics if each.severity == "error")
+    assert (error.code, words in f"{error.message} {error.help}") == (code, True), report
+    assert error.line == (1 if code == "out-of-bounds" else FIRST_LINE + 1)
+    assert report.launches[0].ran and (x == 1).all()
+
+
+def test_a_grid_that_leaves_out_part_of_an_allocation_is_warned_of(run):
+    for ending in ("", READ):
+        report = run(f"{ending} float* d; cudaMalloc(&d, 4000); add<<<1000 / 256, 256>>>(d, 1000);")
+        assert [each.code for each in loud(report)] == ["grid-too-small"]
+
+
+def test_a_missing_wait_can_be_waived(run):
+    statements = 'float* m; cudaMallocManaged(&m, 4); *m = 3; halve<<<1, 1>>>(m); printf("%g", *m);'
+    assert run(statements, allow=["missing-synchronize"]).printed == "1.5"
+
+
+def test_a_read_only_array_is_not_written_after_a_read(run):
+    frozen = np.ones(1, "f4")
+    frozen.flags.writeable = False
+    assert [each.code for each in loud(run(f"{READ} halve<<<1, 1>>>(y);", {"y": frozen}))] == ["read-only-array"]
+
+
+@pytest.mark.gpu
+def test_allocations_do_not_outlive_a_failed_cell(x):
+    """The card's free memory would say little, since other tests share it."""
+    show = '__global__ void show(float* d) { printf("%p", d); }\n'
+    statements = f"{KERNELS}{show}float* d; cudaMalloc(&d, 8 << 20); show<<<1, 1>>>(d); {READ} return 1;"
+    reports = [cudamagic.run(statements, {"x": x}, device="gpu") for _ in range(4)]
+    assert not any(each.ok for each in reports)
+    assert reports[-1].printed == reports[-2].printed != ""
+
+
+def test_check_only_says_how_far_it_came(run):
+    report = run(f"halve<<<1, 1>>>(x);\n{READ}\nhalve<<<1, 5000>>>(x);", check_only=True)
+    assert report.ok and [(each.code, each.line) for each in report.diagnostics if "part" in each.code] == [
+        ("checked-in-part", FIRST_LINE + 1)
+    ]
+
+
+def test_such_statements_can_be_verified_timed_and_tuned(run, x, device):
+    wanted = np.array([0.25] + [1] * 99, "f4")
+    report = run(UNTIL_SMALL, tune={"LIMIT": [0.1, 0.3]}, expect={"x": wanted})
+    assert {row.values["LIMIT"]: row.ok for row in report.tuning} == {0.1: False, 0.3: True}, report
+    assert (x == wanted).all()
+    scratch = "float* d; cudaMalloc(&d, 400); cudaMemcpy(d, x, 400, UP); add<<<1, 128>>>(d, 100);"
+    report = run(f"{scratch} {READ} cudaMemcpy(x, d, 400, DOWN);", bench=True, expect={"x": wanted + 1})
+    assert not loud(report) and (device == "cpu" or report.bench.timing.median > 0), report
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("void go(float* p) {\n#if __CUDA_ARCH__ >= 800\nadd<<<1, 1>>>(p, 1);\n#endif\n}\ngo(x);", "never defined"),
-        ("long double big = n; add<<<1, 1>>>(x, big);", "long double"),
-        ("double third() { return 1.0L / 3; }\nadd<<<1, 1>>>(x, 3 * third());", "long double"),
-    ],
+    "loop", [f"for (;;) {{ halve<<<1, 1>>>(x); {READ} }}", f"halve<<<1, 1>>>(x); {READ} while (h) {{}}"]
 )
-def test_what_would_differ_from_the_host_is_refused(planned, text, words):
-    found = planned.complaint(f"ADD\n{text}")
-    assert (found.code, words in found.message) == ("unsupported-call", True)
+def test_an_endless_host_loop_answers_a_timeout_and_stop(run, x, loop):
+    (error,) = loud(run(loop, timeout=1))
+    assert error.code == "timeout"
+    stop = threading.Timer(1, _thread.interrupt_main)
+    stop.start()
+    with pytest.raises(KeyboardInterrupt):
+        run(loop)
+    assert (x == 1).all() and run("halve<<<1, 1>>>(x);").ok

@@ -17,7 +17,8 @@ from cudamagic.devices.models import DEFAULT_MODEL
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 from cudamagic.pipeline import reporting
-from cudamagic.plan import endings, extraction, planner
+from cudamagic.plan import endings, extraction
+from cudamagic.plan import statements as recording
 from cudamagic.worker import messages
 
 CHECK_ONLY = {"check_only": True}
@@ -101,7 +102,6 @@ def test_ten_thousand_launches(cells):
     [
         ("while (n) add<<<4, 256>>>(x, n);", "1,000,000 launches"),
         ('while (n) puts("");', "100,000 prints"),
-        ("cudaMemcpy(x, &n, 1ull << 33, cudaMemcpyHostToDevice);", "512 MiB"),
     ],
 )
 def test_limits(planned, statements, limit):
@@ -111,7 +111,7 @@ def test_limits(planned, statements, limit):
 
 def test_an_endless_loop_meets_the_timeout_or_the_limit(planned, monkeypatch):
     assert planned.complaint(ENDLESS, {"timeout": 0.1}).code == "timeout"
-    for module in (planner, endings):
+    for module in (recording, endings):
         monkeypatch.setattr(module, "MAX_SECONDS", 0.1)
     found = planned.complaint(ENDLESS, {"timeout": 60})
     assert (found.code, found.column) == ("statements-too-long", 24)

@@ -49,7 +49,7 @@ def test_a_large_launch_is_sampled_on_its_real_data(index, value, codes):
     precheck, fetches = Precheck(DEFAULT_MODEL, Wanted(None, False, False, Waivers())), Fetches()
     precheck.count(configuration.grid.size)
 
-    verdict = precheck.run(built, launch, DeviceMemory(described, {}, fetches))
+    verdict = precheck.run(built, launch, DeviceMemory(dict(enumerate(described)), {}, fetches))
 
     assert [each.code for each in verdict.execution.diagnostics] == codes
     assert codes or precheck.coverage().endswith("of 524,288 blocks on the CPU engine")

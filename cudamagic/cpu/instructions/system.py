@@ -8,7 +8,7 @@ from cudamagic.ptx.syntax import Instruction
 def _ask_host(e: RoutineWriter, request: int, op: Instruction) -> str:
     e.layout.uses.add("host")
     e.chunk.has_effects = True
-    first, second = [*(e.read(operand, "b64") for operand in op.operands[1:]), "0"][:2]
+    first, second = [*(e.read(operand, "b64") for operand in op.operands[1:]), "0", "0"][:2]
     function = e.value(f"inttoptr i64 {e.launch_field('host')} to i64 (i64, i64, i64, i64)*")
     e.set("calling_thread", "%thread")
     e.set("progress", 1)
@@ -46,3 +46,10 @@ def allocate(e: RoutineWriter, op: Instruction) -> None:
 def release(e: RoutineWriter, op: Instruction) -> None:
     was_allocated = e.value(f"icmp ne i64 {_ask_host(e, records.RELEASE, op)}, 0")
     e.require(was_allocated, e.site("free")[0], e.read(op.operands[1], "b64"))
+
+
+@engine_instruction("__cudamagic_host")
+def pause(e: RoutineWriter, op: Instruction) -> None:
+    """Python may change any memory meanwhile, and what can be reached."""
+    e.layout.uses.add("heap")
+    e.require(e.value(f"icmp ne i64 {_ask_host(e, records.PAUSE, op)}, 0"), e.site("trap")[0])

@@ -78,7 +78,7 @@ ONLY_READS = 1 << 17
 DONE, WAITING = range(2)
 
 # Requests that native code makes of Python.
-PRINT, ALLOCATE, RELEASE, FLUSH_TRACE = range(4)
+PRINT, ALLOCATE, RELEASE, FLUSH_TRACE, PAUSE = range(5)
 
 
 @record

@@ -192,7 +192,7 @@ class Dataflow:
         """
         marks: dict[Origin, set[object]] = collections.defaultdict(set)
         for each in self._instructions:
-            if each.opcode in ("atom", "red", "call", "vprintf"):
+            if each.opcode in ("atom", "red", "call", "vprintf", "__cudamagic_host"):
                 return set()
             if each.opcode == "st":
                 origin, mark = self.origin(each.operands[0]), self._uniform(each.operands[1])

@@ -29,8 +29,8 @@ from cudamagic.ptx.syntax import (
     Vector,
 )
 
-SYSTEM_CALLS = ("vprintf", "malloc", "free", "__assertfail")
-"""Functions that the driver provides. A call becomes an instruction of the same name."""
+SYSTEM_CALLS = ("vprintf", "malloc", "free", "__assertfail", "__cudamagic_host")
+"""Functions that the driver provides, and one for statements. A call becomes an instruction of the same name."""
 
 _ALWAYS_INLINED = 150  # instructions
 _MOST_COPIED = 1000

@@ -83,57 +83,13 @@ cudaError_t cudaMemset3D_ptds(cudaPitchedPtr pitched, int value, cudaExtent exte
     return cudaMemset3DAsync(pitched, value, extent, cudaStreamPerThread);
 }
 
-#define PROPERTY(field, name) prop->field = attribute(cudaDevAttr##name)
+#define CUDAMAGIC_PROPERTY(field, name) prop->field = attribute(cudaDevAttr##name);
 
 void cudamagic_fill_properties(cudaDeviceProp* prop, const char* name, size_t memory, int (*attribute)(int)) {
     memset(prop, 0, sizeof *prop);
     strncpy(prop->name, name, sizeof prop->name - 1);
     prop->totalGlobalMem = memory;
-    PROPERTY(sharedMemPerBlock, MaxSharedMemoryPerBlock);
-    PROPERTY(regsPerBlock, MaxRegistersPerBlock);
-    PROPERTY(warpSize, WarpSize);
-    PROPERTY(memPitch, MaxPitch);
-    PROPERTY(maxThreadsPerBlock, MaxThreadsPerBlock);
-    PROPERTY(maxThreadsDim[0], MaxBlockDimX);
-    PROPERTY(maxThreadsDim[1], MaxBlockDimY);
-    PROPERTY(maxThreadsDim[2], MaxBlockDimZ);
-    PROPERTY(maxGridSize[0], MaxGridDimX);
-    PROPERTY(maxGridSize[1], MaxGridDimY);
-    PROPERTY(maxGridSize[2], MaxGridDimZ);
-    PROPERTY(totalConstMem, TotalConstantMemory);
-    PROPERTY(major, ComputeCapabilityMajor);
-    PROPERTY(minor, ComputeCapabilityMinor);
-    PROPERTY(textureAlignment, TextureAlignment);
-    PROPERTY(texturePitchAlignment, TexturePitchAlignment);
-    PROPERTY(multiProcessorCount, MultiProcessorCount);
-    PROPERTY(canMapHostMemory, CanMapHostMemory);
-    PROPERTY(concurrentKernels, ConcurrentKernels);
-    PROPERTY(asyncEngineCount, AsyncEngineCount);
-    PROPERTY(unifiedAddressing, UnifiedAddressing);
-    PROPERTY(memoryBusWidth, GlobalMemoryBusWidth);
-    PROPERTY(l2CacheSize, L2CacheSize);
-    PROPERTY(maxThreadsPerMultiProcessor, MaxThreadsPerMultiProcessor);
-    PROPERTY(streamPrioritiesSupported, StreamPrioritiesSupported);
-    PROPERTY(sharedMemPerMultiprocessor, MaxSharedMemoryPerMultiprocessor);
-    PROPERTY(regsPerMultiprocessor, MaxRegistersPerMultiprocessor);
-    PROPERTY(managedMemory, ManagedMemory);
-    PROPERTY(concurrentManagedAccess, ConcurrentManagedAccess);
-    PROPERTY(cooperativeLaunch, CooperativeLaunch);
-    PROPERTY(sharedMemPerBlockOptin, MaxSharedMemoryPerBlockOptin);
-    PROPERTY(maxBlocksPerMultiProcessor, MaxBlocksPerMultiprocessor);
-    PROPERTY(reservedSharedMemPerBlock, ReservedSharedMemoryPerBlock);
-    PROPERTY(globalL1CacheSupported, GlobalL1CacheSupported);
-    PROPERTY(localL1CacheSupported, LocalL1CacheSupported);
-    PROPERTY(computePreemptionSupported, ComputePreemptionSupported);
-    PROPERTY(canUseHostPointerForRegisteredMem, CanUseHostPointerForRegisteredMem);
-    PROPERTY(hostRegisterSupported, HostRegisterSupported);
-    PROPERTY(memoryPoolsSupported, MemoryPoolsSupported);
-    PROPERTY(clusterLaunch, ClusterLaunch);
-#if CUDART_VERSION < 13000
-    PROPERTY(clockRate, ClockRate);
-    PROPERTY(memoryClockRate, MemoryClockRate);
-    PROPERTY(deviceOverlap, GpuOverlap);
-#endif
+#include "../../runtime/properties.inc"
 }
 
 }  // extern "C"

@@ -5,11 +5,16 @@ from typing import Protocol
 from cudamagic.diagnostics import Span
 from cudamagic.model.launch import Launch
 from cudamagic.programs.runtime.bridge import NativeCall
+from cudamagic.runtime.allocations import Allocation
 from cudamagic.runtime.backend import Backend
 from cudamagic.runtime.modules import DeviceFunction
 
 
 class Engine(Backend[NativeCall], Protocol):
+    def register(self, call: NativeCall, allocation: Allocation) -> None: ...
+
+    def reset(self, call: NativeCall) -> None: ...
+
     def launch(self, call: NativeCall, function: DeviceFunction, launch: Launch, stream: int, number: int) -> None:
         """Also tells the notebook of it, by its configuration's `number`."""
 

@@ -15,17 +15,17 @@ from cudamagic.programs.messages import Noticed, Request
 from cudamagic.programs.runtime.bridge import Bridge, NativeCall
 from cudamagic.programs.runtime.crashes import watch_for_crash
 from cudamagic.programs.runtime.engine import Engine
+from cudamagic.programs.runtime.host_memory import HostMemoryCalls
 from cudamagic.programs.runtime.launches import LaunchCalls
 from cudamagic.programs.runtime.on_cpu.engine import CpuEngine
 from cudamagic.programs.runtime.on_gpu.engine import GpuEngine
 from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.programs.runtime.places import Places
 from cudamagic.programs.runtime.registration import RegisteredModules
-from cudamagic.runtime.allocations import Allocations
+from cudamagic.runtime.allocations import Allocations, is_readable
 from cudamagic.runtime.call_rules import Failure
-from cudamagic.runtime.calls import CallFailedError, RefusedError, Status, handlers, handles
-from cudamagic.runtime.copy_calls import CopyCalls
-from cudamagic.runtime.memory_calls import MemoryCalls
+from cudamagic.runtime.calls import CallFailedError, RefusedError, Status, handles
+from cudamagic.runtime.session import Session
 from cudamagic.system import memory_file
 from cudamagic.worker.failures import worker_died
 
@@ -40,7 +40,7 @@ def run(connection: Connection) -> NoReturn:
         os._exit(1)
     outbox = Outbox(connection, request.has_input)
     try:
-        Session(request, outbox).run()
+        ProgramHost(request, outbox).run()
     except Exception:  # noqa: BLE001
         _give_up(outbox)
 
@@ -58,7 +58,7 @@ def _in_memory(library: bytes) -> str:
     return f"/proc/{os.getpid()}/fd/{descriptor}"
 
 
-class Session:
+class ProgramHost:
     def __init__(self, request: Request, outbox: Outbox) -> None:
         os.environ.clear()
         os.environ.update(request.environment)
@@ -73,7 +73,7 @@ class Session:
         self._path = _in_memory(request.program.library)
         self._bridge = Bridge(_in_memory(request.program.bridge), request.program.runtime)
         self._places = Places(request.program, self._path)
-        self._allocations = Allocations(lambda pointer: self._engine.discover(pointer))
+        self._allocations = Allocations(lambda pointer: self._engine.discover(pointer), is_readable)
         modules = RegisteredModules(request.program.builds)
         self._engine: Engine = (
             GpuEngine(request, self._bridge, self._allocations, modules, outbox, self._lock)
@@ -81,8 +81,9 @@ class Session:
             else CpuEngine(request, self._bridge, self._allocations, modules, outbox)
         )
         launches = LaunchCalls(self._engine, request, self._allocations, modules, self._places, outbox)
-        copies = CopyCalls(self._engine, self._allocations, modules, outbox.refuse)
-        self._handlers = handlers(self, modules, launches, copies, MemoryCalls(self._engine, self._allocations))
+        host_memory = HostMemoryCalls(self._engine, self._allocations)
+        others = (self, modules, launches, host_memory)
+        self._session = Session(self._engine, self._allocations, modules, outbox.refuse, *others)
 
     def run(self) -> NoReturn:
         arguments = [os.fsencode(argument) for argument in ("./program", *self._request.arguments)]
@@ -109,10 +110,9 @@ class Session:
 
     def _answer(self, call: NativeCall) -> int:
         try:
-            self._engine.prepare(call)
             if self._unheeded and "Launch" in call.name:
                 self._outbox.halt()  # further kernels would only work on wrong data
-            return self._handlers.get(call.name, self._engine.other)(call) or Status.SUCCESS
+            return self._session.answer(call)
         except RefusedError as refusal:
             status = refusal.status
             self._unheeded = call.name == "__cudaLaunchKernel" or not call.text.arguments or call.text.ignored

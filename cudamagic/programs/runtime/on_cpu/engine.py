@@ -15,13 +15,13 @@ from cudamagic.programs.runtime.on_cpu.unset import Unset
 from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.rounding import round_up
 from cudamagic.runtime.allocations import Allocation, Allocations
-from cudamagic.runtime.backend import Box, Extent, pointed_into
+from cudamagic.runtime.backend import PITCH_ALIGNMENT, Box, Extent, memory_of, pointed_into, require_device
 from cudamagic.runtime.call_flags import check_flags
 from cudamagic.runtime.call_rules import needs_gpu
 from cudamagic.runtime.calls import CallFailedError, Int, Status, handlers, handles
 from cudamagic.runtime.modules import DeviceFunction, DeviceVariable, Modules
 from cudamagic.runtime.pointer_calls import Pointers
-from cudamagic.runtime.queries import PITCH_ALIGNMENT, Queries, memory_of, require_device
+from cudamagic.runtime.queries import Queries
 from cudamagic.runtime.streams import Streams
 from cudamagic.worker.on_cpu import checks_made
 

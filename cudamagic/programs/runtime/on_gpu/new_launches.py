@@ -25,6 +25,7 @@ from cudamagic.runtime.modules import DeviceFunction, DeviceVariable, Modules
 from cudamagic.worker import coverage
 from cudamagic.worker.cpu_precheck import DeviceMemory, Precheck, Wanted
 from cudamagic.worker.novelty import sizes_among
+from cudamagic.worker.playback import Placed
 
 _ARGUMENTS_FOR_A_SHAPE = 16
 """So many sets of whole-number arguments count as new. A loop that passes its counter has any number."""
@@ -112,7 +113,7 @@ class NewLaunches:
             arrays |= {each: array for each, array in pointed_into(launch, self._allocations) if each in arrays}
         variables = (*self._modules.variables.values(), *self._modules.managed)
         memory = DeviceMemory(
-            [(each.address, array) for each, array in arrays.items() if not each.is_variable],
+            {each.address: Placed(each.address, array) for each, array in arrays.items() if not each.is_variable},
             {each.symbol: self._locate(each) for each in variables if each.build == function.build},
             functools.partial(_download, check(cuda.cuCtxGetCurrent())),
             is_private=False,

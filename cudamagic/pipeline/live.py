@@ -1,0 +1,75 @@
+"""Statements that need results run while their kernels do. Each step is still checked before it is carried out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from cudamagic.checks.job import check_job
+from cudamagic.checks.launch import check_configuration
+from cudamagic.diagnostics import Diagnostic, errors, refuse
+from cudamagic.model.job import Answer, Copy, Exchange, Fill, Job, Print, Step, Write
+from cudamagic.model.launch import Configuration, Launch
+from cudamagic.pipeline.state import CellState
+
+
+class LiveStatements:
+    """The `Host` of one run of an open job. `stderr` takes what they print to standard error, if that goes apart."""
+
+    def __init__(self, state: CellState, job: Job, stderr: Callable[[bytes], None] | None = None) -> None:
+        self.steps: list[Step] = []
+        self.launches: list[Launch] = []
+        self.warnings: list[Diagnostic] = []
+        self._state, self._job, self._stderr = state, job, stderr
+        self._passed: set[object] = set()
+        self._configurations: set[Configuration] = set()
+
+    def run(self, exchange: Exchange, meanwhile: Callable[[], None]) -> Sequence[Step]:
+        def checked(steps: Sequence[Step]) -> Answer:
+            self._add(steps)
+            self._check(steps)
+            return exchange(self._for_the_worker(steps))
+
+        assert self._state.statements
+        recording = self._state.statements.record(checked, meanwhile)
+        rest = recording.steps[len(self.steps) :]
+        self._add(rest)
+        self.steps[:] = recording.steps
+        self.warnings = [*recording.warnings, *self._check_all()]
+        return self._for_the_worker(rest)
+
+    def _add(self, steps: Sequence[Step]) -> None:
+        self.steps += steps
+        self.launches += [step for step in steps if type(step) is Launch]
+
+    def _check(self, steps: Sequence[Step]) -> None:
+        """Only for what would do harm. A loop comes here in each round, so only what is new is looked at."""
+        uses = []
+        for step in steps:
+            use: object = None
+            if type(step) is Launch:
+                use = step.configuration.kernel.symbol, *[address.target for _, address, _ in step.relocations]
+                if step.configuration not in self._configurations:
+                    self._configurations.add(step.configuration)
+                    if errors(check_configuration(step.configuration, self._job.device)):
+                        self._check_all()
+            elif isinstance(step, Fill | Copy | Write):
+                use = step.destination.target
+            if use not in self._passed:
+                self._passed.add(use)
+                uses.append(step)
+        if uses:
+            self._state.memory.seal(uses, self._job.build.ptx)
+
+    def _check_all(self) -> list[Diagnostic]:
+        sealed = self._state.memory.seal(self.steps, self._job.build.ptx)
+        job = replace(self._job, arrays=sealed.arrays, steps=tuple(self.steps), outputs=sealed.outputs, is_open=False)
+        found = sealed.diagnostics + check_job(job, free_memory=2**63, regions=sealed.regions)
+        refuse(found)
+        return found
+
+    def _for_the_worker(self, steps: Sequence[Step]) -> Sequence[Step]:
+        if self._stderr is None:
+            return steps
+        for step in steps:
+            if type(step) is Print and step.is_error:
+                self._stderr(step.text.encode(errors="surrogateescape"))
+        return [step for step in steps if not (type(step) is Print and step.is_error)]
