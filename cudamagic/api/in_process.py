@@ -27,7 +27,7 @@ from cudamagic.model.job import DeviceRegion, Job
 from cudamagic.model.launch import Launch
 from cudamagic.pipeline.state import CellState
 from cudamagic.worker.failures import driver_error
-from cudamagic.worker.steps import carry_out
+from cudamagic.worker.playback import Placed, Playback
 
 MOST_LAYOUTS = 256
 MOST_INTEGER_SETS = 8
@@ -189,8 +189,9 @@ class Launcher:
         warn(without_waived(state.diagnostics, state.waivers), state.options, stacklevel=3)
         loaded = self._builds[job.build.key]
         finders = stream_finders(state.memory.values, loaded.ordinal)
-        pointers, packed = [view.pointer for view in state.memory.views], []
-        carry_out(loaded.engine, job.steps, pointers, launch=lambda _, data: packed.append(data), printed=print)
+        arrays = {at: Placed(view.pointer, job.arrays[at]) for at, view in enumerate(state.memory.views)}
+        packed: list[bytes] = []
+        Playback(loaded.engine, arrays, lambda _, data: packed.append(data), print).play(job.steps)
         loaded.launch_among(launch, finders[1:], packed[0], finders[0]())
         for index in state.sealed.stored_to if state.sealed else ():
             autograd.note_write(state.memory.values[index])

@@ -266,7 +266,11 @@ def test_such_statements_can_be_verified_timed_and_tuned(run, x, device):
 
 
 @pytest.mark.parametrize(
-    "loop", [f"for (;;) {{ halve<<<1, 1>>>(x); {READ} }}", f"halve<<<1, 1>>>(x); {READ} while (h) {{}}"]
+    "loop",
+    [
+        f"for (;;) {{ halve<<<1, 1>>>(x); {READ} }}",
+        f"halve<<<1, 1>>>(x); {READ} for (unsigned i = 0; h; i++) h = i | 1;",
+    ],
 )
 def test_an_endless_host_loop_answers_a_timeout_and_stop(run, x, loop):
     (error,) = loud(run(loop, timeout=1))
