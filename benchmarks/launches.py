@@ -1,4 +1,4 @@
-"""The cost of one small launch in a loop, alone and with a read of its result, beside CuPy's. Needs a GPU, CuPy and PyTorch.
+"""The cost of a small launch in a loop, alone and with a read, beside CuPy's. Needs a GPU, CuPy and PyTorch.
 
 python benchmarks/launches.py
 """

@@ -1,14 +1,15 @@
-"""A count of elements, given to a call that counts in bytes."""
+"""Counts that are not the number of bytes that a copy or a set was meant to cover."""
 
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cudamagic.cell.tokens import integer
+from cudamagic.cell.tokens import Tokens, integer, text_at
 from cudamagic.diagnostics import Finding, Span, rule
 from cudamagic.model.copy_types import End
 from cudamagic.model.ctype import Scalar
 
+SCALING = ("*", "*=", "<<", "<<=")
 _OPERAND = re.compile(r"[\w.()\[\]]+")
 
 
@@ -20,6 +21,18 @@ class Count(NamedTuple):
     names_bytes: bool  # as `sizeof` and `x.nbytes` do
     factors: frozenset[int]  # the literals that it is multiplied by
     is_array_size: bool  # it is made of sizes such as `x.size`, and never multiplied
+
+
+def literal_factors(runs: Sequence[Tokens]) -> frozenset[int]:
+    """The numbers that the expressions multiply by, or shift by."""
+    return frozenset(
+        value if "*" in token.text else 1 << min(value, 64)
+        for run in runs
+        for index, token in enumerate(run)
+        if token.text in SCALING
+        for side in ((-1, 1) if token.text == "*" else (1,))
+        if (value := integer(text_at(run, index + side)))
+    )
 
 
 @rule("size-in-elements", "warning")
@@ -54,3 +67,19 @@ def size_in_elements(call: str, count: Count, nbytes: int, ends: Sequence[End]) 
                 count.span,
             )
             return
+
+
+@rule("sizeof-pointer", "warning")
+def sizeof_pointer(name: str, remedy: str, span: Span) -> Iterator[Finding]:
+    """`sizeof` a pointer is 8, whatever it points to. In statements, an array of the notebook is a pointer too.
+
+    Setup:
+        x = np.ones(100, np.float32)
+    Wrong:
+        %%cuda_launch
+        cudaMemset(x, 0, sizeof(x));
+    Right:
+        %%cuda_launch
+        cudaMemset(x, 0, x.nbytes);
+    """
+    yield Finding(f"sizeof({name}) is 8, the size of a pointer, and not that of the array", remedy, span)

@@ -2,35 +2,26 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from cudamagic.cell.byte_counts import Count
-from cudamagic.cell.tokens import Token, closer, integer, outer_level, text_at, vocabulary
+from cudamagic.cell.byte_counts import SCALING, Count, literal_factors
+from cudamagic.cell.tokens import Token, closer, outer_level, text_at, vocabulary
 from cudamagic.plan.script import Passage, Script
 
 _OF_BYTES = vocabulary("sizeof offsetof nbytes itemsize")
 _OF_ELEMENTS = vocabulary("size shape numel len")
-_SCALING = ("*", "*=", "<<", "<<=")
 
 
 def count_of(script: Script, passage: Passage, part: range, item_sizes: Mapping[str, int]) -> Count:
     """`part` is the call's argument. `item_sizes` has the bytes in an element of each array of the notebook."""
     runs = list(_origins(script, passage, part))
     words = {token.text for run in runs for token in run}
-    factors = {
-        value if "*" in token.text else 1 << min(value, 64)
-        for run in runs
-        for index, token in enumerate(run)
-        if token.text in _SCALING
-        for side in ((-1, 1) if token.text == "*" else (1,))
-        if (value := integer(text_at(run, index + side)))
-    }
     in_notebook = words.intersection(script.free_names)
     arrays = [item_sizes[name] for name in in_notebook if name in item_sizes]
     return Count(
         passage.quoter.text(part, passage.tokens[part.start - 1]),
         passage.quoter.span(part),
         bool(words & _OF_BYTES) or any("byte" in name.lower() for name in in_notebook - item_sizes.keys()),
-        frozenset(factors),
-        bool(words & _OF_ELEMENTS) and words.isdisjoint(_SCALING) and min(arrays, default=1) > 1,
+        literal_factors(runs),
+        bool(words & _OF_ELEMENTS) and words.isdisjoint(SCALING) and min(arrays, default=1) > 1,
     )
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from cudamagic import phrases
-from cudamagic.cell import Cell
+from cudamagic.cell import Cell, byte_counts
 from cudamagic.cell.items import Item
 from cudamagic.cell.launches import any_launches
 from cudamagic.cell.tokens import angle_closer, closer, comma_separated, spell, text_at
@@ -222,26 +222,16 @@ def _unknown_kernels(script: Script, remembered: Sequence[str]) -> Iterator[Diag
             yield from no_such_kernel(name, [*script.kernel_names, *remembered], span)
 
 
-@rule("sizeof-pointer", "warning")
-def sizeof_pointer(script: Script, bindings: Sequence[Binding]) -> Iterator[Finding]:
-    """An array of the notebook is a pointer in statements, so `sizeof` gives 8 whatever it holds.
-
-    Setup:
-        x = np.ones(100, np.float32)
-    Wrong:
-        %%cuda_launch
-        cudaMemset(x, 0, sizeof(x));
-    Right:
-        %%cuda_launch
-        cudaMemset(x, 0, x.nbytes);
-    """
+def sizeof_pointer(script: Script, bindings: Sequence[Binding]) -> list[Diagnostic]:
+    """A warning for each array of the notebook whose `sizeof` the statements take."""
     tokens, arrays = script.statements.tokens, {each.name for each in bindings if each.kind == "array"}
+    found = []
     for index in script.variable_uses:
         name = tokens[index].text
         if name in arrays and spell(tokens[max(index - 2, 0) : index + 2]).replace(" ", "") == f"sizeof({name})":
             arrays.remove(name)
-            yield Finding(
-                f"sizeof({name}) is 8, the size of a pointer, and not that of the array",
-                f"write {name}.nbytes for its bytes, or {name}.size for its elements",
-                script.statements.quoter.span(range(index - 2, index + 2)),
+            remedy = f"write {name}.nbytes for its bytes, or {name}.size for its elements"
+            found += byte_counts.sizeof_pointer(
+                name, remedy, script.statements.quoter.span(range(index - 2, index + 2))
             )
+    return found

@@ -1,7 +1,8 @@
 """Builds a program, or finds it in the cache.
 
 Each file is compiled twice at once: for the program itself, and with `-G` for the kernels' signatures and the CPU
-engine. Compiling the bridge, once for each toolkit, and reading the user's text go on meanwhile.
+engine. The program's host code is then given probes and compiled. Compiling the bridge, once for each toolkit, and
+reading the user's text go on meanwhile.
 """
 
 import functools
@@ -36,10 +37,13 @@ from cudamagic.programs.checked_code import CheckedCode, check_device_code
 from cudamagic.programs.index import Index
 from cudamagic.programs.inputs import Inputs, Unit, gather
 from cudamagic.programs.nvcc import Compilation, Nvcc, symbols
+from cudamagic.programs.probes.insertion import insert_probes
+from cudamagic.programs.probes.table import Probe
 from cudamagic.programs.program import BRIDGE_FILE, PROGRAM_FILE, Program, is_users
 
 _HERE = Path(__file__).parent
 _ALWAYS = (f"-I{_HERE / 'include'}", "--expt-relaxed-constexpr", "-Wno-deprecated-gpu-targets")
+_HOST = "-Xcompiler=-fPIC,-gdwarf-4,-g1"
 _DONE_BY_THE_BRIDGE = ("__cudaPushCallConfiguration", "__cudaPopCallConfiguration")
 
 _cache = DiskCache("programs", max_bytes=512 << 20)
@@ -80,6 +84,7 @@ class _Builder:
         self._folder = folder
         self._running = running
         self._warnings: list[Diagnostic] = []
+        self._probes: list[Probe] = []
         self._defines = folder / "command_line.h"
         self._defines.write_text(
             "".join(f"#define {name} {value}\n" for name, value in inputs.defines.items()), "utf-8"
@@ -92,6 +97,8 @@ class _Builder:
         bridging = None if bridge else self._start_bridge()
         index = self._index()
         finished = [self._finish_unit(f"{key}-{n}", *each) for n, each in enumerate(started)]
+        compiling = [self._start_host(*each) for each in zip(started, finished, strict=True)]
+        objects = [self._finish_host(first, host) for (first, _), host in zip(started, compiling, strict=True)]
         if bridging:
             self._require(bridging)
             bridge = bridging.output.read_bytes()
@@ -99,7 +106,6 @@ class _Builder:
         assert bridge
         (self._folder / BRIDGE_FILE).write_bytes(bridge)
 
-        objects = [optimised.output for optimised, _ in started]
         library_calls = linking.library_calls(objects)
         if not self._device.is_gpu:
             linking.refuse_what_needs_a_gpu(library_calls)
@@ -116,6 +122,7 @@ class _Builder:
             builds,
             self._inputs.sources,
             index,
+            tuple(self._probes),
             library_calls,
             tuple(dict.fromkeys(self._warnings)),
             stamps.stamps(path for path in read if not path.startswith(str(self._folder))),
@@ -146,8 +153,8 @@ class _Builder:
         fallbacks = [f"-Xcompiler=-idirafter,{shlex.quote(str(each))}" for each in last_resorts]
         common: list[str | Path] = [*_ALWAYS, *fallbacks, "-include", self._defines, *self._inputs.flags, path]
         host: list[str | Path] = [
-            "-c",
-            "-Xcompiler=-fPIC,-gdwarf-4,-g1",
+            "--cuda" if unit.has_kernels else "-c",  # --cuda stops before the host's compiler
+            _HOST,
             "--keep",
             "--keep-dir",
             folder,
@@ -155,7 +162,8 @@ class _Builder:
             "-MF",
             path.with_suffix(".d"),
         ]
-        optimised = self._start([*common, *host, self._architecture, "-lineinfo", "-Xptxas=-v"], path.with_suffix(".o"))
+        output = path.with_suffix(".ii" if unit.has_kernels else ".o")
+        optimised = self._start([*common, *host, self._architecture, "-lineinfo", "-Xptxas=-v"], output)
         if not unit.has_kernels:
             return optimised, None
         common = [each for each in common if not str(each).startswith("--ptxas-options=")]  # nvcc refuses -O3 with -G
@@ -181,6 +189,28 @@ class _Builder:
         kernels = tuple(without_unused_dynamic(kernel, ptx) for kernel in kernels)
         variables, options = tuple(description.variables.values()), assembler_options(self._inputs.flags)
         return Build(key, cubin, ptx, debug_ptx, kernels, variables, assembler_options=options)
+
+    def _start_host(self, started: tuple[Compilation, Compilation | None], build: Build | None) -> Compilation:
+        """Compile a file's host code, with probes. A file without kernels has been compiled already."""
+        optimised, _ = started
+        if build is None:
+            return optimised
+        text = optimised.output.read_text(encoding="utf-8", errors="surrogateescape")
+        probed = insert_probes(text, self._inputs.sources, build.kernels, self._probes)
+        return self._compile_preprocessed(probed.encode(errors="surrogateescape"), optimised.output)
+
+    def _finish_host(self, optimised: Compilation, host: Compilation) -> Path:
+        """Some valid C++ leaves no room for a probe. Such a file is built without any, and so are its errors found."""
+        if not host.wait()[0]:
+            host = self._compile_preprocessed(optimised.output.read_bytes(), optimised.output)
+        self._require(host)
+        return host.output
+
+    def _compile_preprocessed(self, code: bytes, beside: Path) -> Compilation:
+        path = beside.with_name("host.cpp")
+        path.write_bytes(code)
+        flags = ["-c", _HOST, *_ALWAYS, *self._inputs.flags, "-Xcompiler=-xc++-cpp-output", self._architecture]
+        return self._start([*flags, path], beside.with_suffix(".o"))
 
     def _start_bridge(self) -> Compilation:
         names = symbols("--dynamic", "--defined-only", self._nvcc.library)
@@ -230,4 +260,5 @@ def _briefly(kernel: Kernel) -> Kernel:
 @functools.cache
 def _our_identity() -> str:
     native = ("programs/*/*.cpp", "programs/**/*.h", "runtime/*.inc", "gpu/*.py", "gpu/templates/*")
-    return our_files("programs/*.py", "ptx/*.py", "compiler/*.py", "cell/*.py", "model/*.py", *native)
+    python = ("programs/*.py", "programs/probes/*.py", "ptx/*.py", "compiler/*.py", "cell/*.py", "model/*.py")
+    return our_files(*python, *native)

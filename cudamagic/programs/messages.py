@@ -66,9 +66,9 @@ class Waiting(NamedTuple):
 
 
 class Suspected(NamedTuple):
-    """Replaces what was said before about the allocation at `address`."""
+    """Replaces what was said before about the same `subject`."""
 
-    address: int
+    subject: int | Span | None  # an allocation's address, or a call
     diagnostics: list[Diagnostic]
 
 

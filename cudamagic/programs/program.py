@@ -13,6 +13,7 @@ from cudamagic.model.launch import Launch
 from cudamagic.model.source import Source
 from cudamagic.programs.checked_code import CheckedCode
 from cudamagic.programs.index import Index
+from cudamagic.programs.probes.table import Probe
 from cudamagic.programs.stamps import Stamps
 
 PROGRAM_FILE = "program.so"
@@ -27,6 +28,7 @@ class Program:
     builds: tuple[Build, ...]  # one for each file with kernels, in the order in which they register themselves
     sources: tuple[Source, ...]
     index: Index
+    probes: tuple[Probe, ...]
     library_calls: tuple[str, ...]  # of cuBLAS and the like, which only a GPU can serve
     diagnostics: tuple[Diagnostic, ...]
     read: Stamps

@@ -52,7 +52,7 @@ class Record:
     _found: list[Diagnostic] = field(default_factory=list)
     _ignored: dict[object, Failure] = field(default_factory=dict)
     _handled: dict[object, Failure] = field(default_factory=dict)
-    _suspected: dict[int, list[Diagnostic]] = field(default_factory=dict)
+    _suspected: dict[object, list[Diagnostic]] = field(default_factory=dict)
     _mapped: Mapped | None = None
     _crash: Crashed | None = None
     _status: int = 0
@@ -73,8 +73,8 @@ class Record:
                 self._runs[launch] = self._runs[launch]._replace(seconds=seconds)
             case Failure():
                 (self._ignored if message.ignored else self._handled)[message.call, message.span] = message
-            case Suspected(address, diagnostics):
-                self._suspected[address] = diagnostics
+            case Suspected(subject, diagnostics):
+                self._suspected[subject] = diagnostics
             case Located(fault, diagnostics):
                 self._found = [*(each for each in self._found if each != fault), *diagnostics]
                 self.searched = (found_the_line("on the CPU engine", ", whatever the arrays held"),)

@@ -2,19 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from cudamagic.diagnostics import Finding, Span, rule
-from cudamagic.model.launch import Written
 from cudamagic.runtime.allocations import Allocation
-
-
-class Part(NamedTuple):
-    """What a copy covered of an allocation."""
-
-    nbytes: int
-    size: Written
-    of_pointer: bool = False  # whether `size` is `sizeof` one of the copy's pointers
 
 
 @rule("missing-synchronize")
@@ -43,13 +33,10 @@ def not_waited_for(allocation: Allocation, writer: str, started: Span | None, sp
 
 
 @rule("unset-memory", "warning")
-def left_unset(
-    allocation: Allocation, part: Part | None, kernel: str = "", span: Span | None = None
-) -> Iterator[Finding]:
+def left_unset(allocation: Allocation, kernel: str, span: Span | None) -> Iterator[Finding]:
     """A kernel's results come from device memory that the program never filled. `cudaMalloc` does not clear it.
 
-    Either the copy is missing, or its size is a count of elements or `sizeof` a pointer, where it must count bytes.
-    Such a size in the copy back leaves most of the host's array unfilled. Only the CPU engine finds this.
+    The usual cause is a missing copy. Only the CPU engine finds this.
 
     Wrong:
         %%cuda_launch --device cpu
@@ -68,19 +55,9 @@ def left_unset(
             twice<<<1, 1>>>(x, y); cudaMemcpy(&h, y, 4, cudaMemcpyDeviceToHost);
         }
     """
-    if part:
-        amount, size = f"only {part.nbytes:,} of", part.size.text
-        message = f"{kernel} reads {allocation}, but {amount} its {allocation.nbytes:,} bytes were filled"
-        if not kernel:
-            message = f"cudaMemcpy fetches {amount} the {allocation.nbytes:,} bytes of {allocation}"
-        help = f"a size is in bytes, not elements: multiply {size} by sizeof(*{allocation.name or 'pointer'})"
-        if part.of_pointer:
-            help = f"{size} is the size of a pointer, not of its array: pass the size that cudaMalloc was given"
-        yield Finding(message, help, part.size.span or span)
-    else:
-        yield Finding(
-            f"{kernel} reads {allocation}, which nothing has filled since it was allocated",
-            "copy the data there with cudaMemcpy before the launch, or clear it with cudaMemset",
-            span,
-            (replace(allocation.span, label="allocated here"),) if allocation.span else (),
-        )
+    yield Finding(
+        f"{kernel} reads {allocation}, which nothing has filled since it was allocated",
+        "copy the data there with cudaMemcpy before the launch, or clear it with cudaMemset",
+        span,
+        (replace(allocation.span, label="allocated here"),) if allocation.span else (),
+    )

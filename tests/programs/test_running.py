@@ -134,17 +134,21 @@ def test_a_result_that_is_not_waited_for(scene, writer):
 
 
 @pytest.mark.parametrize(
-    ("filled_by", "words"),
+    ("copy", "code", "words"),
     [
-        ("nothing", "nothing has filled"),
-        ("elements", "n by sizeof(*x)"),
-        ("pointer", "size of a pointer"),
-        ("back", "fetches only 64 of the 256"),
+        ("elements", "size-in-elements", "write n * 4"),
+        ("pointer", "sizeof-pointer", "times sizeof(*x)"),
+        ("back", "size-in-elements", "64 bytes are 16 of the 64 elements"),
     ],
 )
-def test_an_input_that_was_not_filled(filled_by, words):
-    found = only(play("unset", "cpu", filled_by), "unset-memory")
-    assert found.line == line_of(filled_by) and words in str(found)
+def test_a_copy_that_is_miscounted(device, copy, code, words):
+    found = only(play("unset", device, copy), code)
+    assert found.line == line_of(copy) and words in str(found)
+
+
+def test_an_input_that_was_not_filled():
+    found = only(play("unset", "cpu", "nothing"), "unset-memory")
+    assert found.line == line_of("nothing") and "nothing has filled" in found.message
 
 
 @pytest.mark.parametrize("how", ["pieces", "unused", pytest.param("unread", marks=needs_small_pages)])

@@ -21,6 +21,7 @@ from cudamagic.programs.runtime.on_cpu.engine import CpuEngine
 from cudamagic.programs.runtime.on_gpu.engine import GpuEngine
 from cudamagic.programs.runtime.outbox import Outbox
 from cudamagic.programs.runtime.places import Places
+from cudamagic.programs.runtime.probes import ProbeCalls
 from cudamagic.programs.runtime.registration import RegisteredModules
 from cudamagic.runtime.allocations import Allocations, is_readable
 from cudamagic.runtime.call_rules import Failure
@@ -82,7 +83,8 @@ class ProgramHost:
         )
         launches = LaunchCalls(self._engine, request, self._allocations, modules, self._places, outbox)
         host_memory = HostMemoryCalls(self._engine, self._allocations)
-        others = (self, modules, launches, host_memory)
+        probes = ProbeCalls(request.program.probes, self._allocations, outbox)
+        others = (self, modules, launches, host_memory, probes)
         self._session = Session(self._engine, self._allocations, modules, outbox.refuse, *others)
 
     def run(self) -> NoReturn:

@@ -135,8 +135,8 @@ class CpuEngine:
         if not (target and origin) or "device" not in (target.kind, origin.kind):
             self._unawaited.give_up()  # with pageable memory, or between two host arrays, even this copy may wait
         writer = Writer(call.name, call.text.span if call.name.endswith("Async") else None)
-        self._unset.filled(call, target, extent.width)
-        self._unset.fetched(call, origin, extent.width)
+        self._unset.filled(target)
+        self._unset.fetched(origin)
         to_rows, from_rows = self._reachable(destination), self._reachable(source)
         self._streams.submit(call.own_stream, work)
 
@@ -145,7 +145,7 @@ class CpuEngine:
             for row in rows.rows(extent):
                 ctypes.memset(row, byte, extent.width)
 
-        self._unset.filled(call, self._allocations.find(destination.address), extent.width)
+        self._unset.filled(self._allocations.find(destination.address))
         rows = self._reachable(destination)
         self._streams.submit(call.own_stream, work)
 
@@ -164,7 +164,7 @@ class CpuEngine:
             self._remarks.update(execution.diagnostics)
             if self._sanitize and self._unset.has_doubts:
                 read, written = map(self._machines.addresses_of, (execution.read, execution.written))
-                self._unset.launched(launch, given, read, written)
+                self._unset.launched(launch, (each for each, _ in given), read, written)
 
         stream = call.stream(stream)
         self._streams.require(stream)
