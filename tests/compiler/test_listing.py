@@ -29,4 +29,4 @@ def test_sass_without_a_disassembler_says_how_to_get_one(compiled, monkeypatch):
     build = compiled(TEXT)
     listed, (found,) = listing.listings(build, build.kernels, "sass")
     assert (listed, found.code) == ([], "sass-unavailable")
-    assert "cudamagic[sass]" in found.help
+    assert "nvidia-cuda-nvdisasm" in found.help

@@ -51,7 +51,10 @@ def differences(family, answers):
     assert list(recorded) == [form.name for form in FAMILIES[family]], "record again: see recording.py"
     for form in FAMILIES[family]:
         for kind, ours, theirs in zip(form.results, answers[form.name], recorded[form.name], strict=True):
-            for row in np.flatnonzero(~agreement(form, kind, ours, theirs))[:1]:
+            agrees = agreement(form, kind, ours, theirs)
+            if re.fullmatch("[jy]nf?", form.name):  # NVIDIA changed their values at 0 after 13.0, which was recorded
+                agrees |= column(*list(form.columns())[1]) % 2 ** (width(kind) - 1) == 0
+            for row in np.flatnonzero(~agrees)[:1]:
                 operands = ", ".join(hex(column(*each)[row]) for each in form.columns())
                 yield f"{form.name} of {operands} (row {row}) gave {ours[row]:#x}, not {theirs[row]:#x}"
 
