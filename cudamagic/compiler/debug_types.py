@@ -25,6 +25,11 @@ class Types:
         """The type of a parameter, variable or member."""
         return self._convert(self._referred(entry)) or Opaque("void", 0)
 
+    def records(self) -> list[CType]:
+        """Every struct, class and union."""
+        entries = (each for each in self._entries.values() if each.tag in (Tag.STRUCT, Tag.CLASS, Tag.UNION))
+        return list(filter(None, map(self._convert, entries)))
+
     def _referred(self, entry: Entry) -> Entry | None:
         return self._entries.get(entry.attributes.get(Attribute.TYPE, -1))
 

@@ -1,9 +1,10 @@
-"""Which names an instruction reads and sets."""
+"""Which names an instruction reads and sets, and how."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
-from cudamagic.ptx.syntax import Instruction, Memory, Negated, Operand, Pair, Register, Symbol, Vector
+from cudamagic.ptx.syntax import Instruction, Integer, Memory, Negated, Operand, Pair, Register, Symbol, Vector
 
+_ORDERINGS = frozenset({"volatile", "relaxed", "acquire", "release", "mmio"})
 _WITHOUT_RESULT = frozenset({"bra", "brx", "call", "bar", "barrier", "nanosleep", "stackrestore"})
 
 
@@ -43,3 +44,17 @@ def has_result(instruction: Instruction) -> bool:
 
 def results(instruction: Instruction) -> list[Register]:
     return list(registers(instruction.operands[0])) if has_result(instruction) else []
+
+
+def is_strong(instruction: Instruction) -> bool:
+    """Whether an access is meant to meet other threads' accesses."""
+    return instruction.opcode in ("atom", "red", "mbarrier") or not _ORDERINGS.isdisjoint(instruction.modifiers)
+
+
+def rounds_down_in_library(instruction: Instruction, user_files: Container[int]) -> int:
+    """The number to a multiple of which it rounds an address down, if it is from CUDA's headers; else 0."""
+    place = instruction.location
+    if instruction.name != "and.b64" or not place or (place.line and place.file in user_files):
+        return 0
+    mask = instruction.operands[2]
+    return max(-mask.value, 0) if isinstance(mask, Integer) else 0

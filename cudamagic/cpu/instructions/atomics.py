@@ -10,6 +10,7 @@ from cudamagic.cpu.instructions.movement import SCOPES, SPACES
 from cudamagic.cpu.instructions.values import Value, read, select
 from cudamagic.cpu.runtime.records import GLOBAL, READS, STRONG, WRITES
 from cudamagic.cpu.translation.accesses import RoutineWriter, engine_instruction
+from cudamagic.cpu.translation.inlining import WIDENED
 from cudamagic.cpu.translation.writer import SINK
 from cudamagic.ptx.syntax import BITS, Instruction, Memory, Operand, Register
 from cudamagic.ptx.uses import items
@@ -40,7 +41,8 @@ def update(e: RoutineWriter, space: str | None, place: Operand, bits: int, chang
 
 
 @engine_instruction(
-    "atom red", modifiers=f"{SPACES} {SCOPES} {ORDERINGS} {' '.join(_OPERATIONS)} noftz L2::cache_hint v2 v4 v8"
+    "atom red",
+    modifiers=f"{SPACES} {SCOPES} {ORDERINGS} {' '.join(_OPERATIONS)} noftz L2::cache_hint v2 v4 v8 {WIDENED}",
 )
 def atomic(e: RoutineWriter, op: Instruction) -> None:
     """A vector must be aligned as a whole, but each of its elements is updated by itself."""
@@ -88,6 +90,12 @@ def _changed(e: RoutineWriter, op: Instruction, place: Memory, value: Operand, h
     if op.space or origin:
         return computed("ftz").text
     return select(is_shared(Value(e, "i64", e.address(place, None))), computed(), computed("ftz")).text
+
+
+@engine_instruction("probe", modifiers="read write")
+def probe(e: RoutineWriter, op: Instruction) -> None:
+    """See `WIDENED`."""
+    e.check(op.operands[0], None, 1, WRITES if "write" in op.modifiers else READS)
 
 
 @engine_instruction("membar fence", modifiers=None)

@@ -5,9 +5,9 @@ from cudamagic.cpu.instructions.values import join, put, read
 from cudamagic.cpu.runtime import records
 from cudamagic.cpu.runtime.records import CONVERGENCE, LOCAL, READS, SHARED, STRONG, WRITES
 from cudamagic.cpu.translation.accesses import RoutineWriter, engine_instruction
-from cudamagic.cpu.translation.dataflow import is_strong
+from cudamagic.cpu.translation.inlining import WIDENED
 from cudamagic.ptx.syntax import BITS, Instruction, Operand
-from cudamagic.ptx.uses import items
+from cudamagic.ptx.uses import is_strong, items
 
 SPACES = "global local const param param::entry param::func shared shared::cta shared::cluster"
 SCOPES = "cta cluster gpu sys"
@@ -15,7 +15,7 @@ CACHE_HINTS = (
     "ca cg cs lu cv wb wt nc L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last L1::no_allocate "
     "L2::evict_normal L2::evict_first L2::evict_last L2::cache_hint L2::64B L2::128B L2::256B"
 )
-_ACCESS = f"{SPACES} {SCOPES} {CACHE_HINTS} weak volatile relaxed acquire release mmio v2 v4 v8"
+_ACCESS = f"{SPACES} {SCOPES} {CACHE_HINTS} weak volatile relaxed acquire release mmio v2 v4 v8 {WIDENED}"
 
 
 @engine_instruction("mov")

@@ -73,6 +73,19 @@ def resolve(block: Block, thread: int, pointer: int, nbytes: int, if_local: int,
 
 
 @native
+def resolve_widened(block: Block, thread: int, pointer: int, nbytes: int, if_local: int, writes: int) -> int:
+    """As `resolve`, but of an aligned word of up to 4 bytes, one byte that is allowed is enough."""
+    host = resolve(block, thread, pointer, nbytes, if_local, writes)
+    if host or nbytes > 4 or pointer & (nbytes - 1):
+        return host
+    for byte in range(nbytes):
+        host = resolve(block, thread, pointer + byte, 1, 1, writes)
+        if host:
+            return host - byte
+    return 0
+
+
+@native
 def readable(block: Block, thread: int, pointer: int) -> int:
     """How many bytes can be read from `pointer` on. Leaves their address in `block.found_host`."""
     block.found_host = resolve(block, thread, pointer, 1, 1, 0)

@@ -24,6 +24,7 @@ from cudamagic.cpu.runtime.late_writes import ANY_BLOCK, find_late_write, note_l
 from cudamagic.cpu.runtime.native import Record, Table, native, record
 from cudamagic.cpu.runtime.records import (
     GLOBAL,
+    LATER_FIELD,
     LENIENT,
     MAY_RACE,
     ONLY_READS,
@@ -37,7 +38,7 @@ from cudamagic.cpu.runtime.records import (
     Allocation,
     Block,
 )
-from cudamagic.cpu.runtime.taint import has_failed, new_label, taint_read
+from cudamagic.cpu.runtime.taint import MAY_BE_PADDING, has_failed, new_label, taint_read
 from cudamagic.devices.architectures import WARP_SIZE
 
 CELL_BYTES = 16
@@ -106,6 +107,26 @@ def label_for_late_write(block: Block, thread: int, site: int, place: int, mark:
 
 
 @native
+def label_unset(
+    block: Block, thread: int, site: int, place: int, unset: int, shift: int, nbytes: int, how: int
+) -> None:
+    """Labels the granules of a read that have a bit in `unset`. Beside written ones, they may be padding."""
+    count = nbytes >> shift
+    is_partial = unset != (1 << count) - 1
+    if is_partial and how & WRITES:
+        return
+    may_be_padding = is_partial or block.launch.site_flags[site] & LATER_FIELD
+    label = 0
+    for index in range(count):
+        if unset >> index & 1:
+            first = index << shift
+            if not label or (is_partial and first % 4 == 0):  # so that the element that is used is the one named
+                label = new_label(block, UNWRITTEN, site, thread, place + first, 0)
+            flag = MAY_BE_PADDING if label and may_be_padding else 0
+            taint_read(block, label | flag, first, first + (1 << shift))
+
+
+@native
 def watch(block: Block, thread: int, allocation: Allocation, host: int, what: int) -> None:
     """Checks an access that is in bounds. `what` holds its site, its bytes and how it touches memory."""
     site = what >> WHAT_SITE_SHIFT
@@ -115,6 +136,9 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
     if not allocation.shadow:
         return
     if allocation.space == GLOBAL:
+        if host < allocation.host:  # the word around a narrow atomic may overhang either end
+            nbytes -= allocation.host - host
+            host = allocation.host
         offset = host - allocation.host
         cells: Table[Cell] = cast(allocation.shadow + (host >> shift) * CELL_BYTES)
         oldest = block.launch.first_stamp - 1
@@ -124,6 +148,8 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
             return  # in another block of the cluster
         cells = cast(shared_cells(block, allocation, offset))
         oldest = block.first_stamp
+    if offset + nbytes > allocation.size:
+        nbytes = allocation.size - offset
     mark = block.stamp | thread << THREAD_SHIFT | site << SITE_SHIFT | (MARK_STRONG if how & STRONG else 0)
     if not nbytes >> shift:
         # Narrower than a granule, so its neighbours must not count against it.
@@ -132,12 +158,13 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
         return
     place = allocation.number << OFFSET_BITS | offset
     is_global = allocation.space == GLOBAL
-    written = 0
+    unset = 0  # a bit for each granule
     for index in range(nbytes >> shift):
         cell = cells[index]
         first = index << shift
+        if cell.write < oldest:
+            unset |= 1 << index
         if how & MAY_RACE:  # it leaves the marks of other accesses, so that their races are still found
-            written |= cell.write >= oldest
             if how & WRITES and cell.write < oldest:
                 cell.write = mark | MARK_STRONG | MARK_UNCHANGED
             continue
@@ -147,7 +174,6 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
         if cell.write < oldest and not how & (WRITES | STRONG) and (cell.read < oldest or cell.read >= block.stamp):
             cell.read = mark if cell.read < oldest else cell.read
             continue
-        written |= cell.write >= oldest
         other = conflict(block, thread, cell, mark, how, oldest)
         other_site = (other >> SITE_SHIFT) % MARKED_SITES
         if not other or is_waived(block, RACE, other_site):
@@ -159,8 +185,8 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
             and is_judged_in_a_rerun(block, place + first, mark, how, is_global)
         ):
             report(block, RACE, site, thread, place + first, other)
-    if not written and allocation.sees_all_writes and how & (READS | LENIENT) == READS:
-        taint_read(block, new_label(block, UNWRITTEN, site, thread, place, 0), 0, nbytes)
+    if unset and allocation.sees_all_writes and how & (READS | LENIENT) == READS:
+        label_unset(block, thread, site, place, unset, shift, nbytes, how)
 
 
 # The commonest cases, for kernels to inline: a plain access of one granule. Each returns 0 to ask for `watch`.

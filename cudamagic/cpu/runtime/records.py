@@ -73,6 +73,7 @@ FINDING_CODES = {
 # A site's flags. Below them, bit `kind` is set if that kind of finding is waived there.
 LACKS_A_LINE = 1 << 16
 ONLY_READS = 1 << 17
+LATER_FIELD = 1 << 18  # it copies part of a struct, and not the first
 
 # Why `run_blocks` returned.
 DONE, WAITING = range(2)

@@ -4,16 +4,29 @@ A bad read makes a finding that is held back, and the value gets a label, which 
 list. A clean value has the label 0. Each byte of shared and local memory has a label, and so has each register:
 see `translation/tainting.py`. That is slow, so a launch first runs without labels, and ends at its first bad read.
 
+A struct is copied in words that hold fields and padding alike, so a label that `MAY_BE_PADDING` is kept byte by byte
+while its word is only moved. It counts for a computation if all of the operand's bytes have one, and for a result
+if the result's type has a field there.
+
 A new kind of bad read needs only to call `taint_read`.
 """
 
 from cudamagic.cpu.runtime.findings import fill_in, is_waived, report
 from cudamagic.cpu.runtime.intrinsics import below, cast
-from cudamagic.cpu.runtime.native import native
+from cudamagic.cpu.runtime.native import Words, native
 from cudamagic.cpu.runtime.records import MOST_ACCESS_BYTES, RACE, Block, Fault
 
 FRESH_LABELS = 1 << 14
 """For each block. After those, the bad reads of one site share the label that is the site's number."""
+
+# Above its index, a label has a bit for each byte of a register that is clean after all, and a flag.
+CLEAN_SHIFT = 22
+INDEX_BITS = (1 << CLEAN_SHIFT) - 1
+CLEAN_BITS = 0xFF << CLEAN_SHIFT
+MAY_BE_PADDING = 1 << 30
+
+# What a byte of a result is. The second is of a union, or of memory whose type is not known.
+FIELD, FIELD_OR_PADDING, PADDING = range(3)
 
 # What a tainted value reaches.
 RESULT, BRANCH, ADDRESS, OUTPUT, CONTROL = range(1, 6)
@@ -75,17 +88,33 @@ def take_labels(block: Block, host: int, nbytes: int) -> None:
 @native
 def label_of_part(block: Block, first: int, end: int) -> int:
     """A label of some bytes of the latest read."""
-    if block.read_label:
-        for byte in range(first, end):
-            if block.read_labels[byte]:
-                return block.read_labels[byte]
-    return 0
+    if not block.read_label:
+        return 0
+    found = 0
+    clean = 0
+    for byte in range(first, end):
+        label = block.read_labels[byte]
+        if not label:
+            clean |= 1 << (byte - first)
+        elif not label & MAY_BE_PADDING:
+            return label
+        elif not found:
+            found = label
+    if not found or (clean and end - first > 8):
+        return 0
+    return found | clean << CLEAN_SHIFT
+
+
+@native
+def is_clean(label: int, byte: int) -> int:
+    """Whether a register's label leaves out this byte."""
+    return byte < 8 and label >> (CLEAN_SHIFT + byte) & 1
 
 
 @native
 def report_use(block: Block, label: int, site: int, use: int) -> None:
     """A value with this label is used at `site`, so its finding is held back no longer."""
-    held: Fault = block.held_back[label]
+    held: Fault = block.held_back[label & INDEX_BITS]
     if is_waived(block, held.kind, site):
         return
     finding = block.finding
@@ -101,27 +130,41 @@ def report_use(block: Block, label: int, site: int, use: int) -> None:
 
 
 @native
-def write_label(block: Block, host: int, nbytes: int, label: int, site: int) -> None:
-    """Memory that other blocks can read holds results. In a cluster that works together, shared memory is such."""
+def write_label(
+    block: Block, host: int, nbytes: int, label: int, site: int, roles: Words, period: int, at: int
+) -> None:
+    """Memory that other blocks can read holds results. In a cluster that works together, shared memory is such.
+
+    There, the `roles` of an element's bytes repeat with a `period`, and the write starts `at` one of them.
+    """
     offset = host - block.shared
-    if not below(offset, block.labelled_bytes) or (block.cluster and offset < block.launch.shared_bytes):
-        if label:
-            report_use(block, label, site, RESULT)
+    if below(offset, block.labelled_bytes) and not (block.cluster and offset < block.launch.shared_bytes):
+        keep_label(block, offset, nbytes, label)
         return
+    for byte in range(nbytes if label else 0):
+        role = roles[(at + byte) % period]
+        if not is_clean(label, byte) and (role == FIELD or (role != PADDING and not label & MAY_BE_PADDING)):
+            report_use(block, label, site, RESULT)
+            return
+
+
+@native
+def keep_label(block: Block, offset: int, nbytes: int, label: int) -> None:
+    """For bytes of the block's own memory, from `offset` on."""
     if label:
         if offset < block.tainted_start or not block.tainted_end:
             block.tainted_start = offset
         if offset + nbytes > block.tainted_end:
             block.tainted_end = offset + nbytes
     for byte in range(nbytes):
-        block.labels[offset + byte] = label
+        block.labels[offset + byte] = 0 if is_clean(label, byte) else label & ~CLEAN_BITS
 
 
 @native
 def copy_labels(block: Block, destination: int, source: int, nbytes: int) -> None:
     """For an argument or a result that is copied between two frames."""
     for byte in range(nbytes if block.tainted_end else 0):
-        write_label(block, destination + byte, 1, block.labels[source - block.shared + byte], 0)
+        keep_label(block, destination - block.shared + byte, 1, block.labels[source - block.shared + byte])
 
 
 @native

@@ -25,6 +25,7 @@ def append_row(block: Block, thread: int, site: int, number: int, value: int) ->
 @native
 def trace_access(block: Block, thread: int, site: int, allocation: Allocation, host: int, writes: int) -> None:
     if allocation.space == GLOBAL and (block.traced or (writes and block.launch.trace_stores)):
-        append_row(block, thread, site, allocation.number, host - allocation.host)
+        # The word around a narrow atomic may start before its array.
+        append_row(block, thread, site, allocation.number, host - allocation.host if host > allocation.host else 0)
     elif allocation.space == SHARED and block.traced:
         append_row(block, thread, site, allocation.number, host - block.shared - allocation.host)

@@ -11,7 +11,7 @@ from cudamagic.cpu.runtime.records import GLOBAL, LOCAL, READS, SHARED, STRONG, 
 from cudamagic.cpu.translation.chunks import Value
 from cudamagic.cpu.translation.dataflow import Dataflow
 from cudamagic.cpu.translation.depots import is_one_variable
-from cudamagic.cpu.translation.inlining import Routine
+from cudamagic.cpu.translation.inlining import WIDENED, Routine
 from cudamagic.cpu.translation.layout import Layout, Origin, function_pointer, pointer_prefix, shared_address
 from cudamagic.cpu.translation.promotion import PARAMETER
 from cudamagic.cpu.translation.special import special_register
@@ -161,7 +161,7 @@ class RoutineWriter(Writer):
             if variable and self._fits(variable, operand.offset, nbytes, how):
                 return Access(self.value(f"add i64 %frame, {variable.offset + operand.offset}"), nbytes, how, variable)
         origin = self.flow.origin(operand)
-        if origin and _SPACES.get(space or "", origin.space) != origin.space:
+        if WIDENED in self.instruction.modifiers or (origin and _SPACES.get(space or "", origin.space) != origin.space):
             origin = None
         return self.check_pointer(self.address(operand, space), origin, nbytes, how)
 
@@ -186,8 +186,9 @@ class RoutineWriter(Writer):
     def check_pointer(self, pointer: str, origin: Origin | None, nbytes: int, how: int) -> Access:
         number, site = self.site("access")
         needs_a_value = self.instruction.opcode in ("atom", "red") and "exch" not in self.instruction.modifiers
-        if (site.in_library and not needs_a_value) or id(self.instruction) in self.flow.later_fields:
+        if site.in_library and not needs_a_value:
             how |= records.LENIENT
+        site.later_field = id(self.instruction) in self.flow.later_fields
         site.nbytes, site.how, site.origin = nbytes, how, origin
         site.place, site.updates = self.flow.updated.get(id(self.instruction), (0, False))
         if site.updates and "volatile" in self.instruction.modifiers and how & WRITES and not self.layout.signals:
@@ -199,7 +200,8 @@ class RoutineWriter(Writer):
             self.layout.uses.add("unknown write" if how & WRITES else "unknown read")
             if how & WRITES and nbytes < 4:
                 self.layout.uses.add("narrow write")
-            host = self.runtime(access.resolve, "%block", "%thread", pointer, nbytes, if_local, how & WRITES)
+            resolve = access.resolve_widened if WIDENED in self.instruction.modifiers else access.resolve
+            host = self.runtime(resolve, "%block", "%thread", pointer, nbytes, if_local, how & WRITES)
             self.require(self.value(f"icmp ne i64 {host}, 0"), number, pointer)
             return Access(host, nbytes, how, None, number)
         origin.narrowest = min(origin.narrowest, nbytes)

@@ -10,14 +10,13 @@ from cudamagic.cpu.runtime.records import GLOBAL, LOCAL, SHARED
 from cudamagic.cpu.translation.layout import Origin
 from cudamagic.cpu.translation.promotion import PARAMETER
 from cudamagic.ptx.syntax import Float, Instruction, Integer, Memory, Operand, Register, Symbol, Vector
-from cudamagic.ptx.uses import has_result, leaves, registers
+from cudamagic.ptx.uses import has_result, is_strong, leaves, registers
 
 _COPIES = frozenset({"mov", "cvta", "cvt"})
 PURE = _COPIES | {"add", "sub", "mul", "mad", "shl", "shr", "and", "or", "xor", "not", "selp", "setp"}
 _LONGEST_CHAIN = 8  # in instructions
 _FENCES = frozenset({"membar", "fence", "mbarrier"})
 _RELEASES = frozenset({"release", "acq_rel", "mbarrier", "bulk", "cluster"})
-_ORDERINGS = frozenset({"volatile", "relaxed", "acquire", "release", "mmio"})
 
 
 class Kind(enum.Enum):
@@ -31,11 +30,6 @@ Source = Origin | Kind
 class Update(NamedTuple):
     place: int  # the same for the accesses of one place; 0 for none
     in_one_line: bool  # as in `x[i] += 1`
-
-
-def is_strong(instruction: Instruction) -> bool:
-    """Whether an access is meant to meet other threads' accesses."""
-    return instruction.opcode in ("atom", "red", "mbarrier") or not _ORDERINGS.isdisjoint(instruction.modifiers)
 
 
 class Dataflow:
@@ -91,6 +85,18 @@ class Dataflow:
                     if not is_plain:
                         found.add(origin)
         return found
+
+    def is_only_moved(self, register: Register) -> bool:
+        """Whether it is only stored, shuffled or copied to another register, so that its bytes stay apart."""
+
+        def moves(user: Instruction) -> bool:
+            if user.opcode not in ("st", "mov", "shfl"):
+                return False
+            target, value, *others = user.operands
+            is_packed = user.opcode == "mov" and Vector in (type(target), type(value))
+            return not is_packed and register not in registers(target if user.opcode == "st" else None, *others)
+
+        return all(map(moves, self._readers[register]))
 
     def users(self, instruction: Instruction) -> list[Instruction]:
         return [user for register in registers(instruction.operands[0]) for user in self._readers[register]]
@@ -225,17 +231,25 @@ class Dataflow:
         return None if None in inputs else inputs[0] if step.opcode == "mov" else (step.name, *inputs)
 
     def _find_later_fields(self) -> set[int]:
-        """The loads, by `id`, that copy a struct after its first. They may read padding, which nothing writes."""
+        """The loads, by `id`, that copy a struct after its first, or a large one in a loop. They may read padding."""
         seen, found = set(), set()
-        for each in self._instructions:
+        for index, each in enumerate(self._instructions):
             if each.opcode == "ld" and isinstance(place := each.operands[1], Memory):
-                step = self._only_definition(place.base)
-                is_field = step and step.opcode == "add" and isinstance(step.operands[2], Integer)
-                struct = step.operands[1] if step and is_field else place.base, each.location
-                if struct in seen and all(user.opcode in ("st", "mov") for user in self.users(each)):
+                struct = self._without_offsets(place.base), each.location
+                following = self._instructions[index : index + 2 * _LONGEST_CHAIN]
+                rest = " ".join(after.opcode for after in following if after.location == each.location)
+                loops = "st add setp mov bra" in rest
+                if (struct in seen or loops) and all(user.opcode in ("st", "mov") for user in self.users(each)):
                     found.add(id(each))
                 seen.add(struct)
         return found
+
+    def _without_offsets(self, pointer: Operand | None, depth: int = 0) -> Operand | None:
+        """The pointer to which constants were added to make this one."""
+        step = self._only_definition(pointer) if depth < _LONGEST_CHAIN else None
+        if step and step.opcode == "add" and isinstance(step.operands[2], Integer):
+            return self._without_offsets(step.operands[1], depth + 1)
+        return pointer
 
     def _find_updates(self) -> dict[int, Update]:
         """The loads and stores, by `id`, of each place that is read and then written. Places are told by their text."""

@@ -58,7 +58,7 @@ def part_starts(module: Module, function: Function, size: int) -> list[int] | No
 
 def stack_variables(module: Module, function: str) -> list[StackVariable]:
     """Those that the debugging entries name."""
-    types, functions = _described(module)
+    types, functions = described(module)
     entries = (each for each in _descendants(functions[function]) if each.name) if function in functions else ()
     return [StackVariable(each.name, types.of(each), at) for each in entries if (at := stack_offset(each)) is not None]
 
@@ -70,7 +70,8 @@ def is_one_variable(module: Module, part: str, size: int | None) -> bool:
 
 
 @functools.lru_cache(maxsize=4)
-def _described(module: Module) -> tuple[Types, dict[object, Entry]]:
+def described(module: Module) -> tuple[Types, dict[object, Entry]]:
+    """The module's types, and the debugging entry of each function, by its symbol."""
     entries = read_entries(module.text)
     functions = (each for each in entries.values() if each.tag == Tag.FUNCTION)
     return Types(entries), {each.attributes.get(Attribute.SYMBOL): each for each in functions}

@@ -28,9 +28,14 @@ from cudamagic.ptx.syntax import (
     Variable,
     Vector,
 )
+from cudamagic.ptx.uses import is_strong, rounds_down_in_library
 
 SYSTEM_CALLS = ("vprintf", "malloc", "free", "__assertfail", "__cudamagic_host")
 """Functions that the driver provides, and one for statements. A call becomes an instruction of the same name."""
+
+WIDENED = "widened"
+"""A modifier of ours. CUDA's headers do a narrow atomic on the aligned word around it, which may overhang the array.
+The element itself is checked first, by an instruction of ours, `probe`."""
 
 _ALWAYS_INLINED = 150  # instructions
 _MOST_COPIED = 1000
@@ -68,6 +73,7 @@ class Flattener:
         self.recursive = False
         self._user_files = module.user_files
         self._instances = itertools.count(1)
+        self._below_widening: set[Function] = set()  # what the functions that widen an atomic call
         self._inlined = self._choose_inlined(kernel)
         self.routines = [self._routine(function) for function in self._reached if function not in self._inlined]
 
@@ -83,6 +89,11 @@ class Flattener:
                 if call.guard or isinstance(Call.of(call).target, Register):
                     kept.update(targets)
             self._reached += [each for each in dict.fromkeys(callees[function]) if each not in self._reached]
+        pending = [each for each in self._reached if any(self._widens(each, step) for step in each.instructions)]
+        while pending:
+            new = set(callees[pending.pop()]) - self._below_widening
+            self._below_widening |= new
+            pending += new
         calls = collections.Counter(callee for each in callees.values() for callee in each)
         sizes: dict[Function, int] = {}
 
@@ -101,6 +112,10 @@ class Flattener:
         measure(kernel, ())
         return set(self._reached) - kept
 
+    def _widens(self, function: Function, step: Instruction) -> bool:
+        """Whether the instruction rounds the address of a narrow atomic down to its word."""
+        return "atomic" in function.name and rounds_down_in_library(step, self._user_files) in (2, 4)
+
     def _targets(self, target: Operand) -> list[Function]:
         functions = self.module.functions
         if isinstance(target, Symbol):
@@ -112,7 +127,7 @@ class Flattener:
         routine = Routine(function)
         if not function.is_kernel:
             routine.frame_variables = {Symbol(each.name): each for each in function.results + function.parameters}
-        self._copy(function, routine, {}, None, None)
+        self._copy(function, routine, {}, None, None, function in self._below_widening)
         return routine
 
     def _copy(
@@ -122,6 +137,7 @@ class Flattener:
         interface: dict[Operand, Operand],
         end: Symbol | None,
         line: Location | None,
+        widened: bool,
     ) -> None:
         """Appends a copy of `function` whose `ret` goes to `end`. `line` is the user's that called it."""
         names = _Renamer(next(self._instances), interface)
@@ -149,14 +165,19 @@ class Flattener:
             copy = names.instruction(statement, line if is_users else Location(0, 0, 0, line))
             if copy is None:
                 continue
+            if self._widens(function, statement) and isinstance(element := copy.operands[1], Register):
+                widened, way = True, "read" if "load" in function.name else "write"
+                routine.statements.append(copy._replace(opcode="probe", modifiers=(way,), operands=(Memory(element),)))
+            elif widened and copy.opcode in ("ld", "atom") and is_strong(copy):
+                copy = copy._replace(modifiers=(*copy.modifiers, WIDENED))
             if copy.opcode == "ret" and end:
                 routine.statements.append(copy._replace(opcode="bra", modifiers=(), operands=(end,)))
             elif copy.opcode == "call":
-                self._call(copy, routine, line)
+                self._call(copy, routine, line, widened)
             else:
                 routine.statements.append(copy)
 
-    def _call(self, instruction: Instruction, routine: Routine, line: Location | None) -> None:
+    def _call(self, instruction: Instruction, routine: Routine, line: Location | None, widened: bool) -> None:
         call = Call.of(instruction)
         callee = self.module.functions.get(call.target.name) if isinstance(call.target, Symbol) else None
         if callee and callee in self._inlined:
@@ -165,7 +186,8 @@ class Flattener:
                 Register(each.name, each.type) if each.space == "reg" else Symbol(each.name)
                 for each in callee.results + callee.parameters
             ]
-            self._copy(callee, routine, dict(zip(formal, call.results + call.arguments, strict=False)), end, line)
+            interface = dict(zip(formal, call.results + call.arguments, strict=False))
+            self._copy(callee, routine, interface, end, line, widened)
             routine.statements.append(Label(end))
         elif callee and not callee.defined and callee.name in SYSTEM_CALLS:
             routine.statements += self._system_call(callee, call, instruction)

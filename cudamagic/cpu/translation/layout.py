@@ -86,6 +86,7 @@ class Site:
     origin: Origin | None = None
     place: int = 0  # see dataflow.Update
     updates: bool = False  # its line both reads and writes the place, as `x[i] += 1` does
+    later_field: bool = False  # see records.LATER_FIELD
     wait: int = records.NOTHING  # this and the rest: see records.Wait
     operand: int = 0
     words: int = 0

@@ -103,7 +103,8 @@ program_for = functools.lru_cache(maxsize=64)(Program)
 def _flags(site: Site, waivers: Waivers) -> int:
     waived = sum(1 << kind for kind, code in records.FINDING_CODES.items() if waivers.allow(code, site.span))
     only_reads = site.how & (records.READS | records.WRITES) == records.READS
-    return waived | records.ONLY_READS * only_reads | (0 if site.span else records.LACKS_A_LINE)
+    kind = records.ONLY_READS * only_reads | records.LATER_FIELD * site.later_field
+    return waived | kind | (0 if site.span else records.LACKS_A_LINE)
 
 
 def _wait_records(sites: list[Site]) -> "ctypes.Array[records.Wait]":

@@ -15,9 +15,11 @@ from cudamagic.cpu.runtime.records import GLOBAL, LOCAL, READS, WRITES
 from cudamagic.cpu.translation.accesses import Access, RoutineWriter
 from cudamagic.cpu.translation.inlining import Routine
 from cudamagic.cpu.translation.layout import Layout
+from cudamagic.cpu.translation.padding import byte_roles
+from cudamagic.cpu.translation.promotion import PARAMETER
 from cudamagic.cpu.translation.writer import UNLIKELY
 from cudamagic.devices.architectures import WARP_SIZE
-from cudamagic.ptx.syntax import BITS, Instruction, Location, Memory, Operand, Register, Vector
+from cudamagic.ptx.syntax import BITS, Instruction, Location, Memory, Operand, Register, Symbol, Vector
 from cudamagic.ptx.uses import has_result, items, registers, results
 
 _PATH = Register("%path", "b32")
@@ -25,6 +27,7 @@ _PATH = Register("%path", "b32")
 
 _TAKES_CARRY = frozenset({"addc", "subc", "madc"})
 _EXCHANGES = frozenset({"shfl", "vote", "match", "redux", "mma", "wmma", "movmatrix"})
+_MOVES = frozenset({"ld", "ldu", "mov", "shfl"})
 _MASKED = frozenset({"shfl", "vote", "match", "redux", "elect"})
 _BARRIERS = frozenset({"bar", "barrier"})
 _STEERING = frozenset({"brx", "call"})
@@ -94,6 +97,16 @@ class TaintingWriter(RoutineWriter):
 
         return functools.reduce(larger, [each for each in dict.fromkeys(labels) if each != "0"] or ["0"])
 
+    def _as_a_whole(self, label: str) -> str:
+        """For a value that is computed with: none if some of its bytes are clean and the rest may be padding."""
+        if label == "0":
+            return label
+        is_whole = self.value(f"icmp eq i32 {self.value(f'and i32 {label}, {taint.CLEAN_BITS}')}, 0")
+        return self.value(f"select i1 {is_whole}, i32 {self.value(f'and i32 {label}, {taint.INDEX_BITS}')}, i32 0")
+
+    def _label_of_read(self, first: int, end: int) -> str:
+        return self.convert((self.runtime(taint.label_of_part, "%block", first, end), "i64"), "i32")
+
     def _set_label(self, register: Register, label: str) -> None:
         super().write(_label_register(register), "b32", label)
 
@@ -139,7 +152,9 @@ class TaintingWriter(RoutineWriter):
     def write(self, operand: Operand, type_: str, value: str) -> None:
         if operand in self._results and operand in self._suspects and not self._hoisting:
             assert isinstance(operand, Register)
-            self._set_label(operand, self._label_of_result(operand))
+            label = self._label_of_result(operand)
+            is_taken_whole = self.instruction.opcode in _MOVES and not self.flow.is_only_moved(operand)
+            self._set_label(operand, self._as_a_whole(label) if is_taken_whole else label)
         super().write(operand, type_, value)
 
     def _label_of_result(self, result: Register) -> str:
@@ -148,8 +163,7 @@ class TaintingWriter(RoutineWriter):
         if step.opcode in ("ld", "ldu") and len(elements := items(step.operands[0])) > 1:
             size = step.nbytes // len(elements)
             first = elements.index(result) * size
-            part = self.runtime(taint.label_of_part, "%block", first, first + size)
-            return self._either(self.convert((part, "i64"), "i32"), self._label(*operands), path)
+            return self._either(self._label_of_read(first, first + size), self._label(*operands), path)
         if step.opcode == "atom":
             return self._either(*self._received, self._label(operands[0]), path)
         if step.opcode == "shfl":
@@ -219,7 +233,8 @@ class TaintingWriter(RoutineWriter):
             with self.when(self._may_have_labels(done), UNLIKELY):
                 self.runtime_rarely(taint.take_labels, "%block", done.host, done.nbytes)
         super().observe(done, changed)
-        label = self.convert((self.get("read_label"), "i64"), "i32")
+        label = self._label_of_read(0, done.nbytes)
+        label = label if step.opcode in _MOVES else self._as_a_whole(label)
         if step.opcode == "cp":
             self._use(label, taint.RESULT)
             return
@@ -247,9 +262,24 @@ class TaintingWriter(RoutineWriter):
         site = 0 if done.origin and done.origin.space == LOCAL else self.site("use")[0]
         is_tainted = self.value(f"icmp ne i32 {self._either(*labels)}, 0")
         with self.when(self.value(f"or i1 {is_tainted}, {self._may_have_labels(done)}"), UNLIKELY):
+            roles, period, at = self._roles(done)
             for index, label in enumerate(labels):
                 host = self.value(f"add i64 {done.host}, {index * size}")
-                self.runtime_rarely(taint.write_label, "%block", host, size, self.convert((label, "i32"), "i64"), site)
+                wide, first = self.convert((label, "i32"), "i64"), self.value(f"add i64 {at}, {index * size}")
+                self.runtime_rarely(taint.write_label, "%block", host, size, wide, site, roles, period, first)
+
+    def _roles(self, done: Access) -> tuple[str, int, str]:
+        """The last three arguments of `taint.write_label`."""
+        roles = byte_roles(self.layout, done.origin)
+        name, table = f"roles.{''.join(map(str, roles))}", f"[{len(roles)} x i32]"
+        self.define(name, f"@{name} = private constant {table} [{', '.join(f'i32 {each}' for each in roles)}]")
+        at = "0"
+        if done.origin and len(roles) > 1:  # elements are counted from the parameter, which may point into its array
+            parameter = self.read(Symbol(PARAMETER, offset=done.origin.offset), "b64")
+            pointer = self.value(f"add i64 {self._start(done.origin)}, {done.offset}")
+            at = self.value(f"srem i64 {self.value(f'sub i64 {pointer}, {parameter}')}, {len(roles)}")
+            at = self.value(f"add i64 {at}, {len(roles)}")
+        return f"ptrtoint ({table}* @{name} to i64)", len(roles), at
 
     def copy_between_frames(self, destination: str, source: str, nbytes: int) -> None:
         super().copy_between_frames(destination, source, nbytes)
