@@ -1,13 +1,14 @@
 """The memory accesses of an optimised PTX function, and how far each reaches."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from cudamagic.ptx.syntax import BITS, SPACES, Function, Instruction, Integer, Memory, Operand, Register
-from cudamagic.ptx.uses import items, registers
+from cudamagic.ptx.uses import is_strong, items, registers, results, rounds_down_in_library
 
 _WRITES = {"ld": False, "ldu": False, "st": True, "atom": True, "red": True}
+_ROW_BYTES = 16  # that `ldmatrix` and `stmatrix` move at each address
 _MATRIX_BITS = BITS | {"s4": 4, "u4": 4, "b1": 1}
 
 
@@ -27,16 +28,23 @@ class Access(NamedTuple):
     writes: bool
     alignment: int = 1
     stretch: Stretch | None = None
+    element: Register | None = None  # points to the narrow atomic for which it takes the whole aligned word
+    lanes: int | None = None  # how many of a warp's first lanes give an address, if not all do
 
     @property
     def place(self) -> Memory:
+        """The address that is tested."""
+        if self.element:
+            return Memory(self.element)
         return [each for each in self.instruction.operands if isinstance(each, Memory)][self.operand]
 
 
-def accesses(function: Function) -> list[Access]:
+def accesses(function: Function, user_files: Container[int]) -> list[Access]:
     """Parameters, the shared memory of other blocks, and what the hardware bounds by a descriptor are left out."""
     instructions = function.instructions
     found = [access for each in instructions if each.space != "param" for access in _of(each)]
+    roundings = {each.operands[0]: each for each in instructions if rounds_down_in_library(each, user_files)}
+    found = [_narrowed(access, roundings.get(access.place.base or access.place), instructions) for access in found]
     if not any(_is_vector_load(access) for access in found):
         return found
     used = {
@@ -45,6 +53,25 @@ def accesses(function: Function) -> list[Access]:
         for register in registers(*each.operands[each.opcode in ("ld", "ldu") :])  # all but a load's results
     }
     return [_as_far_as_used(access, used) if _is_vector_load(access) else access for access in found]
+
+
+def _narrowed(access: Access, rounding: Instruction | None, instructions: Sequence[Instruction]) -> Access:
+    """CUDA's headers do a narrow atomic on the aligned word around it, and leave the word's other bytes as they are."""
+    step = access.instruction
+    if (
+        not rounding
+        or not is_strong(step)
+        or access.width > 4
+        or access.place.offset
+        or access.space not in (None, "global")
+    ):
+        return access
+    _, element, mask = rounding.operands
+    if mask != Integer(-access.width) or not isinstance(element, Register):
+        return access
+    between = (each for each in instructions if rounding.start <= each.start < step.start)
+    is_kept = rounding.start < step.start and not any(element in results(each) for each in between)
+    return access._replace(width=1, alignment=1, element=element if is_kept else None)
 
 
 def _is_vector_load(access: Access) -> bool:
@@ -68,6 +95,9 @@ def _of(instruction: Instruction) -> Iterator[Access]:
             yield Access(instruction, 0, space, instruction.nbytes, _WRITES[opcode], instruction.nbytes)
     elif name.startswith(("wmma.load", "wmma.store")):
         yield _matrix(instruction)
+    elif opcode in ("ldmatrix", "stmatrix") and "m8n8" in modifiers and space == "shared":
+        rows = next(8 * int(each[1:]) for each in modifiers if each in ("x1", "x2", "x4"))
+        yield Access(instruction, 0, space, _ROW_BYTES, opcode == "stmatrix", _ROW_BYTES, lanes=rows)
     elif name.startswith(("cp.async.ca", "cp.async.cg")) and isinstance(size := operands[2], Integer):
         yield Access(instruction, 0, "shared", size.value, True, size.value)
         if all(operand == size for operand in operands[3:]):  # else less may be read, or nothing

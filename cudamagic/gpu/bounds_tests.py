@@ -62,7 +62,7 @@ class BoundsTests:
         self._shadows: dict[Register, int] = {}
         self._untracked: list[Register] = []
         self._releases: set[int] = set()
-        wanted = [access for access in accesses(function) if reads or access.writes]
+        wanted = [access for access in accesses(function, module.user_files) if reads or access.writes]
         if not wanted:
             return
         bases = [access.place.base for access in wanted]
@@ -111,6 +111,8 @@ class BoundsTests:
             lines = list(self._against_bounds(site))
         if self._reads and access.alignment > 1:  # else the GPU's own fault leads to a run that has this test
             lines.append(template("alignment").format(mask=access.alignment - 1))
+        if access.lanes:
+            lines.append(f"mov.u32 %cm_word, %laneid; setp.lt.and.u32 %cm_bad, %cm_word, {access.lanes}, %cm_bad;")
         if isinstance(guard := instruction.guard, Register | Negated):
             lines.append(f"and.pred %cm_bad, %cm_bad, {_text(guard)};")
         release = None if access.stretch else self._fusible.end_of(at)
@@ -157,6 +159,8 @@ class BoundsTests:
     def _harmless_address(self, site: Site) -> Iterator[str]:
         if site.access.space in _GLOBAL:
             yield "mov.u64 %cm_wide, cudamagic_sink; selp.b64 %cm_wide, %cm_wide, %cm_address, %cm_bad;"
+            if site.access.element:
+                yield f"and.b64 %cm_wide, %cm_wide, {-site.access.instruction.nbytes};"
             return
         if isinstance(site.root, Variable):
             yield f"mov.u32 %cm_word, {site.root.name};"

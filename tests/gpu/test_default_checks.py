@@ -173,3 +173,19 @@ def test_plain_allocations_serve_a_driver_that_cannot_map_memory():
             assert codes(run(FILL + "k<<<3, 32>>>(a);", {"a": a}, sanitize=sanitize)) == ["out-of-bounds"]
     finally:
         pool.GPU.close()
+
+
+@pytest.mark.parametrize(("first", "wanted"), [(0, []), (1, ["out-of-bounds"])])
+def test_ldmatrix_is_held_to_its_array_in_the_lanes_that_give_a_row(first, wanted):
+    source = """__global__ void k(const int* first, unsigned* x) {
+        __shared__ alignas(16) unsigned tile[8][4];
+        tile[threadIdx.x / 4][threadIdx.x % 4] = threadIdx.x;
+        __syncwarp();
+        unsigned row = __cvta_generic_to_shared(tile[first[blockIdx.x] + threadIdx.x]), word;
+        asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(word) : "r"(row) : "memory");
+        x[blockIdx.x * 32 + threadIdx.x] = word;
+    }
+    k<<<first.size, 32>>>(first, x);"""
+    firsts = np.zeros(100_000, "i4")
+    firsts[54_321] = first
+    assert codes(run(source, {"first": firsts, "x": np.zeros(32 * firsts.size, "u4")})) == wanted

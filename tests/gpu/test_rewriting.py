@@ -157,3 +157,37 @@ def test_the_lowest_thread_that_failed_an_assertion_is_named():
     )
     (error,) = gpu_faults.failed_assertion(lines)
     assert error.message == "assert(x[i] > 0) failed on line 2: thread (30, 0, 0) of block (3, 0, 0)"
+
+
+def test_a_narrow_atomic_is_tested_by_its_element_and_the_users_own_word_as_a_whole():
+    source = """#include <cuda/atomic>
+    __global__ void k(unsigned char* x, unsigned char* y, float* z) {
+        float product = z[0] * z[1];
+        cuda::atomic_ref<unsigned char>(x[threadIdx.x]).fetch_add(1);
+        z[2] = product + z[3];
+        atomicCAS((unsigned*)((size_t)(y + threadIdx.x) & ~3), 0, 1);
+    }"""
+    module = checked(build(Source(source), DEFAULT_MODEL, Options()), (READS_AND_WRITES,))
+    narrow = [site for site in module.sites.values() if site.access.element]
+    assert [(site.root, site.access.width, site.access.writes) for site in narrow] == [
+        (Argument(0), 1, False),
+        (Argument(0), 1, True),
+    ]
+    assert [site.access.width for site in module.sites.values() if site.access.instruction.opcode == "atom"] == [1, 4]
+    assert assemble(module.ptx, ()).startswith(b"\x7fELF")
+
+
+def test_each_row_of_a_matrix_in_shared_memory_is_tested():
+    source = """__global__ void k(unsigned* x) {
+        __shared__ alignas(16) short tile[16][8];
+        unsigned row = __cvta_generic_to_shared(tile[threadIdx.x]), a = x[0], b = x[1];
+        asm volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};" ::"r"(row), "r"(a), "r"(b));
+        asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(a) : "r"(row));
+        x[2] = a;
+    }"""
+    module = checked(build(Source(source), model("h100"), Options()), (READS_AND_WRITES,), model("h100"))
+    rows = [
+        (site.root.size, site.access.writes, site.access.lanes) for site in module.sites.values() if site.access.lanes
+    ]
+    assert rows == [(256, True, 16), (256, False, 8)]
+    assert assemble(module.ptx, ()).startswith(b"\x7fELF")
