@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cudamagic.arguments.memory import Memory
 from cudamagic.compiler.toolkit import find_toolkit
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Span, refuse
-from cudamagic.model.job import Answer, Exchange, Step
+from cudamagic.model.job import Answer, Exchange, Print, Query, Step
 from cudamagic.model.launch import Dim3
 from cudamagic.model.options import Options
 from cudamagic.plan import endings, log
@@ -19,7 +19,7 @@ from cudamagic.plan.host_thread import MAX_SECONDS, HostCode, HostThread
 from cudamagic.plan.overflow import Arithmetic
 from cudamagic.plan.rewriting import NO_SITE
 from cudamagic.plan.script import Script
-from cudamagic.plan.steps import Decoder
+from cudamagic.plan.steps import Decoder, prints
 from cudamagic.plan.targets import Targets
 from cudamagic.plan.translation import Translation
 from cudamagic.runtime.backend import parameter_bytes
@@ -84,6 +84,8 @@ class _Run:
         is_whole = True
         try:
             end = thread.run(self._answer, seconds, meanwhile)
+            if self._exchange and (end.faults or end.status):
+                self._print_the_rest(self._exchange)
             refuse(self._arithmetic.divisions())
             refuse(
                 endings.diagnose(end, thread, seconds, statements.program, statements.script, self._targets, backend)
@@ -99,6 +101,11 @@ class _Run:
         steps = self._arithmetic.checked(backend.steps)
         refuse(self._decoder.misfits(thread.extremes))
         return Recording(tuple(steps), backend.copy_checks.warnings, is_whole, self._span)
+
+    def _print_the_rest(self, exchange: Exchange) -> None:
+        """What failed statements printed since their last read is often their own account of a wrong result."""
+        unsent = (step for step in self._backend.steps[self._sent :] if type(step) is Print)
+        exchange([*unsent, *prints(self._thread.take_printed().replace(log.PRINT_MARK, "")), Query("wait")])
 
     def _answer(self) -> None:
         """The thread has paused after a call, or after a launch that may use managed memory."""

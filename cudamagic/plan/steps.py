@@ -43,7 +43,7 @@ def statements_failed(problem: str, span: Span | None = None, remedy: str = "") 
     yield Finding(problem, remedy, span)
 
 
-def _prints(text: str) -> list[Print]:
+def prints(text: str) -> list[Print]:
     return [Print(part, bool(index % 2)) for index, part in enumerate(text.split(log.STDERR_MARK)) if part]
 
 
@@ -68,7 +68,7 @@ class Decoder:
         """Hands the launches and the prints to the backend. A call is left to the runtime's session."""
         unmarked, *texts = printed.split(log.PRINT_MARK)
         backend, steps, remaining = self._backend, self._backend.steps, iter(texts)
-        steps += _prints(unmarked)
+        steps += prints(unmarked)
         latest = None
         for logged in entries:
             if logged is latest:  # a launch that is repeated as it stands
@@ -84,7 +84,7 @@ class Decoder:
                 else:
                     self._launch(launch, entry.stream)
             elif entry.kind == log.Kind.PRINT:
-                steps += _prints(next(remaining, ""))
+                steps += prints(next(remaining, ""))
             elif entry.kind == log.Kind.VARIABLE:
                 backend.copy_checks.add_variable(entry.address, self._translation.bindings[entry.site])
 

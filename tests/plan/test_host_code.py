@@ -207,7 +207,7 @@ MISTAKES = {
     ),
     "too much memory": ("float* d; cudaMalloc(&d, 1ull << 40);", "runtime-error-ignored", "1,099,511,627,776"),
     "an overflow": ("int side = h * 140000; float* d; cudaMalloc(&d, side * side);", "integer-overflow", "70000"),
-    "a failed check": ('if (h != 1) { printf("not one"); return 1; }', "statements-failed", "not one"),
+    "a failed check": ('if (h != 1) { printf("not one"); return 1; }', "statements-failed", "status 1"),
 }
 
 
@@ -219,6 +219,12 @@ def test_a_mistake_after_a_read_leaves_the_arrays_alone(run, x, name):
     assert (error.code, words in f"{error.message} {error.help}") == (code, True), report
     assert error.line == (1 if code == "out-of-bounds" else FIRST_LINE + 1)
     assert report.launches[0].ran and (x == 1).all()
+
+
+@pytest.mark.parametrize("ending", ["return 1;", "assert(h == 2);"])
+def test_statements_that_fail_after_a_read_keep_what_they_printed(run, ending):
+    report = run(f'{READ} printf("got "); cudaMemset(x, 0, 4); printf("%g", h); {ending}')
+    assert (report.ok, report.printed) == (False, "got 1")
 
 
 def test_a_grid_that_leaves_out_part_of_an_allocation_is_warned_of(run):
