@@ -52,6 +52,15 @@ class Scope:
         return frozenset(name for item in self.definitions for name in item.names)
 
     @functools.cached_property
+    def unqualified_names(self) -> frozenset[str]:
+        """Without those of namespaces that nothing brings into view, by `using` or by being `inline`."""
+        everything = (*self.definitions, *self.statements)
+        opening = [item.words for item in everything if "using" in item.words or item.words >= {"inline", "namespace"}]
+        opened = frozenset().union(*opening)
+        visible = (item for item in self.definitions if not item.scope or item.scope[-1] in opened)
+        return frozenset(name for item in visible for name in item.names)
+
+    @functools.cached_property
     def pointer_targets(self) -> frozenset[str]:
         """How the integer types that pointers point to are spelt."""
         text = " ".join(token.text for item in (*self.definitions, *self.statements) for token in item.tokens)

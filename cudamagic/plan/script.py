@@ -95,7 +95,7 @@ class Script:
         if follower == "(" or is_type or name == "dim3" or index in self._kernel_uses:
             return False
         if name not in self.kernel_names:
-            return name not in self.scope.names
+            return name not in self.scope.unqualified_names
         is_passed = any(launch.kernel.stop < index < launch.end for launch in self.statements.launches)
         return is_passed or follower == "." or text_at(tokens, index - 2).startswith(("cudaMem", "len"))
 

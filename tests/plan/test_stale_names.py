@@ -189,6 +189,15 @@ def test_a_qualified_constant_is_not_ambiguous(planned):
     assert planned.names["x"][0] == 8
 
 
+def test_a_constant_in_a_namespace_does_not_hide_a_variable(planned):
+    planned.clean(f"namespace a {{ const int n = 8; }}\n{PUT}put<<<1, 1>>>(x, n + a::n);", n=1000)
+    assert planned.names["x"][0] == 1008
+    planned.clean("put<<<1, 1>>>(x, n - a::n);")
+    assert planned.names["x"][0] == 992
+    planned.clean(f"inline namespace a {{ const int n = 8; }}\n{PUT}put<<<1, 1>>>(x, n);")
+    assert planned.names["x"][0] == 8
+
+
 def test_an_earlier_cells_flag_does_not_silently_hide_a_variable(planned):
     planned.clean(PUT, {"defines": {"n": 8}}, n=8)
     planned.clean("put<<<1, 1>>>(x, n);")
