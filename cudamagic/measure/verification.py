@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cudamagic.diagnostics import Diagnostic
-from cudamagic.measure import expect, leftovers, reruns, tolerance, traffic, whole_numbers
+from cudamagic.measure import expect, fractions, leftovers, reruns, tolerance, traffic, whole_numbers
 from cudamagic.measure.expect import Reference, Target
 from cudamagic.measure.host import contents
 from cudamagic.measure.tolerance import Differences, Values, same_bits
@@ -116,13 +116,13 @@ class Verification:
         found = tolerance.differences(got, want, *self._tolerances)
         if found.largest < 1 or found.wrong.any() or self._tolerances != (None, None):
             return found
-        indices = whole_numbers.different(got, want, self._inputs_are_whole)
+        indices = whole_numbers.different(got, want, self._terms_are_whole)
         return tolerance.only(indices, got, want) if indices.size else found
 
-    def _inputs_are_whole(self) -> bool:
+    def _terms_are_whole(self) -> bool:
         read = (index for index, ways in self._uses.items() if READS in ways)
         inputs = (self._before[i] if i in self._before else contents(self._state.memory, i) for i in read)
-        return all(map(whole_numbers.is_whole, inputs))
+        return not fractions.may_make_fractions(self.job) and all(map(whole_numbers.is_whole, inputs))
 
     def _rerun(self, outcome: Outcome, start: Contents) -> Contents | None:
         return reruns.rerun(self._state, self.job, outcome, (self._before, start), self.expected)

@@ -16,8 +16,11 @@ _FINE_ROUNDING = 2**-4
 """Elements that are off by this little are no sign that rounding could put another off by 1."""
 
 
-def different(got: Values, want: Values, inputs_are_whole: Callable[[], bool]) -> Values:
-    """The indices of such elements. `got` and `want` are flat, and within the usual tolerance of each other."""
+def different(got: Values, want: Values, terms_are_whole: Callable[[], bool]) -> Values:
+    """The indices of such elements. `got` and `want` are flat, and within the usual tolerance of each other.
+
+    `terms_are_whole` tells whether the kernels are given, and compute, whole numbers only.
+    """
     none = np.empty(0, np.intp)
     ours, theirs = fraction_bits(got.dtype), fraction_bits(want.dtype)
     if ours is None or "c" in (got.dtype.kind, want.dtype.kind):
@@ -39,9 +42,12 @@ def different(got: Values, want: Values, inputs_are_whole: Callable[[], bool]) -
             return none  # a sum may have passed the limit before its terms cancelled
     # A reference that is exact says much, but a rounded result can still be whole where the type is coarse.
     of_reference = np.inf if theirs is None else _spare_bits(want[indices], theirs)
-    if _spare_bits(got[indices], ours) + min(of_reference, _SURE_BITS - 1) >= _SURE_BITS:
+    of_result = _spare_bits(got[indices], ours)
+    # Fractions can have a whole sum, as ten times 1.1 has, so a floating reference says less unless there are none.
+    if of_result + min(of_reference, _SURE_BITS - 1 if theirs is None else _SURE_BITS // 2) >= _SURE_BITS:
         return indices
-    return indices if is_whole(got) and is_whole(want) and inputs_are_whole() else none
+    is_likely = of_result + min(of_reference, _SURE_BITS - 1) >= _SURE_BITS or (is_whole(got) and is_whole(want))
+    return indices if is_likely and terms_are_whole() else none
 
 
 def is_whole(values: Values) -> bool:

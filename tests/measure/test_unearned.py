@@ -210,6 +210,24 @@ def test_whole_numbers_are_exact_where_arithmetic_is(got, want, whole_inputs, is
     assert whole_numbers.different(got, np.asarray(want), lambda: whole_inputs).tolist() == [0] * is_wrong
 
 
+@pytest.mark.parametrize("start", [2**22, 2**23])
+@pytest.mark.parametrize(
+    ("term", "a", "wanted"),
+    [
+        ("x[i] * 1.1f", 1, CLEAN),
+        ("x[i] * a", 1.1, CLEAN),
+        ("x[i] / (a + 9) * 11", 1, CLEAN),
+        ("x[i] > 0.5f ? x[i] * a : 0", 1, WRONG),
+    ],
+)
+def test_a_sum_of_fractions_of_whole_inputs_may_be_rounded(device, start, term, a, wanted):
+    source = f"""__global__ void k(const float* x, float* y, float a) {{ int i = threadIdx.x; atomicAdd(y, {term}); }}
+    k<<<1, 100>>>(x, y, a);"""
+    values = {"x": np.ones(100, "f4"), "y": np.float32([start]), "a": a}
+    report = cudamagic.run(source, values, expect={"y": np.float64([start + 110])}, device=device)
+    assert values["y"][0] == start + 100 and codes(report) == wanted
+
+
 def test_a_count_that_is_one_short_is_wrong_unless_a_tolerance_is_given(run):
     ones, body = np.ones(64, "f4"), "if (i) atomicAdd(y, x[i]);"
     assert codes(run(body, np.float32([2**22]), np.float32(2**22 + 64), x=ones)) == WRONG
