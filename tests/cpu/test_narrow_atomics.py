@@ -54,3 +54,12 @@ def test_the_element_after_the_last_is_named_although_it_is_in_the_same_word(dev
 def test_the_users_own_word_must_fit(device, word):
     (error,) = run(device, "unsigned char", f"Atomic(x[4]).fetch_add(1); {word}", np.zeros(5, "u1"), 1)
     assert error.code == "out-of-bounds"
+
+
+def test_the_map_and_the_profile_take_a_word_that_overhangs():
+    source = """#include <cuda/atomic>
+    __global__ void k(unsigned char* x) { cuda::atomic_ref<unsigned char>(x[threadIdx.x]).fetch_add(1); }
+    k<<<1, 5>>>(x);"""
+    x = np.zeros(8, "u1")[1:6]
+    assert cudamagic.run(source, {"x": x}, device="cpu", map=True, profile=True).ok
+    assert (x == 1).all()

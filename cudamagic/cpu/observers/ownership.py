@@ -13,9 +13,9 @@ class Ownership:
         self._blocks = np.full(array.shape, NOBODY, np.promote_types(np.int32, np.min_scalar_type(-blocks)))
 
     def add(self, offset: Column, nbytes: Column, block: Column) -> None:
-        """A store can cover several elements, or a part of one."""
+        """A store can cover several elements, or a part of one. A narrow atomic's word may overhang the array."""
         size = self._array.dtype.itemsize
-        element, last = offset // size, (offset + nbytes - 1) // size
+        element, last = offset // size, np.minimum((offset + nbytes - 1) // size, self._blocks.size - 1)
         while len(element):
             self._claim(element, block)
             more = element < last
