@@ -57,6 +57,7 @@ class StepBackend:
         self._ptx = thread.code.build.ptx
         self._own: dict[int | str, Allocation] = {}  # by index, freed or not
         self._borrowed: dict[int | str, Allocation] = {}
+        self._started = time.monotonic_ns()
         self._used = self._marks = self._written = 0
         self._handlers = handlers(self, self.streams, Pointers(self.allocations, self.streams, version=0))
 
@@ -182,11 +183,12 @@ class StepBackend:
         call.store(left, "Q", self._query("Q", Query("free memory")) if self._device.is_gpu else whole - self._used)
 
     @handles("cudamagicClock")
-    def read_clock(self, call: StatementCall, result: int, waits: int) -> None:
-        """Nanoseconds since 1970. A clock that times things `waits` for the steps so far."""
-        if waits and self.steps:
+    def read_clock(self, call: StatementCall, result: int, epoch: int, waits: int) -> None:
+        """Nanoseconds since an `Epoch` of time.cuh. A clock that times things `waits` for the steps so far."""
+        if waits and self.steps and not isinstance(self.steps[-1], Read | Query):
             self._query("?", Query("wait"))
-        call.store(result, "q", time.time_ns())
+        steady = time.monotonic_ns()
+        call.store(result, "q", (time.time_ns(), steady, steady - self._started)[epoch])
 
     def _on_device(self, box: Box) -> Address | None:
         address = self._targets.address(box.address)

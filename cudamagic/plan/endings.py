@@ -3,12 +3,21 @@
 import re
 from collections.abc import Iterator
 
+from cudamagic import phrases
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, errors, rule
 from cudamagic.model.endings import INTERRUPTED, timed_out
 from cudamagic.plan.backend import StepBackend
 from cudamagic.plan.copies import device_data_on_host
 from cudamagic.plan.extraction import FILE, Program
-from cudamagic.plan.host_thread import MAX_LOG_BYTES, MAX_PRINTS, MAX_SECONDS, MAX_STEPS, End, HostThread
+from cudamagic.plan.host_thread import (
+    MAX_HEAP_BYTES,
+    MAX_LOG_BYTES,
+    MAX_PRINTS,
+    MAX_SECONDS,
+    MAX_STEPS,
+    End,
+    HostThread,
+)
 from cudamagic.plan.log import PRINT_MARK, STDERR_MARK, Ending
 from cudamagic.plan.script import Script
 from cudamagic.plan.steps import statements_failed
@@ -70,6 +79,8 @@ def diagnose(
     if ending == Ending.NO_SUCH_ITEM:
         remedy = "an index goes from 0 to len(t) - 1; only a literal one, as in t[-1], counts from the end"
         return statements_failed(f"the index {end.status} is outside a tuple of the notebook", None, remedy)
+    if ending in (Ending.OUTSIDE_VECTOR, Ending.VECTOR_TOO_LARGE):
+        return _of_a_vector(end, program.place(errors(end.faults)[0].line))
     if faults := errors(end.faults):
         pointer, span = end.fault_address or 0, program.place(faults[0].line)
         return _of_an_allocation(pointer, span, targets, backend) or _fault(faults[0], pointer, span, script, targets)
@@ -81,6 +92,16 @@ def diagnose(
     said = thread.take_printed().replace(PRINT_MARK, "").replace(STDERR_MARK, "").strip()[-_QUOTED_CHARACTERS:]
     said = said.encode(errors="surrogateescape").decode(errors="replace")
     return statements_failed(f"the statements {deed}{said and f' after printing: {said}'}", span)
+
+
+def _of_a_vector(end: End, span: Span | None) -> list[Diagnostic]:
+    if end.ending == Ending.VECTOR_TOO_LARGE:
+        problem = f"there is no room for a std::vector of {end.index:,} elements of {phrases.count(end.size, 'byte')}"
+        limit = f"statements have {MAX_HEAP_BYTES >> 30} GiB: keep large data in arrays of the notebook"
+        return statements_failed(problem, span, "a size cannot be negative" if end.index < 0 else limit)
+    problem = f"the statements use element {end.index:,} of a std::vector that has {phrases.count(end.size, 'element')}"
+    remedy = f"an index goes from 0 to {end.size - 1:,}" if end.size else "give it a size, or use resize or push_back"
+    return statements_failed(problem, span, remedy)
 
 
 def _unknown_size(script: Script, index: int) -> list[Diagnostic]:

@@ -45,6 +45,8 @@ class End(NamedTuple):
     status: int  # of an EXIT
     faults: tuple[Diagnostic, ...]
     fault_address: int | None
+    index: int  # and the vector's size, for OUTSIDE_VECTOR; the count and the bytes of an item, for VECTOR_TOO_LARGE
+    size: int
 
 
 class _Stored(NamedTuple):
@@ -92,17 +94,8 @@ class HostThread:
         machine.limit_heap(MAX_HEAP_BYTES)
         address = ctypes.addressof(ctypes.c_char.from_buffer(self._log))
         base = self._base = machine.attach(address, Array("the log", np.dtype(np.uint8), (size,), size))
-        start = (
-            base + first,
-            base + first + MAX_LOG_BYTES,
-            base + self._extremes.start,
-            0,
-            MAX_STEPS,
-            MAX_PRINTS,
-            0,
-            0,
-        )
-        machine.write(machine.symbol(STATE), log.STATE.pack(*start))
+        start = (base + first, base + first + MAX_LOG_BYTES, base + self._extremes.start, 0, MAX_STEPS, MAX_PRINTS)
+        machine.write(machine.symbol(STATE), log.STATE.pack(*start, 0, 0, 0, 0))
         machine.write(machine.symbol(watching.TABLE), struct.pack("<I", self._disturbed))
         machine.write(machine.symbol(watching.LITERALS), code.literals)
         self._cursor = ctypes.c_uint64.from_address(machine.locate(machine.symbol(STATE)))
@@ -124,9 +117,9 @@ class HostThread:
         machine, parameters = self.machine, struct.pack("<Q", self._base)
         execution = machine.launch(_ONE_THREAD, parameters, budget=seconds, paused=pause, meanwhile=meanwhile)
         self._has_ended = True
-        *_, ending, status = log.STATE.unpack(machine.read(machine.symbol(STATE), log.STATE.size))
+        *_, ending, status, index, size = log.STATE.unpack(machine.read(machine.symbol(STATE), log.STATE.size))
         ending = log.Ending.OUT_OF_TIME if execution.stopped else log.Ending(ending)
-        return End(ending, status, execution.diagnostics, execution.address)
+        return End(ending, status, execution.diagnostics, execution.address, index, size)
 
     def catch_up(self) -> list[log.Entry]:
         """What it has logged since this was last called."""

@@ -15,7 +15,7 @@ from cudamagic.rounding import round_up
 ALIGNMENT = 16  # of each record
 PRINT_MARK = "\x1e cudamagic: print \x1f"
 STDERR_MARK = "\x1e cudamagic: stderr \x1f"  # before and after what is printed to standard error
-STATE = struct.Struct("<6Q2i")
+STATE = struct.Struct("<6Q2iqQ")
 EXTREMES = struct.Struct("<qQ3d")
 DIM3 = struct.Struct("<3I4x3d")
 _MOST_COMPARED = 1 << 16  # bytes
@@ -40,7 +40,9 @@ class Ending(enum.IntEnum):
     TOO_MANY_PRINTS = 5
     UNKNOWN_SIZE = 6
     NO_SUCH_ITEM = 7
-    OUT_OF_TIME = 8
+    OUTSIDE_VECTOR = 8
+    VECTOR_TOO_LARGE = 9
+    OUT_OF_TIME = 10
 
 
 @dataclass(eq=False, slots=True)

@@ -38,22 +38,4 @@ using ::fputs;
 using ::putchar;
 using ::puts;
 
-struct ostream {
-    bool is_error;
-    template <class T> const ostream& put(const char* format, T value) const {
-        return fprintf(is_error ? stderr : stdout, format, value), *this;
-    }
-    const ostream& operator<<(const char* text) const { return put("%s", text); }
-    const ostream& operator<<(char letter) const { return put("%c", letter); }
-    const ostream& operator<<(int value) const { return put("%d", value); }
-    const ostream& operator<<(unsigned value) const { return put("%u", value); }
-    const ostream& operator<<(long value) const { return put("%lld", (long long)value); }
-    const ostream& operator<<(unsigned long value) const { return put("%llu", (unsigned long long)value); }
-    const ostream& operator<<(long long value) const { return put("%lld", value); }
-    const ostream& operator<<(unsigned long long value) const { return put("%llu", value); }
-    const ostream& operator<<(double value) const { return put("%g", value); }
-};
-constexpr ostream cout{false}, cerr{true};
-constexpr char endl = '\n';
-
 }  // namespace std

@@ -42,6 +42,7 @@ _MEANT_TO_WRAP = re.compile(r"\b\d+[uU]\b|\b0[xX]|\^")
 _STIRS = re.compile(r"\b(\w+) *(?:[*+]=|=[^;=]*\b\1\b)")  # seed = seed * a + c
 # The arguments of a launch are checked one by one.
 _MEANT_TO_CUT = re.compile(r"<<<|_cast|\b(int|unsigned|uint\w*)\s*[()]|\b0[xX]")
+_SEEDS = re.compile(r"\bsrand\b|\btime_since_epoch\b")  # any bits will do
 _OPERAND = r"[\w.]+(?:\[\d\])?"
 
 
@@ -125,6 +126,8 @@ class Arithmetic(NamedTuple):
             # If it fits an unsigned, it was wrong only if it went on to be read as negative.
             fits_unsigned = 0 <= (a if is_cut else apply(a % 2**32, b % 2**32)) < 2**32
             code = self._code_at(span)
+            if _SEEDS.search(code):
+                continue
             may_be_meant = _MEANT_TO_CUT.search(code) if is_cut else self._looks_like_a_hash(code)
             for effect in self._effects(self.thread.replayed(number)):
                 if (effect.is_negative or not fits_unsigned) and not (effect.is_argument and may_be_meant):

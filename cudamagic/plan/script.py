@@ -12,6 +12,7 @@ from cudamagic.cell.names import declarators
 from cudamagic.cell.sites import Quoter
 from cudamagic.cell.tokens import Tokens, angle_closer, closer, comma_separated, spell, text_at, vocabulary
 from cudamagic.plan.headers import shipped
+from cudamagic.plan.library import TIMERS, LibraryUse
 from cudamagic.plan.reuse import Scope
 
 RUNTIME_NAME = re.compile(r"cuda[A-Z]\w*")
@@ -66,16 +67,19 @@ class Script:
         host_items = [item for item in scope.definitions if item.spaces <= {"__host__"} or "__host__" in item.spaces]
         defined = frozenset[str]().union(*(item.words for item in host_items))
         words = defined.union(*(item.words for item in scope.statements))
-        self.uses_runtime = any(RUNTIME_NAME.fullmatch(word) for word in words)
+        self.library = LibraryUse([*host_items, *scope.statements], scope.names)
+        self.uses_runtime = "time" in self.library.headers or any(RUNTIME_NAME.fullmatch(word) for word in words)
         self.shares_memory = not words.isdisjoint(_SHARED_MEMORY)
-        self.reads_time = "cudaEventElapsedTime" in words
-        self.uses_output = bool(words & (_OUTPUT | {"printf"}) - scope.names) or self._calls_printing_function(words)
+        self.reads_time = "cudaEventElapsedTime" in words or not TIMERS.isdisjoint(self.library.names)
+        prints = "iostream" in self.library.headers or bool(words & (_OUTPUT | {"printf"}) - scope.names)
+        self.uses_output = prints or self._calls_printing_function(words)
         self.has_launches_as_typed = any("<<<" in item.words for item in scope.definitions if item not in self.helpers)
         self.uses_algorithms = "std" in words and bool(words & _ALGORITHMS - scope.names)
         self.uses_pairs = "std" in words and any(map(_names_a_pair, (*host_items, *scope.statements)))
         self.definitions_need_prelude = (
             bool(self.helpers or defined & (_OUTPUT | {"__host__", "<<<"}))
             or any(RUNTIME_NAME.fullmatch(word) for word in defined)
+            or bool(defined & self.library.names - {"clock"})  # a kernel has a clock of its own
             or scope.parts[-1].definitions != scope.cell.definitions
         )
 
@@ -92,7 +96,13 @@ class Script:
         is_type = (follower.isidentifier() and follower not in ("and", "or", "xor")) or (
             follower == "*" and text_at(tokens, index + 2) in (")", ">")
         )
-        if follower == "(" or is_type or name == "dim3" or index in self._kernel_uses:
+        if (
+            follower == "("
+            or is_type
+            or name == "dim3"
+            or (name, follower) == ("vector", "<")
+            or index in self._kernel_uses
+        ):
             return False
         if name not in self.kernel_names:
             return name not in self.scope.unqualified_names

@@ -13,7 +13,9 @@ namespace __cudamagic {
 typedef unsigned long long Word;
 
 enum Kind { Launch = 1, Call, Print, Variable };
-enum Ending { Return, Exit, Throw, TooManySteps, TooManyBytes, TooManyPrints, UnknownSize, NoSuchItem };
+enum Ending {
+    Return, Exit, Throw, TooManySteps, TooManyBytes, TooManyPrints, UnknownSize, NoSuchItem, OutsideVector, VectorTooLarge
+};
 
 // Ends the statements, for an index that a tuple of the notebook does not have.
 inline int no_such_item(int index);
@@ -66,6 +68,8 @@ struct State {
     char* after_print;
     Word steps_left, prints_left;
     int ending, status;
+    long long index;  // these two say more about a vector's ending
+    Word size;
 };
 
 }  // namespace __cudamagic

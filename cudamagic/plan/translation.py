@@ -68,6 +68,7 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
         shipped("objects.cuh"): rewriter.passes_objects,
         shipped("runtime.cuh"): script.uses_runtime,
         shipped("output.cuh"): script.uses_output,
+        script.library.text: True,
     }
     return Translation(
         "".join(text for text, is_needed in preludes.items() if is_needed),

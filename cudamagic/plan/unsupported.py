@@ -10,19 +10,16 @@ from cudamagic.diagnostics import Finding, rule
 from cudamagic.plan.script import CALLS_WITHOUT_EFFECT, LOGGED_CALLS, RUNTIME_NAME, Passage, Script
 
 _HOST_ONLY = CALLS_WITHOUT_EFFECT | {"exit", "cout", "cerr", "fprintf"}
+_RANDOM = frozenset({"rand", "srand"})
+_HOST_LIBRARY = _RANDOM | {"time", "clock_gettime", "gettimeofday", "vector"}
 _WHOLE_PROGRAM = "write a whole program, with int main()"
-_TIMING = "chrono|clock|gettimeofday|clock_gettime|omp_get_wtime"
-_MANIPULATORS = "setprecision|setw|fixed|scientific|flush"
-_OF_THE_HOST = re.compile(
-    rf"{_TIMING}|{_MANIPULATORS}|time|s?rand|vector|string|mt19937|[io]fstream|fopen|scanf|__syncthreads"
-)
+_OF_THE_HOST = re.compile(r"omp_get_wtime|setfill|string|mt19937|[io]fstream|fopen|scanf|__syncthreads")
 _INSTEAD_OF = {
-    _TIMING: "each launch's time is in the report, and --bench measures it carefully",
-    "time|s?rand|mt19937": "make the seed or the random numbers in Python, and use the variable's name here",
+    "omp_get_wtime": "use std::chrono, or --bench",
+    "mt19937": "use rand, or make the random numbers in Python and use the array's name here",
     "__syncthreads": "leave it out: it is for kernels, and a cell's launches already run one after another",
-    _MANIPULATORS: 'format numbers with printf, as in printf("%8.2f", value)',
+    "setfill": 'format numbers with printf, as in printf("%08d", value)',
     "try": "leave try and catch out: every launch and call is checked before anything runs",
-    "vector": "make the array in Python and use its name here",
     "cudaDeviceReset|cudaHost(Un)?[rR]egister|cudaProfiler": "leave it out",
 }
 
@@ -51,7 +48,7 @@ def unsupported_call(script: Script) -> Iterator[Finding]:
     for passage in script.passages:
         for index in _host_facilities(passage):
             name = passage.tokens[index].text
-            if name in known or (passage.item and name in ("clock", "__syncthreads")):  # a kernel may call a helper
+            if name in known or (passage.item and name == "__syncthreads"):  # a kernel may call a helper
                 continue
             instead = next((text for start, text in _INSTEAD_OF.items() if re.match(start, name)), "")
             if (instead or name) not in advised:
@@ -77,14 +74,20 @@ def _host_facilities(passage: Passage) -> Iterator[int]:
 
 def _host_calls_on_device(script: Script) -> Iterator[Finding]:
     """The prelude defines these for the planning thread, so the compiler would let a kernel have them too."""
-    cell, forbidden = script.scope.cell, _HOST_ONLY - script.scope.names
+    cell = script.scope.cell
+    included = (each.global_names | each.std_names for each in script.library.headers.values())
+    forbidden = _HOST_ONLY.union(*(names & _HOST_LIBRARY for names in included)) - script.scope.names
     for _, item in device_code(cell):
         if item.words.isdisjoint(forbidden):
             continue
         in_std = [name for scope, name in itertools.pairwise(item.tokens) if scope.text == "::"]
-        for token in [each for each in item.free_uses + in_std if each.text in forbidden][:1]:
+        called = {name for name, follower in itertools.pairwise(item.tokens) if follower.text == "("}
+        uses = (each for each in item.free_uses + in_std if each.text != "time" or each in called)
+        for token in [each for each in uses if each.text in forbidden][:1]:
             yield Finding(
                 f"{item.qualified_name} runs on the device, where there is no {token.text}",
-                "only the statements can use it; a kernel has printf, assert and return",
+                "use curand_kernel.h, or pass random numbers in as an array"
+                if token.text in _RANDOM
+                else "only the statements can use it; a kernel has printf, assert and return",
                 cell.span(token.start, token.end),
             )

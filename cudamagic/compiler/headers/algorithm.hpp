@@ -68,8 +68,12 @@ template <class Iterator, class T> __device__ T accumulate(Iterator first, Itera
 }
 
 #define CUDAMAGIC_OPERATOR(name, result, symbol) \
-    template <class T> struct name { \
+    template <class T = void> struct name { \
         __device__ constexpr result operator()(const T& a, const T& b) const { return a symbol b; } \
+    }; \
+    template <> struct name<void> { \
+        template <class A, class B> \
+        __device__ constexpr auto operator()(const A& a, const B& b) const -> decltype(a symbol b) { return a symbol b; } \
     };
 CUDAMAGIC_OPERATOR(plus, T, +)
 CUDAMAGIC_OPERATOR(minus, T, -)
