@@ -17,6 +17,11 @@ def dynamic_array(kernel: Kernel) -> Variable | None:
     return next((variable for variable in kernel.shared_variables if variable.dynamic), None)
 
 
+def declared(array: Variable) -> str:
+    """Numba's dynamic shared array has no name."""
+    return f"extern __shared__ {array.name}[]" if array.name else "a dynamic shared array"
+
+
 def element_of(array: Variable) -> CType:
     return array.type.element if isinstance(array.type, FixedArray) else array.type
 
@@ -36,8 +41,7 @@ def dynamic_shared_is_given(configuration: Configuration) -> Iterator[Finding]:
     element = element_of(array)
     sized = wording.launch(configuration, shared=in_bytes(str(configuration.block.size), element, site))
     yield Finding(
-        f"{kernel.name} uses extern __shared__ {array.name}[], but the launch gives it 0 bytes"
-        f"{wording.origin(site.shared)}",
+        f"{kernel.name} uses {declared(array)}, but the launch gives it 0 bytes{wording.origin(site.shared)}",
         f"give its size, in bytes, at the launch; for one {element.name} a thread, write {sized}",
         wording.place(site.shared, site),
         (array.span,) if array.span else (),

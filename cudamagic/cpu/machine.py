@@ -52,7 +52,7 @@ class Execution:
     blocks_run: int = 0  # to their end
     profile: Profile | None = None
     owners: tuple[Owners, ...] = ()
-    address: int | None = None  # the pointer of an access that faulted
+    address: int | None = None  # the pointer of an access, or of a `free`, that faulted
     stopped: bool = False  # by the budget, or since a sample's blocks wait for others
     # With the sanitizer: the host addresses of the arrays that its code uses, and of those that it may write.
     read: Collection[int] = ()
@@ -124,6 +124,10 @@ class Machine:
         place = self.locate(self.symbol(symbol))
         self._memory.among_unknown.add(self.attach(place, array, alias=alias) >> NUMBER_SHIFT)
         return place
+
+    def forbid_free(self, pointer: int, *, forbidden: bool) -> None:
+        """While it is forbidden, giving that block of the heap to `free` faults."""
+        (self._memory.unfreeable.add if forbidden else self._memory.unfreeable.discard)(pointer >> NUMBER_SHIFT)
 
     def hide(self, pointer: int, *, hidden: bool) -> None:
         """While an allocation is hidden, any access to it faults."""

@@ -52,6 +52,7 @@ class Memory:
         self.arrays: dict[int, Array] = {}  # by number; a variable's name is its symbol
         self.variables: dict[str, int] = {}
         self.heap: set[int] = set()  # every number that `malloc` gave out last, freed or not
+        self.unfreeable: set[int] = set()  # those of them that stand for memory from the runtime
         self.aliases: list[tuple[int, int]] = []  # (start, number), sorted
         self.version = 0  # changes whenever what a pointer means may have
         self.among_unknown: set[int] = set()  # aliases next to which may lie memory that the engine was not given
@@ -75,6 +76,7 @@ class Memory:
         self.table[number] = Allocation(pointer, array.nbytes, writable_size, address, GLOBAL, number)
         self.arrays[number] = array
         self.heap.discard(number)
+        self.unfreeable.discard(number)
         self.version += 1
         if alias is not None:
             bisect.insort(self.aliases, (alias, number))
@@ -153,7 +155,7 @@ class Memory:
     def free(self, pointer: int) -> bool:
         """Whether `pointer` was one that can be freed."""
         place = self.find(pointer)
-        if place is None or place.number not in self.heap or place.offset:
+        if place is None or place.number not in self.heap or place.number in self.unfreeable or place.offset:
             return not pointer
         self._heap_bytes -= self.table[place.number].size
         self.detach(pointer)

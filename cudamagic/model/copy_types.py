@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cudamagic.diagnostics import Finding, Span, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
 from cudamagic.model.ctype import CType, Field, FixedArray, Kind, Opaque, Pointer, Scalar, Struct
 
 _MOST_COMPARED = 1 << 20  # bytes
 _KINDS: dict[str, Kind] = {"b": "bool", "i": "int", "u": "uint", "f": "float"}
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _SWAPPED = "byte-swapped "
 
 
@@ -78,6 +79,39 @@ def copy_changes_type(problem: str, remedy: str, span: Span | None) -> Iterator[
         cudaMemcpyToSymbol(weights, taps, sizeof(weights));
     """
     yield Finding(problem, remedy, span)
+
+
+def check_pointer_types(
+    call: str, span: Span | None, destination: End, source: End, nbytes: int, *, is_cast: bool
+) -> list[Diagnostic]:
+    """For a copy whose ends have the types of host code's own pointers, which may say less than an array's type does.
+
+    C code moves bits on purpose through unsigned and short types and through single values, and casts scratch memory.
+    """
+    wanted, given = destination.element, source.element
+    if not isinstance(wanted, Scalar) or not isinstance(given, Scalar):
+        return []
+    kinds, is_symbol = {wanted.kind, given.kind}, "Symbol" in call
+    if kinds == {"float"}:
+        is_certain = is_symbol or not is_cast
+    else:
+        is_certain = "uint" not in kinds and not is_cast and min(wanted.size, given.size) > 2
+        is_certain &= is_symbol or ("float" in kinds and nbytes > max(wanted.size, given.size))
+    if not is_certain or not (found := mismatch(source, destination, nbytes)):
+        return []
+    pointer = f"({source.name})" if " " in source.name else source.name
+    remedy = f"give {source.name} and {destination.name} the same type"
+    remedy += f"\nif you mean to copy its bits, cast it: (const char*){pointer}"
+    if "From" in call:  # a symbol cannot be cast
+        remedy = f"give {destination.name} the type of {source.name}"
+    return copy_changes_type(described(found, source, destination, call), remedy, span)
+
+
+def number_type(kind: Kind, size: int) -> Scalar:
+    """The usual C++ type of that kind and size."""
+    if kind == "float":
+        return Scalar("float" if size == 4 else "double", kind, size)
+    return Scalar("unsigned " * (kind == "uint") + _INTEGERS[size], kind, size)
 
 
 def described(found: Mismatch, source: End, destination: End, call: str) -> str:

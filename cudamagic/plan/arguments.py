@@ -9,6 +9,7 @@ from typing import Any
 from cudamagic.arguments import layouts, mistakes, numbers, packing
 from cudamagic.arguments.memory import Memory
 from cudamagic.arguments.mistakes import Passing
+from cudamagic.cpu.runtime.records import NUMBER_SHIFT
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, rule
 from cudamagic.model.build import Kernel
 from cudamagic.model.ctype import Pointer, Scalar, Struct
@@ -16,6 +17,7 @@ from cudamagic.model.launch import Address, Configuration, Dim3, Launch, Relocat
 from cudamagic.plan import pointers
 from cudamagic.plan.rewriting import Argument
 from cudamagic.plan.targets import Targets
+from cudamagic.runtime.memory_rules import host_pointer
 
 
 @rule("unusable-variable")
@@ -49,29 +51,24 @@ def unusable_variable(name: str, value: object, span: Span | None) -> Iterator[F
 
 
 @rule("not-a-device-pointer")
-def not_a_device_pointer(subject: str, span: Span | None, remedy: str = "") -> Iterator[Finding]:
-    """What the statements declare lives on the host, so a kernel cannot be given a pointer to it.
+def not_a_device_pointer(subject: str, span: Span | None) -> Iterator[Finding]:
+    """A kernel's pointers come from the notebook's arrays, or from `cudaMalloc`. A number cast to a pointer is neither.
 
-    A kernel's pointers come from the notebook's arrays, or from `cudaMalloc`. A small table can also travel by value,
-    inside a struct.
+    A pointer to the statements' own data is `host-pointer-to-kernel`.
 
     Setup:
-        x, weights = np.zeros(3, np.float32), np.array([1, 2, 3], np.float32)
+        x, first = np.zeros(64, np.float32), 32
     Wrong:
         %%cuda_launch
-        __global__ void copy(float* to, const float* from) { to[threadIdx.x] = from[threadIdx.x]; }
-        float table[] = {1, 2, 3};
-        copy<<<1, 3>>>(x, table);
+        __global__ void fill(float* x) { x[threadIdx.x] = 1; }
+        fill<<<1, 32>>>((float*)(first * sizeof(float)));
     Right:
         %%cuda_launch
-        __global__ void copy(float* to, const float* from) { to[threadIdx.x] = from[threadIdx.x]; }
-        copy<<<1, 3>>>(x, weights);
+        __global__ void fill(float* x) { x[threadIdx.x] = 1; }
+        fill<<<1, 32>>>(x + first);
     """
-    yield Finding(
-        f"{subject} does not point into device memory",
-        remedy or "make the array in Python and use its name here, or copy the data into memory from cudaMalloc",
-        span,
-    )
+    remedy = "make the array in Python and use its name here, or allocate it with cudaMalloc"
+    yield Finding(f"{subject} does not point into device memory", remedy, span)
 
 
 def pack_one(kernel: Kernel, number: int, site: Site, value: object, memory: Memory) -> Launch:
@@ -150,7 +147,10 @@ class Parameters:
                 passing = self._passing(number)
                 is_whole = self._kernel.parameters[number].type is type_
                 subject = passing.variable if is_whole else f"a {type_.name} inside {passing.variable}"
-                found += not_a_device_pointer(f"{subject}, given to {passing.kernel},", passing.span)
+                if word >> NUMBER_SHIFT:  # the CPU engine, which runs the statements, numbers their own memory
+                    found += host_pointer(passing.kernel, passing.span, f"its parameter {passing.parameter}", subject)
+                else:
+                    found += not_a_device_pointer(f"{subject}, given to {passing.kernel},", passing.span)
         if found:
             raise CudaMagicError(found)
         return (*relocations, *self._packed_relocations)

@@ -16,6 +16,7 @@ from cudamagic.plan.calls import StatementCall
 from cudamagic.plan.copies import CopyChecks
 from cudamagic.plan.host_thread import HostThread
 from cudamagic.plan.managed import ManagedMemory
+from cudamagic.plan.pointer_types import check_copy_types
 from cudamagic.plan.targets import Targets
 from cudamagic.rounding import round_up
 from cudamagic.runtime import memory_rules
@@ -86,6 +87,7 @@ class StepBackend:
         check_flags(call)
         self.streams.check(call)
         self.copy_checks.check(call)
+        check_copy_types(call)
         if call.name in _WAITS:
             self.managed.download()
 

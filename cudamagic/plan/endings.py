@@ -83,6 +83,8 @@ def diagnose(
         return _of_a_vector(end, program.place(errors(end.faults)[0].line))
     if faults := errors(end.faults):
         pointer, span = end.fault_address or 0, program.place(faults[0].line)
+        if faults[0].code == "bad-call":
+            return _wrongly_freed(pointer, span, targets, backend) or _fault(faults[0], 0, span, script, targets)
         return _of_an_allocation(pointer, span, targets, backend) or _fault(faults[0], pointer, span, script, targets)
     if ending != Ending.THROW and not end.status:
         return []
@@ -111,6 +113,12 @@ def _unknown_size(script: Script, index: int) -> list[Diagnostic]:
         script.statements.quoter.span(range(index, index + 1)),
         f"keep the size in a variable before {name} changes, or move a pointer of your own",
     )
+
+
+def _wrongly_freed(pointer: int, span: Span | None, targets: Targets, backend: StepBackend) -> list[Diagnostic]:
+    address = targets.address(pointer)
+    allocation = backend.allocated(address.target) if address else None
+    return memory_rules.wrong_free(allocation, span) if allocation else []
 
 
 def _of_an_allocation(pointer: int, span: Span | None, targets: Targets, backend: StepBackend) -> list[Diagnostic]:

@@ -30,11 +30,13 @@ class ManagedMemory:
 
     def add(self, index: int, allocation: Allocation) -> None:
         self.live[index] = _Shared(allocation)
+        self._thread.machine.forbid_free(allocation.address, forbidden=True)
 
     def remove(self, index: int) -> bool:
         """Whether the device has a copy."""
         shared = self.live.pop(index)
         self._thread.machine.hide(shared.allocation.address, hidden=False)
+        self._thread.machine.forbid_free(shared.allocation.address, forbidden=False)
         return shared.on_device is not None
 
     def is_with_host(self, target: int | str) -> bool:

@@ -223,9 +223,9 @@ def _unknown_kernels(script: Script, remembered: Sequence[str]) -> Iterator[Diag
 
 
 def sizeof_pointer(script: Script, bindings: Sequence[Binding]) -> list[Diagnostic]:
-    """A warning for each array of the notebook whose `sizeof` the statements take."""
+    """Warnings for `sizeof` an array of the notebook, and for a copy or a set that counts `sizeof` its own pointer."""
     tokens, arrays = script.statements.tokens, {each.name for each in bindings if each.kind == "array"}
-    found = []
+    found = [each for passage in script.passages for each in _counts_of_pointers(passage)]
     for index in script.variable_uses:
         name = tokens[index].text
         if name in arrays and spell(tokens[max(index - 2, 0) : index + 2]).replace(" ", "") == f"sizeof({name})":
@@ -235,3 +235,19 @@ def sizeof_pointer(script: Script, bindings: Sequence[Binding]) -> list[Diagnost
                 name, remedy, script.statements.quoter.span(range(index - 2, index + 2))
             )
     return found
+
+
+def _counts_of_pointers(passage: Passage) -> Iterator[Diagnostic]:
+    tokens = passage.tokens
+    for index, token in enumerate(tokens):
+        if token.text.removesuffix("Async") not in ("cudaMemcpy", "cudaMemset") or text_at(tokens, index + 1) != "(":
+            continue
+        arguments = comma_separated(tokens, index + 2, closer(tokens, index + 1))
+        for end in (each.start for each in arguments[:2] if len(each) == 1 and len(arguments) > 2):
+            name, declaration = tokens[end].text, passage.names.declaration(end)
+            at = declaration.at if declaration else -1
+            is_pointer = text_at(tokens, at - 1) == "*" and text_at(tokens, at + 1) != "["
+            count = [tokens[each].text for each in arguments[2] if tokens[each].text not in ("(", ")")]
+            if is_pointer and count == ["sizeof", name]:
+                remedy = f"write the number of elements times sizeof(*{name})"
+                yield from byte_counts.sizeof_pointer(name, remedy, passage.quoter.span(arguments[2]))

@@ -53,6 +53,12 @@ constexpr int element(void*) { return 1 << 8 | 'V'; }
 CUDAMAGIC_ELEMENT(float, 'f') CUDAMAGIC_ELEMENT(double, 'f')
 CUDAMAGIC_INTEGER(short) CUDAMAGIC_INTEGER(int) CUDAMAGIC_INTEGER(long) CUDAMAGIC_INTEGER(long long)
 
+// For a copy, an array of arrays has the type of its numbers.
+template <class T> struct innermost { typedef T type; };
+template <class T, size_t N> struct innermost<T[N]> : innermost<T> {};
+template <class T> struct innermost<T[]> : innermost<T> {};
+template <class T> constexpr int copied() { return element((typename innermost<T>::type*)0); }
+
 // `block` holds the bytes of memory that the host can reach too.
 template <class T>
 cudaError_t allocate(int site, const char* name, T** pointer, Word first, Word second, Word third, void* block = 0) {
@@ -132,28 +138,42 @@ CUDAMAGIC_CALL(cudaMemsetAsync, (void* to, int byte, size_t size, cudaStream_t s
 CUDAMAGIC_CALL(
     cudaMemset2D, (void* to, size_t pitch, int byte, size_t width, size_t height), to, pitch, byte, width, height
 )
-CUDAMAGIC_CALL(cudaMemcpy, (void* to, const void* from, size_t size, cudaMemcpyKind kind), to, from, size, kind)
-CUDAMAGIC_CALL(
-    cudaMemcpyAsync, (void* to, const void* from, size_t size, cudaMemcpyKind kind, cudaStream_t stream = 0),
-    to, from, size, kind, stream
-)
+// A plain copy's seventh and eighth words are the types of its destination and its source.
+#define CUDAMAGIC_COPY_CALL(name, To, From, stream, ...) \
+    cudaError_t name(int site, To* to, const From* from, size_t size, __VA_ARGS__) { \
+        void* writable = to; \
+        return call(site, #name, writable, from, size, kind, stream, 0, copied<To>(), copied<From>()); \
+    }
+#define CUDAMAGIC_SYNC(To, From) CUDAMAGIC_COPY_CALL(cudaMemcpy, To, From, 0, cudaMemcpyKind kind)
+#define CUDAMAGIC_ASYNC(To, From) \
+    CUDAMAGIC_COPY_CALL(cudaMemcpyAsync, To, From, stream, cudaMemcpyKind kind, cudaStream_t stream = 0)
+inline CUDAMAGIC_SYNC(void, void)
+inline CUDAMAGIC_ASYNC(void, void)
+template <class To, class From> CUDAMAGIC_SYNC(To, From)
+template <class To, class From> CUDAMAGIC_ASYNC(To, From)
 #define CUDAMAGIC_ROWS void* to, size_t to_pitch, const void* from, size_t pitch, size_t width, size_t height
 CUDAMAGIC_CALL(cudaMemcpy2D, (CUDAMAGIC_ROWS, cudaMemcpyKind kind), to, to_pitch, from, pitch, width, height, kind)
 CUDAMAGIC_CALL(
     cudaMemcpy2DAsync, (CUDAMAGIC_ROWS, cudaMemcpyKind kind, cudaStream_t stream = 0),
     to, to_pitch, from, pitch, width, height, kind, stream
 )
-#define CUDAMAGIC_SYMBOL_COPY(name, usual, to, from, ...) \
-    template <class T> cudaError_t name( \
-        int site, __VA_ARGS__, size_t size, size_t offset = 0, cudaMemcpyKind kind = usual, cudaStream_t stream = 0 \
-    ) { return call(site, #name, to, from, size, offset, kind, stream); }
-#define CUDAMAGIC_TO cudaMemcpyHostToDevice, placeholder(symbol), from, const T& symbol, const void* from
-#define CUDAMAGIC_FROM cudaMemcpyDeviceToHost, to, placeholder(symbol), void* to, const T& symbol
-#define CUDAMAGIC_SYMBOL_CALL(name, direction) CUDAMAGIC_SYMBOL_COPY(name, direction)
-CUDAMAGIC_SYMBOL_CALL(cudaMemcpyToSymbol, CUDAMAGIC_TO)
-CUDAMAGIC_SYMBOL_CALL(cudaMemcpyToSymbolAsync, CUDAMAGIC_TO)
-CUDAMAGIC_SYMBOL_CALL(cudaMemcpyFromSymbol, CUDAMAGIC_FROM)
-CUDAMAGIC_SYMBOL_CALL(cudaMemcpyFromSymbolAsync, CUDAMAGIC_FROM)
+#define CUDAMAGIC_SYMBOL_REST(usual) \
+    size_t size, size_t offset = 0, cudaMemcpyKind kind = usual, cudaStream_t stream = 0
+#define CUDAMAGIC_TO_SYMBOL(name, From) \
+    cudaError_t name(int site, const T& symbol, const From* from, CUDAMAGIC_SYMBOL_REST(cudaMemcpyHostToDevice)) { \
+        return call(site, #name, placeholder(symbol), from, size, offset, kind, stream, copied<T>(), copied<From>()); \
+    }
+#define CUDAMAGIC_FROM_SYMBOL(name, To) \
+    cudaError_t name(int site, To* to, const T& symbol, CUDAMAGIC_SYMBOL_REST(cudaMemcpyDeviceToHost)) { \
+        void* writable = to; \
+        Word from = placeholder(symbol); \
+        return call(site, #name, writable, from, size, offset, kind, stream, copied<To>(), copied<T>()); \
+    }
+#define CUDAMAGIC_SYMBOL_CALL(name, COPY) template <class T> COPY(name, void) template <class T, class H> COPY(name, H)
+CUDAMAGIC_SYMBOL_CALL(cudaMemcpyToSymbol, CUDAMAGIC_TO_SYMBOL)
+CUDAMAGIC_SYMBOL_CALL(cudaMemcpyToSymbolAsync, CUDAMAGIC_TO_SYMBOL)
+CUDAMAGIC_SYMBOL_CALL(cudaMemcpyFromSymbol, CUDAMAGIC_FROM_SYMBOL)
+CUDAMAGIC_SYMBOL_CALL(cudaMemcpyFromSymbolAsync, CUDAMAGIC_FROM_SYMBOL)
 
 CUDAMAGIC_CALL(cudaStreamCreate, (cudaStream_t* stream), stream)
 CUDAMAGIC_CALL(cudaStreamCreateWithFlags, (cudaStream_t* stream, unsigned flags), stream, flags)

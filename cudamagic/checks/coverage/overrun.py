@@ -7,7 +7,7 @@ from dataclasses import replace
 from cudamagic.checks import wording
 from cudamagic.checks.coverage.accesses import Analysis
 from cudamagic.checks.coverage.polynomials import Numbers
-from cudamagic.checks.storage import dynamic_array, element_of, in_bytes
+from cudamagic.checks.storage import declared, dynamic_array, element_of, in_bytes
 from cudamagic.diagnostics import Finding, Span, rule
 from cudamagic.model.launch import Dim3, Launch
 from cudamagic.rounding import ceil_div
@@ -58,10 +58,11 @@ def shared_is_enough(launch: Launch, analysis: Analysis) -> Iterator[Finding]:
         advice, size = "the size counts bytes, not elements", in_bytes(site.shared.text or str(given), element, site)
     else:
         advice, size = "make room for all of it", in_bytes(str(elements), element, site)
+    last = f"{array.name}[{elements - 1}]" if array.name else f"element {elements - 1}"
     yield Finding(
-        f"the launch gives extern __shared__ {array.name}[] {wording.count(given, 'byte')}"
+        f"the launch gives {declared(array)} {wording.count(given, 'byte')}"
         f"{wording.origin(site.shared)}, room for {wording.count(given // element.size, 'element')}, "
-        f"but {kernel.name} uses it up to {array.name}[{elements - 1}], which needs {needed} bytes",
+        f"but {kernel.name} uses it up to {last}, which needs {needed} bytes",
         f"{advice}: write {wording.launch(configuration, shared=size)}",
         wording.place(site.shared, site),
         (*wording.defined_at(site.shared), *([replace(where, label="goes past the end")] if where else [])),

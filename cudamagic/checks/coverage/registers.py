@@ -176,6 +176,8 @@ class Registers:
                 return Polynomial.of(0)  # the sign, with which the compiler corrects a division by a power of two
             case "shr", [a, _] if not a.terms:
                 return a
+            case "and", [a, b] if not a.terms or not b.terms:
+                return Polynomial.of(0)  # Numba adds an array's length to a negative index, masked by the index's sign
             case "and", [a, b] if not a.uniform and b == Polynomial.of(0xFFFFFFFF):
                 return a
             case "or", [a, b] if not b.atoms and _has_room_for(a, b.constant):

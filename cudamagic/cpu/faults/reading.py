@@ -86,7 +86,8 @@ class _Reader:
         if self._fault.kind == records.STUCK:
             return Fault(tuple(self.deadlock(self._fault.block, 0)))
         if self._fault.kind == records.AT_SITE:
-            return self._access() if self._site.kind == "access" else Fault(tuple(self._ending()))
+            freed = self._fault.value % 2**64 if self._site.kind == "free" else None
+            return self._access() if self._site.kind == "access" else Fault(tuple(self._ending()), freed)
         return Fault(tuple(_with_waiver(self._with_use(found)) for found in self._finding()))
 
     def _with_use(self, found: Diagnostic) -> Diagnostic:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cudamagic.arguments.mistakes import scalar_does_not_fit
 from cudamagic.cell.byte_counts import size_in_elements, sizeof_pointer
 from cudamagic.diagnostics import Diagnostic, refuse
-from cudamagic.model.copy_types import End, copy_changes_type, described, mismatch
+from cudamagic.model.copy_types import End, check_pointer_types, number_type
 from cudamagic.model.ctype import FixedArray, Kind, Scalar
 from cudamagic.model.overflow import integer_overflow
 from cudamagic.programs.messages import Suspected
@@ -18,7 +18,6 @@ from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.calls import Call, handles
 
 _KINDS: dict[int, Kind] = {1: "int", 2: "uint", 3: "float"}  # see `code` in cudamagic_probes.h
-_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _POINTER_BYTES = 8
 _UNKNOWN_BYTES = 1 << 62
 
@@ -77,7 +76,9 @@ class ProbeCalls:
             return
         ends = [self._end(call, name, each) for name, each in zip(transfer.ends, given, strict=True)]
         if len(ends) == 2:
-            refuse(_changed_type(transfer, ends[0], ends[1], nbytes))
+            refuse(
+                check_pointer_types(transfer.call, transfer.span, ends[0], ends[1], nbytes, is_cast=transfer.is_cast)
+            )
         found = _miscounted(transfer, given, ends, nbytes)
         if self._is_one_of_several_pieces(number, given):
             self._outbox.send(Suspected(transfer.span, []))
@@ -102,23 +103,6 @@ class ProbeCalls:
         return varies
 
 
-def _changed_type(transfer: Transfer, destination: End, source: End, nbytes: int) -> list[Diagnostic]:
-    """Programs move bits through unsigned types and single values on purpose, and cast pointers to scratch memory."""
-    wanted, given = destination.element, source.element
-    assert isinstance(wanted, Scalar) and isinstance(given, Scalar)
-    kinds, is_symbol = {wanted.kind, given.kind}, "Symbol" in transfer.call
-    if kinds == {"float"}:
-        is_certain = is_symbol or not transfer.is_cast
-    else:
-        is_certain = "uint" not in kinds and not transfer.is_cast and min(wanted.size, given.size) > 2
-        is_certain &= is_symbol or ("float" in kinds and nbytes > max(wanted.size, given.size))
-    if not is_certain or not (found := mismatch(source, destination, nbytes)):
-        return []
-    remedy = f"give {source.name} and {destination.name} the same type"
-    remedy += f"\nif you mean to copy its bits, cast it: (const char*){_operand(source.name)}"
-    return copy_changes_type(described(found, source, destination, transfer.call), remedy, transfer.span)
-
-
 def _miscounted(transfer: Transfer, given: Sequence[_End], ends: Sequence[End], nbytes: int) -> list[Diagnostic]:
     if not transfer.sized_pointer:
         return size_in_elements(transfer.call, transfer.size, nbytes, ends)
@@ -130,15 +114,8 @@ def _miscounted(transfer: Transfer, given: Sequence[_End], ends: Sequence[End], 
 
 
 def _scalar(code: int) -> Scalar:
-    kind, size = _KINDS[code // 16], code % 16
-    if kind == "float":
-        return Scalar("float" if size == 4 else "double", kind, size)
-    return Scalar("unsigned " * (kind == "uint") + _INTEGERS[size], kind, size)
+    return number_type(_KINDS[code // 16], code % 16)
 
 
 def _signed(word: int) -> int:
     return word - (1 << 64) * (word >> 63)
-
-
-def _operand(text: str) -> str:
-    return f"({text})" if " " in text else text
