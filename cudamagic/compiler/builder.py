@@ -62,8 +62,7 @@ def build(
     """
     keep_alive()
     flags = user_flags(options)
-    target = choose_target(device, flags=flags)
-    unit = _for_target(join([*before, source, *after], originals, flags), target)
+    unit, target = _for_device(join([*before, source, *after], originals, flags), device)
     asked = (unit.text, unit.headers, unit.flags, unit.salt, tuple(names), sorted(hidden))
     key = digest(_compiler_identity(), target.architecture, target.stands_in_for, asked)
     compiled: _Compiled | None = _cached(key)
@@ -85,8 +84,7 @@ def build(
 
 def debug_pass(unit: Unit, device: Device) -> Output:
     """The `-G` compile alone, for text that no kernel is run from. It is cached as a build is."""
-    target = choose_target(device, flags=unit.flags)
-    unit = _for_target(unit, target)
+    unit, target = _for_device(unit, device)
     key = digest(_compiler_identity(), "-G", target.architecture, unit.text, unit.headers, unit.flags, unit.salt)
     output: Output | None = _cached(key)
     if output is None:
@@ -96,9 +94,10 @@ def debug_pass(unit: Unit, device: Device) -> Output:
     return output
 
 
-def _for_target(unit: Unit, target: Target) -> Unit:
-    directives = own_architecture(target, [unit.text, *unit.headers.values(), *unit.flags])
-    return replace(unit, text=directives + unit.text)
+def _for_device(unit: Unit, device: Device) -> tuple[Unit, Target]:
+    texts = [unit.text, *unit.headers.values()]
+    target = choose_target(device, flags=unit.flags, texts=texts)
+    return replace(unit, text=own_architecture(target, [*texts, *unit.flags]) + unit.text), target
 
 
 def _compile(key: str, unit: Unit, target: Target, names: Sequence[str], hidden: Collection[str]) -> _Compiled:

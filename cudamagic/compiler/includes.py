@@ -25,6 +25,7 @@ _OTHER_NAMES = {
     "assert.h": "cassert",
     "complex": "thrust/complex.h",
     "cub.cuh": "cub/cub.cuh",
+    "cuda.h": "cudaTypedefs.h",
     "cuda_runtime.h": "cuda_runtime_api.h device_launch_parameters.h device_functions.h math_functions.h "
     "device_atomic_functions.h sm_20_atomic_functions.h sm_60_atomic_functions.h cuda_profiler_api.h "
     "texture_fetch_functions.h cuda_device_runtime_api.h",

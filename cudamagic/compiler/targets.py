@@ -1,7 +1,7 @@
 """Which architecture to compile for, given a device. The optimised build and the `-G` build share it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cudamagic.compiler.drivers import driver_version, runnable_on
@@ -11,6 +11,9 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, rule
 
 _OLDEST_IN_CUDA_12 = 50
+_OLDEST_WITH_SUFFIX = 90
+_NEEDS_SUFFIX = ("wgmma.", "setmaxnreg", "tcgen05")
+_TESTS_SUFFIX = ("__CUDA_ARCH_FEAT_", "_SPECIFIC__")
 
 
 @dataclass(frozen=True)
@@ -50,14 +53,19 @@ def registers_unknown(device: Device, toolkit: Toolkit, stand_in: int) -> Iterat
     )
 
 
-def choose_target(device: Device, toolkit: Toolkit | None = None, flags: Sequence[str] = ()) -> Target:
+def choose_target(
+    device: Device, toolkit: Toolkit | None = None, flags: Sequence[str] = (), texts: Iterable[str] = ()
+) -> Target:
     """The device decides the number, and its name or the user's `-arch` options among `flags` decide the suffix.
 
+    Failing those, it is "a" if the `texts` that are compiled need that.
     Raises `CudaMagicError` if the device is a real one that could not load what this compiler makes.
     """
     toolkit = toolkit or find_toolkit()
     wanted = _number(device)
     suffix = device.suffix or _suffix(wanted, flags)
+    if not suffix and wanted >= _OLDEST_WITH_SUFFIX and wanted in toolkit.architectures and _needs_suffix(texts):
+        suffix = "a"
     if device.is_gpu:
         number = architecture_for_card(device, toolkit, driver_version())
         return Target(number, suffix)
@@ -73,6 +81,12 @@ def _suffix(device: int, flags: Sequence[str]) -> str:
     if (str(device), "a") in asked:
         return "a"
     return "f" if runnable_on(device, (int(number) for number, suffix in asked if suffix == "f")) else ""
+
+
+def _needs_suffix(texts: Iterable[str]) -> bool:
+    """Code that tests for the suffix does not need it: it has another way, which may be the only one on a CPU."""
+    text = "".join(texts)
+    return any(word in text for word in _NEEDS_SUFFIX) and not any(word in text for word in _TESTS_SUFFIX)
 
 
 def architecture_for_card(device: Device, toolkit: Toolkit, driver: tuple[int, int]) -> int:

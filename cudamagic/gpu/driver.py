@@ -9,7 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from cuda.bindings import driver as cuda
 
-__all__ = ["DriverError", "check", "cuda", "current", "elapsed_time", "home_of", "pinned_bytes", "primary_context"]
+from cudamagic.model.job import TensorMap
+
+__all__ = [
+    "DriverError",
+    "check",
+    "cuda",
+    "current",
+    "elapsed_time",
+    "home_of",
+    "pinned_bytes",
+    "primary_context",
+    "tiled_tensor_map",
+]
+
+_TENSOR_MAP_BYTES = 128  # and its alignment
 
 
 class DriverError(Exception):
@@ -36,6 +50,28 @@ def elapsed_time(start: Any, end: Any) -> tuple[Any, float]:
     milliseconds = ctypes.c_float()
     events = ctypes.c_void_p(int(start)), ctypes.c_void_p(int(end))
     return cuda.CUresult(_library().cuEventElapsedTime(ctypes.byref(milliseconds), *events)), milliseconds.value
+
+
+def tiled_tensor_map(tensor: TensorMap, pointer: int) -> bytes:
+    """What `cuTensorMapEncodeTiled` makes for a tensor at `pointer`, which is its first word. Empty if it refuses.
+
+    The driver's library is called, since cuda-bindings does not align the map.
+    """
+    room = ctypes.create_string_buffer(2 * _TENSOR_MAP_BYTES)
+    start = ctypes.addressof(room) + -ctypes.addressof(room) % _TENSOR_MAP_BYTES
+    rank = len(tensor.sizes)
+    long_row, row = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
+    arrays = long_row(*tensor.sizes), long_row(*tensor.strides), row(*tensor.box), row(*tensor.steps)
+    modes = tensor.interleave, tensor.swizzle, tensor.promotion, tensor.fill
+    status = _library().cuTensorMapEncodeTiled(
+        ctypes.c_void_p(start), tensor.data_type, rank, ctypes.c_void_p(pointer), *arrays, *modes
+    )
+    if status == cuda.CUresult.CUDA_ERROR_INVALID_VALUE:
+        return b""
+    check((cuda.CUresult(status),))
+    encoded = ctypes.string_at(start, _TENSOR_MAP_BYTES)
+    assert encoded[:8] == pointer.to_bytes(8, "little"), "this driver's tensor maps do not start with their address"
+    return encoded
 
 
 @functools.cache

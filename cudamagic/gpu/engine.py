@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cudamagic.devices.architectures import STATIC_SHARED_LIMIT
-from cudamagic.gpu.driver import check, cuda, elapsed_time
+from cudamagic.gpu.driver import check, cuda, elapsed_time, tiled_tensor_map
 from cudamagic.model.build import Kernel
-from cudamagic.model.job import ALIGNMENT, Array
+from cudamagic.model.job import ALIGNMENT, Array, TensorMap
 from cudamagic.model.launch import Configuration
 
 MAX_PREPARED = 1024
@@ -104,6 +104,9 @@ class GpuEngine:
 
     def seconds_between(self, start: _Event, end: _Event) -> float:
         return float(check(elapsed_time(start.handle, end.handle))) / 1000
+
+    def encode_tensor_map(self, tensor: TensorMap, pointer: int) -> bytes:
+        return tiled_tensor_map(tensor, pointer)
 
     def read(self, pointer: int, nbytes: int) -> bytes:
         data = ctypes.create_string_buffer(nbytes)

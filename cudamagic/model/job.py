@@ -125,10 +125,25 @@ class Read(NamedTuple):
     span: Span | None = None
 
 
+class TensorMap(NamedTuple):
+    """The arguments of `cuTensorMapEncodeTiled`. Its axes go from the innermost outwards."""
+
+    data_type: int
+    address: Address
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes, of each axis but the first
+    box: tuple[int, ...]
+    steps: tuple[int, ...]
+    interleave: int
+    swizzle: int
+    promotion: int
+    fill: int
+
+
 class Query(NamedTuple):
     """Anything else that the statements wait for."""
 
-    what: Literal["wait", "seconds between", "free memory"]
+    what: Literal["wait", "seconds between", "free memory", "tensor map"]
     arguments: tuple[Any, ...] = ()
 
 

@@ -49,7 +49,7 @@ class StepBackend:
         self.steps: list[Step] = []
         self.allocations = Allocations(self.discover, lambda pointer: pointers.target_of(pointer) is None)
         self.copy_checks = CopyChecks(targets)
-        self.managed = ManagedMemory(thread, targets, self.steps, self._read)
+        self.managed = ManagedMemory(thread, targets, self.steps, self.answer_to)
         self.streams = Streams(self._mark, self._since)
         self.is_plain = True
         """Whether a launch in the default stream can just be added to `steps`."""
@@ -81,6 +81,17 @@ class StepBackend:
     def allocated(self, target: int | str) -> Allocation | None:
         """The statements' own allocation of that index, freed or not."""
         return self._own.get(target)
+
+    def answer_to(self, step: Read | Query) -> bytes:
+        """Has the steps so far carried out, and this one. Its bytes have the statements' own pointers in them."""
+        self.steps.append(step)
+        data, relocations = self._ask()
+        if not relocations:
+            return data
+        filled = bytearray(data)
+        for at, address, _ in relocations:
+            struct.pack_into("<Q", filled, at, self._targets.pointer(address))
+        return bytes(filled)
 
     def prepare(self, call: StatementCall) -> None:
         self.is_plain = self.is_plain and not call.name.startswith(("cudaMalloc", "cudaHost", "cudaStreamBegin"))
@@ -153,7 +164,7 @@ class StepBackend:
                 return
             if start:
                 read = Read(start, source.reach(extent), start.target in self._targets.pointing, call.text.span)
-                data = self._read(read)
+                data = self.answer_to(read)
             else:
                 data = call.read(source.address, source.reach(extent))
             for at, offset, nbytes in _rows(destination, source, extent):
@@ -205,19 +216,8 @@ class StepBackend:
         self.managed.upload(each.address.target for each in write.relocations)
         self.steps.append(write)
 
-    def _read(self, read: Read) -> bytes:
-        self.steps.append(read)
-        data, relocations = self._ask()
-        if not relocations:
-            return data
-        filled = bytearray(data)
-        for at, address, _ in relocations:
-            struct.pack_into("<Q", filled, at, self._targets.pointer(address))
-        return bytes(filled)
-
     def _query(self, layout: str, query: Query) -> float:
-        self.steps.append(query)
-        value: float = struct.unpack(layout, self._ask().data)[0]
+        value: float = struct.unpack(layout, self.answer_to(query))[0]
         return value
 
     def _mark(self) -> int:

@@ -17,6 +17,10 @@ TIMERS = vocabulary("clock clock_gettime gettimeofday chrono")
 _FUNCTION = re.compile(r"^(?:template <.*?> )?(?:[\w<>, ]+ )?(\w+)\(.*\{", re.MULTILINE)
 _ALGORITHMS = frozenset(_FUNCTION.findall(shipped("include/algorithm.cuh").partition("namespace std")[2]))
 _MANIPULATORS = vocabulary("setw setprecision fixed scientific defaultfloat dec hex oct left right boolalpha flush")
+_DRIVER = vocabulary(
+    "cuTensorMapEncodeTiled PFN_cuTensorMapEncodeTiled PFN_cuTensorMapEncodeTiled_v12000 CUresult CUtensorMapDataType"
+    " CUtensorMapSwizzle cuGetProcAddress cudaGetDriverEntryPoint cudaGetDriverEntryPointByVersion"
+)
 _CALLED = _ALGORITHMS | {"time", "clock"}  # many of these are common names of variables too
 
 
@@ -32,6 +36,7 @@ _HEADERS = (
     Header("time", vocabulary("time clock gettimeofday time_t timeval CLOCKS_PER_SEC")),
     Header("timespec", vocabulary("clock_gettime timespec"), needs="time"),
     Header("chrono", std_names=vocabulary("chrono"), needs="time"),
+    Header("driver", _DRIVER),
     Header("vector", std_names=vocabulary("vector")),
     Header("algorithm", std_names=_ALGORITHMS),
     Header("iostream", std_names=vocabulary("cout cerr endl ostream")),
@@ -53,6 +58,10 @@ class LibraryUse:
                         self.names.add(name)
                         needed |= {header.name, header.needs}
         self.headers = {header.name: header for header in _HEADERS if header.name in needed}
+
+    @property
+    def needs_runtime(self) -> bool:
+        return not self.headers.keys().isdisjoint({"time", "driver"})
 
     @property
     def text(self) -> str:

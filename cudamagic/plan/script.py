@@ -68,7 +68,7 @@ class Script:
         defined = frozenset[str]().union(*(item.words for item in host_items))
         words = defined.union(*(item.words for item in scope.statements))
         self.library = LibraryUse([*host_items, *scope.statements], scope.names)
-        self.uses_runtime = "time" in self.library.headers or any(RUNTIME_NAME.fullmatch(word) for word in words)
+        self.uses_runtime = self.library.needs_runtime or any(RUNTIME_NAME.fullmatch(word) for word in words)
         self.shares_memory = not words.isdisjoint(_SHARED_MEMORY)
         self.reads_time = "cudaEventElapsedTime" in words or not TIMERS.isdisjoint(self.library.names)
         prints = "iostream" in self.library.headers or bool(words & (_OUTPUT | {"printf"}) - scope.names)

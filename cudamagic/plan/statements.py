@@ -21,6 +21,7 @@ from cudamagic.plan.rewriting import NO_SITE
 from cudamagic.plan.script import Script
 from cudamagic.plan.steps import Decoder, prints
 from cudamagic.plan.targets import Targets
+from cudamagic.plan.tensor_maps import TensorMaps
 from cudamagic.plan.translation import Translation
 from cudamagic.runtime.backend import parameter_bytes
 from cudamagic.runtime.call_rules import failed_call
@@ -133,9 +134,9 @@ class _Run:
 
     @functools.cached_property
     def _session(self) -> Session[StatementCall]:
-        return Session(
-            self._backend, self._backend.allocations, self._targets.modules, self._backend.copy_checks.refuse, self
-        )
+        backend, statements = self._backend, self._statements
+        maps = TensorMaps(backend, self._targets, statements.code.device, statements.script.scope)
+        return Session(backend, backend.allocations, self._targets.modules, backend.copy_checks.refuse, self, maps)
 
     @functools.cached_property
     def _queries(self) -> Mapping[str, Handler]:

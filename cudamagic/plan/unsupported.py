@@ -43,7 +43,7 @@ def unsupported_call(script: Script) -> Iterator[Finding]:
         fill<<<1, 32>>>(x);
     """
     yield from _host_calls_on_device(script)
-    known = set(CALLS_WITHOUT_EFFECT | LOGGED_CALLS | script.scope.names)
+    known = set(CALLS_WITHOUT_EFFECT | LOGGED_CALLS | script.scope.names | script.library.names)
     advised = set()
     for passage in script.passages:
         for index in _host_facilities(passage):

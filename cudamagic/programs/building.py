@@ -51,7 +51,7 @@ _cache = DiskCache("programs", max_bytes=512 << 20)
 
 def build_program(nvcc: Nvcc, source: Source, device: Device, options: Options, listener: Listener) -> Program:
     """Raises `CudaMagicError` if it cannot be built."""
-    target = choose_target(device, nvcc, user_flags(options))
+    target = choose_target(device, nvcc, user_flags(options), [source.text])
     inputs = gather(source, options, nvcc)
     is_checked = device.is_gpu and options.sanitize is not False
     key = digest(_our_identity(), nvcc.identity, target.architecture, target.stands_in_for, inputs, is_checked)

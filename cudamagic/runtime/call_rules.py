@@ -64,7 +64,7 @@ def handled_failure(failure: Failure) -> Iterator[Finding]:
 
 
 @rule("needs-gpu")
-def needs_gpu(deed: str, span: Span | None) -> Iterator[Finding]:
+def needs_gpu(deed: str, span: Span | None, doer: str = "program") -> Iterator[Finding]:
     """The program needs something that the CPU engine does not provide.
 
     It provides the runtime calls that courses use. Textures, graphs built node by node, the driver API and libraries
@@ -79,7 +79,7 @@ def needs_gpu(deed: str, span: Span | None) -> Iterator[Finding]:
         int main() { cudaStream_t stream; cudaStreamCreate(&stream); }
     """
     yield Finding(
-        f"the program {deed}, which the CPU engine does not support",
+        f"the {doer} {deed}, which the CPU engine does not support",
         "run it on a machine with a GPU: --device gpu",
         span,
     )

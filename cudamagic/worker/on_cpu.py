@@ -11,7 +11,7 @@ import numpy as np
 from cudamagic.cpu.faults.sharing import RACES_NOT_CHECKED
 from cudamagic.cpu.machine import Execution, Machine
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors, refuse
-from cudamagic.model.job import ALIGNMENT, Array, Job, Outcome
+from cudamagic.model.job import ALIGNMENT, Array, Job, Outcome, TensorMap
 from cudamagic.model.launch import Launch
 from cudamagic.model.waivers import Waivers
 from cudamagic.rounding import round_up
@@ -65,6 +65,10 @@ class CpuEngine:
 
     def seconds_between(self, start: float, end: float) -> float:
         return end - start
+
+    def encode_tensor_map(self, tensor: TensorMap, pointer: int) -> bytes:
+        """Only a GPU's driver knows the layout."""
+        return b""
 
     def fill(self, pointer: int, byte: int, nbytes: int) -> None:
         self.write(pointer, bytes([byte & 0xFF]) * nbytes)

@@ -7,7 +7,21 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, Mark, Print, Query, Read, Step, Write
+from cudamagic.model.job import (
+    Allocate,
+    Answer,
+    Array,
+    Copy,
+    Fill,
+    Free,
+    Mark,
+    Print,
+    Query,
+    Read,
+    Step,
+    TensorMap,
+    Write,
+)
 from cudamagic.model.launch import Address, Launch, Relocation
 from cudamagic.worker.failures import allocation_failed
 
@@ -38,6 +52,9 @@ class Engine(Protocol):
         """Stands for the moment at which the work so far will have ended."""
 
     def seconds_between(self, start: Any, end: Any) -> float: ...
+
+    def encode_tensor_map(self, tensor: TensorMap, pointer: int) -> bytes:
+        """Empty if it refuses to. `pointer` is the tensor's address."""
 
     def synchronize(self) -> None: ...
 
@@ -128,6 +145,9 @@ class Playback:
         return None
 
     def _answer(self, query: Query) -> Answer:
+        if isinstance(tensor := query.arguments, TensorMap):
+            encoded = self._engine.encode_tensor_map(tensor, self._resolve(tensor.address))
+            return Answer(encoded, (Relocation(0, tensor.address),) if encoded else ())
         if query.what == "seconds between":
             return Answer(struct.pack("d", self._engine.seconds_between(*map(self._marks.get, query.arguments))))
         return Answer(struct.pack("Q", self._engine.free_memory()) if query.what == "free memory" else b"\1")

@@ -88,8 +88,10 @@ def test_a_card_takes_the_branch_of_its_own_features(sanitize):
 
 
 @pytest.mark.parametrize(("model", "option"), [("h100", "-arch=sm_90a"), ("b200", "-arch=sm_100a")])
-def test_an_instruction_that_needs_a_suffix_says_which(model, option):
+def test_code_that_needs_a_suffix_gets_it_unless_it_tests_for_one(model, option):
     source = '__global__ void k() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }\nk<<<1, 128>>>();'
+    assert cudamagic.run(source, device=f"cpu:{model}").ok
+    source = f"#ifdef __CUDA_ARCH_FEAT_SM90_ALL\n#endif\n{source}"
     (error,) = cudamagic.run(source, device=f"cpu:{model}").diagnostics
     assert f"-X {option}" in error.help
     assert cudamagic.run(source, device=f"cpu:{model}", compiler_options=[option]).ok
