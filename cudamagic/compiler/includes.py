@@ -34,7 +34,7 @@ _OTHER_NAMES = {
     "random memory stdexcept exception iterator thread time.h ctime sys/time.h sys/types.h unistd.h errno.h cerrno "
     "ctype.h cctype locale.h memory.h malloc.h stdbool.h stdarg.h cstdarg new initializer_list "
     "tuple list deque queue stack unordered_set string_view optional bitset mutex atomic filesystem omp.h getopt.h "
-    "fcntl.h sys/stat.h sys/resource.h sys/timeb.h pthread.h",
+    "ratio ios fcntl.h sys/stat.h sys/resource.h sys/timeb.h pthread.h",
     "limits.h": "climits",
     "math.h": "cmath",
     "stdint.h": "cstdint inttypes.h cinttypes",

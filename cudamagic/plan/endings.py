@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from cudamagic import phrases
+from cudamagic.compiler.symbols import path_of
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, errors, rule
 from cudamagic.model.endings import INTERRUPTED, timed_out
 from cudamagic.plan.backend import StepBackend
@@ -25,6 +26,7 @@ from cudamagic.plan.targets import Targets
 from cudamagic.runtime import memory_rules, result_rules
 
 _QUOTED_CHARACTERS = 300
+_UNDEFINED_CALL = re.compile(r"PTX instruction call\S* (\w+)")
 _LOOPS = ("for", "while", "do", "goto")
 _PAST_A_LIMIT = {
     Ending.OUT_OF_TIME: f"had not ended after {MAX_SECONDS:g} s",
@@ -141,6 +143,9 @@ def _of_an_allocation(pointer: int, span: Span | None, targets: Targets, backend
 
 def _fault(fault: Diagnostic, pointer: int, span: Span | None, script: Script, targets: Targets) -> list[Diagnostic]:
     address = targets.address(pointer)
+    if undefined := _UNDEFINED_CALL.search(fault.message):
+        problem = f"the statements call {path_of(undefined[1])[-1]}, which is declared but not defined"
+        return statements_failed(problem, span, "put its definition in the cell, a helper cell or a header")
     if address is None:
         # The engine speaks of a thread, and of the lines of the extracted module.
         said = re.sub(rf"(^| on | at )line \d+ of {FILE}|: thread \(.*", "", fault.message)

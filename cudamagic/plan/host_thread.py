@@ -49,6 +49,11 @@ class End(NamedTuple):
     size: int
 
 
+class Replay(NamedTuple):
+    entries: list[log.Entry]
+    has_failed: bool  # by its status, an assertion or a fault
+
+
 class _Stored(NamedTuple):
     """Bytes that a call gave the thread. A pointer differs from run to run, but its allocation's number does not."""
 
@@ -156,10 +161,10 @@ class HostThread:
             number, offset = self.machine.place_of(pointer) or (None, pointer)
             self._answers[-1].append(_Stored(number, offset, data))
 
-    def replayed(self, disturbed: int) -> list[log.Entry]:
-        """The entries of another run as far as this one came, in which each call gets the answer that it got here."""
+    def replayed(self, disturbed: int) -> Replay:
+        """Another run as far as this one came, in which each call gets the answer that it got here."""
         if self._answered_bytes > _MOST_REPLAYED_BYTES:
-            return self.entries
+            return Replay(self.entries, has_failed=False)
         answers = iter(self._answers if self._has_ended else self._answers[:-1])
 
         def answer() -> None:
@@ -169,9 +174,11 @@ class HostThread:
                 other.write(offset if number is None else other.machine.pointer_to(number) + offset, data)
 
         with HostThread(self.code, disturbed) as other:
+            has_failed = False
             with suppress(_ReplayEndedError, LookupError):
-                other.run(answer, MAX_SECONDS, lambda: None)
-            return other.catch_up()
+                end = other.run(answer, MAX_SECONDS, lambda: None)
+                has_failed = bool(end.status or end.faults)
+            return Replay(other.catch_up(), has_failed)
 
     def _place(self, pointer: int, nbytes: int) -> int:
         address, room = self._locate(pointer)

@@ -21,7 +21,7 @@ from cudamagic.model.launch import Dim3, Launch
 from cudamagic.model.overflow import integer_overflow
 from cudamagic.plan import log
 from cudamagic.plan.extraction import Program
-from cudamagic.plan.host_thread import HostThread
+from cudamagic.plan.host_thread import HostThread, Replay
 from cudamagic.plan.pointers import target_of
 from cudamagic.plan.script import Script
 from cudamagic.plan.watching import Watched
@@ -29,6 +29,7 @@ from cudamagic.plan.watching import Watched
 _MAX_TRIALS = 16
 _COUNT_WORD = dict.fromkeys(("cudaMalloc", "cudaMallocManaged", "cudaMallocHost", "cudaHostAlloc"), 1)
 _COUNT_WORD |= dict.fromkeys(("cudaMemset", "cudaMemcpy", "cudaMemcpyToSymbol", "cudaMemcpyFromSymbol"), 2)
+_WORK = ("cudaLaunch", "cudaGraphLaunch", "cudaMemcpy", "cudaMemset", *_COUNT_WORD)
 _APPLY: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -192,8 +193,9 @@ class Arithmetic(NamedTuple):
         line = next((source.line(span.line) for source in sources if span and source.name == span.file), None)
         return (line or "").partition("//")[0]
 
-    def _effects(self, disturbed: list[log.Entry]) -> Iterator[_Effect]:
-        entries = self.thread.entries
+    def _effects(self, replay: Replay) -> Iterator[_Effect]:
+        """Statements that verify a result print and fail when their own value is disturbed, which is no effect."""
+        entries, disturbed = _work(self.thread.entries), _work(replay.entries)
         for (entry, data), (other, other_data) in dict.fromkeys(zip(entries, disturbed, strict=False)):
             if entry.site != other.site:
                 yield _Effect("the order of the launches", is_negative=False)
@@ -202,7 +204,7 @@ class Arithmetic(NamedTuple):
             elif isinstance(entry, log.Noted) and (at := _COUNT_WORD.get(entry.name.removesuffix("Async"))):
                 count, changed = (each[8 * at : 8 * at + 8] for each in (data, other_data))
                 yield from [_Effect("a number of bytes", count[-1] >= 0x80)] * (count != changed)
-        if len(entries) != len(disturbed):
+        if len(entries) < len(disturbed) or (len(entries) > len(disturbed) and not replay.has_failed):
             yield _Effect("the number of launches", is_negative=False)
 
     def _effects_on_launch(
@@ -221,6 +223,11 @@ class Arithmetic(NamedTuple):
                 value = int.from_bytes(data[place], "little", signed=is_count)
                 if found := (0, value) if is_count else target_of(value):  # a heap's addresses differ in each run
                     yield _Effect(f"the argument {parameter.name} of {kernel.name}", found[1] < 0, is_argument=True)
+
+
+def _work(entries: list[log.Entry]) -> list[log.Entry]:
+    """The launches, allocations, copies and sets."""
+    return [each for each in entries if isinstance(each[0], log.Launched) or each[0].name.startswith(_WORK)]
 
 
 def _uncut(steps: Sequence[Step], value: int) -> list[Step] | None:

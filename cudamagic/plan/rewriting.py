@@ -132,7 +132,7 @@ class Rewriter:
         edits.instead[index] = f"__cudamagic::runtime::{name}"
         if name in LOGGED_CALLS:
             self.calls.append(self._call_site(passage, index))
-            edits.after[index + 1] = f"{len(self.calls)},"
+            edits.after[index + 1] = f"{len(self.calls)}" + "," * (text_at(tokens, index + 2) != ")")
         if "alloc" in name.lower() and [text_at(tokens, index + 2 + at) for at in range(6)] == _UNTYPED_POINTER:
             edits.replace(range(index + 2, index + 7), "")  # the pointer's own type is that of the elements
 

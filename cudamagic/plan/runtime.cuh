@@ -85,6 +85,9 @@ inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 #endif
 inline cudaError_t cudaThreadSynchronize() { return runtime::cudaDeviceSynchronize(); }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return runtime::cudaDeviceSynchronize(); }
+inline cudaError_t cudaDeviceReset(int site) { return call(site, "cudaDeviceReset"); }
+inline cudaError_t cudaProfilerStart() { return cudaSuccess; }
+inline cudaError_t cudaProfilerStop() { return cudaSuccess; }
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t error) { return error ? "unknown error" : "no error"; }
@@ -198,6 +201,8 @@ CUDAMAGIC_CALL(cudaEventElapsedTime, (float* time, cudaEvent_t start, cudaEvent_
 CUDAMAGIC_CALL(cudaGetDevice, (int* device), device)
 CUDAMAGIC_CALL(cudaGetDeviceCount, (int* count), count)
 CUDAMAGIC_CALL(cudaSetDevice, (int device), device)
+CUDAMAGIC_CALL(cudaSetDeviceFlags, (unsigned flags), flags)
+CUDAMAGIC_CALL(cudaDriverGetVersion, (int* version), version)
 CUDAMAGIC_CALL(cudaRuntimeGetVersion, (int* version), version)
 template <class T> cudaError_t cudaFuncSetAttribute(int site, T* kernel, cudaFuncAttribute attribute, int value) {
     return call(site, "cudaFuncSetAttribute", kernel, attribute, value);

@@ -19,6 +19,7 @@ RUNTIME_NAME = re.compile(r"cuda[A-Z]\w*")
 CALLS_WITHOUT_EFFECT = vocabulary(
     "cudaDeviceSynchronize cudaThreadSynchronize cudaStreamSynchronize"
     " cudaGetLastError cudaPeekAtLastError cudaGetErrorString cudaGetErrorName cudaGetSymbolAddress"
+    " cudaProfilerStart cudaProfilerStop"
 )
 LOGGED_CALLS = frozenset(re.findall(r"(?:_CALL\(\s*|_LAUNCH\(|(?= \w+\(int site) )(cuda\w+)", shipped("runtime.cuh")))
 """Those that are given their site, and handed to Python."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cudamagic.arguments.memory import Memory
 from cudamagic.compiler.toolkit import find_toolkit
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Span, refuse
-from cudamagic.model.job import Answer, Exchange, Print, Query, Step
+from cudamagic.model.job import Answer, Exchange, Free, Print, Query, Step
 from cudamagic.model.launch import Dim3
 from cudamagic.model.options import Options
 from cudamagic.plan import endings, log
@@ -23,6 +23,7 @@ from cudamagic.plan.steps import Decoder, prints
 from cudamagic.plan.targets import Targets
 from cudamagic.plan.tensor_maps import TensorMaps
 from cudamagic.plan.translation import Translation
+from cudamagic.plan.unsupported import reset_between_steps
 from cudamagic.runtime.backend import parameter_bytes
 from cudamagic.runtime.call_rules import failed_call
 from cudamagic.runtime.calls import CallFailedError, Handler, Int, handlers, handles
@@ -62,6 +63,10 @@ class Statements:
             return _Run(self, thread, exchange).record(meanwhile)
 
 
+def _has_work(steps: Sequence[Step]) -> bool:
+    return not all(isinstance(step, Print | Query | Free) for step in steps)
+
+
 class _Run:
     def __init__(self, statements: Statements, thread: HostThread, exchange: Exchange | None) -> None:
         code, options, script = statements.code, statements.options, statements.script
@@ -77,6 +82,7 @@ class _Run:
         self._arithmetic = Arithmetic(thread, statements.program, script, statements.known, targets.kernels)
         self._launches: dict[object, log.Launched] = {}
         self._sent = 0
+        self._reset: tuple[int, Span | None] | None = None  # the steps before a cudaDeviceReset, and its place
         self._span: Span | None = None  # of the latest call
 
     def record(self, meanwhile: Callable[[], None]) -> Recording:
@@ -99,6 +105,8 @@ class _Run:
                 refuse(self._arithmetic.divisions())
                 self._arithmetic.checked(())
             raise
+        if self._reset and _has_work(backend.steps[self._reset[0] :]):
+            refuse(reset_between_steps(self._reset[1]))
         steps = self._arithmetic.checked(backend.steps)
         refuse(self._decoder.misfits(thread.extremes))
         return Recording(tuple(steps), backend.copy_checks.warnings, is_whole, self._span)
@@ -152,6 +160,12 @@ class _Run:
         if attributes.get(attribute) != value:
             attributes[attribute] = value
             self._decoder.forget_configurations()
+
+    @handles("cudaDeviceReset")
+    def reset(self, call: StatementCall) -> None:
+        """Before the work there is nothing to undo, and after it the cell's end does the same."""
+        if not self._reset and _has_work(self._backend.steps):
+            self._reset = len(self._backend.steps), call.text.span
 
     @handles("cudaLaunchKernel")
     def launch(

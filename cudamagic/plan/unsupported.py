@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from cudamagic.cell.mistakes import device_code
 from cudamagic.cell.tokens import text_at
-from cudamagic.diagnostics import Finding, rule
+from cudamagic.diagnostics import Finding, Span, also, rule
 from cudamagic.plan.script import CALLS_WITHOUT_EFFECT, LOGGED_CALLS, RUNTIME_NAME, Passage, Script
 
 _HOST_ONLY = CALLS_WITHOUT_EFFECT | {"exit", "cout", "cerr", "fprintf"}
@@ -20,7 +20,7 @@ _INSTEAD_OF = {
     "__syncthreads": "leave it out: it is for kernels, and a cell's launches already run one after another",
     "setfill": 'format numbers with printf, as in printf("%08d", value)',
     "try": "leave try and catch out: every launch and call is checked before anything runs",
-    "cudaDeviceReset|cudaHost(Un)?[rR]egister|cudaProfiler": "leave it out",
+    "cudaHost(Un)?[rR]egister": "leave it out",
 }
 
 
@@ -36,7 +36,7 @@ def unsupported_call(script: Script) -> Iterator[Finding]:
         %%cuda_launch
         __global__ void fill(int* x) { x[threadIdx.x] = 1; }
         fill<<<1, 32>>>(x);
-        cudaDeviceReset();
+        cudaHostUnregister(x);
     Right:
         %%cuda_launch
         __global__ void fill(int* x) { x[threadIdx.x] = 1; }
@@ -56,6 +56,16 @@ def unsupported_call(script: Script) -> Iterator[Finding]:
                 advice = f"{instead}; or {_WHOLE_PROGRAM}" if instead else _WHOLE_PROGRAM
                 span = passage.quoter.span(range(index, index + 1))
                 yield Finding(f"launch statements do not support {name}", advice, span)
+
+
+@also("unsupported-call")
+def reset_between_steps(span: Span | None) -> Iterator[Finding]:
+    """It would take the notebook's arrays with it."""
+    yield Finding(
+        "launch statements support cudaDeviceReset only before or after all of their work",
+        f"leave it out; or {_WHOLE_PROGRAM}",
+        span,
+    )
 
 
 def _host_facilities(passage: Passage) -> Iterator[int]:

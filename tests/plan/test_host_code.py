@@ -141,6 +141,18 @@ CORRECT = {
         f"for (int at = 0; at < 100; at += 32) {{ add<<<1, 32>>>(x + at, 100 - at); {READ} }}",
         "",
     ),
+    "a result that is verified with arithmetic that wraps": (
+        "__global__ void mix(unsigned* d) { *d = 3000000000u * 7; }\n"
+        "unsigned *d, h, seed = 3000000000u; cudaMalloc(&d, 4); mix<<<1, 1>>>(d); cudaMemcpy(&h, d, 4, DOWN);\n"
+        'if (h != seed * 7) { puts("wrong"); return 1; } add<<<1, 128>>>(x, 100); cudaFree(d); printf("right");',
+        "right",
+    ),
+    "the calls with which programs start and end": (
+        "cudaDeviceReset(); cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync); int version;"
+        "cudaDriverGetVersion(&version); cudaProfilerStart(); add<<<1, 128>>>(x, 100); cudaProfilerStop();"
+        f'{READ} cudaDeviceReset(); printf("%g", h);',
+        "2",
+    ),
     "a hash that wraps, beside a read": (
         f"unsigned seed = 1; for (int i = 0; i < 9; i++) {{ seed = seed * 1664525u + 7;"
         f'{READ} }} printf("%d", seed != 1);',
@@ -207,6 +219,8 @@ MISTAKES = {
     ),
     "too much memory": ("float* d; cudaMalloc(&d, 1ull << 40);", "runtime-error-ignored", "1,099,511,627,776"),
     "an overflow": ("int side = h * 140000; float* d; cudaMalloc(&d, side * side);", "integer-overflow", "70000"),
+    "work after a reset": ("cudaDeviceReset(); halve<<<1, 1>>>(x);", "unsupported-call", "before or after"),
+    "a function with no body": ("int reference(int); h = reference(1);", "statements-failed", "call reference, which"),
     "a failed check": ('if (h != 1) { printf("not one"); return 1; }', "statements-failed", "status 1"),
 }
 

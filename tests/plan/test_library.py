@@ -10,7 +10,7 @@ import pytest
 import cudamagic
 
 KERNEL = "__global__ void add(float* x, int n) { int i = threadIdx.x; if (i < n) x[i] += 1; }\n"
-HEADERS = "algorithm chrono cstdio cstdlib functional iomanip iostream numeric vector sys/time.h"
+HEADERS = "algorithm chrono cstdio cstdlib cstring functional iomanip iostream numeric vector sys/time.h"
 SHOW = 'template <class V> void show(const V& v) { for (auto each : v) printf("%g ", double(each)); puts(""); }\n'
 
 # Definitions, and statements.
@@ -23,6 +23,13 @@ AS_IN_A_PROGRAM = {
             for (int i = 0; i < 1000; i++) all = all * 31u + std::rand();
             printf("%u\\n", all);
         }""",
+    ),
+    "the C library": (
+        "",
+        """char* text = (char*)calloc(4, 4); printf("%d ", text[15]); strcpy(text, " -123x");
+        printf("%d %ld %d ", atoi(text), std::atol("+5000000000"), (int)strlen(text));
+        memmove(text + 1, text, 4); puts(text); memmove(text, text + 2, 4); puts(text);
+        printf("%d %d %d", strcmp(text, "-12") > 0, strncmp(text, "-12", 3), memcmp(text, "-2", 2) < 0);""",
     ),
     "vector": (
         SHOW
@@ -121,7 +128,7 @@ MISTAKES = {
     "before the start": ("int i = -1; v.at(i)++;", "statements-failed", "element -1 of"),
     "an empty one": ("v.clear(); v.pop_back();", "statements-failed", "has 0 elements"),
     "a negative size": ("v.resize(-4);", "statements-failed", "negative"),
-    "a kernel's argument": ("add<<<1, 3>>>(v.data(), 3);", "not-a-device-pointer", "v.data()"),
+    "a kernel's argument": ("add<<<1, 3>>>(v.data(), 3);", "host-pointer-to-kernel", "v.data()"),
     "a long copy": ("cudaMemcpy(v.data(), x, 16, cudaMemcpyDeviceToHost);", "copy-out-of-bounds", "12"),
     "rand in a kernel": ("__global__ void k(float* x) { *x = rand(); }\nsrand(1);", "unsupported-call", "curand"),
 }

@@ -39,7 +39,7 @@ MISTAKES = [
     ("add<<<n / blockDim.x, 256>>>(x, n);", "thread-variable-on-host", "n /", "blockDim.x"),
     ('add<<<4, 256>>>(y, n); printf("%f", x[0]);', "device-data-on-host", "x[0]", "cudaMemcpy(&value, x"),
     ("__managed__ int done;\nwhile (!done) add<<<4, 256>>>(x, n);", "device-data-on-host", "done", "variable done"),
-    ("add<<<4, 256>>>(x, n); cudaDeviceReset();", "unsupported-call", "cudaDeviceReset", "leave it out"),
+    ("add<<<4, 256>>>(x, n); cudaHostUnregister(x);", "unsupported-call", "cudaHostUnregister", "leave it out"),
     ("add<<<4, 256>>>(x, omp_get_wtime());", "unsupported-call", "omp_get_wtime", "std::chrono"),
     ("try { add<<<4, 256>>>(x, n); } catch (...) {}", "unsupported-call", "try", "leave try and catch out"),
     ("add<<<4, 256>>>(new, n);", "compiler-error", "new", "keyword of C++"),
