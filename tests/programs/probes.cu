@@ -39,12 +39,20 @@ struct Matrix {
     int count() const { return rows * columns; }  // @method
 };
 
+struct Buffer {  // a copy of it would free its memory
+    float* data = (float*)allocate(256);
+    ~Buffer() { cudaFree(data); }
+    operator float*() const { return data; }
+    float* get();
+};
+
 const int WIDE = 70000;
 const int AREA = WIDE * WIDE;  // @constant
 constexpr size_t HUGE_COUNT = size_t(1) << 34;
 const int TILE = 4 * 8;
 int counter;
 int next() { return ++counter; }
+float* Buffer::get() { next(); return data; }
 
 int main(int, char** argv) {
     int side = atoi(argv[2]);  // 70000
@@ -149,6 +157,7 @@ int main(int, char** argv) {
         unsigned high = 0xF0000000;
         take<<<1, 1>>>(high);
         take<<<1, 1>>>((int)big);
+        take<<<1, 1>>>(std::string::npos);
         take<<<1, 1>>>(side * 0.3333);
         take<<<1, 1>>>(ceil(side / 256.0));
         scale<<<1, 1>>>(INFINITY, -1, -1);
@@ -164,6 +173,8 @@ int main(int, char** argv) {
         cudaMemcpy(x, &bits, 4, cudaMemcpyHostToDevice);
         clear<<<1, 4>>>((double*)scratch, 4);
         cudaMemcpy(doubles, scratch, sizeof doubles, cudaMemcpyDeviceToHost);
+        float pair[2] = {};
+        cudaMemcpy(x, pair, sizeof(pair), cudaMemcpyHostToDevice);
         cudaMemset(x, 0, 16 * 4);
         cudaMemset(x, 0, 256);
     }
@@ -177,6 +188,11 @@ int main(int, char** argv) {
         idle<<<(name + "s").size() << matrix.shift, strlen(1 + name.c_str()) * (1 * wait).count()>>>();
         idle<<<dim3{unsigned(ceil_div(TILE, 5)), 2}, tile + 3 - tile>>>();
         cudaMemcpy(cursor++, x, 4, cudaMemcpyDeviceToHost);
+        Buffer buffer;
+        float varying[counter], rows[counter][counter];
+        cudaMemset(buffer, 0, 256);
+        cudaMemcpy(varying, buffer.get(), sizeof varying, cudaMemcpyDeviceToHost);
+        cudaMemcpy(rows, buffer, sizeof rows, cudaMemcpyDeviceToHost);
         CHECK(cudaMalloc((void**)0, side * 2));
         printf("%d %d\n", counter, int(cursor - tile));
     }

@@ -72,7 +72,7 @@ def test_what_is_meant_passes(device, scene):
 
 def test_probes_change_no_value_and_evaluate_nothing_twice():
     report = play("meaning")
-    assert report.printed == "cudaMalloc((void**)0, side * 2)\n2 1\n"
+    assert not loud(report) and report.printed == "cudaMalloc((void**)0, side * 2)\n3 1\n"
     assert [(each.grid[:2], each.block[0]) for each in report.launches] == [((1, 1), 48), ((10, 1), 6), ((7, 2), 3)]
 
 

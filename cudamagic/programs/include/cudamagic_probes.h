@@ -175,7 +175,9 @@ struct Limits {
 };
 
 template <class T, Number<T> = 0> T argument(int probe, Limits limits, T value) {
-    bool is_floating = T(0.5) > 0, fits = value >= limits.low && value <= limits.high;
+    bool is_floating = T(0.5) > 0;
+    double meant = is_floating ? double(value) : double((long long)value);  // size_t(-1) is -1
+    bool fits = meant >= limits.low && meant <= limits.high;
     if (is_floating ? !fits || (limits.must_be_whole && value != __builtin_trunc(value))
                     : !fits && sizeof value > limits.integer_bytes)
         cudamagic_argument(probe, value, code<T>::value);
@@ -192,15 +194,21 @@ struct End {
     unsigned long element, bytes;  // a `code`; and the size of the array or the symbol, or 0 for a pointer
 };
 
+template <unsigned long N> struct number_of { static constexpr unsigned long value = N; };
 template <class T> struct element : code<T> {};
 template <class T> struct element<const T> : element<T> {};
 template <class T, unsigned long N> struct element<T[N]> : element<T> {};
 template <class T, unsigned long N> struct element<const T[N]> : element<T> {};
 
-template <class T> End pointer(T* const& p) { return {p, element<T>::value, 0}; }
-template <class T, unsigned long N> End pointer(T (&array)[N]) { return {array, element<T>::value, sizeof array}; }
-inline End pointer(...) { return {}; }
-template <class T> End symbol(const T& variable) { return {nullptr, element<T>::value, sizeof variable}; }
+// These are only asked for their types, so their arguments are not evaluated.
+template <class T> element<T> pointee(T*);
+code<void> pointee(...);
+template <class T> element<T> symbol(const T&);
+template <class T> number_of<0> is_array(T* const&);
+number_of<1> is_array(...);
+
+inline const volatile void* address(const volatile void* pointer) { return pointer; }
+template <class T, Object<T> = 0> const volatile void* address(const T&) { return nullptr; }
 
 inline unsigned long transfer(int probe, int doubts_count, End to, End from, unsigned long count) {
     const End ends[] = {to, from};

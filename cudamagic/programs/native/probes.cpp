@@ -44,7 +44,7 @@ Value as_meant(Value value) { return value >= TWO_TO_63 ? value - 2 * TWO_TO_63 
 long long whole(Value value) { return fabsl(value) < TWO_TO_63 ? (long long)value : 0; }
 
 // On its way, a value may be rounded to a float, and to a whole number.
-bool is_near(Value a, Value b) { return fabsl(a - b) < 1 + fabsl(b) * 0x1p-23L; }
+bool is_near(Value a, Value b) { return fabsl(a - b) < fmaxl(1, fabsl(b) * 0x1p-23L); }
 
 // Small numbers are left out: 0 has the low bits of every large power of two, and a block's size may by chance.
 bool has_low_bits_of(Value a, Value b) { return fabsl(a) > 1024 && unsigned(whole(a)) == unsigned(whole(b)); }

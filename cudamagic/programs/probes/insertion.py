@@ -40,7 +40,7 @@ _SIZES = {
     "cudaMemcpyToSymbol": (2,),
     "cudaMemcpyFromSymbol": (2,),
 }
-# What the first arguments of a copy or a set are. Each is a function in cudamagic_probes.h.
+# What the first arguments of a copy or a set are.
 _ENDS = {
     "cudaMemset": ("pointer",),
     "cudaMemcpy": ("pointer", "pointer"),
@@ -52,7 +52,7 @@ _ARITHMETIC = {"*": "Times", "+": "Plus", "-": "Minus", "/": "Over", "<<": "Shif
 _OURS = " ::cudamagic_probes::"
 _LEAST_HASH_MULTIPLIER = 1_000_000
 _TO_VOID = re.compile(r"\((const )?void \*\)")
-_HAS_EFFECTS = re.compile(r"\+\+|--|[={]|\bnew\b|\b(?!(data|get|raw_pointer_cast|sizeof)\b)\w+ ?\(|(?<!\*)> ?\(")
+_MAY_HAVE_EFFECTS = re.compile(r"\+\+|--|=|\bnew\b|[\w\]]\(|(?<!\*)[>)] ?\(")  # `(char *)(p)` is a cast, and no call
 
 
 class _Edit(NamedTuple):
@@ -166,11 +166,10 @@ class _Inserter:
         self._wrap(part, f"argument({number}, {{{_listed(*limits)}}}, ")
 
     def _transfer(self, index: int, kinds: Sequence[str], arguments: list[range]) -> None:
-        """The probe evaluates the pointers a second time, so it is left out if that could have an effect."""
         code, count = self._code, arguments[2]
         given = [code.bare(each) for each in arguments[: len(kinds)]]
         ends = [self._without_cast_to_void(each) for each in given]
-        if any(_HAS_EFFECTS.search(code.spelled(each)) for each in ends) or not self._is_plain(count):
+        if any("{" in code.words(each) for each in ends) or not self._is_plain(count):
             return
         names = tuple(code.quote(each).text for each in ends)
         is_cast = ends != given or any(
@@ -180,7 +179,7 @@ class _Inserter:
         sized = next((name for name in names if name.isidentifier() and counted == f"sizeof{name}"), "")
         call = code.quote(range(index, code.after(index + 1))).span
         transfer = Transfer(code.at(index), call, names, self._count(count), is_cast, sized)
-        described = [f"{_OURS}{kind}({code.spelled(end)})" for kind, end in zip(kinds, ends, strict=True)]
+        described = [_end(kind, code.spelled(end)) for kind, end in zip(kinds, ends, strict=True)]
         doubts_count = bool(sized) or not transfer.size.names_bytes
         leading = _listed(self._add(transfer), int(doubts_count), *described, *["{}"] * (2 - len(ends)))
         self._wrap(count, f"transfer({leading}, ")
@@ -268,6 +267,16 @@ class _Inserter:
         start, end = self._code.tokens[part.start].start, self._code.tokens[part.stop - 1].end
         rank = 1 if innermost else -len(self._edits)
         self._edits += [_Edit(start, (1, -end, rank), _OURS + call), _Edit(end, (0,), ")")]
+
+
+def _end(kind: str, text: str) -> str:
+    """An `End` of cudamagic_probes.h. A pointer is evaluated a second time only if that can have no effect."""
+    if kind == "symbol":
+        return f"{{nullptr, decltype({_OURS}symbol({text}))::value, sizeof({text})}}"
+    element = f"decltype({_OURS}pointee({text}))::value"
+    if _MAY_HAVE_EFFECTS.search(text):
+        return f"{{nullptr, {element}, 0}}"
+    return f"{{{_OURS}address({text}), {element}, decltype({_OURS}is_array({text}))::value * sizeof({text})}}"
 
 
 def _listed(*values: object) -> str:

@@ -25,7 +25,7 @@ _UNKNOWN_BYTES = 1 << 62
 class _End(NamedTuple):
     """`End` in cudamagic_probes.h."""
 
-    address: int  # 0 for a symbol
+    address: int  # 0 for a symbol, or if it is not known
     element: int
     nbytes: int  # 0 for a pointer
 
