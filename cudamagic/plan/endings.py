@@ -40,7 +40,8 @@ _PAST_A_LIMIT = {
 def statements_too_long(problem: str, span: Span | None) -> Iterator[Finding]:
     """Statements are worked through before their kernels run, until they end or need a result.
 
-    That may take 5 seconds. In all they may ask for a million launches and calls, and print 100,000 times.
+    That may take 5 seconds, unless they have data of their own to compute, from `malloc`, `new` or a `std::vector`.
+    In all they may ask for a million launches and calls, and print 100,000 times.
 
     Setup:
         x = np.zeros(1, np.int32)
@@ -72,7 +73,7 @@ def diagnose(
     backend: StepBackend,
 ) -> list[Diagnostic]:
     ending = end.ending
-    if ending == Ending.OUT_OF_TIME and seconds and seconds < MAX_SECONDS:
+    if ending == Ending.OUT_OF_TIME and seconds and seconds != MAX_SECONDS:
         return timed_out(seconds, "the planning of the statements", _find(script, *_LOOPS))
     if ending in _PAST_A_LIMIT:
         return statements_too_long(_PAST_A_LIMIT[ending], _find(script, *_LOOPS))
@@ -100,10 +101,15 @@ def diagnose(
 
 def _of_a_vector(end: End, span: Span | None) -> list[Diagnostic]:
     if end.ending == Ending.VECTOR_TOO_LARGE:
-        problem = f"there is no room for a std::vector of {end.index:,} elements of {phrases.count(end.size, 'byte')}"
-        limit = f"statements have {MAX_HEAP_BYTES >> 30} GiB: keep large data in arrays of the notebook"
-        return statements_failed(problem, span, "a size cannot be negative" if end.index < 0 else limit)
-    problem = f"the statements use element {end.index:,} of a std::vector that has {phrases.count(end.size, 'element')}"
+        problem = f"there is no room for a std::vector of {end.element:,} elements of {phrases.count(end.size, 'byte')}"
+        limit = (
+            f"statements have {MAX_HEAP_BYTES >> 30} GiB, in about 50,000 blocks: keep large data in arrays of the "
+            "notebook, and many rows in one flat vector"
+        )
+        return statements_failed(problem, span, "a size cannot be negative" if end.element < 0 else limit)
+    problem = (
+        f"the statements use element {end.element:,} of a std::vector that has {phrases.count(end.size, 'element')}"
+    )
     remedy = f"an index goes from 0 to {end.size - 1:,}" if end.size else "give it a size, or use resize or push_back"
     return statements_failed(problem, span, remedy)
 

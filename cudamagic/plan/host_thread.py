@@ -45,13 +45,13 @@ class End(NamedTuple):
     status: int  # of an EXIT
     faults: tuple[Diagnostic, ...]
     fault_address: int | None
-    index: int  # and the vector's size, for OUTSIDE_VECTOR; the count and the bytes of an item, for VECTOR_TOO_LARGE
+    element: int  # and the vector's size, for OUTSIDE_VECTOR; a count and the bytes of each, for VECTOR_TOO_LARGE
     size: int
 
 
 class Replay(NamedTuple):
     entries: list[log.Entry]
-    has_failed: bool  # by its status, an assertion or a fault
+    has_failed: bool  # by its status, an assertion, a fault or a lack of time
 
 
 class _Stored(NamedTuple):
@@ -177,7 +177,7 @@ class HostThread:
             has_failed = False
             with suppress(_ReplayEndedError, LookupError):
                 end = other.run(answer, MAX_SECONDS, lambda: None)
-                has_failed = bool(end.status or end.faults)
+                has_failed = bool(end.status or end.faults) or end.ending == log.Ending.OUT_OF_TIME
             return Replay(other.catch_up(), has_failed)
 
     def _place(self, pointer: int, nbytes: int) -> int:

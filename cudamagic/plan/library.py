@@ -43,6 +43,7 @@ _HEADERS = (
     Header("iostream", std_names=vocabulary("cout cerr endl ostream")),
     Header("iomanip", std_names=_MANIPULATORS, needs="iostream"),
 )
+STD_NAMES = frozenset[str]().union(*(header.std_names for header in _HEADERS))
 
 
 class LibraryUse:

@@ -20,6 +20,7 @@ from cudamagic.diagnostics import Diagnostic, Finding, Span
 from cudamagic.model.job import Array
 from cudamagic.plan import overflow
 from cudamagic.plan.arguments import unusable_variable
+from cudamagic.plan.library import STD_NAMES
 from cudamagic.plan.mistakes import LAUNCH_FORM, malformed_launch
 from cudamagic.plan.script import Script
 
@@ -52,6 +53,9 @@ class Rewording:
             return self._warning(message, span)
         if (undefined := UNDEFINED.fullmatch(message.text)) and undefined[1]:
             return self._undefined(undefined[1], message, span)
+        if undefined and self._in_statements(span) and hint(message, ()).startswith("kernels have"):
+            advice = "statements have only part of the standard library; a whole program, with int main(), has it all"
+            return compiler_error(Finding(message.text, advice, span))
         if span.column is None and (ours := _INSERTED.search(message.quoted)):
             span = replace(span, column=ours.start() + 1)
         text = message.text + (f" ({'; '.join(message.details)})" if message.details else "")
@@ -87,6 +91,8 @@ class Rewording:
         if self._in_statements(span):
             if callable(self._namespace.get(name)):
                 return unusable_variable(name, self._namespace[name], span)
+            if name in STD_NAMES:
+                return compiler_error(Finding(message.text, f"write std::{name}", span))
             if _CHECKER.search(name):
                 advice = f"leave {name} out: every launch and call of the statements is checked anyway"
                 return compiler_error(Finding(message.text, advice, span))

@@ -71,6 +71,7 @@ class Script:
         self.library = LibraryUse([*host_items, *scope.statements], scope.names)
         self.uses_runtime = self.library.needs_runtime or any(RUNTIME_NAME.fullmatch(word) for word in words)
         self.shares_memory = not words.isdisjoint(_SHARED_MEMORY)
+        self.has_heap_data = self.shares_memory or not words.isdisjoint({"malloc", "calloc", "new", "vector"})
         self.reads_time = "cudaEventElapsedTime" in words or not TIMERS.isdisjoint(self.library.names)
         prints = "iostream" in self.library.headers or bool(words & (_OUTPUT | {"printf"}) - scope.names)
         self.uses_output = prints or self._calls_printing_function(words)

@@ -87,7 +87,9 @@ class _Run:
 
     def record(self, meanwhile: Callable[[], None]) -> Recording:
         statements, thread, backend = self._statements, self._thread, self._backend
-        seconds = None if self._exchange else min(statements.options.timeout or MAX_SECONDS, MAX_SECONDS)
+        seconds = None if self._exchange else statements.options.timeout
+        if not self._exchange and not statements.script.has_heap_data:
+            seconds = min(seconds or MAX_SECONDS, MAX_SECONDS)
         is_whole = True
         try:
             end = thread.run(self._answer, seconds, meanwhile)

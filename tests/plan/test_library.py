@@ -130,6 +130,8 @@ MISTAKES = {
     "a negative size": ("v.resize(-4);", "statements-failed", "negative"),
     "a kernel's argument": ("add<<<1, 3>>>(v.data(), 3);", "host-pointer-to-kernel", "v.data()"),
     "a long copy": ("cudaMemcpy(v.data(), x, 16, cudaMemcpyDeviceToHost);", "copy-out-of-bounds", "12"),
+    "a name without its std": ("sort(v.begin(), v.end());", "compiler-error", "write std::sort"),
+    "what the library lacks": ("std::make_heap(v.begin(), v.end());", "compiler-error", "a whole program"),
     "rand in a kernel": ("__global__ void k(float* x) { *x = rand(); }\nsrand(1);", "unsupported-call", "curand"),
 }
 
@@ -182,6 +184,15 @@ def test_a_kernel_keeps_the_devices_clock_in_a_function_that_statements_call_too
 def test_the_clocks_go_with_nvidias_own_library():
     report = run('#include <cuda/std/chrono>\ntimespec t; clock_gettime(0, &t); printf("%d", t.tv_sec <= time(0));')
     assert (loud(report), report.printed) == ([], "1")
+
+
+def test_statements_with_data_of_their_own_may_take_long(monkeypatch):
+    for module in ("statements", "endings"):
+        monkeypatch.setattr(f"cudamagic.plan.{module}.MAX_SECONDS", 0.05)
+    loop = "for (volatile long i = 0; i < COUNT; i++) {}"
+    assert [each.code for each in loud(run(loop, COUNT=2**60))] == ["statements-too-long"]
+    report = cudamagic.run(f"std::vector<int> v(9); {loop}", {"COUNT": 2**60}, device="cpu", timeout=0.5)
+    assert [each.code for each in loud(report)] == ["timeout"] and "0.5" in loud(report)[0].message
 
 
 def test_a_cell_may_have_its_own_names():
