@@ -1,7 +1,7 @@
 """One mistake has one code, whichever front end makes it and whichever engine finds it.
 
 A row of `LAUNCHES` is a launch, which every front end can write. A row of `HOST_CODE` is C++, for statements and for a
-program. All the rows are scenes of one program, which is built once for each device.
+program. Those that compile are scenes of one program, which is built once for each device.
 """
 
 import re
@@ -126,12 +126,16 @@ class Launch(NamedTuple):
     kernel: str
     grid: object
     block: object
-    numbers: tuple = ()  # the arguments after `x`
+    numbers: tuple = ()  # the arguments after the first
     shared: int = 0
+    first: object = "x"
+
+    def values(self):
+        return (arrays().get(self.first, self.first), *self.numbers)
 
     def chevrons(self, in_cpp):
         sizes = [f"dim3{size}" if in_cpp and isinstance(size, tuple) else size for size in (self.grid, self.block)]
-        arguments = ", ".join(map(str, ("x", *self.numbers)))
+        arguments = ", ".join(map(str, (self.first, *self.numbers)))
         return f"{self.kernel}<<<{sizes[0]}, {sizes[1]}, {self.shared}>>>({arguments})"
 
 
@@ -163,6 +167,15 @@ LAUNCHES = {
     "division-by-zero": Launch("division-by-zero", "divide", 1, 32, (0,)),
     "assertion": Launch("assertion-failed", "insist", 1, 32),
 }
+# In C++ these do not compile, so each is a program of its own.
+ILL_FORMED = {
+    "argument-missing": Launch("wrong-argument-count", "fill", 8, 32),
+    "first-argument-missing": Launch("wrong-argument-count", "fill", 8, 32, first=N),
+    "argument-too-many": Launch("wrong-argument-count", "fill", 8, 32, (N, 1)),
+    "doubles-for-floats": Launch("wrong-element-type", "fill", 8, 32, (N,), first="doubles"),
+    "number-for-pointer": Launch("wrong-argument", "fill", 8, 32, (N,), first=N),
+}
+LAUNCHES |= ILL_FORMED
 
 ALLOCATE = "float* y; cudaMalloc(&y, 64 * sizeof(float));"
 HOST_CODE = {
@@ -256,30 +269,36 @@ EXCEPTIONS = {
     # A Numba kernel's parameter takes the type of its argument.
     ("long-for-int", "numba"): None,
     ("fraction-for-int", "numba"): None,
+    ("doubles-for-floats", "numba"): None,
+    ("number-for-pointer", "numba"): "numba-error",
     # Working programs leave a grid such as `n / 256.0 + 1` to be rounded down, so only what is left out is reported.
     ("fractional-grid", "program"): "grid-too-small",
 }
 
 SCENES = {name: f"{row.chevrons(in_cpp=True)};" for name, row in LAUNCHES.items()}
 SCENES |= {name: text for name, (_, text) in HOST_CODE.items()}
-PROGRAM = "\n".join(
-    [
-        f"#include <cstdlib>\n#include <cstring>\n{DEFINITIONS}int main(int, char** argv) {{",
-        f"float* x; cudaMalloc(&x, {N} * sizeof(float)); cudaMemset(x, 0, {N} * sizeof(float));",
-        *(f'if (!strcmp(argv[1], "{name}")) {{ {text} }}' for name, text in SCENES.items()),
-        "cudaDeviceSynchronize(); }",
-    ]
-)
+
+
+def program(names):
+    return "\n".join(
+        [
+            f"#include <cstdlib>\n#include <cstring>\n{DEFINITIONS}int main(int, char** argv) {{",
+            "float* x; double* doubles = nullptr;",
+            f"cudaMalloc(&x, {N} * sizeof(float)); cudaMemset(x, 0, {N} * sizeof(float));",
+            *(f'if (!strcmp(argv[1], "{name}")) {{ {SCENES[name]} }}' for name in names),
+            "cudaDeviceSynchronize(); }",
+        ]
+    )
 
 
 def arrays():
-    return {"x": np.zeros(N, np.float32)}
+    return {"x": np.zeros(N, np.float32), "doubles": np.zeros(N)}
 
 
 def by_flags(name, device):
     row = LAUNCHES[name]
     flags = {"kernel": row.kernel, "grid": row.grid, "block": row.block, "shared": row.shared}
-    return cudamagic.run(DEFINITIONS, device=device, args=(arrays()["x"], *row.numbers), **flags).diagnostics
+    return cudamagic.run(DEFINITIONS, device=device, args=row.values(), **flags).diagnostics
 
 
 def by_statements(name, device):
@@ -288,7 +307,8 @@ def by_statements(name, device):
 
 def by_program(name, device):
     """nvcc's warnings are left out, since most are about the scenes that do not run."""
-    report = cudamagic.run(PROGRAM, device=device, args=[name], timeout=60)
+    source = program([name] if name in ILL_FORMED else [each for each in SCENES if each not in ILL_FORMED])
+    report = cudamagic.run(source, device=device, args=[name], timeout=60)
     return [each for each in report.diagnostics if each.code != "compiler-warning"]
 
 
@@ -297,7 +317,7 @@ def by_module(name, device):
     kernel = cudamagic.compile(DEFINITIONS, device=device)[row.kernel]
     try:
         with warnings.catch_warnings(action="ignore"):
-            return kernel[row.grid, row.block, row.shared](arrays()["x"], *row.numbers).diagnostics
+            return kernel[row.grid, row.block, row.shared](*row.values()).diagnostics
     except cudamagic.CudaMagicError as error:
         return error.diagnostics
 
@@ -337,3 +357,11 @@ def test_a_numba_launch(device, numba_kernels, name):
 @pytest.mark.parametrize("name", HOST_CODE)
 def test_host_code(device, front_end, name):
     check(FRONT_ENDS[front_end](name, device), name, front_end, HOST_CODE[name][0])
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, row in LAUNCHES.items() if re.search("too-large|size-not", row.code or "")]
+)
+def test_the_sizes_alone(device, name):
+    row = LAUNCHES[name]
+    check(cudamagic.check_launch(row.grid, row.block, row.shared, device=device), name, "check_launch", row.code)

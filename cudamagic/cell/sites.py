@@ -104,10 +104,15 @@ class Quoter:
 
 def sites(cell: Cell) -> Iterator[tuple[str, Site]]:
     """Every launch in the cell's functions, with its kernel's plain name."""
+    return ((launch.name, quoter.site(launch)) for quoter, launch in launches_in_functions(cell))
+
+
+def launches_in_functions(cell: Cell) -> Iterator[tuple[Quoter, LaunchSyntax]]:
+    """Each launch, and what quotes the function that it is in."""
     for item in cell.definitions:
         if "<<<" in item.words:
             quoter = Quoter(cell, item.tokens, item.body)
-            yield from ((launch.name, quoter.site(launch)) for launch in launches(item.tokens))
+            yield from ((quoter, launch) for launch in launches(item.tokens))
 
 
 @functools.lru_cache(maxsize=4)

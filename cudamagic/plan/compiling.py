@@ -9,7 +9,7 @@ from cudamagic.arguments import mistakes
 from cudamagic.arguments.memory import Memory
 from cudamagic.arguments.views import is_array
 from cudamagic.cell.tokens import spell
-from cudamagic.compiler import builder
+from cudamagic.compiler import builder, launch_arguments
 from cudamagic.compiler.mistakes import compiler_error
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, refuse
@@ -91,7 +91,7 @@ class Compilation:
     def _better_account(self, launch: LaunchSite, errors: list[Diagnostic]) -> list[Diagnostic]:
         causes = [each for each in errors if not each.message.startswith("no instance of function template")]
         found = self._wrong_count(launch) or self._template_not_given(launch) or self._wrong_values(launch)
-        return found or causes
+        return found or [launch_arguments.recoded(each, [(launch.passage.quoter, launch.syntax)]) for each in causes]
 
     def _template_not_given(self, launch: LaunchSite) -> list[Diagnostic]:
         """A template parameter that has no default, and that no argument's type could give."""

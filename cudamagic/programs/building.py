@@ -17,7 +17,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from cudamagic import cell
+from cudamagic.cell.sites import launches_in_functions
 from cudamagic.children import TemporaryFolder
+from cudamagic.compiler import launch_arguments
 from cudamagic.compiler.cache import DiskCache, digest, our_files
 from cudamagic.compiler.flags import assembler_options, user_flags
 from cudamagic.compiler.log import Message, parse_log
@@ -95,7 +97,7 @@ class _Builder:
         bridge_key = digest(_our_identity(), self._nvcc.identity)
         bridge = _cache.get(bridge_key)
         bridging = None if bridge else self._start_bridge()
-        index = self._index()
+        index = Index(self._cells)
         finished = [self._finish_unit(f"{key}-{n}", *each) for n, each in enumerate(started)]
         compiling = [self._start_host(*each) for each in zip(started, finished, strict=True)]
         objects = [self._finish_host(first, host) for (first, _), host in zip(started, compiling, strict=True)]
@@ -219,10 +221,11 @@ class _Builder:
         flags = ["-shared", "-Xcompiler=-fPIC", f"-I{self._folder}", f"-Xlinker=-soname={BRIDGE_FILE}", "-ldl"]
         return self._start([*flags, *linking.BARE, *sorted(_HERE.glob("native/*.cpp"))], self._folder / BRIDGE_FILE)
 
-    def _index(self) -> Index:
+    @functools.cached_property
+    def _cells(self) -> list[cell.Cell]:
         defines, folders = self._inputs.defines, self._inputs.include_dirs
         using_cuda = [source for source in self._inputs.sources if re.search(r"<\s*<\s*<|\bcuda[A-Z]", source.text)]
-        return Index([cell.split(source, defines, folders) for source in using_cuda])
+        return [cell.split(source, defines, folders) for source in using_cuda]
 
     def _link(self, objects: Sequence[Path], library_calls: Sequence[str]) -> Compilation:
         files: list[str | Path] = [*objects, *self._inputs.linked]
@@ -245,9 +248,11 @@ class _Builder:
         messages = linking.unresolved(log) or parse_log(log, sources)
         if not succeeded and not any(message.severity == "error" for message in messages):
             messages.append(Message("error", None, log.strip()[-500:] or "nvcc failed without saying why"))
+        messages = launch_arguments.without_shifted_arguments(messages)
         diagnostics = diagnose(messages, sources, lambda message: linking.reword(message, self._device))
         if not succeeded:
-            raise CudaMagicError(errors(diagnostics))
+            launches = [each for part in self._cells for each in launches_in_functions(part)]
+            raise CudaMagicError(launch_arguments.recoded(each, launches) for each in errors(diagnostics))
         self._warnings += [diagnostic for diagnostic in diagnostics if diagnostic.severity != "error"]
 
 

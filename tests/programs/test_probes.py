@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 import cudamagic
+from cudamagic.model.source import Source
+from cudamagic.programs.probes.insertion import insert_probes
 
 PROGRAM = Path(__file__).with_name("probes.cu").read_text(encoding="utf-8")
 OVERFLOW, MISFIT, RETYPED = "integer-overflow", "scalar-does-not-fit", "copy-changes-type"
@@ -90,3 +92,16 @@ def test_code_that_leaves_no_room_for_a_probe_is_built_without():
     int main() { k<<<N / (1LL << 32), 32>>>(); }"""
     report = cudamagic.run(source, device="cpu")
     assert report.ok and not loud(report) and report.launches[0].grid[0] == 3
+
+
+@pytest.mark.parametrize(("loop", "is_probed"), [("sum += i;", False), ("cudaMemset(x, 0, 4);", True)])
+def test_a_function_that_a_plain_loop_calls_has_no_probe(loop, is_probed):
+    source = f"""int area(int side) {{ return side * side; }}
+    int main() {{ int sum = 0, *x; cudaMalloc(&x, area(8)); for (int i = 0; i < area(8); i++) {{ {loop} }} }}"""
+    text = f'# 0 "host.cpp"\n# 0 "<built-in>"\n# 1 "cell.cu"\n{source}'
+    assert ("return side * side;" not in insert_probes(text, [Source(source)], [], [])) == is_probed
+
+
+def test_a_wrong_call_inside_a_launch_is_not_blamed_on_the_launch():
+    source = "__global__ void k(int n) {}\nint twice(int n);\nint main() { k<<<1, 1>>>(twice()); }"
+    assert [each.code for each in loud(cudamagic.run(source, device="cpu"))] == ["compiler-error"]

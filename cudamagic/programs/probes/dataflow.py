@@ -6,7 +6,7 @@ chooses where probes go: an overflow is reported when the running program's valu
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cudamagic.cell.names import KEYWORDS
@@ -19,6 +19,7 @@ _NOT_TYPES = vocabulary("return else case goto new delete throw do sizeof operat
 _AFTER_A_DECLARATOR = vocabulary("= ; , ( { [ ) :")
 _NOT_FUNCTIONS = vocabulary("__attribute__ alignas decltype noexcept __declspec")
 _NOT_EVALUATED = vocabulary("sizeof alignof __alignof__ decltype noexcept typeid")
+_RUNTIME_CALL = re.compile(r"(__)?cuda[A-Z]")
 _AXES = vocabulary("x y z")
 _STIRRED = r"(?<!\S)(?:{0} (?:\*|<<) .*\+|\* {0} .*\+|\+ {0} \*)"  # seed = seed * a + c
 
@@ -60,6 +61,12 @@ class Dataflow:
                 self._read_use(index, is_declared=index in declared)
         for function in (*functions, *self._lambdas(declared)):
             self._read_function(function)
+        self._hot = self._called_by_plain_loops(functions)
+
+    def is_hot(self, index: int) -> bool:
+        """Whether it is in a function that a loop of plain host code calls, which a probe could make much slower."""
+        owner = self._owners[index]
+        return owner is not None and owner.name in self._hot
 
     def is_in_function(self, index: int) -> bool:
         return self._owners[index] is not None
@@ -107,6 +114,30 @@ class Dataflow:
             elif text == "(" and not opener and before not in _NOT_FUNCTIONS:
                 opener = index
             index = code.after(index)
+
+    def _called_by_plain_loops(self, functions: Sequence[_Function]) -> set[str]:
+        """The names that are reached from loops which make no call of the runtime."""
+        code = self._code
+        used: dict[str, set[str]] = defaultdict(set)
+        for function in functions:
+            used[function.name].update(self._callees(code.inside(function.body)))
+        hot: set[str] = set()
+        for index, token in enumerate(code.tokens):
+            if token.text in ("for", "while", "do"):
+                body = index + 1 if token.text == "do" else code.after(index + 1)
+                reached = new = self._callees(range(index, code.after(body)))
+                while new := set().union(*(used.get(name, ()) for name in new)) - reached:
+                    reached = reached | new
+                if not any(map(_RUNTIME_CALL.match, reached)):
+                    hot |= reached
+        return hot
+
+    def _callees(self, part: range) -> set[str]:
+        """The names in it that are called, or that are the types of variables, whose constructors are."""
+        code = self._code
+        names = (index for index in part[:-1] if code.tokens[index].kind == "name")
+        pairs = ((code.at(index), code.tokens[index + 1]) for index in names)
+        return {name for name, follower in pairs if follower.text in ("(", "<") or follower.kind == "name"}
 
     def _name_before(self, index: int) -> str:
         """Without its template arguments."""

@@ -233,10 +233,11 @@ class _Inserter:
         return self._is_plain(part) and (literal is None or literal >= 2**31)
 
     def _operation(self, operator: str, whole: range, *operands: range) -> int | None:
-        """None for the multiplication of a hash or a random number generator."""
+        """None where it would slow a loop, and for the multiplication of a hash or a random number generator."""
         code = self._code
         literals = [integer(code.at(each.start)) or 0 for each in map(code.bare, operands) if len(each) == 1]
-        if "*" in operator and any(each % 2 and each >= _LEAST_HASH_MULTIPLIER for each in literals):
+        is_hash = "*" in operator and any(each % 2 and each >= _LEAST_HASH_MULTIPLIER for each in literals)
+        if is_hash or self._flow.is_hot(whole.start):
             return None
         if (operator, whole) not in self._operations:
             self._operations[operator, whole] = number = self._add(Operation(operator, code.quote(whole)))
