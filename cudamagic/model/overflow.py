@@ -9,7 +9,8 @@ from cudamagic.diagnostics import Finding, Span, rule
 def integer_overflow(message: str, span: Span | None, remedy: str = "") -> Iterator[Finding]:
     """An `int` holds at most 2,147,483,647. Past that it wraps round, often to a size that looks legal.
 
-    A Python `int` is a C++ `int` in statements if it fits one, so the product of two can overflow.
+    A Python `int` is a C++ `int` in statements if it fits one, so the product of two can overflow. A whole program is
+    held to the same rule. Hashes and seeds may wrap.
 
     Setup:
         side, x = 70_000, np.zeros(1, np.int32)
