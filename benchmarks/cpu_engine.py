@@ -15,7 +15,7 @@ import cpu_workloads as workloads
 import numpy as np
 from cpu_workloads import Workload, on_engine, verdict
 
-from cudamagic.cpu.machine import warm_up
+from cudamagic.backends.cpu.machine import warm_up
 from cudamagic.model.launch import Dim3
 
 TIMES_GCC = {"saxpy": 3, "matmul": 12, "reduce": 12}

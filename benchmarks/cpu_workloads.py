@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cudamagic.backends.cpu.machine import Machine
 from cudamagic.compiler.builder import build
-from cudamagic.cpu.machine import Machine
 from cudamagic.devices.models import model
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Configuration, Dim3

@@ -14,7 +14,7 @@ import cupy
 import numpy as np
 
 import cudamagic
-from cudamagic.worker import pool
+from cudamagic.runtime.process import pool
 
 N, ROUNDS, TARGET = 1 << 26, 7, 2.0
 KERNEL = "__global__ void bump(float* x) { x[blockIdx.x * blockDim.x + threadIdx.x] += 1; }"

@@ -19,12 +19,12 @@ QUICK = {  # the files whose tests are marked `quick`, each with a pattern for t
     "install/test_old_drivers.py": "",
     "install/test_platforms.py": "",
     "instructions/test_in_kernels.py": "",
-    "jitted/test_kernels.py": "",
+    "numba_kernels/test_kernels.py": "",
     "measure/test_expect.py": "",
     "test_cases.py": "founding|tree|matmul|printf|cub-|barrier|no-bounds|host-std|program-cuda-check",
     "test_public_surface.py": "",
     "test_system.py": "",
-    "worker/test_survival.py": "killed_between|forked_child",
+    "process/test_survival.py": "killed_between|forked_child",
 }
 
 

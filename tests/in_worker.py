@@ -3,15 +3,15 @@
 
 def stack_size(server):
     """Free memory would say little, on a card that others share."""
-    from cudamagic.gpu.driver import check, cuda
+    from cudamagic.backends.gpu.driver import check, cuda
 
     return check(cuda.cuCtxGetLimit(cuda.CUlimit.CU_LIMIT_STACK_SIZE))
 
 
 def use_plain_slots(server):
     """As with a driver that lacks virtual memory management."""
-    from cudamagic.gpu.slots import PlainSlots
-    from cudamagic.worker.cards import using
+    from cudamagic.backends.gpu.slots import PlainSlots
+    from cudamagic.runtime.process.gpu_context import using
 
     with using(server, 0) as card:
         card.slots = PlainSlots()

@@ -10,18 +10,18 @@ from cudamagic.api import failures, keywords, verdict
 from cudamagic.arguments import expressions
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
-from cudamagic.model.endings import INTERRUPTED
+from cudamagic.frontends.statements.history import History
+from cudamagic.frontends.statements.rewording import naming_the_notebook
+from cudamagic.frontends.statements.statement_rules import commas_in_program
+from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.job import Listener
 from cudamagic.model.options import Expression, Options
 from cudamagic.model.report import Report
 from cudamagic.model.source import Source
-from cudamagic.pipeline import reporting, requests, steps
+from cudamagic.pipeline import flag_rules, reporting, steps
 from cudamagic.pipeline.state import CellState
 from cudamagic.pipeline.transcript import Transcript
-from cudamagic.plan.history import History
-from cudamagic.plan.mistakes import commas_in_program
-from cudamagic.plan.rewording import naming_the_notebook
-from cudamagic.worker import garbage
+from cudamagic.runtime.process import garbage
 
 
 def run(source: str, namespace: Mapping[str, Any] | None = None, **flags: Any) -> Report:
@@ -75,7 +75,7 @@ def _report(state: CellState) -> Report:
         if parts.is_program or options.files:
             refuse(commas_in_program(parts))
             report = _program(state, device)
-        elif requests.measure_flags(options):
+        elif flag_rules.measure_flags(options):
             from cudamagic.measure.cells import run_measured
 
             run_measured(state, parts, device)
@@ -95,9 +95,9 @@ def _report(state: CellState) -> Report:
 
 
 def _program(state: CellState, device: Device) -> Report:
-    from cudamagic.programs.run import run_program
+    from cudamagic.frontends.program.run import run_program
 
-    refuse(requests.flags_for_cells_only(state.options))
+    refuse(flag_rules.flags_for_cells_only(state.options))
     report = run_program(state.source, device, state.options, _command_line(state), state.transcript)
     found = state.history.helpers.explain_in_program(report.diagnostics)
     return replace(report, diagnostics=(*state.diagnostics, *found), printed=state.transcript.text)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from cudamagic import phrases
 from cudamagic.diagnostics import CudaMagicError, Finding, errors, rule
-from cudamagic.model.endings import interrupted
+from cudamagic.model.interruptions import interrupted
 from cudamagic.pipeline.state import CellState
-from cudamagic.worker.failures import allocation_failed
+from cudamagic.runtime.process.failures import allocation_failed
 
 
 class RecordedIn:

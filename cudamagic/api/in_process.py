@@ -18,16 +18,16 @@ from cudamagic.arguments.layouts import dtype_for
 from cudamagic.arguments.streams import Finder, stream_finders
 from cudamagic.arguments.views import is_immutable, is_tensor
 from cudamagic.arguments.writes import writes_of
+from cudamagic.backends.gpu.driver import DriverError, current, home_of, primary_context
+from cudamagic.backends.gpu.engine import GpuEngine
+from cudamagic.backends.gpu.streams import joined
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.gpu.driver import DriverError, current, home_of, primary_context
-from cudamagic.gpu.engine import GpuEngine
-from cudamagic.gpu.streams import joined
 from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.job import DeviceRegion, Job
 from cudamagic.model.launch import Launch
 from cudamagic.pipeline.state import CellState
-from cudamagic.worker.failures import driver_error
-from cudamagic.worker.playback import Placed, Playback
+from cudamagic.runtime.process.failures import driver_error
+from cudamagic.runtime.process.playback import Placed, Playback
 
 MOST_LAYOUTS = 256
 MOST_INTEGER_SETS = 8

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudamagic import phrases
-from cudamagic.arguments import mistakes, numbers
+from cudamagic.arguments import argument_rules, numbers
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.options import Options, bad_flag
 from cudamagic.model.source import Source
@@ -94,4 +94,4 @@ def options_from(flags: Mapping[str, Any]) -> Options:
 
 def _shown(value: object) -> str:
     is_plain = type(value) in (bool, int, float, str, list, tuple, dict, set)
-    return reprlib.repr(value) if is_plain else mistakes.describe(value)
+    return reprlib.repr(value) if is_plain else argument_rules.describe(value)

@@ -11,7 +11,7 @@ from cudamagic.devices.device import Device, Occupancy
 from cudamagic.diagnostics import CudaMagicError, Diagnostic
 from cudamagic.model.build import Kernel
 from cudamagic.model.launch import Configuration
-from cudamagic.worker import devices
+from cudamagic.runtime.process import devices
 
 Shape = int | Sequence[int]
 

@@ -15,13 +15,13 @@ from cudamagic.api.verdict import warn
 from cudamagic.compiler import preprocessing
 from cudamagic.compiler.unit import too_large
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
+from cudamagic.frontends.statements.history import History
 from cudamagic.model.job import Job
 from cudamagic.model.options import Options
 from cudamagic.model.report import Report
 from cudamagic.model.source import Source
-from cudamagic.pipeline import requests, steps
+from cudamagic.pipeline import flag_rules, steps
 from cudamagic.pipeline.state import CellState
-from cudamagic.plan.history import History
 
 if TYPE_CHECKING:
     from cudamagic.api.in_process import Loaded
@@ -37,7 +37,7 @@ def compile(source: str, *, isolate: bool = True, **flags: Any) -> "Module":
     """
     code, options = source_from(source), options_from(flags)
     if not isolate:
-        refuse(requests.needs_isolation(options))
+        refuse(flag_rules.needs_isolation(options))
     code = _without_statements(code, options)
     compiled = _compiled(code, options)
     in_process = not (isolate or options.check_only) and bool(compiled.device and compiled.device.is_gpu)

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from cudamagic import explain
 from cudamagic.diagnostics import RULES, Diagnostic, Finding, errors, rule
-from cudamagic.model.endings import INTERRUPTED
+from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.options import Options, bad_flag
 from cudamagic.model.report import Report
 from cudamagic.model.waivers import SURVIVABLE, Comment, Waivers, comments
-from cudamagic.pipeline.requests import flag_does_not_apply
+from cudamagic.pipeline.flag_rules import flag_does_not_apply
 
 _WHAT_CAN_BE_ALLOWED = f"warnings, notes and these errors can be allowed: {', '.join(SURVIVABLE)}"
 

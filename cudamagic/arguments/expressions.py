@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from cudamagic.arguments import mistakes, numbers
+from cudamagic.arguments import argument_rules, numbers
 from cudamagic.diagnostics import CudaMagicError, Finding, Span, rule
 from cudamagic.model.launch import Dim3, Written
 from cudamagic.model.options import Expression
@@ -43,7 +43,7 @@ def evaluate(flag: str, given: Any, namespace: Mapping[str, Any]) -> Any:
         # A copy, so that the user's namespace gains nothing; globals, so that comprehensions see it too.
         return eval(given.text, {"dim3": Dim3, **namespace})
     except NameError as error:
-        raise CudaMagicError(mistakes.unknown_name(error.name or given.text, namespace, given.span)) from error
+        raise CudaMagicError(argument_rules.unknown_name(error.name or given.text, namespace, given.span)) from error
     except SyntaxError as error:
         raise CudaMagicError(bad_expression(flag, given, f"is not a Python expression: {error.msg}")) from error
     except Exception as error:
@@ -69,7 +69,9 @@ def count(flag: str, given: Any, namespace: Mapping[str, Any]) -> int:
 def _size(flag: str, given: Any, value: object) -> int:
     number = numbers.as_number(value)
     if number is None or (isinstance(number, float) and not math.isfinite(number)):
-        problem = f"holds {mistakes.describe(value) if number is None else number}, where a whole number is needed"
+        problem = (
+            f"holds {argument_rules.describe(value) if number is None else number}, where a whole number is needed"
+        )
         raise CudaMagicError(bad_expression(flag, given, problem))
     return int(number) if number == int(number) else cast(int, number)  # Dim3 carries a fraction to the checks
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cudamagic.arguments import layouts, mistakes, numbers
-from cudamagic.arguments.memory import Memory
-from cudamagic.arguments.mistakes import Passing
+from cudamagic.arguments import argument_rules, layouts, numbers
+from cudamagic.arguments.argument_rules import Passing
+from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.arguments.views import is_array
 from cudamagic.diagnostics import Diagnostic, refuse
 from cudamagic.model.ctype import CType, FixedArray, Pointer, Scalar, Struct
@@ -18,7 +18,7 @@ from cudamagic.model.launch import Address, Configuration, Launch, Relocation
 def pack(configuration: Configuration, values: Sequence[object], memory: Memory) -> Launch:
     """The launch of `configuration` with these arguments, whose texts its site gives. Refuses all that do not suit."""
     kernel, site = configuration.kernel, configuration.site
-    refuse(mistakes.wrong_argument_count(kernel, len(values), site.span))
+    refuse(argument_rules.wrong_argument_count(kernel, len(values), site.span))
     packer = _Packer(kernel.parameter_bytes, memory)
     for number, (parameter, value, written) in enumerate(zip(kernel.parameters, values, site.arguments, strict=True)):
         passing = Passing(written.text, parameter.name or str(number + 1), kernel.name, written.span)
@@ -45,15 +45,15 @@ class _Packer:
             case FixedArray():
                 self._fixed_array(value, ctype, at, passing)
             case _:
-                self.diagnostics += mistakes.wrong_argument(passing, value, ctype)
+                self.diagnostics += argument_rules.wrong_argument(passing, value, ctype)
 
     def _scalar(self, value: Any, ctype: Scalar, at: int, passing: Passing) -> None:
         is_letter = ctype.kind == "char" and isinstance(value, str | bytes) and len(value) == 1
         number = ord(value) if is_letter else numbers.as_number(value)
         if number is None:
-            self.diagnostics += mistakes.wrong_argument(passing, value, ctype)
+            self.diagnostics += argument_rules.wrong_argument(passing, value, ctype)
         elif (encoded := numbers.encode(number, ctype)) is None:
-            self.diagnostics += mistakes.scalar_does_not_fit(passing, number, ctype)
+            self.diagnostics += argument_rules.scalar_does_not_fit(passing, number, ctype)
         else:
             self.data[at : at + ctype.size] = encoded
 
@@ -61,12 +61,12 @@ class _Packer:
         if value is None:
             return
         if not is_array(value):
-            self.diagnostics += mistakes.wrong_argument(passing, value, ctype)
+            self.diagnostics += argument_rules.wrong_argument(passing, value, ctype)
             return
         index = self._memory.add(passing.variable, value)
         array = self._memory.arrays[index]
         if not layouts.suits(array.dtype, array.shape, ctype.target):
-            self.diagnostics += mistakes.wrong_element_type(passing, value, array.dtype, array.shape, ctype)
+            self.diagnostics += argument_rules.wrong_element_type(passing, value, array.dtype, array.shape, ctype)
         self.relocations.append(Relocation(at, Address(index), ctype.const))
 
     def _struct(self, value: Any, ctype: Struct, at: int, passing: Passing) -> None:
@@ -76,13 +76,13 @@ class _Packer:
             items = _items(value, ctype)
             if items is None or len(items) != len(names):
                 problem = "" if items is None else f"has {len(items)} values for {len(names)} fields"
-                self.diagnostics += mistakes.wrong_argument(passing, value, ctype, problem)
+                self.diagnostics += argument_rules.wrong_argument(passing, value, ctype, problem)
                 return
             given = dict(zip(names, items, strict=True))
         missing, extra = [name for name in names if name not in given], [key for key in given if key not in names]
         if missing or extra:
             problem = f"has no field {', '.join(missing)}" if missing else f"has a field too many, {extra[0]}"
-            self.diagnostics += mistakes.wrong_argument(passing, value, ctype, problem)
+            self.diagnostics += argument_rules.wrong_argument(passing, value, ctype, problem)
             return
         for field in ctype.fields:
             self.put(given[field.name], field.type, at + field.offset, _part(passing, f".{field.name}"))
@@ -91,7 +91,7 @@ class _Packer:
         items = _items(value, ctype)
         if items is None or len(items) != ctype.count:
             problem = "" if items is None else f"has {len(items)} values"
-            self.diagnostics += mistakes.wrong_argument(passing, value, ctype, problem)
+            self.diagnostics += argument_rules.wrong_argument(passing, value, ctype, problem)
             return
         found = len(self.diagnostics)
         for index, item in enumerate(items):

@@ -4,8 +4,8 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from cudamagic.cell.mistakes import device_code
 from cudamagic.cell.splitter import Cell
+from cudamagic.cell.text_rules import device_code
 from cudamagic.diagnostics import Finding, rule
 
 _CONVERSION = re.compile(r"%%|%[-+ #0]*(?:\*|\d*)(?P<precision>\.(?:\*|\d*))?(?P<size>hh|ll|[hlztjL])?[a-zA-Z]")

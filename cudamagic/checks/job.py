@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from cudamagic.checks import shapes, wording
+from cudamagic.checks.capacity import arrays_fit
 from cudamagic.checks.coverage.launches import check_coverage, skip_shared
 from cudamagic.checks.fields import fields_keep_their_names
 from cudamagic.checks.launch import check_configuration
-from cudamagic.checks.memory import arrays_fit
 from cudamagic.checks.strides import strides_suit_the_copy
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.job import Job, Region

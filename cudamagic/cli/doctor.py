@@ -17,8 +17,8 @@ from cudamagic.compiler.listing import find_nvdisasm
 from cudamagic.compiler.toolkit import find_toolkit, install_command, pip_install
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.display import wording
-from cudamagic.programs.nvcc import find_nvcc
-from cudamagic.worker import devices
+from cudamagic.frontends.program.nvcc import find_nvcc
+from cudamagic.runtime.process import devices
 
 _PACKAGES = ("ipython", "numpy", "llvmlite", "cuda-bindings")
 _TRIAL = "__global__ void count(int* x) { x[threadIdx.x] = threadIdx.x; }"

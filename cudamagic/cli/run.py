@@ -19,7 +19,7 @@ from cudamagic.flags.parser import Line, parse
 from cudamagic.flags.request import request
 from cudamagic.flags.table import FLAGS, Table, describe
 from cudamagic.flags.words import from_arguments
-from cudamagic.model import endings
+from cudamagic.model import interruptions
 from cudamagic.model.options import Expression, Options, bad_flag
 from cudamagic.model.report import Report
 from cudamagic.model.source import Source
@@ -69,7 +69,7 @@ def run(arguments: Sequence[str]) -> int:
         return 0
     shown = text.render(replace(report, sources=(quoted, *report.sources)), view)
     print("\n" * relay.is_mid_line + shown, file=sys.stderr)
-    if any(found.code == endings.INTERRUPTED for found in report.diagnostics):
+    if any(found.code == interruptions.INTERRUPTED for found in report.diagnostics):
         return INTERRUPTED
     is_cut = any(found.code == "output-truncated" for found in report.diagnostics)  # a GPU's printf buffer was full
     return 0 if report.ok and not is_cut else FAILED

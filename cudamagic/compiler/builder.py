@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cudamagic.compiler.cache import DiskCache, MemoryCache, digest, our_files
+from cudamagic.compiler.compile_errors import Reword, compiler_error, diagnose
 from cudamagic.compiler.flags import assembler_options, user_flags
 from cudamagic.compiler.log import Message, parse_log
-from cudamagic.compiler.mistakes import Reword, compiler_error, diagnose
 from cudamagic.compiler.nvrtc import Output
 from cudamagic.compiler.passes import compile_both, compile_debug
 from cudamagic.compiler.processes import keep_alive

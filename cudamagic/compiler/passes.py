@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cudamagic.compiler.nvrtc import Output
+from cudamagic.compiler.shared_debug_info import with_witnesses
 from cudamagic.compiler.signatures import Description
 from cudamagic.compiler.targets import Target
 from cudamagic.compiler.unit import Unit
 from cudamagic.compiler.waiting import result, side_by_side
-from cudamagic.compiler.witnesses import with_witnesses
 
 
 @dataclass(frozen=True)

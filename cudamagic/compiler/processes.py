@@ -19,14 +19,14 @@ from contextlib import suppress
 from typing import TypeVar
 
 from cudamagic import children
+from cudamagic.compiler.compile_errors import compiler_error
 from cudamagic.compiler.includes import working_directory
-from cudamagic.compiler.mistakes import compiler_error
 from cudamagic.compiler.nvrtc import Output
 from cudamagic.compiler.precompiled import IDLE_SECONDS, has_heavy_headers
 from cudamagic.compiler.shortcuts import compile_once
 from cudamagic.compiler.unit import Unit
 from cudamagic.diagnostics import CudaMagicError, Finding
-from cudamagic.model.endings import interrupted
+from cudamagic.model.interruptions import interrupted
 
 T = TypeVar("T")
 

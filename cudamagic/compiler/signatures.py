@@ -8,9 +8,9 @@ from cudamagic import ptx
 from cudamagic.compiler.debug_types import Types
 from cudamagic.compiler.dwarf import Attribute, Entry, Tag, read_entries
 from cudamagic.compiler.resources import Resources, read_resources
+from cudamagic.compiler.shared_debug_info import WITNESS
 from cudamagic.compiler.symbols import path_of
 from cudamagic.compiler.targets import Target
-from cudamagic.compiler.witnesses import WITNESS
 from cudamagic.diagnostics import Span
 from cudamagic.model.build import Kernel, Parameter, Variable
 from cudamagic.model.ctype import CType, Opaque, Pointer

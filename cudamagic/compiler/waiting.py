@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from cudamagic.compiler.processes import Compiles
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.model.endings import interrupted
+from cudamagic.model.interruptions import interrupted
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from cudamagic.display import devices as sheets
 from cudamagic.display.rules import RulePage
 from cudamagic.display.sheets import Panel, Sheet
 from cudamagic.magics.running import failing_plainly
-from cudamagic.worker import devices
+from cudamagic.runtime.process import devices
 
 
 def device_limits(name: str | None) -> Sheet:

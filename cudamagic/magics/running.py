@@ -13,12 +13,12 @@ from cudamagic.cell.linkage import Symbol
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
 from cudamagic.display.wording import shorten, visible
 from cudamagic.flags.request import Request
+from cudamagic.frontends.statements.history import History
 from cudamagic.magics.cells import Cells, Place
 from cudamagic.magics.scopes import calling_scope
 from cudamagic.magics.screen import Screen
 from cudamagic.model.report import Report
 from cudamagic.model.source import Source
-from cudamagic.plan.history import History
 
 
 class CellFailed(CudaMagicError):

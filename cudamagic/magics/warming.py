@@ -11,7 +11,7 @@ def start_worker() -> None:
     from cudamagic.compiler import processes
     from cudamagic.compiler.toolkit import find_toolkit
     from cudamagic.diagnostics import CudaMagicError
-    from cudamagic.worker import client
+    from cudamagic.runtime.process import client
 
     try:
         find_toolkit()  # first, so that the processes inherit the choice

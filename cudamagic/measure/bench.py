@@ -11,8 +11,8 @@ from cudamagic.model.job import Job, Listener, Outcome
 from cudamagic.model.measurements import Benchmark
 from cudamagic.model.options import Expression
 from cudamagic.pipeline.state import CellState
-from cudamagic.worker import client
-from cudamagic.worker.gpu_faults import lacks_a_line
+from cudamagic.runtime.process import client
+from cudamagic.runtime.process.gpu_faults import lacks_a_line
 
 SECONDS = 0.3
 """Spent on timed runs, unless the fewest take longer."""

@@ -9,21 +9,21 @@ from cudamagic.measure import bench, expect, sweep
 from cudamagic.measure.host import contents
 from cudamagic.measure.variants import Subject
 from cudamagic.measure.verification import Verification
-from cudamagic.model.endings import INTERRUPTED, interrupted
-from cudamagic.pipeline import requests, steps
+from cudamagic.model.interruptions import INTERRUPTED, interrupted
+from cudamagic.pipeline import flag_rules, steps
 from cudamagic.pipeline.state import CellState
 
 
 def run_measured(state: CellState, parts: cell.Cell, device: Device) -> None:
     options = state.options
-    refuse(requests.lone_measure_flags(options))
+    refuse(flag_rules.lone_measure_flags(options))
     references = expect.references(options, state.namespace)
     if options.tune:
         _tune(state, Subject.of(state, parts), device, references)
     else:
         _run(state, parts, device, references)
     if not device.is_gpu and not options.check_only and not any(each.timing for each in state.tuning):
-        timing_flags = [flag for flag in requests.measure_flags(options) if flag in ("bench", "vs", "tune")]
+        timing_flags = [flag for flag in flag_rules.measure_flags(options) if flag in ("bench", "vs", "tune")]
         state.diagnostics += bench.timing_needs_gpu(f"--{timing_flags[0]}") if timing_flags else []
 
 
@@ -48,7 +48,7 @@ def _run(state: CellState, parts: cell.Cell, device: Device, references: list[ex
     if options.check_only:
         return
     if not (job.launches or job.is_open or state.tuning):
-        refuse(requests.nothing_to_measure(options, "launches nothing", "add a launch, such as --size n"))
+        refuse(flag_rules.nothing_to_measure(options, "launches nothing", "add a launch, such as --size n"))
     targets = expect.targets(state, references)
     medians: tuple[float, ...] = ()
     if device.is_gpu and job.steps and (options.bench or options.vs is not None):

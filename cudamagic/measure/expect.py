@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudamagic import phrases
-from cudamagic.arguments import expressions, mistakes
+from cudamagic.arguments import argument_rules, expressions
 from cudamagic.arguments.views import is_array
 from cudamagic.diagnostics import CudaMagicError, Finding, Span, rule
-from cudamagic.measure import tolerance, whereabouts
+from cudamagic.measure import mismatch_location, tolerance
 from cudamagic.measure.host import on_host
 from cudamagic.measure.leftovers import Digest, Leftover, digest
 from cudamagic.measure.tolerance import Differences, Values
 from cudamagic.model.options import Options
-from cudamagic.pipeline import requests
+from cudamagic.pipeline import flag_rules
 from cudamagic.pipeline.state import CellState
 
 STALE_RESULT = "stale-result"
@@ -41,9 +41,9 @@ def references(options: Options, namespace: Mapping[str, Any]) -> list[Reference
         except ValueError:  # a ragged list
             values = np.array(None)
         if values.dtype.kind in "OSUMm":
-            problem = f"gives {mistakes.describe(value)}, where an array or a number is needed"
+            problem = f"gives {argument_rules.describe(value)}, where an array or a number is needed"
             raise CudaMagicError(expressions.bad_expression("expect", given, problem))
-        found.append(Reference(name, values, requests.span_of(given), digest(values)))
+        found.append(Reference(name, values, flag_rules.span_of(given), digest(values)))
     return found
 
 
@@ -55,7 +55,7 @@ def targets(state: CellState, wanted: list[Reference]) -> list[Target]:
         index = state.array_named(reference.name)
         if index is None:
             passed = [memory.arrays[each].name for each in used]
-            raise CudaMagicError(requests.passed_arrays("--expect", [reference.name], passed))
+            raise CudaMagicError(flag_rules.passed_arrays("--expect", [reference.name], passed))
         array = memory.arrays[index]
         found.append((index, reference._replace(values=_shaped(reference, array.shape, array.dtype))))
     return found
@@ -105,7 +105,7 @@ def wrong_result(
         return
     place = tuple(map(int, np.unravel_index(found.worst, got.shape)))
     ours, theirs = got[place], reference.values[place]
-    where = whereabouts.pattern(found.wrong.reshape(got.shape))
+    where = mismatch_location.pattern(found.wrong.reshape(got.shape))
     worst = element(name, got.shape, found.worst)
     message = (
         f"{name} differs from the reference in {count:,} of {got.size:,} elements{where.place and ', ' + where.place}; "
@@ -164,7 +164,7 @@ def stale_result(reference: Reference, wrong: Values | None, sources: Sequence[s
         message = f"{name} is not verified: it may hold an earlier result, and a run without that did not finish"
         yield Finding(message, reset, reference.span)
         return
-    count, where = int(wrong.sum()), whereabouts.pattern(wrong)
+    count, where = int(wrong.sum()), mismatch_location.pattern(wrong)
     which = f"{count:,} of {phrases.count(wrong.size, 'element')}{where.place and ', ' + where.place}"
     if count == 1 < wrong.size:
         which = element(name, wrong.shape, int(wrong.argmax()))

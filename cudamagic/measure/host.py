@@ -1,9 +1,9 @@
 """Any library's array, as NumPy sees it."""
 
-from cudamagic.arguments.memory import Memory
+from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.measure.tolerance import Values
 from cudamagic.model.job import DeviceRegion
-from cudamagic.worker import client
+from cudamagic.runtime.process import client
 
 
 def contents(memory: Memory, index: int) -> Values:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from cudamagic.arguments import expressions
-from cudamagic.arguments.memory import Memory
+from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.arguments.streams import stream_finders
 from cudamagic.arguments.views import is_array, view_of
+from cudamagic.backends.gpu.device_arrays import DeviceArray
+from cudamagic.backends.gpu.driver import current, primary_context
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.gpu.device_arrays import DeviceArray
-from cudamagic.gpu.driver import current, primary_context
 from cudamagic.measure import timer
 from cudamagic.model.job import DeviceRegion
 from cudamagic.model.measurements import Timing

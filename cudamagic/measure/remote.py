@@ -11,26 +11,26 @@ from typing import Any
 
 import numpy as np
 
-from cudamagic.arguments import expressions, mistakes, packing
-from cudamagic.arguments.memory import Memory
+from cudamagic.arguments import argument_rules, expressions, packing
+from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.arguments.views import is_array
 from cudamagic.diagnostics import CudaMagicError, errors
-from cudamagic.jitted import statement
+from cudamagic.frontends.numba import statement
 from cudamagic.measure import leftovers, trial
 from cudamagic.measure.expect import Reference
 from cudamagic.measure.host import on_host
 from cudamagic.measure.variants import Subject, Values
 from cudamagic.model.job import HostRegion
 from cudamagic.model.measurements import Trial
-from cudamagic.pipeline import requests
-from cudamagic.worker import devices
+from cudamagic.pipeline import flag_rules
+from cudamagic.runtime.process import devices
 
 
 def executor_of(given: object, namespace: Mapping[str, Any]) -> Executor:
     value = expressions.evaluate("executor", given, namespace)
     value = value.get_executor(pure=False) if hasattr(value, "get_executor") else value  # Dask's Client
     if not isinstance(value, Executor):
-        problem = f"gives {mistakes.describe(value)}, where a concurrent.futures.Executor is needed"
+        problem = f"gives {argument_rules.describe(value)}, where a concurrent.futures.Executor is needed"
         raise CudaMagicError(expressions.bad_expression("executor", given, problem))
     return value
 
@@ -60,7 +60,9 @@ class Packer:
             stated = statement.read(source, self._subject.jitted.name, options)
             arguments, _ = statement.evaluate(stated.arguments, namespace)
             source, options = replace(source, text=""), replace(stated.options, args=arguments)
-        flags = {flag: expressions.evaluate(flag, getattr(options, flag), namespace) for flag in requests.LAUNCH_FLAGS}
+        flags = {
+            flag: expressions.evaluate(flag, getattr(options, flag), namespace) for flag in flag_rules.LAUNCH_FLAGS
+        }
         kernels = {}
         if jitted := self._subject.jitted:
             name = jitted.name.rpartition(".")[2]

@@ -9,10 +9,10 @@ from cudamagic.diagnostics import CudaMagicError, errors
 from cudamagic.measure import tasks
 from cudamagic.measure.host import contents
 from cudamagic.measure.tolerance import Values
-from cudamagic.model.endings import INTERRUPTED
+from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.job import HostRegion, Job, Outcome, Region
 from cudamagic.pipeline.state import CellState
-from cudamagic.worker import client
+from cudamagic.runtime.process import client
 
 _GRACE_SECONDS, _SLOWDOWN = 5.0, 10
 """A rerun is taken to hang after this, and so many times the first run's time."""

@@ -14,9 +14,9 @@ from cudamagic.measure import remote, trial
 from cudamagic.measure.expect import Reference
 from cudamagic.measure.variants import Subject, Values, configurations
 from cudamagic.model.measurements import Trial
-from cudamagic.pipeline import requests
+from cudamagic.pipeline import flag_rules
 from cudamagic.pipeline.state import CellState
-from cudamagic.worker.watch import TICK_SECONDS
+from cudamagic.runtime.process.watch import TICK_SECONDS
 
 _MOST_IN_FLIGHT, _BYTES_IN_FLIGHT = 256, 1 << 30
 
@@ -161,5 +161,5 @@ def tuned_in_vain(trials: tuple[Trial, ...], tuned: Mapping[str, object]) -> Ite
             yield Finding(
                 f"--tune {name} changes nothing: each of its values gives the same code and the same launches",
                 f"pass {name} itself in the launch; if a header defines it, put #ifndef {name} around that",
-                requests.span_of(given),
+                flag_rules.span_of(given),
             )

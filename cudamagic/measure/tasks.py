@@ -8,11 +8,11 @@ from cudamagic.diagnostics import errors
 from cudamagic.model.job import Allocate, Copy, Fill, Job, Outcome, Write
 from cudamagic.model.launch import Launch
 from cudamagic.model.measurements import Timing
-from cudamagic.worker.playback import Playback
+from cudamagic.runtime.process.playback import Playback
 
 if TYPE_CHECKING:
     from cudamagic.measure.timer import Lap
-    from cudamagic.worker.on_gpu import GpuWorkspace
+    from cudamagic.runtime.process.on_gpu import GpuWorkspace
 
 MOST_TIMED_APART = 32
 """Launches. More are timed as one stretch, after one flush of the cache."""
@@ -31,7 +31,7 @@ def try_once(workspace: Any, job: Job, wanted: Sequence[int]) -> tuple[Outcome, 
 
 def time_launches(workspace: "GpuWorkspace", job: Job, seconds: float) -> Times:
     """Each run starts from the arrays and device variables as they were, since a kernel's time may depend on them."""
-    from cudamagic.gpu.driver import DriverError
+    from cudamagic.backends.gpu.driver import DriverError
     from cudamagic.measure import timer
 
     # Whatever waits for the card would never end behind a lap's gate. Memory is allocated first and freed last.

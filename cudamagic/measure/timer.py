@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, closing
 
 import numpy as np
 
-from cudamagic.gpu.driver import check, cuda
-from cudamagic.gpu.stopwatch import Stopwatch
+from cudamagic.backends.gpu.driver import check, cuda
+from cudamagic.backends.gpu.stopwatch import Stopwatch
 from cudamagic.model.measurements import Timing
 
 WARM_UP_RUNS = 2

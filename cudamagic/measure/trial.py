@@ -12,7 +12,7 @@ from cudamagic.measure import bench, expect
 from cudamagic.measure.variants import Subject, Values
 from cudamagic.measure.verification import Verification
 from cudamagic.model.build import Build
-from cudamagic.model.endings import INTERRUPTED, timed_out
+from cudamagic.model.interruptions import INTERRUPTED, timed_out
 from cudamagic.model.job import Job, Step
 from cudamagic.model.launch import Launch
 from cudamagic.model.measurements import Trial

@@ -15,15 +15,15 @@ from cudamagic import cell, phrases
 from cudamagic.arguments import expressions
 from cudamagic.cell.tokens import lex, spell
 from cudamagic.diagnostics import CudaMagicError, Finding, refuse, rule
+from cudamagic.frontends.statements.device_variables import DeviceVariables
+from cudamagic.frontends.statements.entry import Entry
+from cudamagic.frontends.statements.history import History
 from cudamagic.measure import constants
 from cudamagic.model.options import Expression, Options
 from cudamagic.model.source import Source
-from cudamagic.pipeline import numba_kernels, requests
+from cudamagic.pipeline import flag_rules, numba_kernels
 from cudamagic.pipeline.state import CellState
 from cudamagic.pipeline.transcript import Transcript
-from cudamagic.plan.device_variables import DeviceVariables
-from cudamagic.plan.entry import Entry
-from cudamagic.plan.history import History
 
 MAX_CONFIGURATIONS = 10_000
 _TUNED_FLAGS = ("grid", "block", "shared", "cluster")
@@ -84,7 +84,7 @@ class Subject:
     def words(self) -> list[str]:
         """Every name in the code and the launch flags."""
         options = self.options
-        flags = (getattr(options, flag) for flag in requests.LAUNCH_FLAGS)
+        flags = (getattr(options, flag) for flag in flag_rules.LAUNCH_FLAGS)
         in_flags = [name for given in flags if isinstance(given, Expression) for name in expressions.names(given)]
         if self.jitted:
             in_flags += re.findall(r"\w+", self.source.text)  # `//` divides
@@ -140,7 +140,7 @@ class Subject:
 
     def _is_flag(self, name: str) -> bool:
         """`--tune block=...` needs no `--block block`."""
-        by_flags = name in _TUNED_FLAGS and bool(requests.launch_flags(self.options))
+        by_flags = name in _TUNED_FLAGS and bool(flag_rules.launch_flags(self.options))
         return by_flags and getattr(self.options, name) is None
 
     def _is_type(self, name: str, value: object) -> bool:
@@ -185,7 +185,7 @@ def _unused(name: str, given: object, words: list[str]) -> list[Any]:
     remedy = f"did you mean {near}?" if near else f"use {name} in the kernel or in the launch"
     if name in _TUNED_FLAGS:
         remedy = f"write {name} where the launch now has its own {name} size"
-    return requests.flag_does_not_apply(f"--tune names {name}, but the cell never uses it", remedy, given)
+    return flag_rules.flag_does_not_apply(f"--tune names {name}, but the cell never uses it", remedy, given)
 
 
 @rule("sweep-too-large")

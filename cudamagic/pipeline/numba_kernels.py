@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from cudamagic.arguments import mistakes, packing
+from cudamagic.arguments import argument_rules, packing
 from cudamagic.cell import Cell
 from cudamagic.compiler.shared_memory import check_static_shared
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import refuse
-from cudamagic.jitted import building, statement
-from cudamagic.jitted.functions import Fingerprint, is_jitted
-from cudamagic.jitted.lowering import declared_types
-from cudamagic.jitted.mistakes import not_jitted, unavailable
-from cudamagic.jitted.signature import Signature
-from cudamagic.jitted.wording import in_python
+from cudamagic.frontends.numba import building, statement
+from cudamagic.frontends.numba.functions import Fingerprint, is_jitted
+from cudamagic.frontends.numba.lowering import declared_types
+from cudamagic.frontends.numba.numba_rules import not_jitted, unavailable
+from cudamagic.frontends.numba.signature import Signature
+from cudamagic.frontends.numba.wording import in_python
 from cudamagic.model.build import Build, Kernel, Parameter
 from cudamagic.model.ctype import Opaque
-from cudamagic.pipeline import by_flags, requests
+from cudamagic.pipeline import flag_rules, launch_flags
 from cudamagic.pipeline.state import CellState
 
 
@@ -51,11 +51,11 @@ def compile_and_plan(state: CellState, launched: Launched, device: Device) -> Bu
     if not hasattr(function, "targetoptions"):
         refuse(unavailable("its simulator is switched on", "unset NUMBA_ENABLE_CUDASIM, then restart the kernel"))
     if state.source.text.strip():
-        refuse(requests.no_launch_flags(options, "a launch"))
+        refuse(flag_rules.no_launch_flags(options, "a launch"))
         stated = statement.read(state.source, name, options)
         options = stated.options
-    elif launches := [flag for flag in requests.launch_flags(options) if flag != "args"]:
-        refuse(requests.incomplete_launch(options))
+    elif launches := [flag for flag in flag_rules.launch_flags(options) if flag != "args"]:
+        refuse(flag_rules.incomplete_launch(options))
 
     signature = _signature(state, launched, stated)
     shapes |= signature.shapes
@@ -65,7 +65,7 @@ def compile_and_plan(state: CellState, launched: Launched, device: Device) -> Bu
     build = state.build = building.build(function, fingerprint, files, signature, device, options.fast_math)
     refuse(check_static_shared(build.kernels, device, ()))
     if stated or launches:
-        configuration = by_flags.configure(build.kernels[0], device, options, state.namespace)
+        configuration = launch_flags.configure(build.kernels[0], device, options, state.namespace)
         site = replace(configuration.site, arguments=tuple(signature.written))
         if stated:
             site = replace(site, style=stated.site.style, span=stated.site.span, kernel=stated.site.kernel)
@@ -82,8 +82,8 @@ def _signature(state: CellState, launched: Launched, stated: statement.Statement
         (values, written), span = statement.evaluate(stated.arguments, state.namespace), stated.site.span
     else:
         given = state.options.args
-        (values, written), span = by_flags.arguments(untyped, given, state.namespace), requests.span_of(given)
-    refuse(mistakes.wrong_argument_count(untyped, len(values), span))
+        (values, written), span = launch_flags.arguments(untyped, given, state.namespace), flag_rules.span_of(given)
+    refuse(argument_rules.wrong_argument_count(untyped, len(values), span))
 
     declared = declared_types(function) or [None] * len(names)
     signature = Signature(state.memory)

@@ -6,12 +6,12 @@ from dataclasses import replace
 from cudamagic.diagnostics import errors
 from cudamagic.display.samples import describe
 from cudamagic.model.build import Kernel
-from cudamagic.model.endings import INTERRUPTED
+from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.job import DeviceRegion
 from cudamagic.model.launch import Launch
 from cudamagic.model.report import ArrayReport, LaunchReport, Report
 from cudamagic.pipeline.state import CellState
-from cudamagic.worker import client
+from cudamagic.runtime.process import client
 
 FETCHED_FOR_PREVIEW = 4 << 20
 """Bytes. A larger device array makes the trip to the host only if `--show` names it."""

@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from cudamagic.arguments.memory import Memory, Sealed
+from cudamagic.arguments.cell_arrays import Memory, Sealed
 from cudamagic.cell import Cell
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
+from cudamagic.frontends.statements.device_variables import DeviceVariables, Loan
+from cudamagic.frontends.statements.history import History
+from cudamagic.frontends.statements.recording import Statements
 from cudamagic.model.build import Build
 from cudamagic.model.ctype import Pointer
 from cudamagic.model.job import Outcome, Step
@@ -18,9 +21,6 @@ from cudamagic.model.report import Listing
 from cudamagic.model.source import Source
 from cudamagic.model.waivers import Waivers
 from cudamagic.pipeline.transcript import Transcript
-from cudamagic.plan.device_variables import DeviceVariables, Loan
-from cudamagic.plan.history import History
-from cudamagic.plan.statements import Statements
 
 
 @dataclass

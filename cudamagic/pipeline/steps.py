@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from cudamagic import cell
-from cudamagic.arguments.memory import Sealed
+from cudamagic.arguments.cell_arrays import Sealed
 from cudamagic.cell.formats import gpu_knows_format
 from cudamagic.checks.job import check_job
 from cudamagic.checks.strides import mentioning_strides
@@ -12,14 +12,14 @@ from cudamagic.compiler.listing import listings
 from cudamagic.compiler.unit import too_large
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import errors, refuse
+from cudamagic.frontends.statements import device_variables, helper_cells, planner, reuse
 from cudamagic.model.build import Build
 from cudamagic.model.job import Job, Listener, Outcome, Print, Write, print_limit
 from cudamagic.model.launch import Address, Launch
-from cudamagic.pipeline import by_flags, numba_kernels, reporting, requests
+from cudamagic.pipeline import flag_rules, launch_flags, numba_kernels, reporting
 from cudamagic.pipeline.live import LiveStatements
 from cudamagic.pipeline.state import CellState
-from cudamagic.plan import device_variables, helper_cells, planner, reuse
-from cudamagic.worker import client, devices, tasks
+from cudamagic.runtime.process import client, devices, tasks
 
 
 def choose_device(state: CellState) -> Device:
@@ -43,8 +43,8 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
     if launched := numba_kernels.find(state, parts):
         build = numba_kernels.compile_and_plan(state, launched, device)
     elif parts.statements:
-        refuse(requests.no_launch_flags(state.options, "launch statements"))
-        refuse(requests.kernel_not_launched(state.options, parts))
+        refuse(flag_rules.no_launch_flags(state.options, "launch statements"))
+        refuse(flag_rules.kernel_not_launched(state.options, parts))
         plan = planner.plan(parts, state.namespace, device, state.options, state.memory, state.history)
         build = state.build = plan.build
         state.steps, state.cells, is_whole = plan.recording.steps, plan.cells, plan.recording.is_whole
@@ -52,12 +52,12 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
         state.sources = tuple(each.source for each in plan.cells if each.source.name)
         state.diagnostics += plan.warnings or plan.recording.warnings
         if state.options.check_only and not is_whole:
-            state.diagnostics += requests.checked_in_part(plan.recording.waits_at)
+            state.diagnostics += flag_rules.checked_in_part(plan.recording.waits_at)
     else:
-        build = by_flags.compile_and_plan(state, parts, device)
+        build = launch_flags.compile_and_plan(state, parts, device)
     state.diagnostics += helper_cells.without_unused_variables(build.diagnostics, state.cells)
     if not state.steps and not parts.statements:
-        state.diagnostics += requests.nothing_launched(state.options)
+        state.diagnostics += flag_rules.nothing_launched(state.options)
     for language in ("ptx", "sass"):
         if getattr(state.options, language):
             listed, found = listings(build, reporting.kernels(state), language)
@@ -83,7 +83,7 @@ def check(state: CellState, build: Build, device: Device) -> Job:
     if options.show:
         indices = {name: state.array_named(name) for name in options.show}
         show = [name if index is None else sealed.arrays[index].name for name, index in indices.items()]
-        state.diagnostics += requests.passed_arrays("--show", show, [sealed.arrays[i].name for i in sealed.used])
+        state.diagnostics += flag_rules.passed_arrays("--show", show, [sealed.arrays[i].name for i in sealed.used])
         state.options = replace(options, show=show)
     if job.steps:
         free = devices.free_memory(device, sealed.regions)

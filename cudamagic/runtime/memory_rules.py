@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
-from cudamagic.model.copies import copy_out_of_bounds
+from cudamagic.model.copy_bounds import copy_out_of_bounds
 from cudamagic.model.launch import Written
 from cudamagic.runtime.allocations import Allocation
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from cuda.bindings.runtime import cudaDeviceAttr
 
+from cudamagic.backends.cpu.global_memory import HEAP_BYTES
 from cudamagic.checks.shapes import most_threads
-from cudamagic.cpu.memory import HEAP_BYTES
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.devices.device import Device
 from cudamagic.devices.occupancy import occupancy

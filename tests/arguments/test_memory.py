@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from cudamagic import CudaMagicError
 from cudamagic.arguments import dlpack
-from cudamagic.arguments.memory import Memory
+from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.arguments.views import is_array, view_of
 from cudamagic.model.build import Kernel
 from cudamagic.model.launch import Address, Configuration, Dim3, Launch, Relocation

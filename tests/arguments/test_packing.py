@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cudamagic import CudaMagicError
-from cudamagic.arguments.memory import Memory
+from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.arguments.packing import pack
 from cudamagic.model.build import Kernel, Parameter
 from cudamagic.model.ctype import Field, FixedArray, Opaque, Pointer, Scalar, Struct

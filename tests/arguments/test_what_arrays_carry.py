@@ -7,11 +7,11 @@ import pytest
 
 import cudamagic
 from cudamagic.arguments.writes import writes_of
+from cudamagic.frontends.statements.history import History
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 from cudamagic.pipeline import steps
 from cudamagic.pipeline.state import CellState
-from cudamagic.plan.history import History
 
 COPY = "__global__ void copy(float* x, float* y) { y[threadIdx.x] = x[threadIdx.x]; }\n"
 PUT = "__global__ void put(float* y, float v) { y[0] = v; }\n"

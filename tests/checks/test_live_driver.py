@@ -36,7 +36,7 @@ class Driver:
     def __init__(self):
         from cuda.bindings import driver
 
-        from cudamagic.worker.devices import resolve
+        from cudamagic.runtime.process.devices import resolve
 
         self.api = driver
         self.device = resolve("gpu")[0]

@@ -4,8 +4,8 @@ import struct
 
 import numpy as np
 
+from cudamagic.backends.cpu.machine import Machine
 from cudamagic.compiler.builder import build
-from cudamagic.cpu.machine import Machine
 from cudamagic.devices.models import model
 from cudamagic.model.build import Build, Kernel
 from cudamagic.model.job import Array

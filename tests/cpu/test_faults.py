@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from cpu.launching import compiled, launch, only_fault
 
-from cudamagic.cpu import preparation
+from cudamagic.backends.cpu import preparation
 
 
 def test_an_overrun_names_the_element_the_thread_and_the_others():

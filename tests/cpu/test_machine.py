@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from cpu.launching import DEVICE, assembled, compiled, described, launch, only_fault
 
-from cudamagic.cpu.machine import Machine
-from cudamagic.cpu.translation import program
+from cudamagic.backends.cpu.codegen import program
+from cudamagic.backends.cpu.machine import Machine
 from cudamagic.model.launch import Configuration, Dim3
 
 ENDLESS = {

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from cpu.launching import DEVICE, compiled, described, launch, only_fault
 
-from cudamagic.cpu import jit
-from cudamagic.cpu.machine import Machine
-from cudamagic.cpu.translation import program, widening
+from cudamagic.backends.cpu import jit
+from cudamagic.backends.cpu.codegen import program, widening
+from cudamagic.backends.cpu.machine import Machine
 from cudamagic.model.launch import Configuration, Dim3
 
 WARP_CODE = {

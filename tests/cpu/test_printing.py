@@ -6,7 +6,7 @@ import pytest
 from cpu.launching import launch
 
 import cudamagic
-from cudamagic.cpu.printing import Format
+from cudamagic.backends.cpu.printing import Format
 
 FLAGS = ["", "-", "+", " ", "#", "0", "+0", "-#"]
 SIZES = ["", "9", ".0", ".3", "12.4"]

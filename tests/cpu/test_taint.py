@@ -5,7 +5,7 @@ import pytest
 from cpu.launching import launch, only_fault
 
 import cudamagic
-from cudamagic.cpu.translation import program
+from cudamagic.backends.cpu.codegen import program
 
 KERNEL = """struct Pair { int a, b; };
 __device__ __noinline__ int twice(int v) { return 2 * v; }

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from cpu.launching import assembled, compiled, launch, only_fault
 
-from cudamagic.cpu.translation import program
+from cudamagic.backends.cpu.codegen import program
 from cudamagic.devices.models import model
 
 PRELUDE = """

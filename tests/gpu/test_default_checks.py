@@ -10,9 +10,9 @@ import pytest
 from in_worker import use_plain_slots
 
 import cudamagic
-from cudamagic.gpu import device_arrays, ipc
-from cudamagic.worker import devices, pool
-from cudamagic.worker.messages import Request
+from cudamagic.backends.gpu import device_arrays, ipc
+from cudamagic.runtime.process import devices, pool
+from cudamagic.runtime.process.messages import Request
 
 pytestmark = pytest.mark.gpu
 

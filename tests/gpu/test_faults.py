@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cudamagic
-from cudamagic.worker import investigation
+from cudamagic.runtime.process import fault_location
 
 pytestmark = pytest.mark.gpu
 
@@ -74,7 +74,7 @@ def test_an_access_inside_a_library_is_blamed_on_the_users_call():
 
 
 def test_a_guard_zone_alone_names_the_array(monkeypatch):
-    monkeypatch.setattr(investigation, "_located", lambda outcome: [])
+    monkeypatch.setattr(fault_location, "_located", lambda outcome: [])
     error = the_error(restock("if (i == 301) stock[i] = 5;", np.zeros(300, "i4"), 3, sanitize=False))
     assert error.code == "stray-write"
     assert "stock[301], but stock has 300 elements" in error.message

@@ -5,8 +5,8 @@ import pytest
 from in_worker import stack_size
 
 import cudamagic
-from cudamagic.worker import devices
-from cudamagic.worker.messages import Request
+from cudamagic.runtime.process import devices
+from cudamagic.runtime.process.messages import Request
 
 pytestmark = pytest.mark.gpu
 

@@ -7,21 +7,21 @@ import numpy as np
 import pytest
 
 from cudamagic import ptx
+from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds, Extent, address_map
+from cudamagic.backends.gpu.assembler import assemble
+from cudamagic.backends.gpu.lines import users_lines
+from cudamagic.backends.gpu.monitor import Violation
+from cudamagic.backends.gpu.printing import PRINTF_COUNTER, limit_printing
+from cudamagic.backends.gpu.provenance import Argument, Dynamic
+from cudamagic.backends.gpu.rewrite import IN_PLACE, READS_AND_WRITES, WRITES, add_bounds_tests
 from cudamagic.compiler.builder import build
 from cudamagic.compiler.flags import assembler_options
 from cudamagic.devices.models import DEFAULT_MODEL, model
-from cudamagic.gpu.address_map import UNBOUNDED, Bounds, Extent, address_map
-from cudamagic.gpu.assembler import assemble
-from cudamagic.gpu.lines import users_lines
-from cudamagic.gpu.monitor import Violation
-from cudamagic.gpu.printing import PRINTF_COUNTER, limit_printing
-from cudamagic.gpu.provenance import Argument, Dynamic
-from cudamagic.gpu.rewrite import IN_PLACE, READS_AND_WRITES, WRITES, add_bounds_tests
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Address, Configuration, Dim3, Launch, Relocation
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
-from cudamagic.worker import gpu_faults, violations
+from cudamagic.runtime.process import gpu_faults, violations
 
 KERNELS = Path(__file__).with_name("kernels.cu").read_text()
 SOURCE = """#include <cuda_fp16.h>

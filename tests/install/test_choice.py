@@ -15,7 +15,7 @@ from cudamagic.compiler import toolkit
 from cudamagic.compiler.targets import architecture_for_card
 from cudamagic.devices.models import model
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.programs import nvcc
+from cudamagic.frontends.program import nvcc
 
 HERE = Path(__file__).parent
 PARTS = ("notebook", "kernel", "headers", "nvvm", "ptxas")

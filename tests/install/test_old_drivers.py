@@ -24,7 +24,7 @@ def test_it_has_every_function_that_is_called_through_the_bindings(driver_folder
 
 def test_it_can_time_events(driver_folder):
     code = """
-from cudamagic.gpu.driver import check, cuda, elapsed_time
+from cudamagic.backends.gpu.driver import check, cuda, elapsed_time
 print(check(elapsed_time(cuda.CUevent(1 << 32), cuda.CUevent(3 << 32))))
 """
     assert float(on_cuda_12_0(driver_folder, code)) == 2 << 32

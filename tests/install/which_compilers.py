@@ -17,7 +17,7 @@ import cudamagic
 from cudamagic.compiler.targets import choose_target
 from cudamagic.compiler.toolkit import find_toolkit
 from cudamagic.devices.models import model
-from cudamagic.jitted import backend
+from cudamagic.frontends.numba import nvvm
 
 VERSIONS = "__global__ void versions(int* x) { x[0] = __CUDACC_VER_MAJOR__; }"
 EMPTY_MODULE = """
@@ -44,13 +44,13 @@ def main():
     os.environ |= {"FAKE_DRIVER": "13000", "FAKE_CARD": "90"}  # a child that chose for itself might now differ
     x = np.zeros(1, np.int32)
     cudamagic.run(VERSIONS, {"x": x}, grid=1, block=1, device=f"cpu:{card}").raise_for_errors()
-    toolkit, tools = find_toolkit(), backend.find_tools()
+    toolkit, tools = find_toolkit(), nvvm.find_tools()
     runtime = (dict(toolkit.headers)["runtime"] / "cuda_runtime_api.h").read_text()
     return {
         "notebook": toolkit.version[0],
         "kernel": int(x[0]),
         "headers": int(re.search(r"define CUDART_VERSION +(\d\d)", runtime)[1]),
-        "nvvm": release(backend.to_ptx([EMPTY_MODULE], "80", fast_math=False)),
+        "nvvm": release(nvvm.to_ptx([EMPTY_MODULE], "80", fast_math=False)),
         "ptxas": release(subprocess.check_output([tools.ptxas, "--version"], text=True)),
     }
 

@@ -3,7 +3,7 @@ from contextlib import closing
 import numpy as np
 from instructions.kernels import BLOCK
 
-from cudamagic.cpu.machine import Machine
+from cudamagic.backends.cpu.machine import Machine
 from cudamagic.devices.models import model
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Configuration, Dim3

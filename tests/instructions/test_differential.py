@@ -67,7 +67,7 @@ def test_engine_gives_the_recorded_answers(family):
 @pytest.mark.parametrize("family", ["integer", "bits", "single", "double", "half", "float_conversion", "warp"])
 def test_optimised_engine_gives_them_too(family, monkeypatch):
     """A launch this small would otherwise skip LLVM's optimiser."""
-    monkeypatch.setattr("cudamagic.cpu.translation.program._SECONDS_TO_OPTIMISE", 0)
+    monkeypatch.setattr("cudamagic.backends.cpu.codegen.program._SECONDS_TO_OPTIMISE", 0)
     assert list(differences(family, recording.answers_of(run_on_engine, family))) == []
 
 

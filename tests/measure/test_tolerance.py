@@ -2,8 +2,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from cudamagic.measure.mismatch_location import pattern
 from cudamagic.measure.tolerance import differences
-from cudamagic.measure.whereabouts import pattern
 
 RANDOM = np.random.default_rng(7)
 

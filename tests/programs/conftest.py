@@ -1,7 +1,7 @@
 import pytest
 
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.programs.nvcc import find_nvcc
+from cudamagic.frontends.program.nvcc import find_nvcc
 
 
 @pytest.fixture(autouse=True)

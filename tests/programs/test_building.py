@@ -9,9 +9,9 @@ import pytest
 
 import cudamagic
 from cudamagic.api import cells
+from cudamagic.frontends.program import dependencies, nvcc
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
-from cudamagic.programs import nvcc, stamps
 
 
 def save(path, text):
@@ -99,8 +99,10 @@ def test_a_header_that_is_saved_during_the_build_is_read_again(tmp_path, monkeyp
     monkeypatch.setenv("CPLUS_INCLUDE_PATH", str(header.parent))
     project = Project(tmp_path, "#include <answer$.h>")
     with monkeypatch.context() as patch:
-        headers_read = stamps.headers_read
-        patch.setattr(stamps, "headers_read", lambda rule: save(header, "#define ANSWER 2") and headers_read(rule))
+        headers_read = dependencies.headers_read
+        patch.setattr(
+            dependencies, "headers_read", lambda rule: save(header, "#define ANSWER 2") and headers_read(rule)
+        )
         assert project.run() == ("1", True)
     assert project.run() == ("2", True)
     save(header, "#define ANSWER 3")

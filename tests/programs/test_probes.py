@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import cudamagic
+from cudamagic.frontends.program.probes.insertion import insert_probes
 from cudamagic.model.source import Source
-from cudamagic.programs.probes.insertion import insert_probes
 
 PROGRAM = Path(__file__).with_name("probes.cu").read_text(encoding="utf-8")
 OVERFLOW, MISFIT, RETYPED = "integer-overflow", "scalar-does-not-fit", "copy-changes-type"

@@ -1,0 +1,1 @@
+"""The two engines that run kernels: an NVIDIA GPU, and the CPU engine."""

@@ -1,0 +1,387 @@
+"""Emits memory accesses with their checks, and the addresses of variables."""
+
+import ctypes
+import math
+from collections.abc import Callable, Collection
+from typing import NamedTuple, cast
+
+from cudamagic.backends.cpu.codegen.chunks import Value
+from cudamagic.backends.cpu.codegen.dataflow import Dataflow
+from cudamagic.backends.cpu.codegen.depots import is_one_variable
+from cudamagic.backends.cpu.codegen.inlining import WIDENED, Routine
+from cudamagic.backends.cpu.codegen.layout import Layout, Origin, function_pointer, pointer_prefix, shared_address
+from cudamagic.backends.cpu.codegen.promotion import PARAMETER
+from cudamagic.backends.cpu.codegen.special import special_register
+from cudamagic.backends.cpu.codegen.writer import LIKELY, UNLIKELY, Writer, width
+from cudamagic.backends.cpu.emitter import Unsupported, instruction
+from cudamagic.backends.cpu.runtime import access, clocks, races, records, tracing, undo_log
+from cudamagic.backends.cpu.runtime.records import GLOBAL, LOCAL, READS, SHARED, STRONG, UNCHANGED, WRITES, Allocation
+from cudamagic.ptx.alignment import Alignment, LocalAccesses
+from cudamagic.ptx.syntax import BITS, VECTOR_LENGTHS, Instruction, Memory, Operand, Register, Symbol
+
+_SPACES = {"global": GLOBAL, "const": GLOBAL, "shared": SHARED, "local": LOCAL}
+_LARGEST_CLUSTER = 16
+
+
+class Access(NamedTuple):
+    """An access that has passed its bounds check."""
+
+    host: str  # its i64 address
+    nbytes: int
+    how: int
+    origin: Origin | None = None
+    site: int = 0  # 0 if it needs no watching
+    offset: str = ""  # into the origin
+
+
+class RoutineWriter(Writer):
+    """The whole `Emitter`, for one routine."""
+
+    def __init__(self, layout: Layout, routine: Routine, inlines_checks: bool) -> None:
+        super().__init__(layout)
+        self.routine = routine
+        self.frame, self.variables_end = layout.frame(routine)
+        self.flow = Dataflow(routine.instructions, lambda symbol: (self.place(symbol) or [None])[0])
+        self.absences: dict[Register, Register] = {}  # see undefined.py
+        self._inlines_checks = inlines_checks
+        self._in_memory = LocalAccesses(layout.module.optimised, layout.kernel.name)
+
+    def absence_of(self, operand: Operand) -> str:
+        companion = self.absences.get(operand) if isinstance(operand, Register) else None
+        return self.read(companion, "b32") if companion else "0"
+
+    # What `TaintingWriter` adds to.
+
+    def start(self, step: Instruction) -> None:
+        """Comes before an instruction's guard."""
+        self.instruction = step
+
+    def check_uses(self, step: Instruction) -> None:
+        """Comes after an instruction's guard, and before its own code."""
+
+    def take_from_lane(self, lane: str) -> None:
+        """Says that the instruction's result is what this i64 lane offered."""
+
+    def copy_between_frames(self, destination: str, source: str, nbytes: int) -> None:
+        pointers = [f"i8* {self.value(f'inttoptr i64 {address} to i8*')}" for address in (destination, source)]
+        self.call("void", "llvm.memcpy.p0i8.p0i8.i64", *pointers, f"i64 {nbytes}", "i1 false")
+
+    # Addresses.
+
+    def place(self, symbol: Symbol) -> tuple[Origin, int] | None:
+        origin = self.frame.get(Symbol(symbol.name, symbol.scope))
+        return (origin, symbol.offset) if origin else self.layout.place(symbol)
+
+    def symbol(self, symbol: Symbol, type_: str) -> Value:
+        hoist = self.hoister.value
+        place = self.place(symbol)
+        if symbol.name == PARAMETER:
+            bits = f"i{BITS[type_]}"
+            pointer = self.hoister.pointer(self.launch_field("parameters"), symbol.offset, bits)
+            value = hoist(f"load {bits}, {bits}* {pointer}, align 1")
+            # Telling LLVM what the launch knows of the alignment lets it drop those checks.
+            return hoist(f"and {bits} {value}, {-place[0].align}") if place else value, bits
+        if place and place[0].space == SHARED:
+            return str(shared_address(place[0]) + place[1]), "i64"
+        if place:
+            return hoist(f"add i64 {self._start(place[0])}, {place[1]}"), "i64"
+        if symbol.name in self.layout.module.functions:
+            return str(function_pointer(self.layout.module, symbol.name)), "i64"
+        return special_register(self, symbol.name)
+
+    def generic(self, address: str, space: str | None, origin: Origin | None) -> str:
+        """An i64 address in `space` as a generic pointer. Only shared addresses differ from theirs."""
+        if space != "shared":
+            return address
+        if origin and origin.space == SHARED:
+            return self.value(f"add i64 {address}, {pointer_prefix(origin)}")
+        if self.layout.maps_blocks:
+            address = self._with_rank_moved_up(address)
+        number = self.value(f"and i64 {self.value(f'lshr i64 {address}, {records.SHARED_NUMBER_SHIFT}')}, 255")
+        prefix = self.value(f"or i64 {self.value(f'shl i64 {number}, {records.NUMBER_SHIFT}')}, {records.ORIGIN}")
+        return self.value(f"or i64 {address}, {prefix}")
+
+    def _with_rank_moved_up(self, address: str) -> str:
+        """A negative offset borrows from the rank's bits, and so looks like a rank that no cluster has."""
+        offset = self.value(f"sub i64 {address}, {records.SHARED_ORIGIN}")
+        field = self.value(f"and i64 {self.value(f'lshr i64 {offset}, {records.SHARED_RANK_SHIFT}')}, 63")
+        rank = self.value(f"select i1 {self.value(f'icmp ule i64 {field}, {_LARGEST_CLUSTER}')}, i64 {field}, i64 0")
+        move = self.value(f"mul i64 {rank}, {(1 << records.RANK_SHIFT) - (1 << records.SHARED_RANK_SHIFT)}")
+        return self.value(f"add i64 {address}, {move}")
+
+    def address(self, operand: Operand, space: str | None) -> str:
+        if not isinstance(operand, Memory):
+            raise Unsupported
+        origin = self.flow.origin(operand)
+        if isinstance(operand.base, Symbol) and origin and origin.space == SHARED:
+            space = "shared"
+        base = self.read(operand.base, "b64") if operand.base else "0"
+        address = self.value(f"add i64 {base}, {operand.offset}") if operand.offset else base
+        if space == "shared" and "shared::cluster" not in self.instruction.modifiers:
+            address = self.value(f"and i64 {address}, {(1 << 32) - 1}")
+        return self.generic(address, space, origin)
+
+    def _record(self, origin: Origin) -> str:
+        table = self.launch_field("origins" if origin.space == GLOBAL else "allocations")
+        return self.hoister.value(f"add i64 {table}, {origin.number * ctypes.sizeof(Allocation)}")
+
+    def _field(self, origin: Origin, name: str) -> str:
+        return self.hoister.field(self._record(origin), Allocation, name)
+
+    def _start(self, origin: Origin) -> str:
+        hoist = self.hoister.value
+        if origin.space == GLOBAL:
+            start = self._field(origin, "start")
+            return hoist(f"and i64 {start}, {-origin.align}") if origin.name else start
+        if origin.space == SHARED:
+            return str(pointer_prefix(origin) + shared_address(origin))
+        in_frame = pointer_prefix(origin) + origin.offset
+        if self.routine.function.is_kernel:
+            return str(in_frame)
+        return hoist(f"add i64 {hoist(f'sub i64 %frame, {self.thread_stack()}')}, {in_frame}")
+
+    def thread_stack(self) -> str:
+        offset = self.hoister.value(f"mul i64 %thread, {self.launch_field('stack_stride')}")
+        return self.hoister.value(f"add i64 {self.block_field('stacks')}, {offset}")
+
+    def _host(self, origin: Origin) -> str:
+        if origin.space == LOCAL:
+            return self.hoister.value(f"add i64 %frame, {origin.offset}")
+        if origin.space == GLOBAL:
+            return self._field(origin, "host")
+        offset = self._field(origin, "host") if origin.size is None else origin.offset
+        return self.hoister.value(f"add i64 {self.block_field('shared')}, {offset}")
+
+    # Checks.
+
+    def check(self, operand: Operand, space: str | None, nbytes: int, how: int) -> Access:
+        """Ends the thread unless it may access these bytes, which must be aligned to their number."""
+        if isinstance(operand, Memory) and isinstance(operand.base, Symbol):
+            variable = self.frame.get(operand.base)
+            if variable and self._fits(variable, operand.offset, nbytes, how):
+                return Access(self.value(f"add i64 %frame, {variable.offset + operand.offset}"), nbytes, how, variable)
+        origin = self.flow.origin(operand)
+        if WIDENED in self.instruction.modifiers or (origin and _SPACES.get(space or "", origin.space) != origin.space):
+            origin = None
+        return self.check_pointer(self.address(operand, space), origin, nbytes, how)
+
+    def _fits(self, variable: Origin, offset: int, nbytes: int, how: int) -> bool:
+        """Whether an access at a constant offset into a frame variable needs no check at run time."""
+        if not 0 <= offset <= (variable.size or 0) - nbytes:
+            return False
+        alignment, skew = self._local_alignment(nbytes, how)
+        return (offset + skew) % alignment == 0 or not is_one_variable(self.layout.module, variable.name, variable.size)
+
+    def _local_alignment(self, nbytes: int, how: int) -> Alignment:
+        """What the current instruction needs if it points to a local variable, which a GPU may keep in registers."""
+        place = self.instruction.location
+        place = place and (place.inlined_at or place)
+        if place is None:
+            return Alignment(1)
+        if self.instruction.in_library:  # all of a library's code has the line that called it, so that proves less
+            nbytes //= max((VECTOR_LENGTHS.get(each, 1) for each in self.instruction.modifiers), default=1)
+        file = self.layout.module.files.get(place.file, "")
+        return self._in_memory.alignment(file, place.line, bool(how & WRITES), nbytes)
+
+    def check_pointer(self, pointer: str, origin: Origin | None, nbytes: int, how: int) -> Access:
+        number, site = self.site("access")
+        needs_a_value = self.instruction.opcode in ("atom", "red") and "exch" not in self.instruction.modifiers
+        if site.in_library and not needs_a_value:
+            how |= records.LENIENT
+        site.later_field = id(self.instruction) in self.flow.later_fields
+        site.nbytes, site.how, site.origin = nbytes, how, origin
+        site.place, site.updates = self.flow.updated.get(id(self.instruction), (0, False))
+        if site.updates and "volatile" in self.instruction.modifiers and how & WRITES and not self.layout.signals:
+            how |= records.VOLATILE_UPDATE
+        may_be_local = origin is None or origin.space == LOCAL
+        alignment, skew = self._local_alignment(nbytes, how) if may_be_local else Alignment(nbytes)
+        if origin is None:
+            if_local = math.gcd(alignment, skew)
+            self.layout.uses.add("unknown write" if how & WRITES else "unknown read")
+            if how & WRITES and nbytes < 4:
+                self.layout.uses.add("narrow write")
+            resolve = access.resolve_widened if WIDENED in self.instruction.modifiers else access.resolve
+            host = self.runtime(resolve, "%block", "%thread", pointer, nbytes, if_local, how & WRITES)
+            self.require(self.value(f"icmp ne i64 {host}, 0"), number, pointer)
+            return Access(host, nbytes, how, None, number)
+        origin.narrowest = min(origin.narrowest, nbytes)
+        origin.accessed = True
+        origin.written |= bool(how & WRITES)
+        size = (
+            origin.size if origin.size is not None else self._field(origin, "writable_size" if how & WRITES else "size")
+        )
+        limit = self.hoister.value(f"sub i64 {size}, {nbytes - 1}")
+        limit = self.hoister.value(f"select i1 {self.hoister.value(f'icmp sgt i64 {limit}, 0')}, i64 {limit}, i64 0")
+        offset = self.value(f"sub i64 {pointer}, {self._start(origin)}")
+        allowed = self.value(f"icmp ult i64 {offset}, {limit}")
+        if alignment > 1:
+            remainder = self.value(f"and i64 {pointer}, {alignment - 1}")
+            is_aligned = self.value(f"icmp eq i64 {remainder}, {-skew % alignment}")
+            allowed = self.value(f"and i1 {allowed}, {is_aligned}")
+        self.require(allowed, number, offset)
+        host = self.value(f"add i64 {self._host(origin)}, {offset}")
+        if how & WRITES and origin.space == GLOBAL and self.layout.variant.sanitize:
+            self._save_page(origin, host)
+        return Access(host, nbytes, how, origin, 0 if origin.space == LOCAL else number, offset)
+
+    def _save_page(self, origin: Origin, host: str) -> None:
+        stamps = self._field(origin, "page_stamps")
+        with self.when(self.hoister.value(f"icmp ne i64 {stamps}, 0"), LIKELY):
+            page = self.value(f"lshr i64 {host}, {undo_log.PAGE_SHIFT}")
+            place = self.value(f"getelementptr i64, i64* {self.hoister.pointer(stamps, 0, 'i64')}, i64 {page}")
+            stamp = self.value(f"load i64, i64* {place}")
+            with self.when(self.value(f"icmp ne i64 {stamp}, {self.launch_field('first_stamp')}"), UNLIKELY):
+                self.runtime_rarely(undo_log.save_page, "%block", self._record(origin), host)
+
+    def observe(self, done: Access, changed: str = "true") -> None:
+        """Shows an access to the sanitizer and the trace. For a write, the i1 `changed` says whether it had effect."""
+        variant = self.layout.variant
+        if done.how & WRITES:
+            self.chunk.has_effects = True
+            if self.layout.polls:
+                self.note_progress(changed)
+        else:
+            self.chunk.loads = True
+        if id(self.instruction) in self.flow.polls:
+            self.chunk.polls = True
+            self.set("acquired", 1)
+        if not done.site or not (variant.sanitize or variant.trace):
+            return
+        allocation = self.allocation(done)
+        if variant.trace:
+            writes = done.how & WRITES
+            with self.when("true" if writes else self.is_traced(), UNLIKELY):
+                self.runtime(tracing.trace_access, "%block", "%thread", done.site, allocation, done.host, writes)
+        if not variant.sanitize:
+            return
+        is_shared = done.origin is not None and done.origin.space == SHARED
+        if self.layout.is_a_librarys and self.layout.sites[done.site].in_library and not is_shared:
+            # An algorithm that works in place, such as thrust::unique, orders its blocks without a fence.
+            done = done._replace(how=done.how | STRONG)
+        may_race = self.layout.waives(records.RACE, self.instruction)
+        if may_race:
+            done = done._replace(how=done.how | records.MAY_RACE)
+        if may_race and done.origin and not is_shared:
+            return
+        if done.origin is None:
+            self._watch(done, allocation, changed)
+            return
+        is_watched = self.hoister.value(f"icmp ne i64 {self._field(done.origin, 'shadow')}, 0")
+        with self.when("true" if is_shared else is_watched):
+            # The quick path leaves its mark in the cell, where that of a waived line would hide another line's.
+            could_hide = may_race and not variant.waivers.allow("race", None)
+            is_plain = self._inlines_checks and not done.how & STRONG and not could_hide
+            is_unsettled = self._needs_watching(done, done.origin, changed) if is_plain else "true"
+            if is_plain and variant.tracks_taint and not done.how & WRITES:
+                expects_writes = self.hoister.value(f"icmp ne i64 {self.launch_field('late_known')}, 0")
+                is_unsettled = self.value(f"or i1 {is_unsettled}, {expects_writes}")
+            with self.when(is_unsettled, UNLIKELY):
+                self._watch(done, allocation, changed)
+
+    def allocation(self, latest: Access) -> str:
+        return self._record(latest.origin) if latest.origin else self.get("found")
+
+    def track_copies(self, function: Callable[..., None], *arguments: str) -> None:
+        """Calls a function of `runtime/copies.py` on the block, if the sanitizer is on."""
+        if self.layout.variant.sanitize:
+            self.layout.uses.add("counts")
+            self.runtime(function, "%block", *arguments)
+
+    def is_traced(self) -> str:
+        return self.hoister.value(f"icmp ne i64 {self.block_field('traced')}, 0")
+
+    def _watch(self, done: Access, allocation: str, changed: str) -> None:
+        """The call goes through a function that saves the registers, so the quick path need not."""
+        site = done.site if done.site < clocks.MARKED_SITES else 0
+        what = site << races.WHAT_SITE_SHIFT | done.nbytes << races.WHAT_BYTES_SHIFT | done.how
+        how = self.value(f"select i1 {changed}, i64 {what}, i64 {what | UNCHANGED}") if changed != "true" else what
+        arguments = ("%block", "%thread", allocation, done.host, how)
+        if self._inlines_checks:
+            self.runtime_rarely(races.watch, *arguments)
+        else:
+            self.runtime(races.watch, *arguments)
+
+    def _needs_watching(self, done: Access, origin: Origin, changed: str) -> str:
+        """Settles the commonest cases in line. The i1 holds for the rest."""
+        hoist = self.hoister.value
+        shift = done.nbytes.bit_length() - 1
+        is_granule = hoist(f"icmp eq i64 {self._field(origin, 'granule_shift')}, {shift}")
+        stamp = self.get("stamp") if self.layout.fences else self.block_field("stamp")
+        who = (self.value if self.layout.fences else hoist)(
+            f"or i64 {stamp}, {hoist(f'shl i64 %thread, {clocks.THREAD_SHIFT}')}"
+        )
+        mark = self.value(f"or i64 {who}, {done.site << clocks.SITE_SHIFT}")
+        changes = [self.convert((changed, "i1"), "i64")] if done.how & WRITES else []
+        barrier = self.block_field("barrier_stamp")
+        quickly: Callable[..., int]
+
+        def cell(cells: str, position: str) -> str:
+            granule = self.value(f"lshr i64 {position}, {shift}")
+            return self.value(f"add i64 {cells}, {self.value(f'mul i64 {granule}, {races.CELL_BYTES}')}")
+
+        if origin.space == SHARED:
+            first_cell = hoist(f"mul i64 {self._field(origin, 'host')}, {races.CELL_BYTES}")
+            found = cell(hoist(f"add i64 {self.block_field('shadow')}, {first_cell}"), done.offset)
+            first_stamp = self.block_field("first_stamp")
+            barrier = hoist(f"select i1 {is_granule}, i64 {barrier}, i64 {0 if changes else first_stamp}")
+            quickly = races.write_shared_quickly if done.how & WRITES else races.read_shared_quickly
+            settled = self.runtime(
+                quickly, "%block", found, mark, barrier, *changes or [stamp, first_stamp], inline=True
+            )
+            return self.value(f"icmp eq i64 {settled}, 0")
+        before = self.label
+        with self.when(is_granule, LIKELY):
+            found = cell(self._field(origin, "shadow"), done.host)
+            quickly = races.write_global_quickly if done.how & WRITES else races.read_global_quickly
+            first_stamp = self.launch_field("first_stamp")
+            settled = self.runtime(quickly, "%block", found, mark, first_stamp, *changes or [stamp], inline=True)
+            inside = self.label
+        return self.value(f"icmp eq i64 {self.value(f'phi i64 [0, %{before}], [{settled}, %{inside}]')}, 0")
+
+    # Accesses.
+
+    def read_memory(self, checked: Access, llvm_type: str) -> str:
+        pointer = self.value(f"inttoptr i64 {checked.host} to {llvm_type}*")
+        volatile = "volatile " if checked.how & STRONG else ""
+        loaded = self.value(f"load {volatile}{llvm_type}, {llvm_type}* {pointer}, align 1")
+        self.observe(checked)
+        return loaded
+
+    def write_memory(self, checked: Access, llvm_type: str, value: str) -> None:
+        changed = "true"
+        if self.layout.polls or (self.layout.variant.sanitize and checked.site):
+            bits = f"i{8 * checked.nbytes}"
+            old = self.value(f"load {bits}, {bits}* {self.value(f'inttoptr i64 {checked.host} to {bits}*')}, align 1")
+            changed = self.value(f"icmp ne {bits} {old}, {self.value(f'bitcast {llvm_type} {value} to {bits}')}")
+        pointer = self.value(f"inttoptr i64 {checked.host} to {llvm_type}*")
+        self.do(
+            f"store {'volatile ' if checked.how & STRONG else ''}{llvm_type} {value}, {llvm_type}* {pointer}, align 1"
+        )
+        self.observe(checked, changed)
+
+    def load(self, pointer: str, llvm_type: str) -> str:
+        return self.read_memory(self.check_pointer(pointer, None, _size(llvm_type), READS), llvm_type)
+
+    def store(self, pointer: str, llvm_type: str, value: str) -> None:
+        self.write_memory(self.check_pointer(pointer, None, _size(llvm_type), WRITES), llvm_type, value)
+
+    def fence(self) -> None:
+        self.do("fence seq_cst")
+        if self.layout.variant.sanitize:
+            self.layout.uses.add("fence")
+            self.runtime(clocks.fence, "%block", "%thread")
+
+
+def _size(llvm_type: str) -> int:
+    lanes, _, element = llvm_type.strip("<>").rpartition(" x ")
+    return int(lanes or 1) * width(element) // 8
+
+
+_EngineHandler = Callable[[RoutineWriter, Instruction], None]
+
+
+def engine_instruction(
+    opcodes: str, *, types: Collection[str] | None = None, modifiers: str | None = ""
+) -> Callable[[_EngineHandler], _EngineHandler]:
+    """`emitter.instruction`, for the families that need more of the writer than an `Emitter` offers."""
+    return cast(Callable[[_EngineHandler], _EngineHandler], instruction(opcodes, types=types, modifiers=modifiers))

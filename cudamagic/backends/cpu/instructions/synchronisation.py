@@ -1,0 +1,218 @@
+"""Barriers, and the instructions by which the lanes of a warp work together."""
+
+from cudamagic.backends.cpu.codegen.accesses import RoutineWriter, engine_instruction
+from cudamagic.backends.cpu.codegen.widening import ANY_LANE, ANY_LANE_OF_ZEROS
+from cudamagic.backends.cpu.codegen.writer import is_literal
+from cudamagic.backends.cpu.instructions.formats import canonical
+from cudamagic.backends.cpu.instructions.values import Value, read, select
+from cudamagic.backends.cpu.runtime import barriers, records
+from cudamagic.devices.architectures import WARP_SIZE
+from cudamagic.ptx.syntax import BITS, Instruction, Operand, Pair, Register
+
+_LANES = f"<{WARP_SIZE} x i32>"
+_FLAGS = f"<{WARP_SIZE} x i1>"
+_IDENTITIES = {"add": 0, "or": 0, "xor": 0, "and": -1, "umin": -1, "umax": 0, "smin": 2**31 - 1, "smax": -(2**31)}
+
+
+@engine_instruction("bar", modifiers="warp sync")
+def warp_or_block_barrier(e: RoutineWriter, op: Instruction) -> None:
+    if "warp" in op.modifiers:
+        e.exchange([], e.read(op.operands[0], "b32"))
+    else:
+        barrier(e, op)
+
+
+@engine_instruction("bar barrier", modifiers="cta sync arrive red popc and or aligned")
+def barrier(e: RoutineWriter, op: Instruction) -> None:
+    votes = "red" in op.modifiers
+    number, *count = op.operands[1:-1] if votes else op.operands
+    operand = e.read(number, "u32")
+    if count or not is_literal(operand):
+        threads = e.value(f"and i32 {e.read(count[0], 'u32')}, 4095") if count else "0"
+        shifted = e.value(f"shl i32 {threads}, {records.BARRIER_COUNT_SHIFT}")
+        operand = e.value(f"or i32 {e.value(f'urem i32 {operand}, {records.BARRIERS}')}, {shifted}")
+    if votes:
+        vote = e.value(f"select i1 {e.read(op.operands[-1], 'pred')}, i32 {1 << records.BARRIER_VOTE_SHIFT}, i32 0")
+        operand = e.value(f"or i32 {operand}, {vote}")
+    is_aligned = op.opcode == "bar" or "aligned" in op.modifiers
+    kind = records.ALIGNED_BARRIER if is_aligned else records.BARRIER
+    if "arrive" in op.modifiers:
+        kind = records.ARRIVAL
+        e.layout.uses.add("counts")
+    e.wait(kind, operand)
+    if "popc" in op.modifiers:
+        e.write(op.operands[0], "u32", e.convert((e.get("votes"), "i64"), "i32"))
+    elif votes:
+        test = f"eq i64 {e.get('voters')}" if "and" in op.modifiers else "ne i64 0"
+        e.write(op.operands[0], "pred", e.value(f"icmp {test}, {e.get('votes')}"))
+
+
+@engine_instruction("barrier", modifiers="cluster arrive wait release relaxed acquire aligned")
+def cluster_barrier(e: RoutineWriter, op: Instruction) -> None:
+    e.layout.uses.update(("cluster", "counts"))
+    if "wait" in op.modifiers:
+        e.wait(records.CLUSTER)
+        e.set("acquired", 1)
+    else:
+        e.fence()
+        e.runtime(barriers.arrive_in_cluster, "%block", "%thread")
+
+
+@engine_instruction("activemask")
+def active_mask(e: RoutineWriter, op: Instruction) -> None:
+    e.wait(records.CONVERGENCE)
+    e.write(op.operands[0], "b32", _members(e))
+
+
+def _members(e: RoutineWriter) -> str:
+    return e.convert((e.get("members"), "i64"), "i32")
+
+
+def _with_mask(e: RoutineWriter, op: Instruction) -> tuple[Operand, ...]:
+    """The operands. Before compute capability 7.0 there are forms without `sync`, for whichever lanes are active."""
+    if "sync" in op.modifiers:
+        return op.operands
+    active = Register("%active", "b32")
+    e.execute(Instruction("activemask", ("b32",), (active,)))
+    return *op.operands, active
+
+
+def _results(operand: Operand) -> tuple[Operand, Operand | None]:
+    return (operand.first, operand.second) if isinstance(operand, Pair) else (operand, None)
+
+
+def _row(e: RoutineWriter, table: str, word: int = 0) -> str:
+    """What every lane offered; 0 for a lane that took no part."""
+    first = e.value(f"getelementptr i32, i32* {table}, i32 {word * WARP_SIZE}")
+    return e.value(f"load {_LANES}, {_LANES}* {e.value(f'bitcast i32* {first} to {_LANES}*')}, align 4")
+
+
+def _splat(e: RoutineWriter, value: str) -> str:
+    first = e.value(f"insertelement {_LANES} zeroinitializer, i32 {value}, i32 0")
+    return e.value(f"shufflevector {_LANES} {first}, {_LANES} zeroinitializer, {_LANES} zeroinitializer")
+
+
+def _lanes_equal_to(e: RoutineWriter, row: str, value: str) -> str:
+    return e.value(f"bitcast {_FLAGS} {e.value(f'icmp eq {_LANES} {row}, {_splat(e, value)}')} to i32")
+
+
+@engine_instruction("shfl", modifiers="sync up down bfly idx")
+def shuffle(e: RoutineWriter, op: Instruction) -> None:
+    """https://docs.nvidia.com/cuda/parallel-thread-execution/#data-movement-and-conversion-instructions-shfl-sync"""
+    destination, value, distance, limits, mask = _with_mask(e, op)
+    result, flag = _results(destination)
+    companion = e.absences.get(result) if isinstance(result, Register) else None
+    distance = e.original(distance)
+    table = e.exchange([e.read(value, "b32"), *([e.absence_of(value)] if companion else [])], e.read(mask, "b32"))
+    e.layout.sites[-1].offers_absence = companion is not None
+    lane, packed = e.lane(), e.read(limits, "b32")
+    step = e.value(f"and i32 {e.read(distance, 'b32')}, 31")
+    segment = e.value(f"and i32 {e.value(f'lshr i32 {packed}, 8')}, 31")
+    within = e.value(f"xor i32 {segment}, 31")
+    first = e.value(f"and i32 {lane}, {segment}")
+    bound = e.value(f"or i32 {first}, {e.value(f'and i32 {packed}, {within}')}")
+    if "idx" in op.modifiers:
+        source = e.value(f"or i32 {first}, {e.value(f'and i32 {step}, {within}')}")
+    else:
+        operation = "sub" if "up" in op.modifiers else "add" if "down" in op.modifiers else "xor"
+        source = e.value(f"{operation} i32 {lane}, {step}")
+    in_range = e.value(f"icmp {'sge' if 'up' in op.modifiers else 'sle'} i32 {source}, {bound}")
+    chosen = e.convert((e.value(f"select i1 {in_range}, i32 {source}, i32 {lane}"), "i32"), "i64")
+    if "idx" in op.modifiers and is_literal(e.read(distance, "b32")) and e.layout.variant.sanitize:
+        # Other shuffles often read absent lanes and ignore what they get, but not a broadcast from a fixed one.
+        named = e.read(mask, "b64")
+        is_named = e.value(f"trunc i64 {e.value(f'lshr i64 {named}, {chosen}')} to i1")
+        both = e.value(f"or i64 {e.value(f'shl i64 {named}, 32')}, {chosen}")
+        e.report_if(e.value(f"xor i1 {is_named}, true"), records.SOURCE_NOT_IN_MASK, "mask", both)
+    offer = e.value(f"getelementptr i32, i32* {table}, i64 {chosen} {ANY_LANE}")
+    e.take_from_lane(chosen)
+    e.write(result, "b32", e.value(f"load i32, i32* {offer}"))
+    if companion:
+        absences = e.hoister.value(f"getelementptr i32, i32* {table}, i64 {WARP_SIZE}")
+        absence = e.value(f"getelementptr i32, i32* {absences}, i64 {chosen} {ANY_LANE_OF_ZEROS}")
+        e.write(companion, "b32", e.value(f"load i32, i32* {absence}"))
+    if flag:
+        e.write(flag, "pred", in_range)
+
+
+@engine_instruction("elect", modifiers="sync")
+def elect(e: RoutineWriter, op: Instruction) -> None:
+    e.exchange([], e.read(op.operands[1], "b32"))
+    leader = e.call("i32", "llvm.cttz.i32", f"i32 {_members(e)}", "i1 false")
+    result, flag = _results(op.operands[0])
+    e.write(result, "b32", leader)
+    if flag:
+        e.write(flag, "pred", e.value(f"icmp eq i32 {leader}, {e.lane()}"))
+
+
+@engine_instruction("vote", modifiers="sync all any uni ballot")
+def vote(e: RoutineWriter, op: Instruction) -> None:
+    destination, predicate, mask = _with_mask(e, op)
+    table = e.exchange([e.convert((e.read(predicate, "pred"), "i1"), "i32")], e.read(mask, "b32"))
+    ballot = _lanes_equal_to(e, _row(e, table), "1")
+    if "ballot" in op.modifiers:
+        e.write(destination, "b32", ballot)
+        return
+    every, some = e.value(f"icmp eq i32 {ballot}, {_members(e)}"), e.value(f"icmp ne i32 {ballot}, 0")
+    result = (
+        every if "all" in op.modifiers else some if "any" in op.modifiers else e.value(f"icmp eq i1 {every}, {some}")
+    )
+    e.write(destination, "pred", result)
+
+
+@engine_instruction("match", modifiers="sync any all")
+def match(e: RoutineWriter, op: Instruction) -> None:
+    destination, value, mask = op.operands
+
+    def words() -> list[str]:
+        whole = e.read(value, "b64")
+        return [
+            e.convert((e.value(f"lshr i64 {whole}, {shift}"), "i64"), "i32")
+            for shift in range(0, BITS[op.types[0]], 32)
+        ]
+
+    table = e.exchange(words(), e.read(mask, "b32"))
+    alike = members = _members(e)
+    for index, word in enumerate(words()):
+        alike = e.value(f"and i32 {alike}, {_lanes_equal_to(e, _row(e, table, index), word)}")
+    result, flag = _results(destination)
+    if "any" in op.modifiers:
+        e.write(result, "b32", alike)
+        return
+    unanimous = e.value(f"icmp eq i32 {alike}, {members}")
+    e.write(result, "b32", e.value(f"select i1 {unanimous}, i32 {members}, i32 0"))
+    if flag:
+        e.write(flag, "pred", unanimous)
+
+
+@engine_instruction("redux", types=["s32", "u32", "b32"], modifiers="sync add min max and or xor")
+def reduce(e: RoutineWriter, op: Instruction) -> None:
+    destination, value, mask = op.operands
+    (type_,) = op.types
+    operation = next(modifier for modifier in op.modifiers if modifier not in ("sync", type_))
+    operation = type_[0] + operation if operation in ("min", "max") else operation
+    e.write(destination, type_, _reduced(e, operation, e.read(value, "b32"), mask))
+
+
+@engine_instruction("redux", types=["f32"], modifiers="sync min max abs NaN")
+def reduce_floats(e: RoutineWriter, op: Instruction) -> None:
+    """Reduces integers that sort as the floats do. A NaN becomes one that always loses, or with `.NaN` wins."""
+    destination, operand, mask = op.operands
+    value = abs(read(e, operand, "f32")) if "abs" in op.modifiers else read(e, operand, "f32")
+    operation = "smin" if "min" in op.modifiers else "smax"
+    loser = _IDENTITIES[operation]
+    key = select(value.is_nan(), ~loser if "NaN" in op.modifiers else loser, _in_order(value.bits()))
+    winner = Value(e, "i32", _reduced(e, operation, key.text, mask))
+    e.write(destination, "f32", canonical(_in_order(winner).as_float()).text)
+
+
+def _in_order(pattern: Value) -> Value:
+    """From a float's pattern to a signed integer that sorts as the float does, or back."""
+    return select(pattern.with_sign() < 0, pattern ^ (2**31 - 1), pattern)
+
+
+def _reduced(e: RoutineWriter, operation: str, word: str, mask: Operand) -> str:
+    row = _row(e, e.exchange([word], e.read(mask, "b32")))
+    present = e.value(f"bitcast i32 {_members(e)} to {_FLAGS}")
+    values = e.value(f"select {_FLAGS} {present}, {_LANES} {row}, {_LANES} {_splat(e, str(_IDENTITIES[operation]))}")
+    return e.call("i32", f"llvm.vector.reduce.{operation}.v32i32", f"{_LANES} {values}")

@@ -1,0 +1,80 @@
+"""Puts the diagnostics of the checks and the engines, which speak C++, into Python."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from cudamagic.diagnostics import Diagnostic
+from cudamagic.frontends.numba.llvm_edits import OUTSIDE_AXIS
+from cudamagic.frontends.numba.numba_rules import outside_axis
+
+_ASSERTION = re.compile(r"assert\((?P<condition>.*)\) failed on (?P<line>line .*?): (?P<culprits>thread .*)", re.DOTALL)
+_ELEMENT = re.compile(r"(?<![\w.])(?P<name>\w+)\[(?P<index>\d+)\]")
+_SPELLINGS = {
+    r"(?<=\d)\]\[(?=\d)": ", ",
+    r"^--(grid|block|shared) (?=.* (raised|has|holds|is not) )": r"the \1 size ",
+    r"^--args ": "the argument ",
+    r"__sync(threads|warp)\b": r"cuda.sync\1",
+    r"atomicAdd\(&?(\w+)\[(.*?)\], ": r"cuda.atomic.add(\1, \2, ",
+    r"\batomic(Add|Max)\b": lambda name: f"cuda.atomic.{name[1].lower()}",
+    r"for \(size_t i = .*?blockDim\.\w\)": "for i in range(cuda.grid(1), n, cuda.gridsize(1))",
+    r"\(size_t\)": "",
+    r"\bif \((\w+ [<>!=]+ \w+)\)": r"if \1",
+    r"\bsizeof\([a-z]+(\d+)\)": lambda bits: str(int(bits[1]) // 8),
+    r"extern __shared__ (\w+)\[\]": r"the dynamic shared array \1",
+    r"declare it extern __shared__, with empty brackets,": "make it with cuda.shared.array(0, dtype),",
+    r"put __launch_bounds__\((\d+)\) before the kernel's name": r"pass max_registers to @cuda.jit",
+    r"__launch_bounds__(\(threads, blocks\))": "@cuda.jit(max_registers=...)",
+    r"__launch_bounds__": "launch_bounds",
+    r", or declare the pointers const if they only read": "",
+}
+
+
+def in_python(diagnostics: Iterable[Diagnostic], shapes: Mapping[str, tuple[int, ...]]) -> Iterator[Diagnostic]:
+    """`shapes` are those of the kernel's arrays, which the engines know only as rows of elements."""
+    for diagnostic in diagnostics:
+        if diagnostic.code == "assertion-failed" and (failed := _ASSERTION.fullmatch(diagnostic.message)):
+            yield from _exception(diagnostic, **failed.groupdict())
+        elif diagnostic.code.startswith("numba-"):
+            yield diagnostic
+        elif diagnostic.code != "column-major":  # Numba indexes by axes, which repacking does not disturb
+            yield _by_axes(
+                replace(diagnostic, message=_respelt(diagnostic.message), help=_respelt(diagnostic.help)), shapes
+            )
+
+
+def _by_axes(diagnostic: Diagnostic, shapes: Mapping[str, tuple[int, ...]]) -> Diagnostic:
+    element = next((each for each in _ELEMENT.finditer(diagnostic.message) if each["name"] in shapes), None)
+    shape = shapes[element["name"]] if element else ()
+    if not element or len(shape) < 2 or not all(shape):
+        return diagnostic
+    row, rest = divmod(int(element["index"]), math.prod(shape[1:]))
+    indices = ", ".join(map(str, (row, *np.unravel_index(rest, shape[1:]))))
+    message = diagnostic.message.replace(element[0], f"{element['name']}[{indices}]")
+    if diagnostic.code != "out-of-bounds":
+        return replace(diagnostic, message=message)
+    return replace(
+        diagnostic, message=re.sub(r"has [\d,]+ elements?", f"has shape {shape}", message), help=_keep_within(0)
+    )
+
+
+def _keep_within(axis: object) -> str:
+    return f"keep that index below the array's shape[{axis}]: check its guard, and the order of rows and columns"
+
+
+def _exception(diagnostic: Diagnostic, condition: str, line: str, culprits: str) -> list[Diagnostic]:
+    if condition.startswith(OUTSIDE_AXIS):
+        axis = condition.removeprefix(OUTSIDE_AXIS)
+        message = f"{line} has an index outside axis {axis}: {culprits}"
+        return outside_axis(message, _keep_within(axis.split()[0]), diagnostic.span)
+    deed = f"{condition} failed on {line}" if re.match(r"assert\b", condition) else f"{line} raised an exception"
+    return [replace(diagnostic, message=f"{deed}: {culprits}")]
+
+
+def _respelt(text: str) -> str:
+    for cpp, python in _SPELLINGS.items():
+        text = re.sub(cpp, python, text)  # type: ignore[call-overload]
+    return text

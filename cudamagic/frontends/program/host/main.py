@@ -1,0 +1,149 @@
+"""Runs a program in this process, and answers its calls of the runtime."""
+
+import contextlib
+import ctypes
+import os
+import resource
+import threading
+import traceback
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from cudamagic.compiler.compile_errors import compiler_error
+from cudamagic.diagnostics import CudaMagicError, Finding
+from cudamagic.frontends.program.host.bridge import Bridge, NativeCall
+from cudamagic.frontends.program.host.crashes import watch_for_crash
+from cudamagic.frontends.program.host.engine import Engine
+from cudamagic.frontends.program.host.host_memory import HostMemoryCalls
+from cudamagic.frontends.program.host.launches import LaunchCalls
+from cudamagic.frontends.program.host.on_cpu.engine import CpuEngine
+from cudamagic.frontends.program.host.on_gpu.engine import GpuEngine
+from cudamagic.frontends.program.host.outbox import Outbox
+from cudamagic.frontends.program.host.probes import ProbeCalls
+from cudamagic.frontends.program.host.registration import RegisteredModules
+from cudamagic.frontends.program.host.source_lines import Places
+from cudamagic.frontends.program.messages import Noticed, Request
+from cudamagic.runtime.allocations import Allocations, is_readable
+from cudamagic.runtime.call_rules import Failure
+from cudamagic.runtime.calls import CallFailedError, RefusedError, Status, handles
+from cudamagic.runtime.process.failures import worker_died
+from cudamagic.runtime.session import Session
+from cudamagic.system import memory_file
+
+_OUR_STACK_BYTES = 2 << 20
+_Callback = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)
+
+
+def run(connection: Connection) -> NoReturn:
+    try:
+        request: Request = connection.recv()
+    except EOFError:  # the notebook was stopped before it had asked
+        os._exit(1)
+    outbox = Outbox(connection, request.has_input)
+    try:
+        ProgramHost(request, outbox).run()
+    except Exception:  # noqa: BLE001
+        _give_up(outbox)
+
+
+def _give_up(outbox: Outbox) -> NoReturn:
+    """For a fault of our own, which must not pass for a result of the program."""
+    outbox.halt(worker_died(1, " ".join(traceback.format_exc(limit=-1).split())))
+
+
+def _in_memory(library: bytes) -> str:
+    """A path for `library` that leaves no file behind, and works where temporary files cannot be executed."""
+    descriptor = memory_file()
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(library)
+    return f"/proc/{os.getpid()}/fd/{descriptor}"
+
+
+class ProgramHost:
+    def __init__(self, request: Request, outbox: Outbox) -> None:
+        os.environ.clear()
+        os.environ.update(request.environment)
+        with contextlib.suppress(OSError):  # it was deleted under the notebook
+            os.chdir(request.working_directory)
+        self._request = request
+        self._outbox = outbox
+        self._lock = threading.RLock()
+        self._last_errors: dict[int, int] = {}  # by the thread's number, since its pthread_t is soon used again
+        self._unheeded = False  # whether a call was refused, and the program has not asked why
+
+        self._path = _in_memory(request.program.library)
+        self._bridge = Bridge(_in_memory(request.program.bridge), request.program.runtime)
+        self._places = Places(request.program, self._path)
+        self._allocations = Allocations(lambda pointer: self._engine.discover(pointer), is_readable)
+        modules = RegisteredModules(request.program.builds)
+        self._engine: Engine = (
+            GpuEngine(request, self._bridge, self._allocations, modules, outbox, self._lock)
+            if request.device.is_gpu
+            else CpuEngine(request, self._bridge, self._allocations, modules, outbox)
+        )
+        launches = LaunchCalls(self._engine, request, self._allocations, modules, self._places, outbox)
+        host_memory = HostMemoryCalls(self._engine, self._allocations)
+        probes = ProbeCalls(request.program.probes, self._allocations, outbox)
+        others = (self, modules, launches, host_memory, probes)
+        self._session = Session(self._engine, self._allocations, modules, outbox.refuse, *others)
+
+    def run(self) -> NoReturn:
+        arguments = [os.fsencode(argument) for argument in ("./program", *self._request.arguments)]
+        argv = (ctypes.c_char_p * (len(arguments) + 1))(*arguments)
+        crash_pipe = watch_for_crash(self._engine, self._allocations, self._places, self._outbox)
+        # Python and the CPU engine's compiler run on the program's stack, and must not take from its share.
+        limit, ceiling = resource.getrlimit(resource.RLIMIT_STACK)
+        with contextlib.suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_STACK, (limit + _OUR_STACK_BYTES * (limit > 0), ceiling))
+        callback = _Callback(self._on_call)
+        start = self._bridge.library.cudamagic_run
+        start.restype = ctypes.c_char_p
+        reason = start(os.fsencode(self._path), len(arguments), argv, callback, crash_pipe)
+        self._outbox.halt(compiler_error(Finding(f"the program cannot be loaded: {os.fsdecode(reason)}")))
+
+    def _on_call(self, frame: int) -> int:
+        try:
+            with self._lock:
+                return self._answer(NativeCall(frame, self._bridge, self._places))
+        except CudaMagicError as error:
+            self._outbox.halt(error.diagnostics)
+        except Exception:  # noqa: BLE001
+            _give_up(self._outbox)
+
+    def _answer(self, call: NativeCall) -> int:
+        try:
+            if self._unheeded and "Launch" in call.name:
+                self._outbox.halt()  # further kernels would only work on wrong data
+            return self._session.answer(call)
+        except RefusedError as refusal:
+            status = refusal.status
+            self._unheeded = call.name == "__cudaLaunchKernel" or not call.text.arguments or call.text.ignored
+        except CallFailedError as error:
+            status = error.status
+            if status in (Status.NOT_READY, Status.UNLOADING):
+                return status
+            text = call.text
+            name, meaning = self._bridge.describe(status)
+            self._outbox.send(Failure(text.name, name, error.reason or meaning, error.help, text.span, text.ignored))
+        self._bridge.library.cudamagic_forbid_repeats()
+        self._last_errors[threading.get_native_id()] = status
+        return status
+
+    @handles("cudaGetLastError", "cudaPeekAtLastError")
+    def last_error(self, call: NativeCall) -> int:
+        theirs = self._engine.last_error(call)
+        look = self._last_errors.pop if call.name == "cudaGetLastError" else self._last_errors.get
+        status = look(threading.get_native_id(), 0) or theirs
+        if status:
+            self._unheeded = False
+            self._outbox.send(Noticed())
+        return status
+
+    @handles("cudaGetErrorName", "cudaGetErrorString")
+    def error_in_words(self, call: NativeCall) -> int:
+        return call.forward()
+
+    @handles("cudamagicExit")
+    def exit(self, call: NativeCall) -> None:
+        self._engine.finish()
+        self._outbox.flush()

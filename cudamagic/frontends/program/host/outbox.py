@@ -1,0 +1,129 @@
+"""Messages on their way to the notebook."""
+
+import ctypes
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from cudamagic.diagnostics import Diagnostic, errors
+from cudamagic.frontends.program.exit_rules import read_input
+from cudamagic.frontends.program.messages import Message, Ran, Repeated, Waiting
+from cudamagic.model.interruptions import Pace
+from cudamagic.model.launch import Launch
+from cudamagic.runtime.calls import RefusedError
+from cudamagic.runtime.process.watch import suspects
+
+_BATCH = 1000
+_SENDING_SECONDS = 0.1
+_MOST_HELD_BYTES = 1 << 12
+
+_libc = ctypes.CDLL(None)
+_stdin, _stdout = (ctypes.c_void_p.in_dll(_libc, name) for name in ("stdin", "stdout"))
+
+
+class Outbox:
+    """Launches wait here until the program itself waits, so that sending them does not add to what it times."""
+
+    def __init__(self, connection: Connection, has_input: bool) -> None:
+        self.pace: Pace | None = None  # of the launch that is awaited
+        self._has_input = has_input
+        self._connection = connection
+        self._waiting: list[Message] = []
+        self._said: set[object] = set()
+        self._launches = 0
+        self._held = bytearray()
+        self._awaited: list[Iterable[Launch]] | None = None
+        self._lock = threading.RLock()
+        threading.Thread(target=self._send_now_and_then, daemon=True).start()
+
+    @contextmanager
+    def waiting_for(self, launches: Iterable[Launch]) -> Iterator[None]:
+        self._awaited = [launches]  # a new object for each wait
+        try:
+            yield
+        finally:
+            self._awaited = self.pace = None
+
+    def hold(self, printed: str) -> None:
+        """As on a GPU, what kernels print appears once the program waits for them."""
+        self._held += printed.encode(errors="surrogateescape")
+        if len(self._held) > _MOST_HELD_BYTES:
+            self.release()
+
+    def release(self) -> None:
+        """The program waits for its kernels."""
+        self.send()
+        if self._held:
+            held, self._held = bytes(self._held), bytearray()
+            _libc.fwrite(held, ctypes.c_size_t(1), ctypes.c_size_t(len(held)), _stdout)
+
+    def add(self, message: Message) -> None:
+        with self._lock:
+            self._waiting.append(message)
+            if len(self._waiting) >= _BATCH:
+                self.send()
+
+    def launched(self, configuration: int, *, ran: bool) -> int:
+        """Returns the launch's place among all of the program's."""
+        self.add(Ran(configuration, ran))
+        self._launches += 1
+        return self._launches - 1
+
+    def repeated(self, configurations: list[int]) -> None:
+        self.add(Repeated(configurations))
+        self._launches += len(configurations)
+
+    def send(self, *messages: Message) -> None:
+        with self._lock:
+            batch, self._waiting = [*self._waiting, *messages], []
+            if batch:
+                self._connection.send(batch)
+
+    def report(self, diagnostics: Iterable[Diagnostic]) -> bool:
+        """Each once for a line, however often a loop repeats it. Returns whether any was new."""
+        before = len(self._said)
+        for diagnostic in diagnostics:
+            if (key := (diagnostic.code, diagnostic.span)) not in self._said:
+                self._said.add(key)
+                self.send(diagnostic)
+        return len(self._said) > before
+
+    def flush(self) -> None:
+        self.send()
+        if not self._has_input and _libc.feof_unlocked(_stdin):
+            self.report(read_input())
+
+    def _send_now_and_then(self) -> None:
+        """So that the notebook knows how far the program had come, if it is stopped."""
+        told, before = Waiting(), None
+        while True:
+            time.sleep(_SENDING_SECONDS)
+            awaited = self._awaited
+            state = Waiting(*suspects(list(awaited[0]), Waiting().what)) if awaited and awaited is before else Waiting()
+            state = state._replace(pace=self.pace)
+            self.send(*([state] if state != told else []))
+            told, before = state, awaited
+            self.flush()
+            if _libc.ftrylockfile(_stdout) == 0:  # a line without its end, such as a prompt or a row of dots
+                _libc.fflush_unlocked(_stdout)
+                _libc.funlockfile(_stdout)
+
+    def refuse(self, diagnostics: list[Diagnostic]) -> None:
+        """Report them and, if one is an error, make the call fail."""
+        self.report(diagnostics)
+        if errors(diagnostics):
+            raise RefusedError
+
+    def halt(self, diagnostics: Iterable[Diagnostic] = ()) -> NoReturn:
+        """End the program here, keeping what it has printed."""
+        try:
+            self.report(diagnostics)
+            self.flush()
+            _libc.fflush_unlocked(_stdout)  # a thread that has crashed may hold the lock
+            os.write(1, self._held)
+        finally:
+            os._exit(1)

@@ -1,0 +1,144 @@
+"""What a program is linked with, and what the linker's complaints mean."""
+
+import re
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cudamagic.compiler.compile_errors import compiler_error
+from cudamagic.compiler.hints import WHERE_HEADERS_ARE_SOUGHT
+from cudamagic.compiler.log import Message
+from cudamagic.compiler.symbols import path_of
+from cudamagic.devices.device import Device
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span
+from cudamagic.frontends.program.inputs import Inputs
+from cudamagic.frontends.program.nvcc import Nvcc, symbols
+from cudamagic.model.build import Build
+from cudamagic.runtime.call_rules import needs_gpu
+
+BARE = ("--cudart=none", "--cudadevrt=none", "--no-device-link", "-Wno-deprecated-gpu-targets")
+"""Links nothing of CUDA's."""
+
+_ALLOCATORS = ("malloc", "calloc", "realloc", "free", "_Znwm", "_Znam", "_ZdlPv", "_ZdlPvm", "_ZdaPv", "_ZdaPvm")
+"""See heap.cpp."""
+_SHARED_WITH_PYTHON = ("close", "closefrom", "fwrite", "pthread_create", "pthread_exit")
+"""See sharing.cpp."""
+
+# By the prefix of their functions' names. They are linked without being asked for.
+_LIBRARIES = {
+    "cublasLt": "cublasLt",
+    "cublas": "cublas",
+    "cudnn": "cudnn",
+    "cufft": "cufft",
+    "curand": "curand",
+    "cusolver": "cusolver",
+    "cusparse": "cusparse",
+    "cu": "cuda",
+}
+_PT_DYNAMIC, _DT_INIT_ARRAY, _DT_LOOS = 2, 25, 0x6000000D  # from <elf.h>
+_LINKS = r"-l(?!(ineinfo|to)$)"
+_DEVICE_SYMBOL = re.compile(
+    r"^\.(extern|visible) \.(?:func\s+(?:\([^)]*\)\s*)?|(?:global|const) (?:\.\S+ |\d+ )+)([\w$]+)", re.MULTILINE
+)
+_LIBRARY_CALL = re.compile(f"({'|'.join(_LIBRARIES)})[A-Z]")
+_UNRESOLVED = re.compile(
+    r"(?:^|: )(?:(?P<file>[^:\n]+):(?P<line>\d+)[^`\n]*)?(?P<what>undefined reference to|multiple definition of) "
+    r"`(?P<name>.*?)'",
+    re.MULTILINE,
+)
+
+
+def library_calls(objects: Sequence[Path]) -> tuple[str, ...]:
+    calls = dict.fromkeys(name for name in symbols("--undefined-only", *objects) if _LIBRARY_CALL.match(name))
+    own = set(symbols("--defined-only", *objects)) if calls else ()
+    return tuple(name for name in calls if name not in own)
+
+
+def refuse_what_needs_a_gpu(calls: Sequence[str], builds: Sequence[Build] = ()) -> None:
+    """The CPU engine has no libraries, and runs each file's device code by itself."""
+    if calls:
+        raise CudaMagicError(needs_gpu("calls " + re.sub(r"_v\d+$", "", calls[0]), None))
+    if len(builds) > 1:
+        declared = [set(_DEVICE_SYMBOL.findall(build.debug_ptx)) for build in builds]
+        for linkage, name in set().union(*declared):
+            if linkage == "extern" and any(("visible", name) in each for each in declared):
+                raise CudaMagicError(
+                    needs_gpu(f"uses {'::'.join(path_of(name))} from another file's device code", None)
+                )
+
+
+def flags(nvcc: Nvcc, inputs: Inputs, calls: Sequence[str]) -> list[str]:
+    """`-Bsymbolic` lets the program's own `y1` or `index` win over the C library's, as it does in an executable."""
+    found = [
+        "-shared",
+        "-Xcompiler=-fPIC",
+        "-Xlinker=-Bsymbolic,--as-needed,--no-undefined,--require-defined=main,--trace",
+    ]
+    found.append("-Xlinker=" + ",".join(f"--wrap={name}" for name in (*_ALLOCATORS, *_SHARED_WITH_PYTHON)))
+    asked = [flag[2:] for flag in inputs.flags if re.match(_LINKS, flag)]
+    needed = [_LIBRARIES[match[1]] for match in map(_LIBRARY_CALL.match, calls) if match]
+    for name in dict.fromkeys((*asked, *needed)):
+        if path := nvcc.find_library(name):
+            found += [f"-L{path.parent}", f"-l:{path.name}"]
+            found += [] if path.parent.name == "stubs" else [f"-Xlinker=-rpath={path.parent}"]
+        elif name in needed or name not in _LIBRARIES.values():  # courses name cuBLAS for programs that never call it
+            found.append(f"-l{name}")
+    found += [f"-L{folder}" for folder in nvcc.folders if inputs.relocatable]
+    found += [flag for flag in inputs.flags if not re.match(_LINKS, flag)]
+    return found + ["-lcudadevrt"] * inputs.relocatable + [*BARE, "-lpthread", "-ldl", "-lrt"]
+
+
+def defer_constructors(library: bytes) -> bytes:
+    """Hide the table of static constructors from `dlopen`, for the bridge to run afterwards.
+
+    `dlopen` would hold its lock meanwhile, and a constructor that starts CUDA or a thread can wait for ever on that.
+    """
+    changed = bytearray(library)
+    first, size, count = struct.unpack_from("=32xQ14xHH", library)  # of the ELF file's program headers
+    segments = (struct.unpack_from("I4xQ16xQ", library, first + index * size) for index in range(count))
+    start, length = next((start, length) for kind, start, length in segments if kind == _PT_DYNAMIC)
+    for offset in range(start, start + length, 16):
+        if struct.unpack_from("q", library, offset)[0] == _DT_INIT_ARRAY:
+            struct.pack_into("q", changed, offset, _DT_LOOS + _DT_INIT_ARRAY)
+    return bytes(changed)
+
+
+def reword(message: Message, device: Device) -> list[Diagnostic] | None:
+    """The messages that only nvcc and g++ give, with what to do about them. None for any other."""
+    if "requires separate compilation mode" in message.text:
+        if not device.is_gpu:
+            return needs_gpu("launches a kernel from a kernel", message.span)
+        return compiler_error(Finding(message.text, "add -X -rdc=true", message.span))
+    if message.text == "texture is not a template":
+        help = "use a cudaTextureObject_t; or, where it only caches reads, a plain const __restrict__ pointer"
+        return compiler_error(Finding("texture references were removed in CUDA 12", help, message.span))
+    if not (missing := re.fullmatch(r"(.*): No such file or directory", message.text)) or not message.span:
+        return None
+    span = replace(message.span, column=None)
+    library = next((name for name in _LIBRARIES if name != "cu" and missing[1].startswith(name)), "").removesuffix("Lt")
+    if library and not device.is_gpu and not missing[1].startswith("curand_"):
+        return needs_gpu(f"uses {library}", span)
+    help = WHERE_HEADERS_ARE_SOUGHT
+    if library:
+        help = f"install the library, from the CUDA toolkit or from NVIDIA's {library} wheel"
+    elif missing[1].startswith("helper_"):
+        help = "it is not part of CUDA, but of NVIDIA's cuda-samples: name their Common folder with -I DIR"
+    elif missing[1] in ("conio.h", "windows.h", "Windows.h"):
+        help = "only Windows has it: remove the line, and the calls that need it"
+    return compiler_error(Finding(f"the header {missing[1]} was not found", help, span))
+
+
+def unresolved(log: str) -> list[Message]:
+    """The linker's errors, which no compiler's format covers."""
+    if "required symbol `main' not defined" in log:
+        return [Message("error", None, "none of the program's files defines main")]
+    messages = [
+        Message("error", None, f"the library {name} was not found; name its folder with -X -LDIR")
+        for name in re.findall(r"cannot find (-l[^\s:]+)", log)
+    ]
+    for match in _UNRESOLVED.finditer(log):
+        problem = "is declared but never defined" if "undefined" in match["what"] else "is defined more than once"
+        span = Span.compiled(match["file"], int(match["line"])) if match["file"] else None
+        messages.append(Message("error", None, f"{match['name']} {problem}", span))
+    return messages

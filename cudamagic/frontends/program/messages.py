@@ -1,0 +1,127 @@
+"""What the notebook asks of a program's process, and what it hears back."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cudamagic.devices.device import Device
+from cudamagic.diagnostics import Diagnostic, Span
+from cudamagic.frontends.program.program import Program
+from cudamagic.model.interruptions import Pace
+from cudamagic.model.job import Array
+from cudamagic.model.launch import Launch
+from cudamagic.model.observations import Owners, Profile
+from cudamagic.model.waivers import Waivers
+from cudamagic.runtime.call_rules import Failure
+
+
+class Request(NamedTuple):
+    program: Program
+    device: Device
+    arguments: tuple[str, ...]
+    sanitize: bool | None
+    profile: bool
+    map: bool
+    has_input: bool
+    working_directory: str
+    environment: dict[str, str]
+    most_printed: int  # characters, by one launch
+    waivers: Waivers
+
+
+class Launched(NamedTuple):
+    """One of the first few launches with a configuration. Its relocations count the `Array`s sent so far."""
+
+    configuration: int
+    build: int
+    launch: Launch
+
+
+class Ran(NamedTuple):
+    """A launch; one that was refused did not run."""
+
+    configuration: int
+    ran: bool
+    seconds: float | None = None
+
+
+class Repeated(NamedTuple):
+    """Launches that ran, untimed."""
+
+    configurations: list[int]
+
+
+class Timed(NamedTuple):
+    """A GPU's times come later than its launches."""
+
+    launch: int
+    seconds: float
+
+
+class Waiting(NamedTuple):
+    """Whom a timeout should blame from now on."""
+
+    what: str = "the program"
+    span: Span | None = None
+    pace: Pace | None = None
+
+
+class Suspected(NamedTuple):
+    """Replaces what was said before about the same `subject`."""
+
+    subject: int | Span | None  # an allocation's address, or a call
+    diagnostics: list[Diagnostic]
+
+
+class Located(NamedTuple):
+    """Replaces `fault`, which has no line."""
+
+    fault: Diagnostic
+    diagnostics: Sequence[Diagnostic]
+
+
+class Mapped(NamedTuple):
+    """Who wrote what, in the first launch of the kernel `symbol`."""
+
+    symbol: str
+    owners: tuple[Owners, ...]
+
+
+class Noticed(NamedTuple):
+    """The program asked for the last error, so it knows that something failed."""
+
+
+class Covered(NamedTuple):
+    """What one kind of check covered."""
+
+    sentence: str
+
+
+class Crashed(NamedTuple):
+    signal: int
+    address: int | None = None
+    stack_overflow: bool = False
+    span: Span | None = None
+
+
+class Exited(NamedTuple):
+    status: int  # negative for a signal
+
+
+Message = (
+    Array
+    | Launched
+    | Ran
+    | Repeated
+    | Timed
+    | Waiting
+    | Suspected
+    | Located
+    | Mapped
+    | Noticed
+    | Covered
+    | Crashed
+    | Exited
+    | Failure
+    | Diagnostic
+    | Profile
+)

@@ -1,0 +1,117 @@
+"""Where cells that are compiled together must agree: their options, their macros and their definitions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from cudamagic.cell import Cell
+from cudamagic.cell.items import Item
+from cudamagic.cell.tokens import spell
+from cudamagic.diagnostics import Finding, Span, refuse, rule
+from cudamagic.frontends.statements.entry import Entry
+from cudamagic.model.options import Options
+
+
+class Clash(NamedTuple):
+    subject: str
+    first: str  # how the first cell has it
+    second: str
+    cells: tuple[str | None, str | None]
+    spans: tuple[Span, ...] = ()
+
+
+@rule("cells-clash")
+def cells_clash(clash: Clash) -> Iterator[Finding]:
+    """Statements are compiled together with the latest cell that defined each kernel that they launch, and any
+    cell with what it uses of helper cells.
+
+    Two such cells may repeat a macro, type or function word for word, but cannot give it different meanings, nor
+    can they have been compiled with options that contradict each other.
+
+    Setup:
+        x = np.zeros(32, np.int32)
+        get_ipython().run_cell_magic("cuda_launch", "", "#define N 1\\n__global__ void one(int* x) { *x += N; }")
+        get_ipython().run_cell_magic("cuda_launch", "", "#define N 2\\n__global__ void two(int* x) { *x += N; }")
+    Wrong:
+        %%cuda_launch
+        one<<<1, 1>>>(x);
+        two<<<1, 1>>>(x);
+    Right:
+        %%cuda_launch
+        two<<<1, 1>>>(x);
+    """
+    first, second = (name or "this cell" for name in clash.cells)
+    yield Finding(
+        f"{first} and {second} are compiled together here, but {clash.subject} is "
+        f"{clash.first} in {first} and {clash.second} in {second}",
+        "make them agree and run them again, rename one, or launch their kernels from separate cells",
+        clash.spans[-1] if clash.spans else None,
+        clash.spans[:-1],
+    )
+
+
+def merged_options(entries: Sequence[Entry], own: Options) -> Options:
+    """The running cell's own flags win, then those of the earlier cells, then the defaults of `%config`."""
+    given = {
+        name
+        for each in (entry.options for entry in entries)
+        for name in (*each.defines, *(["--std"] if each.std else ()))
+        if name not in each.defaulted
+    }
+    yielding = own.defaulted & given
+    defines = {name: value for name, value in own.defines.items() if name not in yielding}
+    own = replace(own, defines=defines, std=None if "--std" in yielding else own.std)
+    overridden = {f"-D {name}" for name in own.defines} | _settings(own).keys()
+    seen: dict[str, tuple[str, Entry]] = {}
+    for entry in entries:
+        settings = {"--fast-math": "off"} | _settings(entry.options)
+        for subject in settings.keys() - overridden:
+            value, first = seen.setdefault(subject, (settings[subject], entry))
+            if value != settings[subject]:
+                refuse(cells_clash(Clash(subject, value, settings[subject], (first.source.name, entry.source.name))))
+    every = [*(entry.options for entry in entries), own]
+    return replace(
+        own,
+        defines={name: value for each in every for name, value in each.defines.items()},
+        include_dirs=tuple(dict.fromkeys(folder for each in every for folder in each.include_dirs)),
+        std=next((each.std for each in reversed(every) if each.std), None),
+        fast_math=any(each.fast_math for each in every),
+        compiler_options=sum(dict.fromkeys(tuple(each.compiler_options) for each in every), ()),
+    )
+
+
+def _settings(options: Options) -> dict[str, str]:
+    settings = {f"-D {name}": str(value) for name, value in options.defines.items()}
+    return (
+        settings
+        | ({"--std": options.std} if options.std else {})
+        | ({"--fast-math": "on"} if options.fast_math else {})
+    )
+
+
+def clash_of_items(first_cell: Cell, first: Item, second_cell: Cell, second: Item) -> Clash:
+    texts = [spell(item.tokens) for item in (first, second)]
+    shown = [f"`{text}`" for text in texts] if max(map(len, texts)) <= 60 else ["one thing", "another"]
+    name = next(name for name in second.names if name in first.names)
+    spans = (first_cell.span(*first.extent), second_cell.span(*second.extent))
+    return Clash(name, shown[0], shown[1], (first_cell.source.name, second_cell.source.name), spans)
+
+
+def refuse_clashing_macros(earlier: Sequence[Cell]) -> None:
+    seen: dict[str, Cell] = {}
+    for cell in earlier:
+        for name, macro in own_macros(cell).items():
+            first = seen.setdefault(name, cell)
+            if first.macros[name].text.replace(" ", "") != macro.replace(" ", ""):
+                refuse(cells_clash(_clash_of_macros(name, first, cell)))
+
+
+def _clash_of_macros(name: str, *cells: Cell) -> Clash:
+    first, second = (cell.macros[name].text.removeprefix(name).strip() or "empty" for cell in cells)
+    spans = tuple(Span(cell.position(cell.macros[name].start or 0)[0], file=cell.source.name) for cell in cells)
+    return Clash(f"the macro {name}", first, second, (cells[0].source.name, cells[1].source.name), spans)
+
+
+def own_macros(cell: Cell) -> Mapping[str, str]:
+    """Those that the cell's own text leaves defined, as after a `#define`."""
+    return {name: macro.text for name, macro in cell.macros.items() if macro.start is not None}

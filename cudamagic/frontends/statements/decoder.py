@@ -1,0 +1,153 @@
+"""Turns the entries of the log into steps."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, rule
+from cudamagic.frontends.statements import log
+from cudamagic.frontends.statements.arguments import Parameters
+from cudamagic.frontends.statements.step_backend import StepBackend
+from cudamagic.frontends.statements.targets import Targets
+from cudamagic.frontends.statements.translation import Translation
+from cudamagic.model.build import Kernel
+from cudamagic.model.job import Print
+from cudamagic.model.launch import MAX_DYNAMIC_SHARED, NON_PORTABLE_CLUSTERS, Configuration, Launch, Site, Written
+from cudamagic.runtime.call_rules import failed_call
+from cudamagic.runtime.calls import CallFailedError
+
+VALUE_NAME = re.compile(r"(?<![\w.])(?:len\(\w+\)|[^\W\d]\w*(?:\.\w+(?:\[\d\])?)?)")
+
+
+@rule("statements-failed")
+def statements_failed(problem: str, span: Span | None = None, remedy: str = "") -> Iterator[Finding]:
+    """The statements themselves went wrong.
+
+    They called `exit` with a status other than 0, failed an `assert`, or strayed outside one of their own variables.
+
+    Setup:
+        x, n = np.zeros(32, np.int32), 32
+    Wrong:
+        %%cuda_launch
+        __global__ void fill(int* x) { x[threadIdx.x] = 1; }
+        if (n % 64 != 0) exit(1);
+        fill<<<1, n>>>(x);
+    Right:
+        %%cuda_launch
+        __global__ void fill(int* x) { x[threadIdx.x] = 1; }
+        if (n % 32 != 0) exit(1);
+        fill<<<1, n>>>(x);
+    """
+    yield Finding(problem, remedy, span)
+
+
+def prints(text: str) -> list[Print]:
+    return [Print(part, bool(index % 2)) for index, part in enumerate(text.split(log.STDERR_MARK)) if part]
+
+
+class Decoder:
+    def __init__(
+        self,
+        translation: Translation,
+        targets: Targets,
+        namespace: Mapping[str, Any],
+        known: Mapping[str, object],
+        cooperative: bool,
+        backend: StepBackend,
+    ) -> None:
+        self._translation, self._targets, self._namespace = translation, targets, namespace
+        self._known, self._cooperative = known, cooperative
+        self._backend = backend
+        self._extremes: bytes | None = None  # as they were when last found to fit
+        self._sites: dict[tuple[int, int], tuple[Site, Parameters]] = {}
+        self._configurations: dict[log.Launched, tuple[Configuration, Parameters]] = {}
+
+    def decode(self, entries: Sequence[log.Entry], printed: str) -> None:
+        """Hands the launches and the prints to the backend. A call is left to the runtime's session."""
+        unmarked, *texts = printed.split(log.PRINT_MARK)
+        backend, steps, remaining = self._backend, self._backend.steps, iter(texts)
+        steps += prints(unmarked)
+        latest = None
+        for logged in entries:
+            if logged is latest:  # a launch that is repeated as it stands
+                steps.append(steps[-1])
+                continue
+            entry, data = logged
+            if isinstance(entry, log.Launched):
+                configuration, parameters = self._configurations.get(entry) or self._configure(entry)
+                launch = parameters.launch(configuration, data)
+                if backend.is_plain and not entry.stream:
+                    latest = logged
+                    steps.append(launch)
+                else:
+                    self._launch(launch, entry.stream)
+            elif entry.kind == log.Kind.PRINT:
+                steps += prints(next(remaining, ""))
+            elif entry.kind == log.Kind.VARIABLE:
+                backend.copy_checks.add_variable(entry.address, self._translation.bindings[entry.site])
+
+    def misfits(self, extremes: bytes) -> list[Diagnostic]:
+        """A site in a template may launch several kernels, and then its extremes are not any one's."""
+        if extremes == self._extremes:
+            return []
+        self._extremes, slots = extremes, list(log.EXTREMES.iter_unpack(extremes))
+        kernels = Counter(number for number, _ in self._sites)
+        single = (parameters for (number, _), (_, parameters) in self._sites.items() if kernels[number] == 1)
+        return [found for parameters in single for found in parameters.misfits(slots)]
+
+    def forget_configurations(self) -> None:
+        """A kernel's attributes have changed."""
+        self._configurations.clear()
+
+    def _launch(self, launch: Launch, stream: int) -> None:
+        try:
+            self._backend.launch(launch, stream)
+        except CallFailedError as error:
+            name, span = f"the launch of {launch.configuration.kernel.name}", launch.configuration.site.span
+            raise CudaMagicError(failed_call(name, error, span)) from None
+
+    def _configure(self, entry: log.Launched) -> tuple[Configuration, Parameters]:
+        kernel = self._targets.kernels.get(entry.kernel)
+        if kernel is None:
+            span = self._translation.launches[entry.site - 1].site.span if entry.site > 0 else None
+            remedy = "a kernel that is only declared needs its body too, and a pointer to one must be set"
+            raise CudaMagicError(statements_failed("what is launched here is no kernel of this cell", span, remedy))
+        key = (entry.site, entry.kernel)
+        if key not in self._sites:
+            self._sites[key], self._extremes = self._site(entry.site, kernel), None
+        site, parameters = self._sites[key]
+        function = self._targets.modules.function(entry.kernel)
+        configuration = Configuration(
+            kernel,
+            entry.grid,
+            entry.block,
+            entry.shared,
+            entry.cluster or function.required_cluster,
+            self._cooperative or entry.cooperative,
+            function.attributes.get(MAX_DYNAMIC_SHARED),
+            site,
+            bool(function.attributes.get(NON_PORTABLE_CLUSTERS)),
+        )
+        self._configurations[entry] = configuration, parameters
+        return configuration, parameters
+
+    def _site(self, number: int, kernel: Kernel) -> tuple[Site, Parameters]:
+        if number <= 0:
+            span = self._translation.calls[-number - 1].span if number else None
+            site = Site("statement", span, Written(kernel.name))
+            return site, Parameters(kernel, site, (), self._targets, self._namespace)
+        launch = self._translation.launches[number - 1]
+        site = launch.site
+        if launch.passage.item is None:
+            grid, block, shared, *arguments = map(
+                self._with_values, (site.grid, site.block, site.shared, *site.arguments)
+            )
+            site = replace(site, grid=grid, block=block, shared=shared, arguments=tuple(arguments))
+        return site, Parameters(kernel, site, launch.arguments, self._targets, self._namespace)
+
+    def _with_values(self, written: Written) -> Written:
+        names = VALUE_NAME.findall(f"{written.text} {written.definition}")
+        values = {name: self._known[name] for name in names if name in self._known} | dict(written.values)
+        return replace(written, values=tuple(values.items())) if values else written

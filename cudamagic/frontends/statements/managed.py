@@ -1,0 +1,76 @@
+"""Managed and pinned memory, which statements and kernels both use.
+
+The statements have it on their own heap. A launch that may reach it is given a copy on the device, which comes back
+when the statements wait. Until then they cannot touch what the kernel may write.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from cudamagic.frontends.statements.host_thread import HostThread
+from cudamagic.frontends.statements.targets import Targets
+from cudamagic.model.job import Allocate, Read, Step
+from cudamagic.model.launch import Address, Configuration
+from cudamagic.runtime.allocations import Allocation
+
+
+@dataclass
+class _Shared:
+    allocation: Allocation
+    on_device: bytes | None = None  # what the device's copy held when both were last alike; None until it has one
+    writer: Configuration | None = None  # the launch that may have changed that copy since
+
+
+class ManagedMemory:
+    """`read` carries out the steps so far and a `Read`, and gives its bytes with the statements' pointers in them."""
+
+    def __init__(self, thread: HostThread, targets: Targets, steps: list[Step], read: Callable[[Read], bytes]) -> None:
+        self.live: dict[int | str, _Shared] = {}  # by their indices among the cell's arrays
+        self._thread, self._targets, self._steps, self._read = thread, targets, steps, read
+
+    def add(self, index: int, allocation: Allocation) -> None:
+        self.live[index] = _Shared(allocation)
+        self._thread.machine.forbid_free(allocation.address, forbidden=True)
+
+    def remove(self, index: int) -> bool:
+        """Whether the device has a copy."""
+        shared = self.live.pop(index)
+        self._thread.machine.hide(shared.allocation.address, hidden=False)
+        self._thread.machine.forbid_free(shared.allocation.address, forbidden=False)
+        return shared.on_device is not None
+
+    def is_with_host(self, target: int | str) -> bool:
+        return target in self.live and self.live[target].writer is None
+
+    def writer_of(self, target: int | str) -> Configuration | None:
+        return self.live[target].writer if target in self.live else None
+
+    def upload(self, targets: Iterable[int | str]) -> None:
+        """Bring the device's copies up to date, and those of all that they point to."""
+        pending = [each for each in dict.fromkeys(targets) if self.is_with_host(each)]
+        for index in pending:
+            assert isinstance(index, int)
+            shared = self.live[index]
+            if shared.on_device is None:
+                self._steps.append(Allocate(index, self._targets.memory.arrays[index]))
+            data = self._thread.read(shared.allocation.address, shared.allocation.nbytes)
+            if data != shared.on_device:
+                shared.on_device = data
+                write = self._targets.write(Address(index), data)
+                reached = {each.address.target for each in write.relocations}
+                self.upload(reached.difference(pending))
+                self._steps.append(write)
+
+    def lend(self, target: int | str, writer: Configuration) -> None:
+        """After an `upload`."""
+        if shared := self.live.get(target):
+            shared.writer = writer
+            self._thread.machine.hide(shared.allocation.address, hidden=True)
+
+    def download(self) -> None:
+        for index, shared in self.live.items():
+            if shared.writer:
+                allocation, shared.writer = shared.allocation, None
+                shared.on_device = self._read(Read(Address(index), allocation.nbytes, index in self._targets.pointing))
+                self._thread.machine.hide(allocation.address, hidden=False)
+                self._thread.write(allocation.address, shared.on_device)

@@ -1,0 +1,91 @@
+"""Plans a cell with statements: translate, compile, run them as one thread, and read what they asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cudamagic.arguments.cell_arrays import Memory
+from cudamagic.cell import Cell
+from cudamagic.compiler import builder
+from cudamagic.devices.device import Device
+from cudamagic.diagnostics import Diagnostic, Span, refuse
+from cudamagic.frontends.statements import hiding, instrumentation, reuse, statement_rules, syntax_hints
+from cudamagic.frontends.statements.compiling import Compilation
+from cudamagic.frontends.statements.history import History
+from cudamagic.frontends.statements.host_thread import HostCode
+from cudamagic.frontends.statements.recording import Recording, Statements
+from cudamagic.frontends.statements.script import script_of
+from cudamagic.frontends.statements.translation import translate
+from cudamagic.frontends.statements.variables import Variables
+from cudamagic.model.build import Build
+from cudamagic.model.options import Options
+from cudamagic.model.source import Source
+
+
+@dataclass(frozen=True)
+class Plan:
+    build: Build
+    recording: Recording
+    warnings: tuple[Diagnostic, ...]  # about the text, which make those of a recording needless
+    cells: tuple[Cell, ...]  # the running cell, and the earlier ones that it was compiled with
+    statements: Statements
+
+
+def plan(
+    cell: Cell, namespace: Mapping[str, Any], device: Device, options: Options, memory: Memory, history: History
+) -> Plan:
+    """Raises `CudaMagicError` for a mistake. The arrays that the steps point to are added to `memory`."""
+    own = options
+    scope, options = reuse.gather(cell, own, device, history, variables=namespace)
+    script = script_of(scope)
+    refuse(statement_rules.diagnose(script, history))
+
+    variables = Variables(scope, namespace, memory)
+    bindings = variables.bind(script.free_names, script.constants)
+    translation = translate(script, bindings, options)
+    with syntax_hints.explained(script):
+        build, program = Compilation(script, translation, device, options, namespace).with_statements(bindings)
+
+    if earlier := scope.cells[:-1]:
+        refuse_hidden_variables(hiding.names_in_statements(script), earlier, namespace, device, options, own, history)
+
+    instrumented, literals = instrumentation.instrument(program.text)
+    code = HostCode(build, device, instrumented, literals, bytes(variables.inputs), translation.slots)
+    known = {name: value for name, value in variables.known.items() if script.keeps(name)}
+    statements = Statements(code, program, script, translation, namespace, known, memory, options)
+    recording = statements.record()
+    warnings = tuple(statement_rules.sizeof_pointer(script, bindings))
+    return Plan(build, recording, warnings, tuple(part.cell for part in scope.parts), statements)
+
+
+def refuse_hidden_variables(
+    used: Mapping[str, Span | None],
+    earlier: Sequence[Cell],
+    namespace: Mapping[str, Any],
+    device: Device,
+    options: Options,
+    own: Options,
+    history: History,
+) -> None:
+    """`used` are the names in a launch, which both the `earlier` cells and the notebook may define.
+
+    `options` are the launch's `own`, merged with those of the earlier cells.
+    """
+
+    def compiled(source: Source) -> Build:
+        scope, merged = reuse.gather(
+            reuse.split_with_macros(source, options, device, history), options, device, history
+        )
+        return build_definitions(scope, device, merged)
+
+    refuse(hiding.ambiguous_name(used, earlier, options.defines.keys() - own.defines.keys(), namespace, compiled))
+
+
+def build_definitions(scope: reuse.Scope, device: Device, options: Options, names: Sequence[str] = ()) -> Build:
+    """Compiles a scope that has no statements. It may hold host functions, for later statements to call."""
+    script = script_of(scope)
+    refuse(statement_rules.diagnose(script, History()) if script.definitions_need_prelude else ())
+    with syntax_hints.explained(script):
+        if not script.definitions_need_prelude and not scope.cell.statements and len(scope.parts) == 1:
+            return builder.build(scope.cell.source, device, options, names=names)
+        return Compilation(script, translate(script, (), options), device, options, {}).definitions(names)

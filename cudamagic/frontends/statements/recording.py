@@ -1,0 +1,186 @@
+"""A cell's compiled statements, and one run of them, which gives the steps that they ask for."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cudamagic.arguments.cell_arrays import Memory
+from cudamagic.compiler.toolkit import find_toolkit
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, Span, refuse
+from cudamagic.frontends.statements import ending_rules, log
+from cudamagic.frontends.statements.decoder import Decoder, prints
+from cudamagic.frontends.statements.extraction import Program
+from cudamagic.frontends.statements.host_thread import MAX_SECONDS, HostCode, HostThread
+from cudamagic.frontends.statements.overflow import Arithmetic
+from cudamagic.frontends.statements.rewriting import NO_SITE
+from cudamagic.frontends.statements.script import Script
+from cudamagic.frontends.statements.statement_call import StatementCall
+from cudamagic.frontends.statements.step_backend import StepBackend
+from cudamagic.frontends.statements.targets import Targets
+from cudamagic.frontends.statements.tensor_maps import TensorMaps
+from cudamagic.frontends.statements.translation import Translation
+from cudamagic.frontends.statements.unsupported import reset_between_steps
+from cudamagic.model.job import Answer, Exchange, Free, Print, Query, Step
+from cudamagic.model.launch import Dim3
+from cudamagic.model.options import Options
+from cudamagic.runtime.backend import parameter_bytes
+from cudamagic.runtime.call_rules import failed_call
+from cudamagic.runtime.calls import CallFailedError, Handler, Int, handlers, handles
+from cudamagic.runtime.session import Session
+
+_WAIVER = "missing-synchronize"
+
+
+class Recording(NamedTuple):
+    steps: tuple[Step, ...]
+    warnings: tuple[Diagnostic, ...]
+    is_whole: bool  # else the statements stopped where they first need a result
+    waits_at: Span | None = None  # where that is
+
+
+class _ResultNeededError(Exception):
+    """The statements cannot go on until their steps have run."""
+
+
+@dataclass(frozen=True)
+class Statements:
+    code: HostCode
+    program: Program
+    script: Script
+    translation: Translation
+    namespace: Mapping[str, Any]
+    known: Mapping[str, object]  # the numbers behind names, for messages
+    memory: Memory
+    options: Options
+
+    def record(self, exchange: Exchange | None = None, meanwhile: Callable[[], None] = lambda: None) -> Recording:
+        """Raises `CudaMagicError` for a mistake. The arrays that the steps point to are added to `memory`.
+
+        `exchange` is given the steps so far whenever the statements need a result; without it, they stop there.
+        """
+        with HostThread(self.code) as thread:
+            return _Run(self, thread, exchange).record(meanwhile)
+
+
+def _has_work(steps: Sequence[Step]) -> bool:
+    return not all(isinstance(step, Print | Query | Free) for step in steps)
+
+
+class _Run:
+    def __init__(self, statements: Statements, thread: HostThread, exchange: Exchange | None) -> None:
+        code, options, script = statements.code, statements.options, statements.script
+        self._statements, self._thread, self._exchange = statements, thread, exchange
+        targets = self._targets = Targets(code.build, statements.program.symbols, statements.memory)
+        is_blocking = options.sanitize is False or _WAIVER in options.allow or script.mentions(_WAIVER)
+        self._backend = StepBackend(
+            thread, targets, self._ask, lambda call: self._queries[call.name](call), is_blocking=is_blocking
+        )
+        self._decoder = Decoder(
+            statements.translation, targets, statements.namespace, statements.known, options.cooperative, self._backend
+        )
+        self._arithmetic = Arithmetic(thread, statements.program, script, statements.known, targets.kernels)
+        self._launches: dict[object, log.Launched] = {}
+        self._sent = 0
+        self._reset: tuple[int, Span | None] | None = None  # the steps before a cudaDeviceReset, and its place
+        self._span: Span | None = None  # of the latest call
+
+    def record(self, meanwhile: Callable[[], None]) -> Recording:
+        statements, thread, backend = self._statements, self._thread, self._backend
+        seconds = None if self._exchange else statements.options.timeout
+        if not self._exchange and not statements.script.has_heap_data:
+            seconds = min(seconds or MAX_SECONDS, MAX_SECONDS)
+        is_whole = True
+        try:
+            end = thread.run(self._answer, seconds, meanwhile)
+            if self._exchange and (end.faults or end.status):
+                self._print_the_rest(self._exchange)
+            refuse(self._arithmetic.divisions())
+            refuse(
+                ending_rules.diagnose(
+                    end, thread, seconds, statements.program, statements.script, self._targets, backend
+                )
+            )
+            self._decode()
+        except _ResultNeededError:
+            is_whole = False
+        except CudaMagicError as error:
+            if not ending_rules.is_cut_short(error):  # an overflow or a division by zero may be what led to it
+                refuse(self._arithmetic.divisions())
+                self._arithmetic.checked(())
+            raise
+        if self._reset and _has_work(backend.steps[self._reset[0] :]):
+            refuse(reset_between_steps(self._reset[1]))
+        steps = self._arithmetic.checked(backend.steps)
+        refuse(self._decoder.misfits(thread.extremes))
+        return Recording(tuple(steps), backend.copy_checks.warnings, is_whole, self._span)
+
+    def _print_the_rest(self, exchange: Exchange) -> None:
+        """What failed statements printed since their last read is often their own account of a wrong result."""
+        unsent = (step for step in self._backend.steps[self._sent :] if type(step) is Print)
+        exchange([*unsent, *prints(self._thread.take_printed().replace(log.PRINT_MARK, "")), Query("wait")])
+
+    def _answer(self) -> None:
+        """The thread has paused after a call, or after a launch that may use managed memory."""
+        entry, words = self._decode()[-1]
+        if isinstance(entry, log.Launched):
+            return
+        site = self._statements.translation.calls[entry.site - 1] if entry.site else NO_SITE
+        self._span = site.text.span or self._span
+        try:
+            self._session.answer(StatementCall(entry.name, words, entry.site, site, self._thread))
+        except CallFailedError as error:
+            raise CudaMagicError(failed_call(site.text.name or entry.name, error, site.text.span)) from None
+
+    def _decode(self) -> Sequence[log.Entry]:
+        entries = self._thread.catch_up()
+        self._decoder.decode(entries, self._thread.take_printed())
+        return entries
+
+    def _ask(self) -> Answer:
+        refuse(self._arithmetic.divisions() or self._decoder.misfits(self._thread.extremes))
+        if self._exchange is None:
+            raise _ResultNeededError
+        steps, self._sent = self._backend.steps[self._sent :], len(self._backend.steps)
+        return self._exchange(steps)
+
+    @functools.cached_property
+    def _session(self) -> Session[StatementCall]:
+        backend, statements = self._backend, self._statements
+        maps = TensorMaps(backend, self._targets, statements.code.device, statements.script.scope)
+        return Session(backend, backend.allocations, self._targets.modules, backend.copy_checks.refuse, self, maps)
+
+    @functools.cached_property
+    def _queries(self) -> Mapping[str, Handler]:
+        from cudamagic.frontends.statements.statement_queries import (
+            StatementQueries,
+        )  # NVIDIA's bindings are slow to import
+
+        code, (major, minor) = self._statements.code, find_toolkit().version
+        return handlers(StatementQueries(code.device, [code.build], self._targets.modules, 1000 * major + 10 * minor))
+
+    @handles("cudaFuncSetAttribute")
+    def set_attribute(self, call: StatementCall, kernel: int, attribute: Int, value: Int) -> None:
+        """A value that the device cannot give is refused at the launch, whose rules say more."""
+        attributes = self._targets.modules.function(kernel).attributes
+        if attributes.get(attribute) != value:
+            attributes[attribute] = value
+            self._decoder.forget_configurations()
+
+    @handles("cudaDeviceReset")
+    def reset(self, call: StatementCall) -> None:
+        """Before the work there is nothing to undo, and after it the cell's end does the same."""
+        if not self._reset and _has_work(self._backend.steps):
+            self._reset = len(self._backend.steps), call.text.span
+
+    @handles("cudaLaunchKernel")
+    def launch(
+        self, call: StatementCall, kernel: int, grid: int, block: int, arguments: int, shared: int, stream: int
+    ) -> None:
+        """Also for a cooperative launch and one with attributes, which two more words tell of."""
+        sizes = (log.dim3(call.read(each, log.DIM3.size)) for each in (grid, block))
+        cluster = Dim3(*call.load(call.word(7), "3I")) if call.word(7) else None
+        fields = (-call.number, kernel, *sizes, shared, stream, bool(call.word(6)), cluster)
+        launched = self._launches.setdefault(fields, log.Launched(*fields))  # type: ignore[arg-type]
+        data = parameter_bytes(call, self._targets.modules.function(kernel).kernel, arguments)
+        self._decoder.decode([(launched, data)], "")

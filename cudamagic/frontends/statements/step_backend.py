@@ -1,0 +1,255 @@
+"""Carries out the statements' launches and calls as steps for a worker, which are sent only when a result is needed."""
+
+import struct
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from cudamagic.arguments.writes import writes_of
+from cudamagic.diagnostics import refuse
+from cudamagic.frontends.statements import pointers
+from cudamagic.frontends.statements.copy_checks import CopyChecks
+from cudamagic.frontends.statements.host_thread import HostThread
+from cudamagic.frontends.statements.managed import ManagedMemory
+from cudamagic.frontends.statements.pointer_types import check_copy_types
+from cudamagic.frontends.statements.statement_call import StatementCall
+from cudamagic.frontends.statements.targets import Targets
+from cudamagic.model.ctype import Pointer
+from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, Mark, Query, Read, Step
+from cudamagic.model.launch import Address, Launch
+from cudamagic.rounding import round_up
+from cudamagic.runtime import memory_rules
+from cudamagic.runtime.allocations import Allocation, Allocations, Kind
+from cudamagic.runtime.backend import PITCH_ALIGNMENT, Box, Extent, memory_of
+from cudamagic.runtime.call_flags import check_flags
+from cudamagic.runtime.calls import LEGACY_STREAM, CallFailedError, Handler, Status, handlers, handles
+from cudamagic.runtime.modules import DeviceVariable
+from cudamagic.runtime.pointer_calls import Pointers
+from cudamagic.runtime.streams import Streams
+
+MAX_WRITTEN_BYTES = 2 << 30
+_ELEMENT_WORD, _BLOCK_WORD = 4, 5  # see `allocate` in runtime.cuh
+_WAITS = frozenset(
+    {"cudaMemcpy", "cudaMemcpy2D", "cudaMemcpyToSymbol", "cudaMemcpyFromSymbol", "cudaFree", "cudaFreeHost"}
+    | {f"cuda{what}{how}" for what in ("Device", "Stream", "Event") for how in ("Synchronize", "Query")}
+)
+
+
+class StepBackend:
+    """`ask` has the `steps` carried out that have not been yet, the last of which is a `Read` or a `Query`.
+
+    `otherwise` answers the calls that need no step. With `is_blocking`, managed memory comes back after each launch,
+    so that no wait can be missing.
+    """
+
+    def __init__(
+        self, thread: HostThread, targets: Targets, ask: Callable[[], Answer], otherwise: Handler, *, is_blocking: bool
+    ) -> None:
+        self.steps: list[Step] = []
+        self.allocations = Allocations(self.discover, lambda pointer: pointers.target_of(pointer) is None)
+        self.copy_checks = CopyChecks(targets)
+        self.managed = ManagedMemory(thread, targets, self.steps, self.answer_to)
+        self.streams = Streams(self._mark, self._since)
+        self.is_plain = True
+        """Whether a launch in the default stream can just be added to `steps`."""
+        self._otherwise, device = otherwise, thread.code.device
+        self._targets, self._device, self._ask, self._is_blocking = targets, device, ask, is_blocking
+        self._ptx = thread.code.build.ptx
+        self._own: dict[int | str, Allocation] = {}  # by index, freed or not
+        self._borrowed: dict[int | str, Allocation] = {}
+        self._started = time.monotonic_ns()
+        self._used = self._marks = self._written = 0
+        self._handlers = handlers(self, self.streams, Pointers(self.allocations, self.streams, version=0))
+
+    def launch(self, launch: Launch, stream: int) -> None:
+        def work() -> None:
+            given = [each.address.target for each in launch.relocations]
+            for target in given:
+                if (own := self._own.get(target)) and own.freed_by:
+                    user, span = f"the launch of {launch.configuration.kernel.name}", launch.configuration.site.span
+                    refuse(memory_rules.used_after_free(user, own, span))
+            self._note_pointers(launch)
+            if self.managed.live:
+                self._share(launch, given)
+            self.steps.append(launch)
+
+        self.streams.submit(stream or LEGACY_STREAM, work)
+        if self._is_blocking:
+            self.managed.download()
+
+    def allocated(self, target: int | str) -> Allocation | None:
+        """The statements' own allocation of that index, freed or not."""
+        return self._own.get(target)
+
+    def answer_to(self, step: Read | Query) -> bytes:
+        """Has the steps so far carried out, and this one. Its bytes have the statements' own pointers in them."""
+        self.steps.append(step)
+        data, relocations = self._ask()
+        if not relocations:
+            return data
+        filled = bytearray(data)
+        for at, address, _ in relocations:
+            struct.pack_into("<Q", filled, at, self._targets.pointer(address))
+        return bytes(filled)
+
+    def prepare(self, call: StatementCall) -> None:
+        self.is_plain = self.is_plain and not call.name.startswith(("cudaMalloc", "cudaHost", "cudaStreamBegin"))
+        check_flags(call)
+        self.streams.check(call)
+        self.copy_checks.check(call)
+        check_copy_types(call)
+        if call.name in _WAITS:
+            self.managed.download()
+
+    def allocate(
+        self, call: StatementCall, result: int, allocation: Allocation, rows: tuple[int, int] | None = None
+    ) -> None:
+        call.store(result, "Q", 0)
+        if rows:
+            pitch = round_up(allocation.nbytes, PITCH_ALIGNMENT)
+            call.store(rows[0], "Q", pitch)
+            allocation.nbytes = pitch * rows[1]
+        if not allocation.nbytes:
+            return
+        block, on_device = call.word(_BLOCK_WORD), allocation.kind == "device"
+        if self._used + allocation.nbytes > memory_of(self._device) if on_device else not block:
+            raise CallFailedError(Status.MEMORY_ALLOCATION)
+        size, kind = divmod(call.word(_ELEMENT_WORD), 256)
+        dtype = np.dtype("u1" if size == 1 else f"{chr(kind).replace('P', 'u')}{size}")
+        array = Array(str(allocation), dtype, (allocation.nbytes // size,), allocation.nbytes, region=None)
+        index, allocation.address = self._targets.add_allocation(array, block)
+        self._own[index] = allocation
+        if chr(kind) == "P":
+            self._targets.pointing.add(index)
+        if on_device:
+            self._used += allocation.nbytes
+            self.steps.append(Allocate(index, array))
+        else:
+            self.managed.add(index, allocation)
+        call.store(result, "Q", allocation.address)
+
+    def release(self, call: StatementCall, allocation: Allocation | None) -> None:
+        if allocation is None:
+            return
+        address = self._targets.address(allocation.address)
+        assert address and isinstance(address.target, int)
+        self._used -= allocation.nbytes * (allocation.kind == "device")
+        if allocation.kind == "device" or self.managed.remove(address.target):
+            self.steps.append(Free(address.target))
+
+    def discover(self, pointer: int) -> Allocation | None:
+        """A pointer names its array however far outside it lies."""
+        if (address := self._targets.address(pointer)) is None:
+            return None
+        target, start = address.target, pointer - address.offset
+        if own := self._own.get(target):
+            return None if own.freed_by else own
+        if target not in self._borrowed:
+            name, nbytes, is_variable = self._targets.name(address), self._targets.size(address), type(target) is str
+            kind: Kind = "device" if is_variable else "notebook"
+            self._borrowed[target] = Allocation(start, nbytes, kind, name, is_variable=is_variable)
+        return self._borrowed[target]
+
+    def locate(self, variable: DeviceVariable) -> int:
+        return variable.placeholder ^ pointers.PLACEHOLDER_BIT
+
+    def copy(self, call: StatementCall, destination: Box, source: Box, extent: Extent) -> None:
+        def work() -> None:
+            to, start = self._on_device(destination), self._on_device(source)
+            if to and start:
+                self._targets.pointing.update([to.target] * (start.target in self._targets.pointing))
+                for at, offset, nbytes in _rows(destination, source, extent):
+                    self.steps.append(Copy(to.moved(at), start.moved(offset), nbytes, call.text.span))
+                return
+            if start:
+                read = Read(start, source.reach(extent), start.target in self._targets.pointing, call.text.span)
+                data = self.answer_to(read)
+            else:
+                data = call.read(source.address, source.reach(extent))
+            for at, offset, nbytes in _rows(destination, source, extent):
+                if to:
+                    self._write(to.moved(at), data[offset : offset + nbytes], call)
+                else:
+                    call.write(destination.address + at, data[offset : offset + nbytes])
+
+        self.streams.submit(call.own_stream, work if all(extent) else lambda: None)
+
+    def fill(self, call: StatementCall, destination: Box, byte: int, extent: Extent) -> None:
+        def work() -> None:
+            to = self._on_device(destination)
+            for at, _, nbytes in _rows(destination, destination, extent):
+                if to:
+                    self.steps.append(Fill(to.moved(at), byte, nbytes, call.text.span))
+                else:
+                    call.write(destination.address + at, bytes([byte]) * nbytes)
+
+        self.streams.submit(call.own_stream, work if all(extent) else lambda: None)
+
+    def other(self, call: StatementCall) -> int | None:
+        return self._handlers.get(call.name, self._otherwise)(call)
+
+    @handles("cudaMemGetInfo")
+    def memory_left(self, call: StatementCall, left: int, total: int) -> None:
+        whole = memory_of(self._device)
+        call.store(total, "Q", whole)
+        call.store(left, "Q", self._query("Q", Query("free memory")) if self._device.is_gpu else whole - self._used)
+
+    @handles("cudamagicClock")
+    def read_clock(self, call: StatementCall, result: int, epoch: int, waits: int) -> None:
+        """Nanoseconds since an `Epoch` of time.cuh. A clock that times things `waits` for the steps so far."""
+        if waits and self.steps and not isinstance(self.steps[-1], Read | Query):
+            self._query("?", Query("wait"))
+        steady = time.monotonic_ns()
+        call.store(result, "q", (time.time_ns(), steady, steady - self._started)[epoch])
+
+    def _on_device(self, box: Box) -> Address | None:
+        address = self._targets.address(box.address)
+        return None if address is None or self.managed.is_with_host(address.target) else address
+
+    def _write(self, to: Address, data: bytes, call: StatementCall) -> None:
+        self._written += len(data)
+        if self._written > MAX_WRITTEN_BYTES:
+            reason = f"the statements have copied over {MAX_WRITTEN_BYTES >> 30} GiB of their own data to the device"
+            raise CallFailedError(Status.MEMORY_ALLOCATION, reason, "keep large data in arrays of the notebook")
+        write = self._targets.write(to, data)._replace(span=call.text.span)
+        self.managed.upload(each.address.target for each in write.relocations)
+        self.steps.append(write)
+
+    def _query(self, layout: str, query: Query) -> float:
+        value: float = struct.unpack(layout, self.answer_to(query))[0]
+        return value
+
+    def _mark(self) -> int:
+        self._marks += 1
+        self.steps.append(Mark(self._marks))
+        return self._marks
+
+    def _since(self, end: float, start: float) -> float:
+        return self._query("d", Query("seconds between", (start, end)))
+
+    def _note_pointers(self, launch: Launch) -> None:
+        """A kernel may store pointers in an array whose elements have room for them."""
+        for parameter in launch.configuration.kernel.parameters:
+            if isinstance(parameter.type, Pointer) and pointers.holds_pointers(parameter.type.target):
+                self._targets.pointing.update(to.target for at, to, _ in launch.relocations if at == parameter.offset)
+
+    def _share(self, launch: Launch, given: list[int | str]) -> None:
+        self.managed.upload(given)
+        possible = writes_of(launch, self._ptx).possible
+        written = {address.target for at, address, _ in launch.relocations if at in possible}
+        variables = (each for each in self._targets.pointing if isinstance(each, str))
+        if any(variables) or not self._targets.pointing.isdisjoint(given):
+            self.managed.upload(list(self._targets.pointed_to))
+            written |= self._targets.pointed_to
+        for target in written:
+            self.managed.lend(target, launch.configuration)
+
+
+def _rows(destination: Box, source: Box, extent: Extent) -> Iterator[tuple[int, int, int]]:
+    """The offset at each end, and the bytes, of each piece of a copy."""
+    if destination.reach(extent) == source.reach(extent) == extent.width * extent.height * extent.depth:
+        yield 0, 0, source.reach(extent)
+        return
+    for to, start in zip(destination.rows(extent), source.rows(extent), strict=True):
+        yield to - destination.address, start - source.address, extent.width

@@ -1,0 +1,47 @@
+"""The cubins that a GPU worker runs: a build's own, or its checked build, which is assembled in the background."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from cudamagic.backends.gpu.assembler import assemble, not_assembled
+from cudamagic.backends.gpu.printing import limit_printing, prints
+from cudamagic.backends.gpu.rewrite import WRITES, CheckedModule, Variant, add_bounds_tests
+from cudamagic.compiler.cache import MemoryCache
+from cudamagic.diagnostics import CudaMagicError
+from cudamagic.model.job import Job
+from cudamagic.ptx import PtxError
+
+_assembler = ThreadPoolExecutor(1, thread_name_prefix="cudamagic-assembler")
+
+
+class GpuBuild(NamedTuple):
+    key: str
+    image: Callable[[], bytes]  # waits for the assembler, and raises `CudaMagicError` if that fails
+    checked: CheckedModule | None = None
+    variant: Variant = WRITES
+
+
+_builds: MemoryCache[GpuBuild] = MemoryCache(max_entries=16)
+
+
+def gpu_build(job: Job, variant: Variant | None) -> GpuBuild:
+    """Without a `variant`, the bare kernels."""
+    build = job.build
+    launched = build.kernels if job.is_open else [each.kernel for each in {launch[0] for launch in job.launches}]
+    kernels = {each.symbol: each for each in launched} if variant else {}
+    if not kernels and not prints(build.ptx):
+        return GpuBuild(build.key, lambda: build.cubin)
+    key = repr((build.key, job.device.name, sorted(kernels), variant))
+    if not (made := _builds.get(key)):
+        checked = None
+        if variant and kernels:
+            try:
+                checked = add_bounds_tests(build.ptx, dict.fromkeys(kernels.values(), (variant,)), job.device)
+            except PtxError as error:
+                raise CudaMagicError(not_assembled(str(error))) from error
+        ptx = limit_printing(checked.ptx if checked else build.ptx)
+        image: Future[bytes] = _assembler.submit(assemble, ptx, build.assembler_options)
+        made = GpuBuild(key, image.result, checked, variant or WRITES)
+        _builds.put(key, made)
+    return made

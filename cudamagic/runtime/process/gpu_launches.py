@@ -1,0 +1,170 @@
+"""One run of a job's steps on a card, with the checks and the timing around each launch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds, Extent
+from cudamagic.backends.gpu.checked import CheckedEngine, ViolationError, packed
+from cudamagic.backends.gpu.driver import DriverError
+from cudamagic.backends.gpu.engine import GpuEngine
+from cudamagic.backends.gpu.monitor import Violation
+from cudamagic.backends.gpu.rewrite import CheckedModule
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
+from cudamagic.model.job import ALIGNMENT, Answer, Array, Job, Mark, Step
+from cudamagic.model.launch import Configuration, Launch
+from cudamagic.model.observations import Owners, Profile
+from cudamagic.runtime.process import violations
+from cudamagic.runtime.process.cpu_precheck import DeviceMemory, Precheck
+from cudamagic.runtime.process.gpu_context import Card
+from cudamagic.runtime.process.playback import Placed, Playback
+from cudamagic.runtime.process.server import Server, print_text
+
+TIMED_LAUNCHES = 100
+"""Timing a launch costs more than making it, so those after so many are not timed."""
+
+
+class GpuRun:
+    """`extents` are those of the notebook's `arrays`, for the address map."""
+
+    def __init__(
+        self,
+        server: Server,
+        card: Card,
+        engine: GpuEngine,
+        job: Job,
+        arrays: Mapping[int, Placed],
+        extents: Sequence[Extent],
+        checked: CheckedModule | None,
+        precheck: Precheck | None,
+    ) -> None:
+        self.diagnostics: list[Diagnostic] = []
+        self.suspicions: tuple[Diagnostic, ...] = ()  # of the CPU engine, about the latest launch
+        self.profiles: list[Profile] = []
+        self.owners: list[Owners] = []
+        self.launches: list[Launch] = []  # all that it has been given so far
+        self._server, self._card, self._engine, self._job = server, card, engine, job
+        self._extents, self._checked, self._precheck = extents, checked, precheck
+        self._settled: set[Configuration] = set()  # those that the CPU engine wants no more of
+        self._playback = Playback(engine, arrays, self._launcher(), print_text)
+        self._published = -1  # the version of the arrays in the address map
+
+    def variables(self) -> dict[str, Bounds]:
+        """Where the build's variables are, by symbol."""
+        found = {}
+        for variable in self._job.build.variables:
+            with suppress(DriverError):  # the optimiser dropped it
+                if variable.space != "shared":
+                    start = self._engine.symbol(variable.symbol)
+                    found[variable.symbol] = Bounds(start, start + variable.type.size)
+        return found
+
+    def carry_out(self) -> None:
+        """A kernel's fault raises `DriverError`. Whatever else goes wrong ends up in `diagnostics`."""
+        try:
+            try:
+                self._server.carry_out(self._job, self._play)
+            except CudaMagicError as error:
+                self.diagnostics += error.diagnostics
+            self._engine.synchronize()
+        except ViolationError as error:
+            self._server.spent = error.violation.threads is None
+            self.diagnostics = self._diagnose(error.violation, self.launches[: self._server.arena.launches_started[0]])
+        if not self._server.spent:
+            self._playback.close()
+
+    def _play(self, steps: Sequence[Step]) -> Answer:
+        launches = self._job.launches if steps is self._job.steps else [each for each in steps if type(each) is Launch]
+        self.launches += launches
+        if self._precheck:
+            self._precheck.count(sum(launch.configuration.grid.size for launch in launches))
+        if self._job.is_open and any(type(step) is Mark for step in steps):  # nothing is to load between two marks
+            for launch in launches:
+                self._engine.prepare(launch.configuration)
+        return self._playback.play(steps)
+
+    def _launcher(self) -> Callable[[Launch, bytes], None]:
+        """A closure, since it runs for each of up to a million launches."""
+        engine, started, alarm = self._engine, self._server.arena.launches_started, self._card.monitor.alarm
+        precheck, settled, looks_up = self._precheck, self._settled, self._checked and self._checked.looks_up
+        timed = 0 if self._job.has_passed else TIMED_LAUNCHES  # the stopwatch would add to the statements' own times
+        told: dict[tuple[int, int], bytes] = {}  # by identity, since the launches of a loop share both parts
+        latest: tuple[object, object] = (None, None)
+
+        def launch(step: Launch, parameters: bytes) -> None:
+            nonlocal latest
+            configuration, number = step[0], started[0]
+            if alarm[0]:
+                engine.synchronize()
+            if looks_up and self._published != self._playback.version:
+                self._publish()
+            is_prechecked = precheck and configuration not in settled and self._run_precheck(precheck, step, number)
+            if isinstance(engine, CheckedEngine) and (configuration is not latest[0] or step[2] is not latest[1]):
+                latest, key = (configuration, step[2]), (id(configuration), id(step[2]))
+                if key not in told:
+                    told[key] = packed(self._bounds(step, engine.pointers(configuration.kernel)))
+                engine.tell(configuration.kernel, told[key])
+            started[0] = number + 1
+            if number >= timed:
+                engine.launch(configuration, parameters)
+            else:
+                engine.prepare(configuration)
+                self._card.grow_stack(configuration.kernel.local_bytes)
+                with self._card.stopwatch:
+                    engine.launch(configuration, parameters)
+            if is_prechecked:
+                engine.synchronize()
+                self.suspicions = ()
+
+        return launch
+
+    def _publish(self) -> None:
+        self._published = self._playback.version
+        own = (self._bounds_of(index) for index, each in self._playback.arrays.items() if each.array.region is None)
+        allocations = (Extent(each, Bounds(each.start, each.end + ALIGNMENT - 1)) for each in own)
+        # A string literal may start where a variable ends.
+        variables = (Extent(each, Bounds(each.start, each.end - 1)) for each in self.variables().values())
+        self._card.monitor.publish([*self._extents, *allocations, *variables])
+
+    def _run_precheck(self, precheck: Precheck, launch: Launch, number: int) -> bool:
+        if not precheck.wants(launch.configuration):
+            self._settled.add(launch.configuration)
+            return False
+        self._engine.synchronize()
+        variables = {symbol: bounds.start for symbol, bounds in self.variables().items()}
+        arrays = self._playback.arrays
+        with self._server.untimed():
+            execution, self.suspicions = precheck.run(
+                self._job.build, launch, DeviceMemory(arrays, variables, self._card.monitor.download)
+            )
+        refuse(execution.diagnostics)
+        self.diagnostics += [each for each in execution.diagnostics if each not in self.diagnostics]
+        self.profiles += [execution.profile] if execution.profile else []
+        self.owners += [replace(each, launch=number) for each in execution.owners if not execution.stopped]
+        return True
+
+    def _bounds(self, launch: Launch, offsets: Sequence[int]) -> list[Bounds]:
+        targets = {at: address.target for at, address, _ in launch.relocations}
+        return [self._bounds_of(targets.get(offset)) for offset in offsets]
+
+    def _bounds_of(self, target: int | str | None) -> Bounds:
+        if isinstance(target, int):
+            placed = self._playback.arrays.get(target)
+            return Bounds(placed.pointer, placed.pointer + placed.array.nbytes) if placed else UNBOUNDED
+        return self.variables().get(target, UNBOUNDED) if target else UNBOUNDED
+
+    def _diagnose(self, violation: Violation, started: Sequence[Launch]) -> list[Diagnostic]:
+        def bounds_of(launch: Launch) -> dict[int, Bounds]:
+            return {
+                at: self._bounds_of(address.target)
+                for at, address, _ in launch.relocations
+                if type(address.target) is int
+            }
+
+        assert self._checked
+        distinct = {(id(each[0]), id(each[2])): each for each in reversed(started)}
+        launch = violations.culprit(violation, [self._checked], list(reversed(distinct.values())), bounds_of)
+        live: dict[int | str, Array] = {index: each.array for index, each in self._playback.arrays.items()}
+        arrays = [(self._bounds_of(index), array) for index, array in live.items()]
+        given = {at: live[target] for at, (target, _), _ in launch.relocations if target in live}
+        return violations.diagnose(violation, self._job.build, launch, arrays, given)

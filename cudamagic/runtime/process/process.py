@@ -1,0 +1,224 @@
+"""The notebook's handle on one worker process."""
+
+import os
+import select
+import socket
+import subprocess
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from typing import Any
+
+from cudamagic import children
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
+from cudamagic.model.job import Answer, Host, Step
+from cudamagic.runtime.process import tasks
+from cudamagic.runtime.process.arena import Arena
+from cudamagic.runtime.process.failures import worker_died
+from cudamagic.runtime.process.gpu_faults import failed_assertion
+from cudamagic.runtime.process.messages import Awaiting, Batch, BatchWriter, Reply, Request, WriteBack
+from cudamagic.runtime.process.stop import Stop
+from cudamagic.runtime.process.watch import TICK_SECONDS, Watch
+
+PIPE_BYTES = 1 << 16
+KEPT_COMPLAINT_BYTES = 1 << 16
+
+
+class UnheardError(CudaMagicError):
+    """The worker died before it began on a request, so another can be given the same."""
+
+
+class _EndedError(Exception):
+    """The worker has ended an open job before its statements did."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+
+class Process:
+    """Starts at once and works on `warm_up` unattended. One thread may use it at a time."""
+
+    def __init__(self, warm_up: Request) -> None:
+        self.visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._complaints = b""  # the end of its standard error: failed assertions, or last words
+        ours, theirs = socket.socketpair()
+        with ours, theirs, ExitStack() as on_failure:
+            self.arena = Arena.create()
+            on_failure.callback(self.arena.close)
+            descriptors = (theirs.fileno(), self.arena.descriptor)
+            self._child = children.start(
+                "cudamagic.runtime.process",
+                os.getpid(),
+                *descriptors,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=descriptors,
+            )
+            on_failure.pop_all()
+            self._connection = Connection(ours.detach())
+        assert self._child.stdout and self._child.stderr
+        self._pipes = (self._child.stdout, self._child.stderr)
+        self._poller = select.poll()
+        self._poller.register(self._connection, select.POLLIN)
+        for pipe in self._pipes:
+            os.set_blocking(pipe.fileno(), False)
+            self._poller.register(pipe, select.POLLIN)
+        self._retired, self._delivered = False, True
+        self._unattended = False  # whether a reply is due that nobody waits for
+        self._post(warm_up)
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    @property
+    def usable(self) -> bool:
+        same_cards = self.visible_devices == os.environ.get("CUDA_VISIBLE_DEVICES")
+        return not self._retired and same_cards and self._child.poll() is None
+
+    def resize_arena(self, size: int) -> None:
+        """The worker maps and pins it while the notebook fills it. Call this only when it is `ready`."""
+        self.arena.resize(size)
+        self._post(Request(tasks.follow_arena))
+
+    def ready(self, watch: Watch) -> None:
+        """Wait for what it was doing unattended. Stop ends the wait, but not the process."""
+        if self._unattended:
+            watch.begin()
+            self._await_reply(watch)
+            self._unattended = False
+
+    def call(self, request: Request, watch: Watch, host: Host | None = None) -> Any:
+        """The value of the request. Its diagnostics, Stop, a timeout and the worker's death raise `CudaMagicError`.
+
+        `host` makes the steps, if the request is about an open job.
+        """
+        self.ready(Watch(watch.stop))
+        self._complaints = b""
+        self.arena.launches_started[0] = 0
+        watch.stop.check()
+        try:
+            self._send(request)
+            watch.begin()
+            reply = self._await_reply(watch)
+            if isinstance(reply, Awaiting):
+                assert host
+                reply = self._converse(host, watch)
+        except BaseException:
+            self._kill()
+            self._read_pipes(watch)
+            raise
+        finally:
+            watch.flush()
+        if reply.spent:
+            self._kill()
+            refuse(failed_assertion(self._complaints))
+        if reply.diagnostics:
+            raise CudaMagicError(reply.diagnostics)
+        return reply.value
+
+    def wait_if_ending(self) -> None:
+        """Until a killed worker has gone, its kernel may still write to the notebook's device arrays."""
+        if self._retired:
+            self._child.wait()
+
+    def close(self) -> None:
+        self._kill()
+        self._child.wait()
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Let go of the process without ending it, as a forked child of the notebook must."""
+        self._connection.close()
+        self.arena.close()
+        for pipe in self._pipes:
+            pipe.close()
+
+    def _converse(self, host: Host, watch: Watch) -> Reply:
+        writer, is_idle = BatchWriter(), True
+        watch.answered()
+
+        def exchange(steps: Sequence[Step]) -> Answer:
+            nonlocal is_idle
+            is_idle = False
+            self._send(writer.batch(steps, is_last=False))
+            message = self._await_reply(watch)
+            if isinstance(message, Reply):
+                raise _EndedError(message)
+            is_idle = True
+            watch.answered()
+            return message.answer
+
+        try:
+            self._send(writer.batch(host.run(exchange, watch.tick), is_last=True))
+        except _EndedError as ended:
+            return ended.reply
+        except CudaMagicError as error:
+            if not is_idle:
+                raise
+            self._send(Batch(failure=error.diagnostics))
+            watch = replace(watch, stop=Stop(), timeout=None)  # it ends at once, and can be kept
+        reply = self._await_reply(watch)
+        assert isinstance(reply, Reply)
+        return reply
+
+    def _kill(self) -> None:
+        self._retired = True
+        self._child.kill()
+
+    def _post(self, request: Request) -> None:
+        self._unattended = True
+        self._send(request)
+
+    def _send(self, message: object) -> None:
+        try:
+            self._connection.send(message)
+        except ConnectionError:  # it has died, which the wait for its reply finds out
+            self._delivered = False
+
+    def _await_reply(self, watch: Watch) -> Reply | Awaiting:
+        while True:
+            readable = dict(self._poller.poll(TICK_SECONDS * 1000))
+            has_message = readable.pop(self._connection.fileno(), None)
+            if readable:
+                self._read_pipes(watch, to_the_end=bool(has_message))
+            watch.launches_started, watch.compiling = self.arena.launches_started[0], bool(self.arena.compiling[0])
+            watch.pace = self.arena.pace
+            if not has_message:
+                watch.tick()
+                continue
+            try:
+                message: Reply | Awaiting | WriteBack = self._connection.recv()
+            except (EOFError, OSError) as error:
+                # A socket is reset, not just closed, if its owner ends with something unread.
+                unheard = self._unattended or not self._delivered or isinstance(error, ConnectionResetError)
+                kind = UnheardError if unheard and not (watch.writing_back or watch.is_conversing) else CudaMagicError
+                raise kind(self._death(watch)) from None
+            if not isinstance(message, WriteBack):
+                return message
+            watch.stop.check()
+            watch.writing_back = True
+            self._send(message)
+
+    def _read_pipes(self, watch: Watch, *, to_the_end: bool = True) -> None:
+        while True:
+            printed, complaints = (_read(pipe.fileno()) for pipe in self._pipes)
+            watch.hear(printed)
+            self._complaints = (self._complaints + complaints)[-KEPT_COMPLAINT_BYTES:]
+            if not (to_the_end and (printed or complaints)):
+                return
+
+    def _death(self, watch: Watch) -> list[Diagnostic]:
+        self._retired = True
+        status = self._child.wait()
+        self._read_pipes(watch)
+        return worker_died(status, self._complaints.decode(errors="replace").strip().rpartition("\n")[2])
+
+
+def _read(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, PIPE_BYTES)
+    except BlockingIOError:
+        return b""

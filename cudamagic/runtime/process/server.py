@@ -1,0 +1,113 @@
+"""The worker's main loop. The notebook starts it as `python -m cudamagic.runtime.process PARENT SOCKET ARENA`."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from multiprocessing.connection import Connection
+from types import TracebackType
+
+from cudamagic import phrases
+from cudamagic.diagnostics import CudaMagicError, refuse
+from cudamagic.model.job import Answer, Job, Step
+from cudamagic.runtime.process.arena import Arena
+from cudamagic.runtime.process.failures import allocation_failed
+from cudamagic.runtime.process.messages import Awaiting, Batch, BatchReader, Reply, Request, WriteBack
+from cudamagic.system import libc
+
+
+class Server:
+    """What a requested function is given."""
+
+    def __init__(self, connection: Connection, arena: Arena) -> None:
+        self._connection = connection
+        self.arena = arena
+        self.spent = False
+        """Set this when the process is unfit for another job."""
+        self.pin: Callable[[Arena], AbstractContextManager[None]] = lambda _: nullcontext()
+        """How the engine prepares the arena's mapping, for as long as that lasts."""
+        self._pinned: ExitStack | None = None
+
+    def serve(self) -> None:
+        while True:
+            self._connection.send(self._answer(self._connection.recv()))
+
+    def follow_arena(self) -> None:
+        if self._pinned and not self.arena.resized:
+            return
+        if self._pinned:
+            self._pinned.close()
+        self.arena.follow()
+        self._pinned = ExitStack()
+        self._pinned.enter_context(self.pin(self.arena))
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """For work that a cell's timeout leaves out."""
+        before, self.arena.compiling[0] = self.arena.compiling[0], True
+        try:
+            yield
+        finally:
+            self.arena.compiling[0] = before
+
+    def carry_out(self, job: Job, play: Callable[[Sequence[Step]], Answer]) -> None:
+        """Give `play` all of a job's steps. Those of an open job come from the notebook, in answer to its results."""
+        if not job.is_open:
+            play(job.steps)
+            return
+        reader, answer, is_last = BatchReader(), Answer(), False
+        while not is_last:
+            libc().fflush(None)
+            self._connection.send(Awaiting(answer))
+            batch: Batch = self._connection.recv()
+            refuse(batch.failure)
+            answer, is_last = play(reader.steps(batch)), batch.is_last
+
+    def await_write_back(self) -> None:
+        self._connection.send(WriteBack())
+        self._connection.recv()
+
+    def _answer(self, request: Request) -> Reply:
+        try:
+            value = request.function(self, *request.arguments)
+        except CudaMagicError as error:
+            return Reply(diagnostics=error.diagnostics, spent=self.spent)
+        except MemoryError:
+            return Reply(diagnostics=tuple(allocation_failed("host")), spent=True)
+        finally:
+            self.arena.compiling[0] = 0
+            libc().fflush(None)
+        return Reply(value, spent=self.spent)
+
+
+def print_text(text: str) -> None:
+    """Send `text` down the pipe that the driver prints to, after what it has printed so far."""
+    libc().fflush(None)
+    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+    sys.stdout.buffer.flush()
+
+
+def main(parent: int, socket: int, arena: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sys.excepthook = _say_last_words
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    try:
+        Server(Connection(socket), Arena(arena)).serve()
+    except (EOFError, ConnectionError):
+        os._exit(0)
+
+
+def _say_last_words(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """One line, which the notebook quotes, with enough in it for a bug report."""
+    print(f"{kind.__name__}: {' '.join(str(error).split())} (at {phrases.whence(error)})", file=sys.stderr, flush=True)
+    os._exit(1)
+
+
+def _end_with(parent: int) -> None:
+    # PR_SET_PDEATHSIG would fire when the thread that started us ends, and forked children keep a pipe open.
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(0)

@@ -1,0 +1,38 @@
+"""The Stop button as a flag, so that it never lands in the middle of a message, a clean-up or a write-back."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Self
+
+from cudamagic.diagnostics import CudaMagicError
+from cudamagic.model.interruptions import interrupted
+
+
+class Stop:
+    """Inside `with Stop()`, an interrupt sets `pressed` instead of raising `KeyboardInterrupt`."""
+
+    def __init__(self) -> None:
+        self.pressed = False
+        self._previous = signal.getsignal(signal.SIGINT)
+        self._listens = callable(self._previous) and threading.current_thread() is threading.main_thread()
+
+    def __enter__(self) -> Self:
+        if self._listens:
+            signal.signal(signal.SIGINT, self._hear)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._listens:
+            signal.signal(signal.SIGINT, self._previous)
+
+    def check(self) -> None:
+        if self.pressed:
+            raise CudaMagicError(interrupted())
+
+    def _hear(self, number: int, frame: FrameType | None) -> None:
+        assert callable(self._previous)
+        try:
+            self._previous(number, frame)
+        except KeyboardInterrupt:
+            self.pressed = True

@@ -1,0 +1,81 @@
+"""What the notebook asks of a worker. Each engine is imported on first use, so a worker loads only its own."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+from cudamagic.diagnostics import errors
+from cudamagic.model.job import Job, Outcome
+from cudamagic.runtime.process.messages import Placement, SharingRefused, Survey
+from cudamagic.runtime.process.server import Server
+
+
+class Workspace(Protocol):
+    """A cell's regions, where an engine can reach them."""
+
+    def execute(self, job: Job) -> Outcome: ...
+
+    def write_back(self) -> None:
+        """Leave the results where the regions came from."""
+
+
+def start_cpu(server: Server) -> None:
+    from cudamagic.backends.cpu.machine import warm_up
+
+    importlib.import_module("cudamagic.runtime.process.on_cpu")
+    warm_up()
+
+
+def start_gpu(server: Server) -> Survey:
+    from cudamagic.runtime.process.gpu_context import start
+
+    def prepare_checks() -> None:
+        importlib.import_module("cudamagic.runtime.process.on_gpu")
+        importlib.import_module("cudamagic.backends.cpu.machine").warm_up()
+
+    with ThreadPoolExecutor(1) as meanwhile:  # the driver takes most of a second to start
+        meanwhile.submit(prepare_checks)
+        return start(server)
+
+
+def free_memory(server: Server, ordinal: int) -> int:
+    from cudamagic.runtime.process.gpu_context import using
+
+    with using(server, ordinal) as card:
+        return card.free_memory()
+
+
+def follow_arena(server: Server) -> None:
+    server.follow_arena()
+
+
+def in_workspace(
+    server: Server, placements: Sequence[Placement], function: Callable[..., Any], job: Job, *arguments: Any
+) -> Any:
+    server.follow_arena()
+    if job.device.ordinal is None:
+        from cudamagic.runtime.process.on_cpu import CpuWorkspace
+
+        return function(CpuWorkspace(server, placements), job, *arguments)
+
+    from cudamagic.backends.gpu.ipc import RefusedError
+    from cudamagic.runtime.process.gpu_context import using
+    from cudamagic.runtime.process.on_gpu import GpuWorkspace
+
+    try:
+        with using(server, job.device.ordinal) as card, GpuWorkspace(server, card, placements, job) as workspace:
+            return function(workspace, job, *arguments)
+    except RefusedError:
+        return SharingRefused()
+
+
+def execute(workspace: Workspace, job: Job) -> Outcome:
+    return workspace.execute(job)
+
+
+def execute_and_write_back(workspace: Workspace, job: Job) -> Outcome:
+    outcome = workspace.execute(job)
+    if not errors(outcome.diagnostics):
+        workspace.write_back()
+    return outcome

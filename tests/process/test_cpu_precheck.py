@@ -1,0 +1,80 @@
+"""The CPU engine's sample of a GPU launch. Host memory stands in for the card's, so this needs no GPU."""
+
+import ctypes
+import struct
+
+import numpy as np
+import pytest
+
+from cudamagic.compiler.builder import build
+from cudamagic.devices.models import DEFAULT_MODEL
+from cudamagic.model.job import Array
+from cudamagic.model.launch import Configuration, Dim3, Launch
+from cudamagic.model.options import Options
+from cudamagic.model.source import Source
+from cudamagic.model.waivers import Waivers
+from cudamagic.runtime.process.cpu_precheck import DeviceMemory, Precheck, Wanted
+from cudamagic.runtime.process.mirror import PIECE_BYTES, Mirror
+
+SOURCE = "__global__ void scatter(int* to, const int* at) { to[at[blockIdx.x * 32 + threadIdx.x]] = threadIdx.x; }"
+THREADS = 1 << 24
+
+
+class Fetches(list):
+    def __call__(self, destination, source, nbytes):
+        self.append(nbytes)
+        ctypes.memmove(destination, source, nbytes)
+
+
+def test_a_mirror_fetches_only_what_is_touched():
+    values, fetches = np.arange(1 << 20, dtype="i4"), Fetches()
+    with Mirror([(values.ctypes.data, values.nbytes)], fetches) as mirror:
+        word = ctypes.c_int()
+        ctypes.memmove(ctypes.byref(word), mirror.place(values[700_000:].ctypes.data), 4)
+    assert (word.value, fetches) == (700_000, [PIECE_BYTES])
+
+
+@pytest.mark.parametrize(
+    ("index", "value", "codes"),
+    [(0, 0, []), (32, 1, ["race"]), (THREADS - 1, THREADS, ["out-of-bounds"])],
+    ids=["correct", "race between neighbouring blocks", "overrun in the last block"],
+)
+def test_a_large_launch_is_sampled_on_its_real_data(index, value, codes):
+    built = build(Source(SOURCE), DEFAULT_MODEL, Options())
+    arrays = {"to": np.zeros(THREADS, "i4"), "at": np.arange(THREADS, dtype="i4")}
+    arrays["at"][index] = value
+    described = [(each.ctypes.data, Array(name, each.dtype, each.shape, each.nbytes)) for name, each in arrays.items()]
+    configuration = Configuration(built.kernels[0], Dim3(THREADS // 32), Dim3(32))
+    launch = Launch(configuration, struct.pack("QQ", *(address for address, _ in described)))
+    precheck, fetches = Precheck(DEFAULT_MODEL, Wanted(None, False, False, Waivers())), Fetches()
+    precheck.count(configuration.grid.size)
+
+    verdict = precheck.run(built, launch, DeviceMemory(dict(enumerate(described)), {}, fetches))
+
+    assert [each.code for each in verdict.execution.diagnostics] == codes
+    assert codes or precheck.coverage().endswith("of 524,288 blocks on the CPU engine")
+    assert codes or 0 < sum(fetches) < arrays["at"].nbytes / 4
+    assert not arrays["to"].any()
+
+
+TILES = """__global__ void tiles(int* x, int use) {
+    __shared__ int s[32];
+    int i = blockIdx.x * 32 + threadIdx.x, v = blockIdx.x == gridDim.x - 1 ? %s : 0;
+    x[i] += use ? v + 1 : 1;
+}"""
+
+
+@pytest.mark.parametrize(("read", "code"), [("s[threadIdx.x]", "unwritten-shared"), ("x[32]", "race")])
+def test_a_sample_follows_a_bad_read_and_takes_waivers(read, code):
+    built, x = build(Source(TILES % read), DEFAULT_MODEL, Options()), np.zeros(THREADS, "i4")
+    memory = DeviceMemory([(x.ctypes.data, Array("x", x.dtype, x.shape, x.nbytes))], {}, Fetches())
+    configuration = Configuration(built.kernels[0], Dim3(THREADS // 32), Dim3(32))
+
+    def codes(use, *allowed):
+        precheck = Precheck(DEFAULT_MODEL, Wanted(None, False, False, Waivers(frozenset(allowed))))
+        launch = Launch(configuration, struct.pack("Qi", x.ctypes.data, use))
+        execution = precheck.run(built, launch, memory).execution
+        assert execution.blocks_run >= 2
+        return [each.code for each in execution.diagnostics]
+
+    assert (codes(0), codes(1), codes(1, code)) == ([], [code], [])
