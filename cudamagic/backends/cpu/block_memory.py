@@ -104,7 +104,7 @@ class SparsePages(Pages):
 
 
 class Workspace:
-    """Blocks' memories, and the sanitizer's cells for global memory. Stamps only grow, so old marks in them do no harm."""
+    """Blocks' memories, and the sanitizer's cells for global memory. Stamps only grow, so old marks do no harm."""
 
     def __init__(self) -> None:
         self._memories: list[BlockMemory] = []
@@ -121,7 +121,7 @@ class Workspace:
         return BlockMemory(needs) if index is None else self._memories.pop(index)
 
     def keep(self, memories: list[BlockMemory]) -> None:
-        """Blocks' memories with labels are not kept, so that every run of a launch with labels finds the same in them."""
+        """Those with labels are not kept, so that every run of a launch with labels finds the same in them."""
         self._memories = [*self._memories, *(memory for memory in memories if not memory.needs.labels)][
             -_KEPT_MEMORIES:
         ]

@@ -1,7 +1,7 @@
 """Follows what a shuffle takes from an absent lane through a routine's registers, up to where it is stored.
 
 Correct code often takes such a value and drops it, or computes with it in lanes whose results nobody wants. So each
-register that may hold one has a companion for its absence (see `runtime/absences.py`). The trail is given up at a
+register that may hold one has a companion for its absence (see `inactive_lanes.py`). The trail is given up at a
 branch, in a local array, at a call, at any other warp function, and where the value is packed with a defined one.
 """
 

@@ -111,7 +111,7 @@ class Wait(Record):
     operand: int  # the mask or barrier, if all threads have the same; else VARIES
     words: int  # that each lane offers
     form: int  # the same for the same instruction with the same modifiers
-    offers_absence: int  # whether the last word is the value's: see absences.py
+    offers_absence: int  # whether the last word is the value's: see inactive_lanes.py
     loops: int  # a bit for each around it whose rounds are counted
     resume: int  # the address of f(block, first_thread, end_thread, site)
 
