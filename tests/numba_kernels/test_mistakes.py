@@ -63,8 +63,8 @@ def test_a_fault_is_at_its_python_line_in_the_cell_that_defined_it(cell, names):
 @pytest.mark.parametrize(
     ("line", "flags", "code", "words"),
     [
-        ("m[0, t] = 1", "--sanitize", "out-of-bounds", "outside axis 1 of m:"),
-        ("m[t + 1, 1] = 1", "--sanitize", "out-of-bounds", "m[5, 1], but m (here image) has shape (5, 4)"),
+        ("m[0, t] = 1", "", "out-of-bounds", "outside axis 1 of m:"),
+        ("m[t + 1, 1] = 1", "", "out-of-bounds", "m[5, 1], but m (here image) has shape (5, 4)"),
         ("assert t < 4", "", "assertion-failed", "assert t < 4 failed on line 4"),
         ("m[0, 0] = float32(t) // 1 + math.floor('a')", "", "numba-error", "floor"),
         ("m[t / 2, 0] = 1", "", "numba-error", "divide with //"),

@@ -78,3 +78,11 @@ def test_a_sample_follows_a_bad_read_and_takes_waivers(read, code):
         return [each.code for each in execution.diagnostics]
 
     assert (codes(0), codes(1), codes(1, code)) == ([], [code], [])
+
+
+def test_an_assertion_that_the_gpu_has_too_is_left_to_it():
+    built = build(Source("__global__ void k() { assert(threadIdx.x > 0); }"), DEFAULT_MODEL, Options())
+    launch = Launch(Configuration(built.kernels[0], Dim3(1), Dim3(1)), b"")
+    precheck = Precheck(DEFAULT_MODEL, Wanted(None, False, False, Waivers()))
+    verdict = precheck.run(built, launch, DeviceMemory({}, {}, Fetches()))
+    assert (verdict.execution.diagnostics, [each.code for each in verdict.suspicions]) == ((), ["assertion-failed"])

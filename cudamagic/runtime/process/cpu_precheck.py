@@ -4,6 +4,7 @@ That finds what a GPU cannot: races, divergent barriers and unset shared memory.
 `--profile` and `--map` come from it too.
 """
 
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -123,9 +124,7 @@ class Precheck:
         self._left -= execution.seconds if is_new else time.monotonic() - began
         self._blocks_run += execution.blocks_run
         found = tuple(explain(execution)) if errors(execution.diagnostics) else execution.diagnostics
-        unsure = [
-            each for each in found if each.code in _UNSURE and not (each.code == "deadlock" and memory.is_private)
-        ]
+        unsure = [each for each in found if _is_unsure(each, build, memory)]
         for each in unsure:
             self._obstacle = _UNSURE[each.code] or each.message
         suspicions = tuple(each for each in unsure if _UNSURE[each.code] and each.span)
@@ -179,6 +178,13 @@ class Precheck:
         if mirror.failure:
             raise mirror.failure
         return execution
+
+
+def _is_unsure(finding: Diagnostic, build: Build, memory: DeviceMemory) -> bool:
+    """An assertion is left to the GPU only if that has it too, which it has not of the checks of Numba's indices."""
+    if asserted := re.match(r"assert\((.*)\) failed", finding.message):
+        return ", ".join(map(str, asserted[1].encode())) in build.ptx
+    return finding.code in _UNSURE and not (finding.code == "deadlock" and memory.is_private)
 
 
 def _shape(configuration: Configuration, sizes: object) -> object:

@@ -217,6 +217,10 @@ class GpuEngine:
         if events:
             cuda.cuEventRecord(events[1], stream)
             self._laps.append((place, *events))
+        if self._checks.may_not_end:
+            self._checks.may_not_end = False
+            if wait_for_device(_BLOCKED_SECONDS) != 0:  # the finding has been reported, and is the cause
+                self._outbox.halt()
         if not reads and self._checks.allows_repeats:
             self._repeats.allow(call, number, launch, checked)
 

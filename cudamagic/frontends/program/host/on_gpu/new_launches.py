@@ -32,6 +32,7 @@ _ARGUMENTS_FOR_A_SHAPE = 16
 _MOST_ALLOCATIONS = 1000
 """With more, the CPU engine sees only those that the arguments point into."""
 _MOST_PROFILES = 16
+_MAY_HANG_OR_FAULT = ("divergent-barrier", "bad-warp-mask")
 
 
 class NewLaunches:
@@ -44,6 +45,8 @@ class NewLaunches:
         outbox: Outbox,
         kernels: CheckedKernels | None,
     ) -> None:
+        self.may_not_end = False
+        """Whether the launch that was just checked has a finding that a GPU may not survive."""
         self.allows_repeats = not request.sanitize
         self._program, self._allocations, self._modules = request.program, allocations, modules
         self._locate, self._outbox, self._kernels = locate, outbox, kernels
@@ -85,7 +88,7 @@ class NewLaunches:
             self._run_precheck(self._precheck, function, launch)
         reads = bool(self._kernels and self._kernels.described(function, READS_AND_WRITES))
         if reads and is_timed:
-            self._unread += bool(obstacle) or not self._run_on_copies(call, function, launch)
+            self._unread += bool(obstacle) or self.may_not_end or not self._run_on_copies(call, function, launch)
         self._seconds += time.monotonic() - began
         return reads and not is_timed
 
@@ -128,6 +131,7 @@ class NewLaunches:
         if is_fatal(execution.diagnostics):
             self._outbox.halt(execution.diagnostics)
         self._outbox.report(execution.diagnostics)
+        self.may_not_end = any(each.code in _MAY_HANG_OR_FAULT for each in execution.diagnostics)
         if execution.owners and not (execution.stopped or self._is_mapped):
             self._is_mapped = True
             self._outbox.send(Mapped(function.kernel.symbol, execution.owners))
