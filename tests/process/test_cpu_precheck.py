@@ -67,7 +67,7 @@ TILES = """__global__ void tiles(int* x, int use) {
 @pytest.mark.parametrize(("read", "code"), [("s[threadIdx.x]", "unwritten-shared"), ("x[32]", "race")])
 def test_a_sample_follows_a_bad_read_and_takes_waivers(read, code):
     built, x = build(Source(TILES % read), DEFAULT_MODEL, Options()), np.zeros(THREADS, "i4")
-    memory = DeviceMemory([(x.ctypes.data, Array("x", x.dtype, x.shape, x.nbytes))], {}, Fetches())
+    memory = DeviceMemory(dict(enumerate([(x.ctypes.data, Array("x", x.dtype, x.shape, x.nbytes))])), {}, Fetches())
     configuration = Configuration(built.kernels[0], Dim3(THREADS // 32), Dim3(32))
 
     def codes(use, *allowed):
