@@ -8,7 +8,7 @@ import pytest
 
 from cudamagic import ptx
 from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds, Extent, address_map
-from cudamagic.backends.gpu.assembler import assemble
+from cudamagic.backends.gpu.assembler import Assembly
 from cudamagic.backends.gpu.lines import users_lines
 from cudamagic.backends.gpu.monitor import Violation
 from cudamagic.backends.gpu.printing import PRINTF_COUNTER, limit_printing
@@ -70,7 +70,7 @@ def test_every_write_is_held_to_what_it_was_derived_from(writes):
 def test_printing_is_limited_in_a_checked_build(built):
     text = limit_printing(checked(built).ptx)
     assert PRINTF_COUNTER in text
-    assert assemble(text, ()).startswith(b"\x7fELF")
+    assert Assembly(text, ()).cubin().startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("card", ["t4", "h100", "b200"])
@@ -78,7 +78,7 @@ def test_every_variant_of_many_kernels_assembles(card):
     device = model(card)
     built = build(Source(KERNELS), device, Options())
     module = checked(built, (IN_PLACE, WRITES, READS_AND_WRITES), device)
-    assert assemble(module.ptx, ()).startswith(b"\x7fELF")
+    assert Assembly(module.ptx, ()).cubin().startswith(b"\x7fELF")
 
     def roots(name):
         (symbol,) = (each.symbol for each in built.kernels if each.name == name)
@@ -95,7 +95,7 @@ def test_a_bare_kernel_stays_only_if_its_address_is_taken():
     source = "__global__ void a(int* x) { *x = 1; } __global__ void b(int* x) { *x = 2; } __device__ auto chosen = a;"
     text = checked(build(Source(source), DEFAULT_MODEL, Options())).ptx
     assert set(ptx.parse(text).functions) == {"_Z1aPi", "_Z1aPi$writes", "_Z1bPi$writes"}
-    assert assemble(text, ()).startswith(b"\x7fELF")
+    assert Assembly(text, ()).cubin().startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("name", ["s", "entry"])
@@ -104,7 +104,7 @@ def test_a_kernel_may_be_named_like_part_of_its_ptx_header(name):
         build(Source(f'extern "C" __global__ void {name}(int* x) {{ *x = 1; }}'), DEFAULT_MODEL, Options())
     ).ptx
     assert set(ptx.parse(text).functions) == {f"{name}$writes"}
-    assert assemble(text, ()).startswith(b"\x7fELF")
+    assert Assembly(text, ()).cubin().startswith(b"\x7fELF")
 
 
 def test_the_assembler_is_given_the_options_that_change_results():
@@ -174,7 +174,7 @@ def test_a_narrow_atomic_is_tested_by_its_element_and_the_users_own_word_as_a_wh
         (Argument(0), 1, True),
     ]
     assert [site.access.width for site in module.sites.values() if site.access.instruction.opcode == "atom"] == [1, 4]
-    assert assemble(module.ptx, ()).startswith(b"\x7fELF")
+    assert Assembly(module.ptx, ()).cubin().startswith(b"\x7fELF")
 
 
 def test_each_row_of_a_matrix_in_shared_memory_is_tested():
@@ -190,4 +190,4 @@ def test_each_row_of_a_matrix_in_shared_memory_is_tested():
         (site.root.size, site.access.writes, site.access.lanes) for site in module.sites.values() if site.access.lanes
     ]
     assert rows == [(256, True, 16), (256, False, 8)]
-    assert assemble(module.ptx, ()).startswith(b"\x7fELF")
+    assert Assembly(module.ptx, ()).cubin().startswith(b"\x7fELF")

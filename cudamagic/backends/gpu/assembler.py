@@ -8,17 +8,31 @@ from collections.abc import Sequence
 from cudamagic.compiler.compile_errors import compiler_error
 from cudamagic.compiler.toolkit import find_toolkit, install_command, unavailable
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding
+from cudamagic.system import memory_file
 
 
-def assemble(ptx: str, options: Sequence[str]) -> bytes:
-    """Raises `CudaMagicError`."""
-    target = re.search(r"(?m)^\.target\s+(\w+)", ptx)
-    assert target
-    command = [_assembler(), f"-arch={target[1]}", *options, "-", "-o", "/dev/stdout"]
-    done = subprocess.run(command, input=ptx.encode(), capture_output=True)
-    if done.returncode:
-        raise CudaMagicError(not_assembled(done.stderr.decode(errors="replace")))
-    return done.stdout
+class Assembly:
+    """Starts at once, in a process of its own, so that other work can go on meanwhile."""
+
+    def __init__(self, ptx: str, options: Sequence[str]) -> None:
+        target = re.search(r"(?m)^\.target\s+(\w+)", ptx)
+        assert target
+        command = [_assembler(), f"-arch={target[1]}", *options, "-", "-o", "/dev/stdout"]
+        with open(memory_file(), "w+b") as text:
+            text.write(ptx.encode())
+            text.seek(0)
+            self._process = subprocess.Popen(command, stdin=text, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+    def cubin(self) -> bytes:
+        """Waits for it. Raises `CudaMagicError`."""
+        cubin, log = self._output
+        if self._process.returncode:
+            raise CudaMagicError(not_assembled(log.decode(errors="replace")))
+        return cubin
+
+    @functools.cached_property
+    def _output(self) -> tuple[bytes, bytes]:
+        return self._process.communicate()
 
 
 def not_assembled(log: str) -> list[Diagnostic]:

@@ -1,18 +1,15 @@
 """The cubins that a GPU worker runs: a build's own, or its checked build, which is assembled in the background."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from cudamagic.backends.gpu.assembler import assemble, not_assembled
+from cudamagic.backends.gpu.assembler import Assembly, not_assembled
 from cudamagic.backends.gpu.printing import limit_printing, prints
 from cudamagic.backends.gpu.rewrite import WRITES, CheckedModule, Variant, add_bounds_tests
 from cudamagic.compiler.cache import MemoryCache
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.job import Job
 from cudamagic.ptx import PtxError
-
-_assembler = ThreadPoolExecutor(1, thread_name_prefix="cudamagic-assembler")
 
 
 class GpuBuild(NamedTuple):
@@ -41,7 +38,6 @@ def gpu_build(job: Job, variant: Variant | None) -> GpuBuild:
             except PtxError as error:
                 raise CudaMagicError(not_assembled(str(error))) from error
         ptx = limit_printing(checked.ptx if checked else build.ptx)
-        image: Future[bytes] = _assembler.submit(assemble, ptx, build.assembler_options)
-        made = GpuBuild(key, image.result, checked, variant or WRITES)
+        made = GpuBuild(key, Assembly(ptx, build.assembler_options).cubin, checked, variant or WRITES)
         _builds.put(key, made)
     return made
