@@ -191,18 +191,19 @@ class _Parser:
             case Kind.OPTIONS:
                 values.setdefault(flag.field, []).extend(unquote(option).text for option in split(text))
             case Kind.DEFINITION:
-                name, value = self.pair(flag, word if "=" in text else Word(f"{word.text}=1", word.start))
+                name, value = self.pair(flag, word, "" if "=" in text else "=1")
                 values.setdefault(flag.field, {})[name] = re.sub(r"\\([\"'])", r"\1", plain(value.text))
             case Kind.ASSIGNMENT:
                 name, value = self.pair(flag, word)
                 values.setdefault(flag.field, {})[name] = self.expression(flag, value)
 
-    def pair(self, flag: Flag, word: Word) -> tuple[str, Word]:
+    def pair(self, flag: Flag, word: Word, implied: str = "") -> tuple[str, Word]:
+        whole = Word(word.text + implied, word.start)
         parameters = r"(?:\([\w, .]*\))?" if flag.kind is Kind.DEFINITION else ""
-        match = re.match(rf"\s*([^\W\d][\w.]*{parameters})\s*=(?!=)\s*", plain(word.text))
+        match = re.match(rf"\s*([^\W\d][\w.]*{parameters})\s*=(?!=)\s*", plain(whole.text))
         if not match:
             raise _Mistake(word, f"{flag.name} needs {flag.value}, not {word.text}", _example(flag))
-        return match[1], self.unquote(word.after(match.end()))
+        return match[1], self.unquote(whole.after(match.end()))
 
     def expression(self, flag: Flag, word: Word) -> Expression:
         text = plain(word.text).strip()

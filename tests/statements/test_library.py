@@ -187,7 +187,7 @@ def test_the_clocks_go_with_nvidias_own_library():
 
 
 def test_statements_with_data_of_their_own_may_take_long(monkeypatch):
-    for module in ("statements", "endings"):
+    for module in ("recording", "ending_rules"):
         monkeypatch.setattr(f"cudamagic.frontends.statements.{module}.MAX_SECONDS", 0.05)
     loop = "for (volatile long i = 0; i < COUNT; i++) {}"
     assert [each.code for each in loud(run(loop, COUNT=2**60))] == ["statements-too-long"]
