@@ -88,10 +88,12 @@ class Memory:
         diagnostics = [found for use in uses.values() for found in next(filter(None, (f(use) for f in rules)), [])]
         refuse(diagnostics)
         unforeseen = {index for index in range(len(self.arrays)) if index not in own} if is_open else set()
+        # Whether these clash with a view of the same memory is judged with all the steps, before any write-back.
+        undecided = {index for index in unforeseen - uses.keys() if not self.views[index].on_device}
         for index in unforeseen - uses.keys():
             uses[index] = usage.Use(self.arrays[index].name, self.views[index], False, None, False)
         tangled: set[int] = set()  # they cannot be written back, so they are for reading only
-        for pair in itertools.combinations_with_replacement(sorted(uses), 2):
+        for pair in itertools.combinations_with_replacement(sorted(uses.keys() - undecided), 2):
             first, second = uses[pair[0]], uses[pair[1]]
             if usage.overlap_is_lost(first.view, second.view):
                 diagnostics += usage.overlapping_views(first, second)
@@ -157,7 +159,7 @@ def _accesses(steps: Sequence[Step], optimised_ptx: str) -> Iterator[_Access]:
             key = id(step.relocations), step.configuration.kernel.symbol
             if step.relocations and key not in seen:  # the many launches of a loop share their relocations
                 seen.add(key)
-                possible, likely = writes_of(step, optimised_ptx)
+                possible, likely, _ = writes_of(step, optimised_ptx)
                 for at, address, const in step.relocations:
                     yield _Access(address.target, not const, at in possible, at in likely, _argument_span(step, at))
         elif type(step) is Read:

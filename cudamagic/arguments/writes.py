@@ -15,6 +15,7 @@ class Writes(NamedTuple):
 
     possible: frozenset[int]  # nothing can be written through any other
     likely: frozenset[int]  # those of them that are not const, or that alone can account for some store
+    escaped: frozenset[int]  # those whose own value may be stored, or passed to a function
 
 
 def writes_of(launch: Launch, optimised_ptx: str) -> Writes:
@@ -22,14 +23,14 @@ def writes_of(launch: Launch, optimised_ptx: str) -> Writes:
     mutable = frozenset(at for at, const in pointers.items() if not const)
     found = _stores(optimised_ptx, launch.configuration.kernel)
     if found is None:
-        return Writes(frozenset(pointers), mutable)
+        return Writes(frozenset(pointers), mutable, frozenset(pointers))
 
     def among(offsets: frozenset[int]) -> frozenset[int]:
         return frozenset(at for at in pointers if not offsets.isdisjoint(range(at, at + 8)))
 
     escaped, addresses = among(found.escaped), [among(each) for each in found.addresses]
     likely = (escaped & mutable).union(*(each & mutable or each for each in addresses))
-    return Writes(escaped.union(*addresses), likely)
+    return Writes(escaped.union(*addresses), likely, escaped)
 
 
 @functools.lru_cache(maxsize=64)

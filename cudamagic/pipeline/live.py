@@ -6,7 +6,7 @@ from dataclasses import replace
 from cudamagic.checks.job import check_job
 from cudamagic.checks.launch import check_configuration
 from cudamagic.diagnostics import Diagnostic, errors, refuse
-from cudamagic.model.job import Answer, Copy, Exchange, Fill, Job, Print, Step, Write
+from cudamagic.model.job import Answer, Copy, Exchange, Fill, Job, Print, Read, Step, Write
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.pipeline.state import CellState
 
@@ -20,6 +20,7 @@ class LiveStatements:
         self.warnings: list[Diagnostic] = []
         self._state, self._job, self._stderr = state, job, stderr
         self._passed: set[object] = set()
+        self._uses: dict[object, Step] = {}  # one step for each way in which the notebook's arrays are used
         self._configurations: set[Configuration] = set()
 
     def run(self, exchange: Exchange, meanwhile: Callable[[], None]) -> Sequence[Step]:
@@ -42,22 +43,29 @@ class LiveStatements:
 
     def _check(self, steps: Sequence[Step]) -> None:
         """Only for what would do harm. A loop comes here in each round, so only what is new is looked at."""
-        uses = []
+        known, arrays = len(self._uses), self._state.memory.arrays
         for step in steps:
-            use: object = None
+            use: tuple[int | str, ...] = ()
             if type(step) is Launch:
                 use = step.configuration.kernel.symbol, *[address.target for _, address, _ in step.relocations]
                 if step.configuration not in self._configurations:
                     self._configurations.add(step.configuration)
                     if errors(check_configuration(step.configuration, self._job.device)):
                         self._check_all()
-            elif isinstance(step, Fill | Copy | Write):
-                use = step.destination.target
+            elif type(step) is Read:
+                use = "read", step.source.target
+            elif type(step) is Copy:
+                use = "copy", step.destination.target, step.source.target
+            elif isinstance(step, Fill | Write):
+                use = "write", step.destination.target
             if use not in self._passed:
                 self._passed.add(use)
-                uses.append(step)
-        if uses:
-            self._state.memory.seal(uses, self._job.build.ptx)
+                of_notebook = (
+                    each if isinstance(each, str) or arrays[each].region is not None else None for each in use
+                )
+                self._uses.setdefault(tuple(of_notebook), step)
+        if len(self._uses) > known:
+            self._state.memory.seal(list(self._uses.values()), self._job.build.ptx)
 
     def _check_all(self) -> list[Diagnostic]:
         sealed = self._state.memory.seal(self.steps, self._job.build.ptx)

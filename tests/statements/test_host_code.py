@@ -36,7 +36,37 @@ def loud(report):
     return [each for each in report.diagnostics if each.severity != "note"]
 
 
+CAPTURE = "cudaStream_t s; cudaStreamCreate(&s); cudaStreamBeginCapture(s, cudaStreamCaptureModeGlobal);"
+INSTANTIATE = "cudaGraph_t g; cudaGraphExec_t e; cudaStreamEndCapture(s, &g); cudaGraphInstantiate(&e, g, 0);"
+SCRATCH_GRAPH = (
+    f"float* d; {CAPTURE} cudaMallocAsync(&d, 4, s); cudaMemcpyAsync(d, x, 4, UP, s); halve<<<1, 1, 0, s>>>(d);"
+    f"cudaMemcpyAsync(x, d, 4, DOWN, s); cudaFreeAsync(d, s); {INSTANTIATE}"
+)
+
 CORRECT = {
+    "a graph that allocates and frees": (
+        f'{SCRATCH_GRAPH} cudaGraphLaunch(e, s); cudaGraphLaunch(e, s); {READ} printf("%g", h);',
+        "0.25",
+    ),
+    "managed memory through a table that a kernel filled": (
+        "__global__ void keep(float** t, float* p) { *t = p; } __global__ void use(float** t) { **t += 7; }"
+        "float *m, **t; cudaMallocManaged(&m, 4); cudaMalloc(&t, 8); keep<<<1, 1>>>(t, m); cudaDeviceSynchronize();"
+        '*m = 1; use<<<1, 1>>>(t); cudaDeviceSynchronize(); printf("%g", *m);',
+        "8",
+    ),
+    "managed memory through a variable that a kernel set": (
+        "__device__ float* kept; __global__ void keep(float* p) { kept = p; } __global__ void use() { *kept += 7; }"
+        "float* m; cudaMallocManaged(&m, 4); keep<<<1, 1>>>(m); cudaDeviceSynchronize();"
+        '*m = 1; use<<<1, 1>>>(); cudaDeviceSynchronize(); printf("%g", *m);',
+        "8",
+    ),
+    "managed nodes that a kernel links through a struct": (
+        "struct Node { int v; Node* next; }; struct Pool { int n; Node* nodes; };"
+        "__global__ void join(Pool p) { p.nodes[0].next = p.nodes + 1; p.nodes[1].v = 2; }"
+        "Pool p; cudaMallocManaged(&p.nodes, 2 * sizeof(Node)); join<<<1, 1>>>(p); cudaDeviceSynchronize();"
+        'printf("%d", p.nodes[0].next->v);',
+        "2",
+    ),
     "a loop that ends on a result": (
         'float h = 1; int n = 0; for (; h > 0.1f; n++) { halve<<<1, 1>>>(x); cudaMemcpy(&h, x, 4, DOWN); printf("."); }'
         'printf("%d", n);',
@@ -203,6 +233,19 @@ MISTAKES = {
         "float32",
     ),
     "a launch after a free": ("float* d; cudaMalloc(&d, 4); cudaFree(d); halve<<<1, 1>>>(d);", "use-after-free", "d"),
+    "a graph's set after a free": (
+        f"float* d; cudaMalloc(&d, 4); {CAPTURE} cudaMemsetAsync(d, 0, 4, s); {INSTANTIATE}"
+        "cudaFree(d); cudaGraphLaunch(e, s);",
+        "use-after-free",
+        "cudaMemsetAsync uses d",
+    ),
+    "a graph's copy after a free": (
+        f"float* p; cudaMallocHost(&p, 4); {CAPTURE} cudaMemcpyAsync(p, x, 4, DOWN, s); {INSTANTIATE}"
+        "cudaFreeHost(p); cudaGraphLaunch(e, s);",
+        "use-after-free",
+        "cudaMemcpyAsync uses p",
+    ),
+    "a graph's own memory outside it": (f"{SCRATCH_GRAPH} halve<<<1, 1>>>(d);", "use-after-free", "cudaFreeAsync"),
     "a second free": (
         "float* d; cudaMalloc(&d, 4); cudaFree(d); cudaFree(d);",
         "runtime-error-ignored",
@@ -250,6 +293,32 @@ def test_a_grid_that_leaves_out_part_of_an_allocation_is_warned_of(run):
 def test_a_missing_wait_can_be_waived(run):
     statements = 'float* m; cudaMallocManaged(&m, 4); *m = 3; halve<<<1, 1>>>(m); printf("%g", *m);'
     assert run(statements, allow=["missing-synchronize"]).printed == "1.5"
+
+
+@pytest.mark.parametrize("order", ["{read} {launch}", "{launch} {read}"])
+def test_a_view_that_only_gives_its_size_does_not_clash_with_its_array(run, x, order):
+    names = {"evens": x[::2], "y": np.ones(1, "f4")}
+    read = READ.replace("x", "y")
+    assert not loud(run(order.format(read=read, launch="add<<<1, 128>>>(evens, x.size / 2);"), names))
+    assert not loud(run(order.format(read=read, launch="add<<<1, 128>>>(x, evens.size * 2);"), names))
+    clash = run(order.format(read=read, launch="add<<<1, 128>>>(x, 100); add<<<1, 64>>>(evens, 50);"), names)
+    assert [each.code for each in loud(clash)] == ["overlapping-views"]
+    assert x.tolist() == [3, 2] * 50
+
+
+def test_a_loop_that_waits_for_a_view_of_what_it_writes_is_refused(run, x):
+    loop = f"{READ.replace('x', 'y')} while (h > 0.5f) {{ halve<<<1, 1>>>(x); cudaMemcpy(&h, evens, 4, DOWN); }}"
+    report = run(loop, {"evens": x[::2], "y": np.ones(1, "f4")})
+    assert [each.code for each in loud(report)] == ["overlapping-views"]
+
+
+def test_a_pointer_variable_does_not_tie_managed_memory_to_every_launch(run):
+    report = run(
+        "__device__ float* kept; __global__ void keep(float* p) { kept = p; } keep<<<1, 1>>>(x);"
+        "float* m; cudaMallocManaged(&m, 4); *m = 4; halve<<<1, 1>>>(m); cudaDeviceSynchronize();"
+        'halve<<<1, 1>>>(x); printf("%g", *m);'
+    )
+    assert (loud(report), report.printed) == ([], "2")
 
 
 def test_a_read_only_array_is_not_written_after_a_read(run):

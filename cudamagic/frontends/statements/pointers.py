@@ -44,6 +44,12 @@ def places(ctype: CType, at: int) -> Iterator[tuple[int, Pointer | None]]:
             yield from ((offset, None) for offset in range(round_up(at, 8), at + ctype.size - 7, 8))
 
 
+def to_pointers(ctype: CType, at: int) -> Iterator[int]:
+    """Where a value has a pointer to memory that holds pointers itself."""
+    if holds_pointers(ctype):
+        yield from (place for place, pointer in places(ctype, at) if pointer and holds_pointers(pointer.target))
+
+
 def holds_pointers(ctype: CType | None) -> bool:
     if isinstance(ctype, Struct):
         return any(holds_pointers(field.type) for field in ctype.fields)

@@ -2,12 +2,12 @@
 
 import struct
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from cudamagic.arguments.writes import writes_of
-from cudamagic.diagnostics import refuse
+from cudamagic.diagnostics import Span, refuse
 from cudamagic.frontends.statements import pointers
 from cudamagic.frontends.statements.copy_checks import CopyChecks
 from cudamagic.frontends.statements.host_thread import HostThread
@@ -15,7 +15,6 @@ from cudamagic.frontends.statements.managed import ManagedMemory
 from cudamagic.frontends.statements.pointer_types import check_copy_types
 from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.targets import Targets
-from cudamagic.model.ctype import Pointer
 from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, Mark, Query, Read, Step
 from cudamagic.model.launch import Address, Launch
 from cudamagic.rounding import round_up
@@ -56,7 +55,9 @@ class StepBackend:
         self._otherwise, device = otherwise, thread.code.device
         self._targets, self._device, self._ask, self._is_blocking = targets, device, ask, is_blocking
         self._ptx = thread.code.build.ptx
+        self._has_pointer_variables = any(pointers.holds_pointers(each.type) for each in thread.code.build.variables)
         self._own: dict[int | str, Allocation] = {}  # by index, freed or not
+        self._in_graphs: set[int | str] = set()  # those that a capture freed, which each launch of its graph uses
         self._borrowed: dict[int | str, Allocation] = {}
         self._started = time.monotonic_ns()
         self._used = self._marks = self._written = 0
@@ -64,16 +65,16 @@ class StepBackend:
 
     def launch(self, launch: Launch, stream: int) -> None:
         def work() -> None:
-            given = [each.address.target for each in launch.relocations]
-            for target in given:
-                if (own := self._own.get(target)) and own.freed_by:
-                    user, span = f"the launch of {launch.configuration.kernel.name}", launch.configuration.site.span
-                    refuse(memory_rules.used_after_free(user, own, span))
+            self._refuse_freed(user, (each for each in given if each not in self._in_graphs), span)
             self._note_pointers(launch)
             if self.managed.live:
                 self._share(launch, given)
             self.steps.append(launch)
 
+        given = [each.address.target for each in launch.relocations]
+        user, span = f"the launch of {launch.configuration.kernel.name}", launch.configuration.site.span
+        if self._in_graphs:
+            self._refuse_freed(user, given, span)
         self.streams.submit(stream or LEGACY_STREAM, work)
         if self._is_blocking:
             self.managed.download()
@@ -134,6 +135,9 @@ class StepBackend:
             return
         address = self._targets.address(allocation.address)
         assert address and isinstance(address.target, int)
+        if call.name == "cudaFreeAsync" and self.streams.is_capturing(call.own_stream):
+            self._in_graphs.add(address.target)
+            return
         self._used -= allocation.nbytes * (allocation.kind == "device")
         if allocation.kind == "device" or self.managed.remove(address.target):
             self.steps.append(Free(address.target))
@@ -156,7 +160,7 @@ class StepBackend:
 
     def copy(self, call: StatementCall, destination: Box, source: Box, extent: Extent) -> None:
         def work() -> None:
-            to, start = self._on_device(destination), self._on_device(source)
+            to, start = self._on_device(destination, call), self._on_device(source, call)
             if to and start:
                 self._targets.pointing.update([to.target] * (start.target in self._targets.pointing))
                 for at, offset, nbytes in _rows(destination, source, extent):
@@ -177,7 +181,7 @@ class StepBackend:
 
     def fill(self, call: StatementCall, destination: Box, byte: int, extent: Extent) -> None:
         def work() -> None:
-            to = self._on_device(destination)
+            to = self._on_device(destination, call)
             for at, _, nbytes in _rows(destination, destination, extent):
                 if to:
                     self.steps.append(Fill(to.moved(at), byte, nbytes, call.text.span))
@@ -203,8 +207,15 @@ class StepBackend:
         steady = time.monotonic_ns()
         call.store(result, "q", (time.time_ns(), steady, steady - self._started)[epoch])
 
-    def _on_device(self, box: Box) -> Address | None:
+    def _refuse_freed(self, user: str, targets: Iterable[int | str], span: Span | None) -> None:
+        for target in targets:
+            if (own := self._own.get(target)) and own.freed_by:
+                refuse(memory_rules.used_after_free(user, own, span))
+
+    def _on_device(self, box: Box, call: StatementCall) -> Address | None:
         address = self._targets.address(box.address)
+        if address and address.target not in self._in_graphs:  # a graph's copy may run long after it was checked
+            self._refuse_freed(call.name, [address.target], call.text.span)
         return None if address is None or self.managed.is_with_host(address.target) else address
 
     def _write(self, to: Address, data: bytes, call: StatementCall) -> None:
@@ -231,17 +242,20 @@ class StepBackend:
     def _note_pointers(self, launch: Launch) -> None:
         """A kernel may store pointers in an array whose elements have room for them."""
         for parameter in launch.configuration.kernel.parameters:
-            if isinstance(parameter.type, Pointer) and pointers.holds_pointers(parameter.type.target):
-                self._targets.pointing.update(to.target for at, to, _ in launch.relocations if at == parameter.offset)
+            for place in pointers.to_pointers(parameter.type, parameter.offset):
+                self._targets.pointing.update(to.target for at, to, _ in launch.relocations if at == place)
 
     def _share(self, launch: Launch, given: list[int | str]) -> None:
         self.managed.upload(given)
-        possible = writes_of(launch, self._ptx).possible
-        written = {address.target for at, address, _ in launch.relocations if at in possible}
-        variables = (each for each in self._targets.pointing if isinstance(each, str))
-        if any(variables) or not self._targets.pointing.isdisjoint(given):
-            self.managed.upload(list(self._targets.pointed_to))
-            written |= self._targets.pointed_to
+        writes = writes_of(launch, self._ptx)
+        written = {address.target for at, address, _ in launch.relocations if at in writes.possible}
+        pointing, pointed_to = self._targets.pointing, self._targets.pointed_to
+        has_variables = self._has_pointer_variables or any(isinstance(each, str) for each in pointing)
+        if has_variables or not pointing.isdisjoint(given):
+            self.managed.upload(list(pointed_to))
+            written |= pointed_to
+        if has_variables or not pointing.isdisjoint(written):  # the kernel may store a pointer for a later one
+            pointed_to.update(address.target for at, address, _ in launch.relocations if at in writes.escaped)
         for target in written:
             self.managed.lend(target, launch.configuration)
 

@@ -40,7 +40,7 @@ class Targets:
         self.pointing: set[int | str] = {each for each, held in self._variables.items() if holds_pointers(held.type)}
         """The targets that may have pointers in them."""
         self.pointed_to: set[int | str] = set()
-        """The targets whose addresses have been copied to the device."""
+        """The targets whose addresses have been copied to the device, or may have been stored by a kernel."""
         self.modules = Modules()
         self.modules.functions = {at: DeviceFunction(0, kernel, at, {}) for at, kernel in self.kernels.items()}
         for symbol, variable in self._variables.items():
