@@ -152,4 +152,7 @@ def test_the_pointers_that_a_kernel_writes_through(kernel, possible, likely):
     device = steps.choose_device(state)
     build = steps.compile_and_plan(state, steps.split(state, device), device)
     found = writes_of(state.steps[0], build.ptx)
-    assert ["".join("ab"[at // 8] for at in sorted(each)) for each in found] == [possible, likely]
+    assert ["".join("ab"[at // 8] for at in sorted(each)) for each in (found.possible, found.likely)] == [
+        possible,
+        likely,
+    ]
