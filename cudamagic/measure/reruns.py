@@ -33,7 +33,11 @@ def rerun(
 
     Each of `starts` gives some arrays their contents, by index, and overrides those before it.
     """
-    took = seconds_taken(first)
+    assert state.sealed
+    used, took = state.sealed.used, seconds_taken(first)
+    # Statements that read results may turn out not to use an array that they name.
+    unused = {index: values for start in starts for index, values in start.items() if index not in used}
+    starts = [{index: values for index, values in start.items() if index in used} for start in starts]
     is_bare = job.sanitize is False or (not job.device.is_gpu and took > _BRIEF_SECONDS)
     try:
         outcome, results = client.call(
@@ -49,7 +53,7 @@ def rerun(
         if any(found.code == INTERRUPTED for found in error.diagnostics):
             raise
         return None
-    return None if errors(outcome.diagnostics) else dict(zip(wanted, results, strict=True))
+    return None if errors(outcome.diagnostics) else dict(zip(wanted, results, strict=True)) | unused
 
 
 def _regions(state: CellState, job: Job, starts: Sequence[Mapping[int, Values]]) -> list[Region]:

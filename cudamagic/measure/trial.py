@@ -9,11 +9,12 @@ from typing import NamedTuple
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.measure import bench, expect
+from cudamagic.measure.host import contents
 from cudamagic.measure.variants import Subject, Values
 from cudamagic.measure.verification import Verification
 from cudamagic.model.build import Build
 from cudamagic.model.interruptions import INTERRUPTED, timed_out
-from cudamagic.model.job import Job, Step
+from cudamagic.model.job import Job, Listener, Step
 from cudamagic.model.launch import Launch
 from cudamagic.model.measurements import Trial
 from cudamagic.pipeline import reporting, steps
@@ -51,8 +52,7 @@ def attempt(prepared: Prepared, references: list[expect.Reference]) -> Trial:
     if job and job.steps and not state.options.check_only:
         targets = expect.targets(state, references)
         try:
-            timeout = state.options.timeout or (HANG_SECONDS if job.device.is_gpu or job.is_open else None)
-            state, job = steps.recorded(state, job, timeout)
+            state, job = steps.recorded(state, job, *_hang_limits(state, job))
             trial = _run(state, job, targets, trial)
         except CudaMagicError as error:
             state.diagnostics += error.diagnostics
@@ -65,7 +65,7 @@ def attempt(prepared: Prepared, references: list[expect.Reference]) -> Trial:
     static = {kernel.name: kernel.static_shared for kernel in kernels}
     return replace(
         trial,
-        digest=_digest(state.build, state.steps) if job else b"",
+        digest=_digest(state.build, state.steps) if job and not job.is_open else b"",
         registers=max((kernel.registers for kernel in kernels if kernel.registers is not None), default=None),
         shared=max([*static.values(), *(static[each.kernel] + each.shared for each in launches)], default=None),
         occupancy=min(occupancies, key=lambda each: each.fraction, default=None),
@@ -87,10 +87,14 @@ def _digest(build: Build, planned: Sequence[Step]) -> bytes:
 def _run(state: CellState, job: Job, targets: list[expect.Target], trial: Trial) -> Trial:
     """Runs the whole job with its checks, verifies it, and only then times it."""
     options, on_gpu = state.options, job.device.is_gpu
-    timeout = options.timeout or (HANG_SECONDS if on_gpu else None)
+    assert state.sealed
     verification = Verification(state, job, targets)
-    outcome, results = bench.try_once(state, job, verification.expected, timeout, None if timeout else _Stall())
-    matches, found = verification.judge(outcome, dict(zip(verification.expected, results, strict=True)))
+    outcome, results = bench.try_once(state, job, verification.expected, *_hang_limits(state, job))
+    after = {
+        index: values if index in state.sealed.used else contents(state.memory, index)
+        for index, values in zip(verification.expected, results, strict=True)
+    }
+    matches, found = verification.judge(outcome, after)
     # Else the fastest configuration would be the one that leaves most of its work undone.
     stale = [each for each in found if each.code == expect.STALE_RESULT and each.code not in options.allow]
     if failures := errors(found) or stale:
@@ -98,6 +102,12 @@ def _run(state: CellState, job: Job, targets: list[expect.Target], trial: Trial)
     timing = bench.time_launches(state, job, outcome, TIMING_SECONDS).whole if on_gpu and outcome.seconds else None
     largest_error = max((match.largest_error for match in matches), default=None)
     return replace(trial, ran=True, timing=timing, largest_error=largest_error)
+
+
+def _hang_limits(state: CellState, job: Job) -> tuple[float | None, Listener | None]:
+    """A timeout, or else a listener that ends a run which makes no progress."""
+    timeout = state.options.timeout or (HANG_SECONDS if job.device.is_gpu else None)
+    return timeout, None if timeout else _Stall()
 
 
 class _Stall:

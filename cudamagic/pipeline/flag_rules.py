@@ -79,7 +79,8 @@ def passed_arrays(flag: str, named: Sequence[str], passed: Sequence[str]) -> lis
     if not unknown:
         return []
     remedy = f"choose among {', '.join(passed)}" if passed else f"remove {flag}"
-    return flag_does_not_apply(f"{flag} names {unknown[0]}, but the cell passes no array of that name", remedy)
+    message = f"{flag} names {unknown[0]}, but the cell passes no array of that name from the notebook"
+    return flag_does_not_apply(message, remedy)
 
 
 def measure_flags(options: Options) -> list[str]:

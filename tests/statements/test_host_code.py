@@ -344,6 +344,43 @@ def test_check_only_says_how_far_it_came(run):
     ]
 
 
+@pytest.mark.parametrize("flags", [{}, {"tune": {"ROUNDS": [1, 2]}}], ids=["run", "tuned"])
+def test_an_array_that_is_named_but_never_used_does_not_spoil_a_verdict(run, x, flags):
+    names = {"y": np.ones(100, "f4"), "ROUNDS": 1}
+    statements = f"{READ} for (int i = 0; i < ROUNDS; i++) cudaMemset(x, 0, y.nbytes); if (h < 0) halve<<<1, 1>>>(y);"
+    for _ in range(2):  # the second run is repeated from what x held before the first
+        assert not loud(run(statements, names, expect={"x": 0}, **flags))
+    assert not loud(run(statements, names, expect={"y": 1}, allow=["stale-result"], **flags))
+    assert "y differs" in loud(run(statements, names, expect={"y": 2}, **flags))[0].message
+
+
+def test_a_name_that_is_used_after_a_read_is_not_tuned_in_vain(run):
+    report = run(f"halve<<<1, 1>>>(x); {READ} add<<<1, B>>>(x, 100);", tune={"B": [128, 256]}, check_only=True)
+    assert not loud(report)
+
+
+def test_a_slow_configuration_that_reads_results_is_no_hang_on_the_cpu_engine(x, monkeypatch):
+    monkeypatch.setattr("cudamagic.measure.trial.HANG_SECONDS", 0.001)
+    loop = f"{READ} for (auto start = clock(); clock() - start < CLOCKS_PER_SEC / 4;) add<<<1, B>>>(x, 100);"
+    report = cudamagic.run(KERNELS + loop, {"x": x}, device="cpu", tune={"B": [128, 256]})
+    assert [row.ok for row in report.tuning] == [True, True], report
+
+
+def test_an_endless_host_loop_is_a_row_of_a_sweep(x, monkeypatch):
+    monkeypatch.setattr("cudamagic.measure.trial.STALL_SECONDS", 3)
+    loop = f"{READ} for (unsigned i = 0; h > B; i++) h = i | 1; halve<<<1, 1>>>(x);"
+    report = cudamagic.run(KERNELS + loop, {"x": x}, device="cpu", tune={"B": [0, 1]})
+    assert [row.error and row.error.code for row in report.tuning] == [None, "timeout"], report
+
+
+@pytest.mark.parametrize("own", ["", "cudaFree(d);"])
+def test_a_call_in_a_function_of_a_header_is_named(run, tmp_path, own):
+    (tmp_path / "make.cuh").write_text("template <class T> T* make() { T* p; cudaMalloc(&p, sizeof(T)); return p; }")
+    statements = f'#include "make.cuh"\nfloat* d = make<float>(); halve<<<1, 1>>>(d); {own}'
+    (error,) = loud(run(statements, include_dirs=[str(tmp_path)]))
+    assert (error.code, "cudaMalloc in a function of a header" in error.message) == ("unsupported-call", True)
+
+
 def test_such_statements_can_be_verified_timed_and_tuned(run, x, device):
     wanted = np.array([0.25] + [1] * 99, "f4")
     report = run(UNTIL_SMALL, tune={"LIMIT": [0.1, 0.3]}, expect={"x": wanted})

@@ -22,6 +22,7 @@ from cudamagic.frontends.statements.arguments import unusable_variable
 from cudamagic.frontends.statements.library import STD_NAMES
 from cudamagic.frontends.statements.script import Script
 from cudamagic.frontends.statements.statement_rules import LAUNCH_FORM, malformed_launch
+from cudamagic.frontends.statements.unsupported import call_in_header
 from cudamagic.model.job import Array
 
 _OUT_OF_RANGE = 61
@@ -47,8 +48,10 @@ class Rewording:
 
     def __call__(self, message: Message) -> Sequence[Diagnostic] | None:
         span = message.span
-        if span is None or not any(span.file == part.cell.source.name for part in self._script.scope.parts):
+        if span is None:
             return None
+        if not any(span.file == part.cell.source.name for part in self._script.scope.parts):
+            return (call_in_header(message.quoted, span) or None) if message.severity == "error" else None
         if message.severity == "warning":
             return self._warning(message, span)
         if (undefined := UNDEFINED.fullmatch(message.text)) and undefined[1]:

@@ -68,6 +68,17 @@ def reset_between_steps(span: Span | None) -> Iterator[Finding]:
     )
 
 
+@also("unsupported-call")
+def call_in_header(line: str, span: Span) -> Iterator[Finding]:
+    """For a line that does not compile. A call is rewritten before it is compiled, and a header's text is not."""
+    if name := next((each for each in re.findall(r"(\w+)\s*\(", line) if each in LOGGED_CALLS), None):
+        yield Finding(
+            f"launch statements do not support {name} in a function of a header",
+            f"move the function to this cell or to a helper cell; or {_WHOLE_PROGRAM}",
+            span,
+        )
+
+
 def _host_facilities(passage: Passage) -> Iterator[int]:
     """Where it names the runtime, or a part of the C++ library that only a whole program has."""
     tokens, free = passage.tokens, set(passage.names.free)
