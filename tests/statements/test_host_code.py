@@ -54,6 +54,20 @@ CORRECT = {
         '*m = 1; use<<<1, 1>>>(t); cudaDeviceSynchronize(); printf("%g", *m);',
         "8",
     ),
+    "managed memory through a workspace of bytes": (
+        "__global__ void keep(void* w, float* p) { *(float**)w = p; }"
+        "__global__ void use(void* w) { **(float**)w = 7; }"
+        "void* w; float* m; cudaMalloc(&w, 8); cudaMallocManaged(&m, 4); keep<<<1, 1>>>(w, m); cudaDeviceSynchronize();"
+        'use<<<1, 1>>>(w); cudaDeviceSynchronize(); printf("%g", *m);',
+        "7",
+    ),
+    "a long list in managed memory": (
+        "struct Node { Node* next; }; Node* head = nullptr;"
+        '__global__ void walk(const Node* p) { int n = 0; for (; p; p = p->next) n++; printf("%d", n); }'
+        "for (int i = 0; i < 2000; i++) { Node* p; cudaMallocManaged(&p, sizeof *p); p->next = head; head = p; }"
+        "walk<<<1, 1>>>(head);",
+        "2000",
+    ),
     "managed memory through a variable that a kernel set": (
         "__device__ float* kept; __global__ void keep(float* p) { kept = p; } __global__ void use() { *kept += 7; }"
         "float* m; cudaMallocManaged(&m, 4); keep<<<1, 1>>>(m); cudaDeviceSynchronize();"

@@ -47,19 +47,21 @@ class ManagedMemory:
 
     def upload(self, targets: Iterable[int | str]) -> None:
         """Bring the device's copies up to date, and those of all that they point to."""
-        pending = [each for each in dict.fromkeys(targets) if self.is_with_host(each)]
-        for index in pending:
+        pending, seen, writes = list(targets), set(), []
+        for index in pending:  # it grows on the way
+            if index in seen or not self.is_with_host(index):
+                continue
             assert isinstance(index, int)
+            seen.add(index)
             shared = self.live[index]
             if shared.on_device is None:
                 self._steps.append(Allocate(index, self._targets.memory.arrays[index]))
             data = self._thread.read(shared.allocation.address, shared.allocation.nbytes)
             if data != shared.on_device:
                 shared.on_device = data
-                write = self._targets.write(Address(index), data)
-                reached = {each.address.target for each in write.relocations}
-                self.upload(reached.difference(pending))
-                self._steps.append(write)
+                writes.append(self._targets.write(Address(index), data))
+                pending += (each.address.target for each in writes[-1].relocations)
+        self._steps += writes  # last, since a write needs what it points to allocated
 
     def lend(self, target: int | str, writer: Configuration) -> None:
         """After an `upload`."""

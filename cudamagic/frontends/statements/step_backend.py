@@ -254,8 +254,11 @@ class StepBackend:
         if has_variables or not pointing.isdisjoint(given):
             self.managed.upload(list(pointed_to))
             written |= pointed_to
-        if has_variables or not pointing.isdisjoint(written):  # the kernel may store a pointer for a later one
-            pointed_to.update(address.target for at, address, _ in launch.relocations if at in writes.escaped)
+        # The kernel may store a pointer for a later one, even in memory whose type does not say so.
+        escaped = {address.target for at, address, _ in launch.relocations if at in writes.escaped}
+        if not escaped.isdisjoint(self.managed.live):
+            pointing.update(written - escaped)
+            pointed_to.update(escaped if has_variables or not pointing.isdisjoint(written) else ())
         for target in written:
             self.managed.lend(target, launch.configuration)
 
