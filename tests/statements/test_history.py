@@ -14,6 +14,30 @@ def test_later_statements_get_the_latest_kernels_with_their_macros_types_and_opt
     assert cells.names["x"][0] == 91
 
 
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "void* arguments[] = {&x}; cudaLaunchKernel((void*)one, 1, 1, arguments);",
+        "cudaLaunchConfig_t config = {dim3(1), dim3(1)}; cudaLaunchKernelEx(&config, one, x);",
+        "int grid, block; cudaOccupancyMaxPotentialBlockSize(&grid, &block, one); two<<<1, block / block>>>(x);",
+        "int most; cudaOccupancyMaxActiveBlocksPerMultiprocessor(&most, one, 32, 0); two<<<1, most / most>>>(x);",
+        "cudaFuncAttributes facts; cudaFuncGetAttributes(&facts, one); two<<<1, facts.numRegs != 0>>>(x);",
+    ],
+)
+def test_a_runtime_call_can_name_a_kernel_of_an_earlier_cell(cells, statements):
+    cells.clean(ONE)
+    cells.clean("__global__ void two(float* x) { *x += 1; }")
+    cells.clean(statements)
+    assert cells.names["x"][0] == 1
+
+
+def test_a_helper_can_launch_by_a_runtime_call(cells):
+    cells.clean(ONE)
+    cells.clean("void go(float* x) { void* arguments[] = {&x}; cudaLaunchKernel((void*)one, 1, 1, arguments); }")
+    cells.clean("go(x);")
+    assert cells.names["x"][0] == 1
+
+
 def test_an_earlier_cell_lends_its_helpers_and_device_variables_but_not_its_statements(cells):
     cells.clean("""__device__ int calls;
         template <int N> __global__ void count(float* x) { *x += N * ++calls; }

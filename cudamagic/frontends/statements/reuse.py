@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from cudamagic.cell import Cell, diagnose, linkage, split
 from cudamagic.cell.items import Item
 from cudamagic.cell.linkage import Symbol
-from cudamagic.cell.tokens import Tokens, closer, spell, text_at
+from cudamagic.cell.tokens import Tokens, closer, comma_separated, spell, text_at
 from cudamagic.compiler import preprocessing
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import refuse
@@ -25,6 +25,19 @@ _ONLY_IN_PROGRAMS = re.compile(
     r"s?rand|vector|string|chrono|mt19937|[io]fstream|fopen|gettimeofday|setw|setprecision|try"
     r"|cuda(Malloc|Free|Event|StreamCreate|GetDevice)\w*"
 )
+_KERNEL_ARGUMENT = {
+    "cudaFuncSetAttribute": 0,
+    "cudaFuncSetCacheConfig": 0,
+    "cudaLaunchKernel": 0,
+    "cudaLaunchCooperativeKernel": 0,
+    "cudaFuncGetAttributes": 1,
+    "cudaLaunchKernelEx": 1,
+    "cudaLaunchKernelExC": 1,
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessor": 1,
+    "cudaOccupancyMaxPotentialBlockSize": 2,
+}
+"""The runtime calls that take a kernel, and its position among their arguments."""
+_DEVICE_USES = ("<<<", *_KERNEL_ARGUMENT, *linkage.SYMBOL_ARGUMENT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,9 +140,8 @@ def gather(
 
 
 def _uses_device(cell: Cell) -> bool:
-    """Whether it has statements, or functions that launch or that name a device variable in a runtime call."""
-    words = ("<<<", *linkage.SYMBOL_ARGUMENT)
-    return bool(cell.statements) or any(not item.words.isdisjoint(words) for item in cell.definitions)
+    """Whether it has statements, or functions that launch or that name a kernel or a device variable in a call."""
+    return bool(cell.statements) or any(not item.words.isdisjoint(_DEVICE_USES) for item in cell.definitions)
 
 
 @functools.lru_cache(maxsize=32)
@@ -184,13 +196,23 @@ def _possible_kernels(cell: Cell) -> frozenset[str]:
     names = set()
     for item in cell.definitions + cell.statements:
         texts = [token.text for token in item.tokens]
+        given = _kernel_arguments(item.tokens)
         for index, token in enumerate(item.tokens):
             before = texts[max(index - 2, 0) : index]
-            is_first_argument = before[-1:] == ["("] and (before[0].isupper() or before[0].startswith("cudaFunc"))
-            if token.kind == "name" and (is_first_argument or _may_launch(item.tokens, index + 1)):
+            is_argument = index in given or (before[-1:] == ["("] and before[0].isupper())
+            if token.kind == "name" and (is_argument or _may_launch(item.tokens, index + 1)):
                 names.add(f"{before[0]}::{token.text}" if before[1:] == ["::"] else token.text)
         names.update(texts[-2:-1] if item.kind == "variable" and "auto" in item.words else ())
     return frozenset(names).difference(*(item.names for item in cell.definitions + cell.statements))
+
+
+def _kernel_arguments(tokens: Tokens) -> set[int]:
+    """The indices of the tokens that runtime calls have in the place of a kernel."""
+    found: set[int] = set()
+    for index, token in enumerate(tokens):
+        if (position := _KERNEL_ARGUMENT.get(token.text)) is not None and text_at(tokens, index + 1) == "(":
+            found.update(*comma_separated(tokens, index + 2, closer(tokens, index + 1))[position : position + 1])
+    return found
 
 
 def _may_launch(tokens: Tokens, after: int) -> bool:
@@ -206,7 +228,7 @@ def _hides_launch(entry: Entry, device: Device, words: frozenset[str]) -> bool:
         return False
     cell = preprocessing.split(entry.source, device, entry.options)
     functions = [item for item in cell.definitions + cell.included if item.is_host_function]
-    uses_device = any(not item.words.isdisjoint(("<<<", *linkage.SYMBOL_ARGUMENT)) for item in functions)
+    uses_device = any(not item.words.isdisjoint(_DEVICE_USES) for item in functions)
     if uses_device and any(words.intersection(item.names) for item in functions):
         return True
     return any(re.search("<<<|##|cudaMemcpyToSymbol", cell.macros[name].text) for name in words & cell.macros.keys())
