@@ -304,6 +304,11 @@ def test_a_grid_that_leaves_out_part_of_an_allocation_is_warned_of(run):
         assert [each.code for each in loud(report)] == ["grid-too-small"]
 
 
+def test_an_array_in_a_launch_calls_untyped_arguments_is_checked(run):
+    report = run("void* arguments[] = {&y}; cudaLaunchKernel((void*)halve, 1, 1, arguments);", {"y": np.ones(1)})
+    assert [each.code for each in loud(report)] == ["wrong-element-type"]
+
+
 def test_a_missing_wait_can_be_waived(run):
     statements = 'float* m; cudaMallocManaged(&m, 4); *m = 3; halve<<<1, 1>>>(m); printf("%g", *m);'
     assert run(statements, allow=["missing-synchronize"]).printed == "1.5"

@@ -9,10 +9,12 @@ from typing import Any
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, rule
 from cudamagic.frontends.statements import log
 from cudamagic.frontends.statements.arguments import Parameters
+from cudamagic.frontends.statements.rewriting import NO_SITE, Argument
 from cudamagic.frontends.statements.step_backend import StepBackend
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.frontends.statements.translation import Translation
 from cudamagic.model.build import Kernel
+from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.job import Print
 from cudamagic.model.launch import MAX_DYNAMIC_SHARED, NON_PORTABLE_CLUSTERS, Configuration, Launch, Site, Written
 from cudamagic.runtime.call_rules import failed_call
@@ -135,9 +137,14 @@ class Decoder:
 
     def _site(self, number: int, kernel: Kernel) -> tuple[Site, Parameters]:
         if number <= 0:
-            span = self._translation.calls[-number - 1].span if number else None
-            site = Site("statement", span, Written(kernel.name))
-            return site, Parameters(kernel, site, (), self._targets, self._namespace)
+            call = self._translation.calls[-number - 1] if number else NO_SITE
+            site = Site("statement", call.span, Written(kernel.name))
+            is_untyped = number and call.name != "cudaLaunchKernelEx"  # C++ checks nothing in an array of void*
+            to_numbers = (
+                isinstance(each.type, Pointer) and isinstance(each.type.target, Scalar) for each in kernel.parameters
+            )
+            modes = [Argument("array" if is_untyped and each else "plain") for each in to_numbers]
+            return site, Parameters(kernel, site, modes, self._targets, self._namespace)
         launch = self._translation.launches[number - 1]
         site = launch.site
         if launch.passage.item is None:
