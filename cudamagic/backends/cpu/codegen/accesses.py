@@ -1,4 +1,4 @@
-"""Emits memory accesses with their checks, and the addresses of variables."""
+"""Emits memory accesses with their bounds checks, and the addresses of variables."""
 
 import ctypes
 import math
@@ -8,14 +8,15 @@ from typing import NamedTuple, cast
 from cudamagic.backends.cpu.codegen.chunks import Value
 from cudamagic.backends.cpu.codegen.dataflow import Dataflow
 from cudamagic.backends.cpu.codegen.depots import is_one_variable
+from cudamagic.backends.cpu.codegen.hooks import Hooks
 from cudamagic.backends.cpu.codegen.inlining import WIDENED, Routine
 from cudamagic.backends.cpu.codegen.layout import Layout, Origin, function_pointer, pointer_prefix, shared_address
 from cudamagic.backends.cpu.codegen.promotion import PARAMETER
 from cudamagic.backends.cpu.codegen.special import special_register
-from cudamagic.backends.cpu.codegen.writer import LIKELY, UNLIKELY, Writer, width
+from cudamagic.backends.cpu.codegen.writer import Writer, width
 from cudamagic.backends.cpu.emitter import Unsupported, instruction
-from cudamagic.backends.cpu.runtime import access, clocks, races, records, tracing, undo_log
-from cudamagic.backends.cpu.runtime.records import GLOBAL, LOCAL, READS, SHARED, STRONG, UNCHANGED, WRITES, Allocation
+from cudamagic.backends.cpu.runtime import access, records
+from cudamagic.backends.cpu.runtime.records import GLOBAL, LOCAL, READS, SHARED, STRONG, WRITES, Allocation
 from cudamagic.ptx.alignment import Alignment, LocalAccesses
 from cudamagic.ptx.syntax import BITS, VECTOR_LENGTHS, Instruction, Memory, Operand, Register, Symbol
 
@@ -43,18 +44,32 @@ class RoutineWriter(Writer):
         self.frame, self.variables_end = layout.frame(routine)
         self.flow = Dataflow(routine.instructions, lambda symbol: (self.place(symbol) or [None])[0])
         self.absences: dict[Register, Register] = {}  # see undefined.py
-        self._inlines_checks = inlines_checks
+        self.inlines_checks = inlines_checks
+        self.clients: list[Hooks] = []
         self._in_memory = LocalAccesses(layout.module.optimised, layout.kernel.name)
 
     def absence_of(self, operand: Operand) -> str:
         companion = self.absences.get(operand) if isinstance(operand, Register) else None
         return self.read(companion, "b32") if companion else "0"
 
+    def write(self, operand: Operand, type_: str, value: str) -> None:
+        super().write(operand, type_, value)
+        if isinstance(operand, Register) and not self._hoisting:
+            for client in self.clients:
+                client.assignment(operand)
+
+    def wait(self, kind: int, operand: str = "0", words: int = 0) -> None:
+        for client in self.clients:
+            client.barrier(kind)
+        super().wait(kind, operand, words)
+
     # What `TaintingWriter` adds to.
 
     def start(self, step: Instruction) -> None:
         """Comes before an instruction's guard."""
         self.instruction = step
+        for client in self.clients:
+            client.line(step)
 
     def check_uses(self, step: Instruction) -> None:
         """Comes after an instruction's guard, and before its own code."""
@@ -125,13 +140,13 @@ class RoutineWriter(Writer):
         table = self.launch_field("origins" if origin.space == GLOBAL else "allocations")
         return self.hoister.value(f"add i64 {table}, {origin.number * ctypes.sizeof(Allocation)}")
 
-    def _field(self, origin: Origin, name: str) -> str:
+    def field(self, origin: Origin, name: str) -> str:
         return self.hoister.field(self._record(origin), Allocation, name)
 
     def _start(self, origin: Origin) -> str:
         hoist = self.hoister.value
         if origin.space == GLOBAL:
-            start = self._field(origin, "start")
+            start = self.field(origin, "start")
             return hoist(f"and i64 {start}, {-origin.align}") if origin.name else start
         if origin.space == SHARED:
             return str(pointer_prefix(origin) + shared_address(origin))
@@ -148,8 +163,8 @@ class RoutineWriter(Writer):
         if origin.space == LOCAL:
             return self.hoister.value(f"add i64 %frame, {origin.offset}")
         if origin.space == GLOBAL:
-            return self._field(origin, "host")
-        offset = self._field(origin, "host") if origin.size is None else origin.offset
+            return self.field(origin, "host")
+        offset = self.field(origin, "host") if origin.size is None else origin.offset
         return self.hoister.value(f"add i64 {self.block_field('shared')}, {offset}")
 
     # Checks.
@@ -208,7 +223,7 @@ class RoutineWriter(Writer):
         origin.accessed = True
         origin.written |= bool(how & WRITES)
         size = (
-            origin.size if origin.size is not None else self._field(origin, "writable_size" if how & WRITES else "size")
+            origin.size if origin.size is not None else self.field(origin, "writable_size" if how & WRITES else "size")
         )
         limit = self.hoister.value(f"sub i64 {size}, {nbytes - 1}")
         limit = self.hoister.value(f"select i1 {self.hoister.value(f'icmp sgt i64 {limit}, 0')}, i64 {limit}, i64 0")
@@ -220,22 +235,13 @@ class RoutineWriter(Writer):
             allowed = self.value(f"and i1 {allowed}, {is_aligned}")
         self.require(allowed, number, offset)
         host = self.value(f"add i64 {self._host(origin)}, {offset}")
-        if how & WRITES and origin.space == GLOBAL and self.layout.variant.sanitize:
-            self._save_page(origin, host)
-        return Access(host, nbytes, how, origin, 0 if origin.space == LOCAL else number, offset)
-
-    def _save_page(self, origin: Origin, host: str) -> None:
-        stamps = self._field(origin, "page_stamps")
-        with self.when(self.hoister.value(f"icmp ne i64 {stamps}, 0"), LIKELY):
-            page = self.value(f"lshr i64 {host}, {undo_log.PAGE_SHIFT}")
-            place = self.value(f"getelementptr i64, i64* {self.hoister.pointer(stamps, 0, 'i64')}, i64 {page}")
-            stamp = self.value(f"load i64, i64* {place}")
-            with self.when(self.value(f"icmp ne i64 {stamp}, {self.launch_field('first_stamp')}"), UNLIKELY):
-                self.runtime_rarely(undo_log.save_page, "%block", self._record(origin), host)
+        checked = Access(host, nbytes, how, origin, 0 if origin.space == LOCAL else number, offset)
+        for client in self.clients:
+            client.before_access(checked)
+        return checked
 
     def observe(self, done: Access, changed: str = "true") -> None:
-        """Shows an access to the sanitizer and the trace. For a write, the i1 `changed` says whether it had effect."""
-        variant = self.layout.variant
+        """Comes after an access. For a write, the i1 `changed` says whether it had effect."""
         if done.how & WRITES:
             self.chunk.has_effects = True
             if self.layout.polls:
@@ -245,38 +251,8 @@ class RoutineWriter(Writer):
         if id(self.instruction) in self.flow.polls:
             self.chunk.polls = True
             self.set("acquired", 1)
-        if not done.site or not (variant.sanitize or variant.trace):
-            return
-        allocation = self.allocation(done)
-        if variant.trace:
-            writes = done.how & WRITES
-            with self.when("true" if writes else self.is_traced(), UNLIKELY):
-                self.runtime(tracing.trace_access, "%block", "%thread", done.site, allocation, done.host, writes)
-        if not variant.sanitize:
-            return
-        is_shared = done.origin is not None and done.origin.space == SHARED
-        if self.layout.is_a_librarys and self.layout.sites[done.site].in_library and not is_shared:
-            # An algorithm that works in place, such as thrust::unique, orders its blocks without a fence.
-            done = done._replace(how=done.how | STRONG)
-        may_race = self.layout.waives(records.RACE, self.instruction)
-        if may_race:
-            done = done._replace(how=done.how | records.MAY_RACE)
-        if may_race and done.origin and not is_shared:
-            return
-        if done.origin is None:
-            self._watch(done, allocation, changed)
-            return
-        is_watched = self.hoister.value(f"icmp ne i64 {self._field(done.origin, 'shadow')}, 0")
-        with self.when("true" if is_shared else is_watched):
-            # The quick path leaves its mark in the cell, where that of a waived line would hide another line's.
-            could_hide = may_race and not variant.waivers.allow("race", None)
-            is_plain = self._inlines_checks and not done.how & STRONG and not could_hide
-            is_unsettled = self._needs_watching(done, done.origin, changed) if is_plain else "true"
-            if is_plain and variant.tracks_taint and not done.how & WRITES:
-                expects_writes = self.hoister.value(f"icmp ne i64 {self.launch_field('late_known')}, 0")
-                is_unsettled = self.value(f"or i1 {is_unsettled}, {expects_writes}")
-            with self.when(is_unsettled, UNLIKELY):
-                self._watch(done, allocation, changed)
+        for client in self.clients:
+            client.access(done, changed)
 
     def allocation(self, latest: Access) -> str:
         return self._record(latest.origin) if latest.origin else self.get("found")
@@ -286,57 +262,6 @@ class RoutineWriter(Writer):
         if self.layout.variant.sanitize:
             self.layout.uses.add("counts")
             self.runtime(function, "%block", *arguments)
-
-    def is_traced(self) -> str:
-        return self.hoister.value(f"icmp ne i64 {self.block_field('traced')}, 0")
-
-    def _watch(self, done: Access, allocation: str, changed: str) -> None:
-        """The call goes through a function that saves the registers, so the quick path need not."""
-        site = done.site if done.site < clocks.MARKED_SITES else 0
-        what = site << races.WHAT_SITE_SHIFT | done.nbytes << races.WHAT_BYTES_SHIFT | done.how
-        how = self.value(f"select i1 {changed}, i64 {what}, i64 {what | UNCHANGED}") if changed != "true" else what
-        arguments = ("%block", "%thread", allocation, done.host, how)
-        if self._inlines_checks:
-            self.runtime_rarely(races.watch, *arguments)
-        else:
-            self.runtime(races.watch, *arguments)
-
-    def _needs_watching(self, done: Access, origin: Origin, changed: str) -> str:
-        """Settles the commonest cases in line. The i1 holds for the rest."""
-        hoist = self.hoister.value
-        shift = done.nbytes.bit_length() - 1
-        is_granule = hoist(f"icmp eq i64 {self._field(origin, 'granule_shift')}, {shift}")
-        stamp = self.get("stamp") if self.layout.fences else self.block_field("stamp")
-        who = (self.value if self.layout.fences else hoist)(
-            f"or i64 {stamp}, {hoist(f'shl i64 %thread, {clocks.THREAD_SHIFT}')}"
-        )
-        mark = self.value(f"or i64 {who}, {done.site << clocks.SITE_SHIFT}")
-        changes = [self.convert((changed, "i1"), "i64")] if done.how & WRITES else []
-        barrier = self.block_field("barrier_stamp")
-        quickly: Callable[..., int]
-
-        def cell(cells: str, position: str) -> str:
-            granule = self.value(f"lshr i64 {position}, {shift}")
-            return self.value(f"add i64 {cells}, {self.value(f'mul i64 {granule}, {races.CELL_BYTES}')}")
-
-        if origin.space == SHARED:
-            first_cell = hoist(f"mul i64 {self._field(origin, 'host')}, {races.CELL_BYTES}")
-            found = cell(hoist(f"add i64 {self.block_field('shadow')}, {first_cell}"), done.offset)
-            first_stamp = self.block_field("first_stamp")
-            barrier = hoist(f"select i1 {is_granule}, i64 {barrier}, i64 {0 if changes else first_stamp}")
-            quickly = races.write_shared_quickly if done.how & WRITES else races.read_shared_quickly
-            settled = self.runtime(
-                quickly, "%block", found, mark, barrier, *changes or [stamp, first_stamp], inline=True
-            )
-            return self.value(f"icmp eq i64 {settled}, 0")
-        before = self.label
-        with self.when(is_granule, LIKELY):
-            found = cell(self._field(origin, "shadow"), done.host)
-            quickly = races.write_global_quickly if done.how & WRITES else races.read_global_quickly
-            first_stamp = self.launch_field("first_stamp")
-            settled = self.runtime(quickly, "%block", found, mark, first_stamp, *changes or [stamp], inline=True)
-            inside = self.label
-        return self.value(f"icmp eq i64 {self.value(f'phi i64 [0, %{before}], [{settled}, %{inside}]')}, 0")
 
     # Accesses.
 
@@ -367,9 +292,8 @@ class RoutineWriter(Writer):
 
     def fence(self) -> None:
         self.do("fence seq_cst")
-        if self.layout.variant.sanitize:
-            self.layout.uses.add("fence")
-            self.runtime(clocks.fence, "%block", "%thread")
+        for client in self.clients:
+            client.fence()
 
 
 def _size(llvm_type: str) -> int:

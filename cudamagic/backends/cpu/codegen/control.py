@@ -8,10 +8,9 @@ from cudamagic.backends.cpu.codegen import undefined
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter
 from cudamagic.backends.cpu.codegen.chunks import Chunk
 from cudamagic.backends.cpu.codegen.inlining import Call
-from cudamagic.backends.cpu.codegen.layout import SiteKind, function_pointer, interface_offsets
+from cudamagic.backends.cpu.codegen.layout import function_pointer, interface_offsets
 from cudamagic.backends.cpu.codegen.special import CLOCKS
 from cudamagic.backends.cpu.emitter import Unsupported
-from cudamagic.backends.cpu.runtime import tracing
 from cudamagic.backends.cpu.runtime.records import EXITED
 from cudamagic.ptx.syntax import Function, Instruction, Label, Operand, PtxError, Register, Symbol, Vector
 from cudamagic.ptx.uses import registers
@@ -129,25 +128,22 @@ class Walker:
                 site.instruction += f" {names[0]}"
             writer.require("false", number)
 
-    def _trace(self, kind: SiteKind, taken: str = "false") -> None:
-        """A "step" only marks a place where the lanes of a warp meet again: a loop's end, or a call."""
-        writer = self.writer
-        if writer.layout.variant.trace:
-            number, _ = writer.site(kind)
-            with writer.when(writer.is_traced()):
-                writer.runtime(tracing.append_row, "%block", "%thread", number, 0, writer.convert((taken, "i1"), "i64"))
+    def _join(self) -> None:
+        for client in self.writer.clients:
+            client.join()
 
     def _jump(self, jump: Instruction) -> None:
         writer, target = self.writer, self._labels[jump.operands[0]]
-        if writer.layout.variant.trace and target in writer.chunks:
-            self._trace("step")
+        if target in writer.chunks:
+            self._join()
         writer.end("br label %{0}", [target])
 
     def _conditional_branch(self, branch: Instruction) -> None:
         writer = self.writer
         assert branch.guard
         condition = writer.read(branch.guard, "pred")
-        self._trace("branch", condition)
+        for client in writer.clients:
+            client.branch(condition)
         after = writer.new_chunk()
         writer.end(f"br i1 {condition}, label %{{0}}, label %{{1}}", [self._labels[branch.operands[0]], after], after)
 
@@ -177,7 +173,7 @@ class Walker:
             self._copy((CALLEE_FRAME, theirs), ("%frame", offset), size)
         writer.do(f"store i32 0, i32* {writer.value(f'inttoptr i64 {CALLEE_FRAME} to i32*')}")
 
-        self._trace("step")
+        self._join()
         calling, suspended, returned = writer.new_chunk(), writer.new_chunk(), writer.new_chunk()
         writer.continue_in(calling)
         number, site = writer.site("call")

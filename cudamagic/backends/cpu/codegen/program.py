@@ -12,7 +12,9 @@ from cudamagic.backends.cpu.codegen.control import CALLEE_FRAME, Walker, routine
 from cudamagic.backends.cpu.codegen.inlining import Flattener
 from cudamagic.backends.cpu.codegen.layout import Layout, Site, Variant
 from cudamagic.backends.cpu.codegen.loops import guard_loops, require_running
+from cudamagic.backends.cpu.codegen.profile_events import ProfileEvents
 from cudamagic.backends.cpu.codegen.promotion import promote
+from cudamagic.backends.cpu.codegen.race_checks import RaceChecks
 from cudamagic.backends.cpu.codegen.rounds import count_rounds
 from cudamagic.backends.cpu.codegen.tainting import TaintingWriter
 from cudamagic.backends.cpu.codegen.widening import PROCESSOR_FEATURE
@@ -126,6 +128,8 @@ def _translate(flat: Flattener, variant: Variant, *, optimised: bool) -> Transla
     layout.fences = any(writer.flow.fences for writer in writers)
 
     for writer in writers:
+        writer.clients += [ProfileEvents(writer)] if variant.trace else []
+        writer.clients += [RaceChecks(writer)] if variant.sanitize else []
         if not writer.routine.function.is_kernel:
             _check_stack(writer)
         Walker(writer, functions, flat.indirect_targets).walk()
