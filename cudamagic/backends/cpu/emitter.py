@@ -29,6 +29,9 @@ class Emitter(Protocol):
     Values are the text of LLVM operands, without their type: "%v12", "7".
     """
 
+    lanes: int
+    """How many lanes the instruction is computed for at once. If several, its values are vectors."""
+
     def read(self, operand: Operand, type_: str) -> str:
         """A register, constant or `!p` as a value of `LLVM_TYPES[type_]`. A wider register is truncated."""
 

@@ -29,6 +29,8 @@ def is_literal(value: str) -> bool:
 class Writer:
     """The part of `Emitter` that knows nothing of memory, and what the engine's own families use besides."""
 
+    lanes = 1
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.hoister = Hoister()

@@ -19,6 +19,7 @@ from cudamagic.backends.cpu.instructions.formats import (
     rounding,
     signed_zero,
     sum_rounded_to_odd,
+    two_sum,
     unpack,
 )
 from cudamagic.backends.cpu.instructions.values import Value, put, select, sources
@@ -44,12 +45,14 @@ _DIRECTED = """define internal {type} @{name}({parameters}) noinline nounwind st
 
 
 def rounded(name: str, mode: str, *operands: Value) -> Value:
-    """An IEEE operation, by its LLVM name. For a directed mode the host's own is switched around the one operation."""
+    """An IEEE operation, by its LLVM name. For most directed ones, the host's mode is switched around it."""
     first, *rest = operands
     if mode == "rn":
         return first.intrinsic(name, *rest) if name in ("fma", "sqrt") else first.apply(name, *rest)
-    writer, type_ = first.writer, first.type
-    intrinsic, function = f"llvm.experimental.constrained.{name}.f{first.width}", f"{name}.{mode}.{type_}"
+    if name == "fma" and first.width == 32:  # every `expf` has one, and a switch takes longer than all the rest
+        return _directed_fma(first, rest[0], rest[1], mode)
+    writer, type_ = first.writer, first.llvm_type
+    intrinsic, function = f"llvm.experimental.constrained.{name}.{first.suffix}", f"{name}.{mode}.{first.suffix}"
     parameters = ", ".join(f"{type_} %x{index}" for index in range(len(operands)))
     modes = {"mode": _HOST_MODES[mode], "nearest": _HOST_MODES["rn"]}
     writer.define("llvm.set.rounding", "declare void @llvm.set.rounding(i32)")
@@ -57,7 +60,21 @@ def rounded(name: str, mode: str, *operands: Value) -> Value:
     writer.define(
         function, _DIRECTED.format(type=type_, name=function, parameters=parameters, intrinsic=intrinsic, **modes)
     )
-    return Value(writer, type_, writer.call(type_, function, *map(str, operands)))
+    return first.call(function, *rest)
+
+
+def _directed_fma(a: Value, b: Value, c: Value, mode: str) -> Value:
+    """Rounds to nearest, and steps to the next float if that went the wrong way. A double holds the exact product."""
+    if mode == "rm":
+        return -_directed_fma(-a, b, -c, "rp")  # which also gives an exact zero its sign
+    nearest = a.intrinsic("fma", b, c)
+    total, error = two_sum(a.resize(64) * b.resize(64), c.resize(64))
+    missing = total - nearest.resize(64) + error  # NaN unless the operands are finite
+    pattern = nearest.bits().with_sign()
+    away_from_zero = (pattern >> 31) | 1
+    if mode == "rp":
+        return select(missing > 0, pattern + away_from_zero, pattern).as_float()
+    return select(select(pattern < 0, missing > 0, missing < 0), pattern - 1, pattern).as_float()
 
 
 def _underflows(name: str, mode: str, a: Value, b: Value, *addend: Value) -> Value:

@@ -168,11 +168,16 @@ def canonical(value: Value) -> Value:
     return select(value.is_nan(), FORMATS["f32"].nan, value.bits()).as_float()
 
 
-def sum_rounded_to_odd(a: Value, b: Value) -> Value:
-    """A sum of doubles that sets its last bit if it is inexact, and so can be rounded again as if it were exact."""
+def two_sum(a: Value, b: Value) -> tuple[Value, Value]:
+    """The rounded sum, and exactly what it lacks (Knuth's TwoSum)."""
     total = a + b
     from_b = total - a
-    error = (a - (total - from_b)) + (b - from_b)  # Knuth's TwoSum
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+def sum_rounded_to_odd(a: Value, b: Value) -> Value:
+    """A sum of doubles that sets its last bit if it is inexact, and so can be rounded again as if it were exact."""
+    total, error = two_sum(a, b)
     pattern = total.bits()
     overshot = (pattern ^ error.bits()) >> 63
     return select(error.order("ne", 0), (pattern - overshot) | 1, pattern).as_float()

@@ -1,10 +1,13 @@
-"""Typed LLVM values with Python's operators, so that an instruction's handler reads like its definition."""
+"""Typed LLVM values with Python's operators, so that an instruction's handler reads like its definition.
+
+A value may be a vector with an element for each of several lanes, so one handler serves a thread and a warp.
+"""
 
 import functools
 import re
 import struct
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import ParamSpec, Protocol, TypeVar, cast
 
 from cudamagic.backends.cpu.emitter import LLVM_TYPES, Emitter, Unsupported
@@ -39,9 +42,19 @@ class Value:
     type: str
     text: str
     signed: bool = False  # decides how it is compared, divided, shifted right and widened
+    lanes: int = 1
 
     def __str__(self) -> str:
-        return f"{self.type} {self.text}"
+        return f"{self.llvm_type} {self.text}"
+
+    @property
+    def llvm_type(self) -> str:
+        return vector_type(self.type, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        """Its type, as the name of an overloaded intrinsic has it."""
+        return f"{f'v{self.lanes}' if self.lanes > 1 else ''}{'f' if self.is_float else 'i'}{self.width}"
 
     def __bool__(self) -> bool:
         raise TypeError("the value is known only when the kernel runs: use `select`")
@@ -58,22 +71,51 @@ class Value:
         if isinstance(other, Value):
             return other
         if self.is_float:
-            return Value(self.writer, self.type, "0x" + struct.pack(">d", other).hex())
-        return Value(self.writer, self.type, str(int(other) % (1 << self.width)), self.signed)
+            exact = struct.unpack("f", struct.pack("f", other))[0] if self.width == 32 else other
+            text = "0x" + struct.pack(">d", exact).hex()
+        else:
+            text = str(int(other) % (1 << self.width))
+        return Value(self.writer, self.type, text, self.signed).repeated(self.lanes)
+
+    def repeated(self, lanes: int) -> "Value":
+        """A single value in each of so many lanes."""
+        if lanes == 1:
+            return self
+        wide = vector_type(self.type, lanes)
+        first = self.writer.value(f"insertelement {wide} undef, {self}, i32 0")
+        text = self.writer.value(f"shufflevector {wide} {first}, {wide} undef, <{lanes} x i32> zeroinitializer")
+        return Value(self.writer, self.type, text, self.signed, lanes)
+
+    def pick(self, elements: Iterable[int], second: "Value | None" = None) -> "Value":
+        """Those elements, which go on into a `second` vector of the same type."""
+        chosen = list(elements)
+        if self.lanes == 1 and second is None:
+            return self.repeated(len(chosen))
+        if second is None and chosen == list(range(self.lanes)):
+            return self
+        if len(chosen) == 1:
+            return replace(self.new(f"extractelement {self}, i32 {chosen[0]}"), lanes=1)
+        mask = f"<{len(chosen)} x i32> <{', '.join(f'i32 {each}' for each in chosen)}>"
+        other = f"{self.llvm_type} undef" if second is None else second
+        return replace(self.new(f"shufflevector {self}, {other}, {mask}"), lanes=len(chosen))
 
     def new(self, expression: str, type_: str | None = None) -> "Value":
-        return Value(self.writer, type_ or self.type, self.writer.value(expression), self.signed)
+        return Value(self.writer, type_ or self.type, self.writer.value(expression), self.signed, self.lanes)
+
+    def cast(self, verb: str, type_: str) -> "Value":
+        return self.new(f"{verb} {self} to {vector_type(type_, self.lanes)}", type_)
+
+    def call(self, function: str, *others: "Value | float") -> "Value":
+        """Calls a function that takes this value first, and returns its type."""
+        arguments = (str(self.like(each)) for each in (self, *others))
+        return replace(self, text=self.writer.call(self.llvm_type, function, *arguments))
 
     def apply(self, operation: str, other: "Value | float") -> "Value":
         return self.new(f"{operation} {self}, {self.like(other).text}")
 
     def intrinsic(self, name: str, *others: "Value | float") -> "Value":
         """Calls an intrinsic that is overloaded on this value's type, and returns that type."""
-        suffix = f"f{self.width}" if self.is_float else self.type
-        arguments = (str(self.like(each)) for each in (self, *others))
-        return Value(
-            self.writer, self.type, self.writer.call(self.type, f"llvm.{name}.{suffix}", *arguments), self.signed
-        )
+        return self.call(f"llvm.{name}.{self.suffix}", *others)
 
     def __add__(self, other: "Value | float") -> "Value":
         return self.apply("fadd" if self.is_float else "add", other)
@@ -121,7 +163,7 @@ class Value:
     def compare(self, condition: str, other: "Value | float") -> "Value":
         """`condition` is LLVM's."""
         expression = f"{'fcmp' if self.is_float else 'icmp'} {condition} {self}, {self.like(other).text}"
-        return Value(self.writer, "i1", self.writer.value(expression))
+        return Value(self.writer, "i1", self.writer.value(expression), lanes=self.lanes)
 
     def order(self, relation: str, other: "Value | float") -> "Value":
         """`relation` is eq, ne, lt, le, gt or ge. None of them holds for NaN."""
@@ -155,7 +197,7 @@ class Value:
         return self.intrinsic(self._sign + "max", other)
 
     def with_sign(self, signed: bool = True) -> "Value":
-        return Value(self.writer, self.type, self.text, signed)
+        return Value(self.writer, self.type, self.text, signed, self.lanes)
 
     def resize(self, width: int) -> "Value":
         """Extends or truncates. A float is rounded to nearest."""
@@ -165,7 +207,7 @@ class Value:
             target, verb = _FLOAT_TYPES[width], "fpext" if width > self.width else "fptrunc"
         else:
             target, verb = f"i{width}", "trunc" if width < self.width else "sext" if self.signed else "zext"
-        return self.new(f"{verb} {self} to {target}", target)
+        return self.cast(verb, target)
 
     def saturate(self, width: int, signed: bool) -> "Value":
         """The nearest integer of that width and signedness."""
@@ -178,25 +220,31 @@ class Value:
 
     def bits(self) -> "Value":
         """The pattern, as an unsigned integer."""
-        pattern = self.new(f"bitcast {self} to i{self.width}", f"i{self.width}") if self.is_float else self
+        pattern = self.cast("bitcast", f"i{self.width}") if self.is_float else self
         return pattern.with_sign(False)
 
     def as_float(self) -> "Value":
         """The float with this pattern."""
-        return self.new(f"bitcast {self} to {_FLOAT_TYPES[self.width]}", _FLOAT_TYPES[self.width])
+        return self.cast("bitcast", _FLOAT_TYPES[self.width])
 
     def to_float(self, width: int) -> "Value":
         """The float nearest to this integer."""
-        return self.new(f"{self._sign}itofp {self} to {_FLOAT_TYPES[width]}", _FLOAT_TYPES[width])
+        return self.cast(f"{self._sign}itofp", _FLOAT_TYPES[width])
 
     def to_integer(self, width: int, signed: bool) -> "Value":
-        """Rounds toward zero and saturates; NaN gives 0."""
-        name = f"llvm.fpto{'s' if signed else 'u'}i.sat.i{width}.f{self.width}"
-        return Value(self.writer, f"i{width}", self.writer.call(f"i{width}", name, str(self)), signed)
+        """Rounds toward zero and saturates; NaN gives 0. LLVM's saturating intrinsics take a vector apart."""
+        lowest, end = -(1 << width - 1) * signed, 1 << width - signed
+        fits = (self >= lowest) & (self < end)
+        whole = select(fits, self, 0).cast("fptosi" if signed else "fptoui", f"i{width}").with_sign(signed)
+        return select(self >= end, end - 1, select(self < lowest, lowest, whole))
 
     def split(self, width: int) -> "list[Value]":
         """The fields of a packed value, lowest first."""
         return [(self >> start if start else self).resize(width) for start in range(0, self.width, width)]
+
+
+def vector_type(element: str, lanes: int) -> str:
+    return f"<{lanes} x {element}>" if lanes > 1 else element
 
 
 def select(condition: Value, chosen: Value | float, otherwise: Value | float) -> Value:
@@ -215,7 +263,7 @@ def join(fields: list[Value]) -> Value:
 
 
 def read(emitter: Emitter, operand: Operand, type_: str) -> Value:
-    return Value(emitter, LLVM_TYPES[type_], emitter.read(operand, type_), signed=type_[0] == "s")
+    return Value(emitter, LLVM_TYPES[type_], emitter.read(operand, type_), type_[0] == "s", emitter.lanes)
 
 
 def sources(emitter: Emitter, operation: Instruction, *types: str) -> list[Value]:
@@ -248,7 +296,7 @@ class _Subroutine:
         return name
 
     def call(self, result_type: str, function: str, *arguments: str) -> str:
-        types = ", ".join(argument.split()[0] for argument in arguments)
+        types = ", ".join(argument.rpartition(" ")[0] for argument in arguments)
         self.definitions.setdefault(function, f"declare {result_type} @{function}({types})")
         return self.value(f"call {result_type} @{function}({', '.join(arguments)})")
 
@@ -263,24 +311,24 @@ def outlined(compute: Callable[P, Value]) -> Callable[P, Value]:
     """
 
     @functools.cache
-    def trace(kinds: tuple[tuple[str, bool], ...], *settings: object) -> tuple[str, Value, dict[str, str]]:
+    def trace(kinds: tuple[tuple[str, bool, int], ...], *settings: object) -> tuple[str, Value, dict[str, str]]:
         body = _Subroutine()
-        parameters = [Value(body, type_, f"%x{index}", signed) for index, (type_, signed) in enumerate(kinds)]
+        parameters = [Value(body, kind[0], f"%x{index}", *kind[1:]) for index, kind in enumerate(kinds)]
         result = cast(Callable[..., Value], compute)(*parameters, *settings)
         name = ".".join(re.findall(r"\w+", " ".join(map(str, (compute.__name__, kinds, *settings)))))
-        header = f"define internal {result.type} @{name}({', '.join(map(str, parameters))}) nounwind {{"
+        header = f"define internal {result.llvm_type} @{name}({', '.join(map(str, parameters))}) nounwind {{"
         body.define(name, "\n".join([header, *body.lines, f"  ret {result}", "}"]))
         return name, result, body.definitions
 
     @functools.wraps(compute)
     def call(*arguments: P.args, **named: P.kwargs) -> Value:
         values = [each for each in arguments if isinstance(each, Value)]
-        kinds = tuple((each.type, each.signed) for each in values)
+        kinds = tuple((each.type, each.signed, each.lanes) for each in values)
         assert not named, "settings are passed by position"
         name, result, definitions = trace(kinds, *arguments[len(values) :])
         writer = values[0].writer
         for function, text in definitions.items():
             writer.define(function, text)
-        return Value(writer, result.type, writer.call(result.type, name, *map(str, values)), result.signed)
+        return replace(result, writer=writer, text=writer.call(result.llvm_type, name, *map(str, values)))
 
     return call
