@@ -35,7 +35,9 @@ def basic_blocks(
 ) -> list[BasicBlock]:
     """Those that can be reached, in the order of the text, and as few as there can be. None leads to the first."""
     labelled: dict[Operand, BasicBlock] = collections.defaultdict(BasicBlock)
-    tables = {each.symbol: each.targets for each in statements if isinstance(each, Label) and each.targets}
+    tables: dict[Operand, tuple[Operand, ...]] = {
+        each.symbol: each.targets for each in statements if isinstance(each, Label) and each.targets
+    }
     blocks, end = [BasicBlock()], BasicBlock()
     for each in statements:
         current = blocks[-1]
@@ -43,7 +45,7 @@ def basic_blocks(
             blocks.append(labelled[each.symbol])
             current.successors = [blocks[-1]]
         elif each.opcode in BRANCHES:
-            names = (name for last in each.operands[-1:] for name in tables.get(last, items(last)))  # type: ignore[call-overload]
+            names = (name for last in each.operands[-1:] for name in tables.get(last, items(last)))
             blocks.append(BasicBlock())
             current.successors = ([labelled[name] for name in names] or [end]) + blocks[-1:] * bool(each.guard)
             current.branch = each if len(current.successors) > 1 else None
