@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cudamagic import ptx
 from cudamagic.model.build import Kernel
 from cudamagic.model.launch import Launch
-from cudamagic.ptx.pointers import Stores, stores
+from cudamagic.ptx.analysis.pointers import Stores, stores
 from cudamagic.ptx.syntax import PtxError
 
 

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from cudamagic import ptx
-from cudamagic.checks.coverage.inlining import inlined
 from cudamagic.model.build import Kernel
-from cudamagic.ptx.syntax import Instruction, Integer, Memory, Operand, PtxError, Register, Symbol
+from cudamagic.ptx.analysis.pointers import loaded_parameters
+from cudamagic.ptx.analysis.promotion import flattened
+from cudamagic.ptx.syntax import Instruction, Integer, Memory, Operand, PtxError, Register
 from cudamagic.ptx.uses import registers, results
 
 _LINEAR = frozenset({"mov", "cvt", "cvta", "add", "sub", "neg", "shl", "selp", "mul", "mad", "or"})
@@ -24,7 +25,7 @@ def multipliers(optimised_ptx: str, kernel: Kernel) -> dict[int, set[int]] | Non
         function = module.functions.get(kernel.symbol)
         if function is None or len(function.parameters) != len(kernel.parameters):
             return None
-        instructions = [each for each in inlined(module, function) if isinstance(each, Instruction)]
+        instructions = flattened(module, function).routines[0].instructions
     except PtxError:
         return None
     starts = {named.name: given.offset for named, given in zip(function.parameters, kernel.parameters, strict=True)}
@@ -42,12 +43,10 @@ def multipliers(optimised_ptx: str, kernel: Kernel) -> dict[int, set[int]] | Non
 
 class _Flow:
     def __init__(self, instructions: Sequence[Instruction], starts: dict[str, int]) -> None:
-        self.terms: dict[Operand | None, set[int]] = defaultdict(set)  # the arguments that a register is a sum of
+        self.terms = loaded_parameters(instructions, starts)  # the arguments that a register is a sum of
         self.factors: dict[Operand | None, set[int]] = defaultdict(set)  # those that an index in it is multiplied by
         self._inputs: dict[Register, set[Register]] = defaultdict(set)
         linear = [each for each in instructions if _is_linear(each)]
-        for instruction in instructions:
-            self._load(instruction, starts)
         for instruction in linear:
             for register in results(instruction):
                 self._inputs[register].update(registers(*instruction.operands[1:]))
@@ -57,15 +56,8 @@ class _Flow:
             for instruction in linear:
                 self._compute(instruction, increments[instruction])
 
-    def _load(self, instruction: Instruction, starts: dict[str, int]) -> None:
-        match instruction.opcode, instruction.operands:
-            case "ld", (loaded, Memory(Symbol(name), offset)) if name in starts:
-                parts = list(registers(loaded))
-                for index, register in enumerate(parts):
-                    self.terms[register].add(starts[name] + offset + index * instruction.nbytes // len(parts))
-
     def _compute(self, instruction: Instruction, increments: list[Operand]) -> None:
-        sources = list(instruction.operands[1:])
+        sources = instruction.operands[1:]
         multiplied = increments
         if instruction.opcode in ("mul", "mad") and not any(isinstance(each, Integer) for each in sources[:2]):
             multiplied = [*sources[:2], *increments]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from cudamagic.model.job import Copy, Fill, Job, Read, Write
 from cudamagic.ptx import PtxError
+from cudamagic.ptx.analysis.pointers import ESCAPES, READS, WRITES, pointer_uses
 from cudamagic.ptx.parser import parse
-from cudamagic.ptx.pointers import ESCAPES, READS, WRITES, pointer_uses
 
 
 def bytes_moved(job: Job) -> int:

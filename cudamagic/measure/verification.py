@@ -18,7 +18,7 @@ from cudamagic.measure.tolerance import Differences, Values, same_bits
 from cudamagic.model.job import Job, Outcome
 from cudamagic.model.measurements import Match
 from cudamagic.pipeline.state import CellState
-from cudamagic.ptx.pointers import READS, WRITES
+from cudamagic.ptx.analysis.pointers import READS, WRITES
 
 Contents = Mapping[int, Values]
 """By the array's index in the cell."""

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator
 
 from cudamagic.ptx.syntax import Instruction, Integer, Memory, Negated, Operand, Pair, Register, Symbol, Vector
 
+DEPOT = "__local_depot"  # the variable that holds all of a function's stack variables
 _ORDERINGS = frozenset({"volatile", "relaxed", "acquire", "release", "mmio"})
 _WITHOUT_RESULT = frozenset({"bra", "brx", "call", "bar", "barrier", "nanosleep", "stackrestore"})
 
@@ -58,3 +59,15 @@ def rounds_down_in_library(instruction: Instruction, user_files: Container[int])
         return 0
     mask = instruction.operands[2]
     return max(-mask.value, 0) if isinstance(mask, Integer) else 0
+
+
+def is_stack_pointer(operand: Operand | None) -> bool:
+    return isinstance(operand, Register) and operand.name in ("%SP", "%SPL")
+
+
+def offset_taken(instruction: Instruction) -> int | None:
+    """`add.u64 d, %SP, offset` is how the compiler takes a stack variable's address."""
+    if instruction.opcode != "add" or instruction.modifiers != ("u64",):
+        return None
+    _, base, offset = instruction.operands
+    return offset.value if is_stack_pointer(base) and isinstance(offset, Integer) else None

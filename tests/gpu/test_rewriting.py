@@ -12,7 +12,6 @@ from cudamagic.backends.gpu.assembler import Assembly
 from cudamagic.backends.gpu.lines import users_lines
 from cudamagic.backends.gpu.monitor import Violation
 from cudamagic.backends.gpu.printing import PRINTF_COUNTER, limit_printing
-from cudamagic.backends.gpu.provenance import Argument, Dynamic
 from cudamagic.backends.gpu.rewrite import IN_PLACE, READS_AND_WRITES, WRITES, add_bounds_tests
 from cudamagic.compiler.builder import build
 from cudamagic.compiler.flags import assembler_options
@@ -21,6 +20,7 @@ from cudamagic.model.job import Array
 from cudamagic.model.launch import Address, Configuration, Dim3, Launch, Relocation
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
+from cudamagic.ptx.analysis.provenance import Argument, Dynamic
 from cudamagic.runtime.process import gpu_faults, violations
 
 KERNELS = Path(__file__).with_name("kernels.cu").read_text()

@@ -34,7 +34,7 @@ from cudamagic.model.launch import Configuration
 from cudamagic.model.observations import Owners, Profile
 from cudamagic.model.waivers import NO_WAIVERS, SURVIVABLE, Waivers
 from cudamagic.ptx import Module, PtxError
-from cudamagic.ptx.vectors import with_vectors
+from cudamagic.ptx.analysis.vectors import with_vectors
 
 if TYPE_CHECKING:
     from cudamagic.backends.cpu.instrumentation.observer import Observer

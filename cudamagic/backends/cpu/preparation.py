@@ -11,13 +11,13 @@ import numpy as np
 from cudamagic.backends.cpu.block_memory import Needs, Workspace
 from cudamagic.backends.cpu.codegen.layout import ALIGNMENT, Origin, pointer_prefix, shared_address
 from cudamagic.backends.cpu.codegen.program import Program
-from cudamagic.backends.cpu.codegen.promotion import PARAMETER
 from cudamagic.backends.cpu.global_memory import Memory, Place
 from cudamagic.backends.cpu.rollback import Rollback
 from cudamagic.backends.cpu.runtime import clocks, races, records
 from cudamagic.backends.cpu.runtime.records import GLOBAL, LOCAL, NUMBER_SHIFT, SHARED, Allocation, Launch
 from cudamagic.devices.device import Device
 from cudamagic.model.launch import Configuration, Dim3
+from cudamagic.ptx.analysis.promotion import PARAMETER
 from cudamagic.rounding import round_up
 
 GRID_WORKSPACE = "%grid_workspace"

@@ -17,7 +17,8 @@ from typing import NamedTuple
 from cudamagic.backends.gpu.accesses import Access, Stretch, accesses
 from cudamagic.backends.gpu.address_map import SEARCH_STEPS, UNBOUNDED
 from cudamagic.backends.gpu.contraction import FusibleSpans
-from cudamagic.backends.gpu.provenance import Argument, Definition, Dynamic, Provenance
+from cudamagic.ptx.analysis.definitions import DefUse
+from cudamagic.ptx.analysis.provenance import Argument, Definition, Dynamic, Provenance
 from cudamagic.ptx.syntax import BITS, Function, Integer, Module, Negated, Operand, Register, Symbol, Variable
 from cudamagic.rounding import round_up
 
@@ -42,7 +43,8 @@ def template(name: str) -> str:
 class BoundsTests:
     """`edits` to the module's text, for `ptx.editing.edited`. Its `sites` are numbered from `first_site`.
 
-    `starts` and `pointers` are as for `Provenance`; the bounds of `pointers` come in that order, in one more parameter.
+    `starts` are the offsets of a kernel's parameters, and `pointers` those of the pointers in them. The bounds of
+    `pointers` come in that order, in one more parameter.
     """
 
     def __init__(
@@ -66,7 +68,15 @@ class BoundsTests:
         if not wanted:
             return
         bases = [access.place.base for access in wanted]
-        self._provenance = Provenance(function, module.variables, bases, starts, pointers)
+        variables = {**module.variables, **{each.name: each for each in function.body.variables}}
+        sized = {
+            name: each
+            for name, each in variables.items()
+            if each.space != "param" and (each.space == "shared" or not each.extern)
+        }
+        named = {each.name: start for each, start in zip(function.parameters, starts, strict=False)}
+        flow = DefUse(function.instructions)
+        self._provenance: Provenance[Variable] = Provenance(flow, lambda at: sized.get(at.name), bases, named, pointers)
         self._fusible = FusibleSpans(function)
         self._tests: list[tuple[int, int, str]] = []
         self._redirections: list[tuple[int, int, str]] = []

@@ -7,10 +7,9 @@ https://docs.nvidia.com/cuda/parallel-thread-execution/#floating-point-instructi
 """
 
 import bisect
-from collections import defaultdict
 
-from cudamagic.ptx.syntax import Function, Instruction, Label, Register, Symbol
-from cudamagic.ptx.uses import has_result, registers, results
+from cudamagic.ptx.analysis.definitions import DefUse
+from cudamagic.ptx.syntax import Function, Instruction, Label, Symbol
 
 _ROUNDINGS = frozenset({"rn", "rz", "rm", "rp"})
 _ENDS_IN_A_PRODUCT = frozenset({"approx", "full"})  # as `div.approx` does, which multiplies by a reciprocal
@@ -48,10 +47,7 @@ def _spans(function: Function) -> list[tuple[int, int]]:
         for each in instructions
         if (each.opcode == "mul" or not _ENDS_IN_A_PRODUCT.isdisjoint(each.modifiers)) and _is_unrounded(each)
     ]
-    users: dict[Register, list[Instruction]] = defaultdict(list)
-    for each in instructions if products else ():
-        for register in registers(*each.operands[has_result(each) :]):
-            users[register].append(each)
+    flow = DefUse(instructions if products else ())
     loops = _loops(function) if products else []
 
     spans = []
@@ -59,7 +55,7 @@ def _spans(function: Function) -> list[tuple[int, int]]:
         reached = dict.fromkeys([product])
         pending = [product]
         for instruction in pending:
-            for user in (user for register in results(instruction) for user in users[register]):
+            for user in flow.users(instruction):
                 if user not in reached:
                     reached[user] = None
                     pending += [user] * (user.opcode in _TRANSPARENT)

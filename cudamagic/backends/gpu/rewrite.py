@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cudamagic.backends.gpu.bounds_tests import BOUNDS_PARAMETER, BoundsTests, Site, template
-from cudamagic.backends.gpu.provenance import Argument, Dynamic
 from cudamagic.devices.device import Device
 from cudamagic.model.build import Kernel
 from cudamagic.model.ctype import CType, FixedArray, Pointer, Struct
 from cudamagic.ptx import parse
+from cudamagic.ptx.analysis.calls import reached
+from cudamagic.ptx.analysis.provenance import Argument, Dynamic
 from cudamagic.ptx.editing import edited
-from cudamagic.ptx.syntax import Function, Module, Symbol, Variable
+from cudamagic.ptx.syntax import Function, Module, Variable
 from cudamagic.rounding import round_up
 
 _PARAMETER_BYTES = 4096  # what every card takes
@@ -79,7 +80,7 @@ def add_bounds_tests(
     header = re.search(r"\.address_size\s+64", ptx)
     assert header
     edits = [(header.end(), header.end(), template("module"))]
-    callees = {kernel: _callees(module, module.functions[kernel.symbol]) for kernel in wanted}
+    callees = {kernel: reached(module, module.functions[kernel.symbol])[1:] for kernel in wanted}
     shared_by_all_variants = module.functions.values() if whole else {f: None for fs in callees.values() for f in fs}
     reads_in_callees = all(variant.reads for variants in wanted.values() for variant in variants)
     in_callees = {}
@@ -108,16 +109,6 @@ def add_bounds_tests(
         unused = [each for each in module.functions.values() if each.is_kernel and each.name not in kept]
         edits += [(each.start, each.end, "") for each in unused]
     return CheckedModule(_without_line_information(edited(ptx, edits)), sites, kernels, looks_up)
-
-
-def _callees(module: Module, kernel: Function) -> list[Function]:
-    reached = [kernel]
-    for function in reached:
-        for call in (each for each in function.instructions if each.opcode == "call"):
-            names = [operand.name for operand in call.operands if isinstance(operand, Symbol)]
-            direct = [module.functions[name] for name in names if name in module.functions]
-            reached += [each for each in direct or module.pointed_to if each not in reached]
-    return reached[1:]
 
 
 def _pointers_with_room(kernel: Kernel) -> tuple[int, ...]:

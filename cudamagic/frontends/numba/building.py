@@ -21,7 +21,7 @@ from cudamagic.model.build import Build, Parameter, Variable
 from cudamagic.model.ctype import Opaque, Pointer
 from cudamagic.model.source import Source
 from cudamagic.ptx import parse
-from cudamagic.ptx.pointers import READS, pointer_uses
+from cudamagic.ptx.analysis.pointers import READS, pointer_uses
 
 _SYMBOL = "cudamagic_jitted"
 # NVVM reads Numba's dialect of IR only for architectures before 10.0. Its PTX suits any later one.

@@ -10,12 +10,12 @@ from cudamagic.backends.cpu.faults.naming import Target, Thread
 from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds
 from cudamagic.backends.gpu.lines import users_lines
 from cudamagic.backends.gpu.monitor import Violation
-from cudamagic.backends.gpu.provenance import Argument
 from cudamagic.backends.gpu.rewrite import CheckedModule
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.build import Build
 from cudamagic.model.job import Array, Job
 from cudamagic.model.launch import Launch
+from cudamagic.ptx.analysis.provenance import Argument
 from cudamagic.ptx.syntax import Variable
 
 _SPACES: dict[str, Literal["shared", "local"]] = {"shared": "shared", "local": "local"}

@@ -9,15 +9,15 @@ from cudamagic.backends.cpu.codegen.chunks import Value
 from cudamagic.backends.cpu.codegen.dataflow import Dataflow
 from cudamagic.backends.cpu.codegen.depots import is_one_variable
 from cudamagic.backends.cpu.codegen.hooks import Hooks
-from cudamagic.backends.cpu.codegen.inlining import WIDENED, Routine
 from cudamagic.backends.cpu.codegen.layout import Layout, Origin, function_pointer, pointer_prefix, shared_address
-from cudamagic.backends.cpu.codegen.promotion import PARAMETER
 from cudamagic.backends.cpu.codegen.special import special_register
 from cudamagic.backends.cpu.codegen.writer import Writer, width
 from cudamagic.backends.cpu.emitter import Unsupported, instruction
 from cudamagic.backends.cpu.runtime import access, records
 from cudamagic.backends.cpu.runtime.records import GLOBAL, LOCAL, READS, SHARED, STRONG, WRITES, Allocation
-from cudamagic.ptx.alignment import Alignment, LocalAccesses
+from cudamagic.ptx.analysis.alignment import Alignment, LocalAccesses
+from cudamagic.ptx.analysis.inlining import WIDENED, Routine
+from cudamagic.ptx.analysis.promotion import PARAMETER
 from cudamagic.ptx.syntax import BITS, VECTOR_LENGTHS, Instruction, Memory, Operand, Register, Symbol
 
 _SPACES = {"global": GLOBAL, "const": GLOBAL, "shared": SHARED, "local": LOCAL}

@@ -7,11 +7,11 @@ from cudamagic.backends.cpu import instructions as _families  # noqa: F401  (imp
 from cudamagic.backends.cpu.codegen import undefined
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter
 from cudamagic.backends.cpu.codegen.chunks import Chunk
-from cudamagic.backends.cpu.codegen.inlining import Call
 from cudamagic.backends.cpu.codegen.layout import function_pointer, interface_offsets
 from cudamagic.backends.cpu.codegen.special import CLOCKS
 from cudamagic.backends.cpu.emitter import Unsupported
 from cudamagic.backends.cpu.runtime.records import EXITED
+from cudamagic.ptx.analysis.calls import Call
 from cudamagic.ptx.syntax import Function, Instruction, Label, Operand, PtxError, Register, Symbol, Vector
 from cudamagic.ptx.uses import registers
 

@@ -1,30 +1,23 @@
 """What can be told about a routine's registers without running it."""
 
 import collections
-import enum
 import functools
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from cudamagic.backends.cpu.codegen.layout import Origin
-from cudamagic.backends.cpu.codegen.promotion import PARAMETER
-from cudamagic.backends.cpu.runtime.records import GLOBAL, LOCAL, SHARED
+from cudamagic.backends.cpu.runtime.records import GLOBAL, LOCAL
+from cudamagic.ptx.analysis.definitions import DefUse
+from cudamagic.ptx.analysis.promotion import PARAMETER
+from cudamagic.ptx.analysis.provenance import Provenance
 from cudamagic.ptx.syntax import Float, Instruction, Integer, Memory, Operand, Register, Symbol, Vector
-from cudamagic.ptx.uses import has_result, is_strong, leaves, registers
+from cudamagic.ptx.uses import has_result, is_strong, leaves, registers, results
 
-_COPIES = frozenset({"mov", "cvta", "cvt"})
-PURE = _COPIES | {"add", "sub", "mul", "mad", "shl", "shr", "and", "or", "xor", "not", "selp", "setp"}
+_BITWISE = frozenset({"shl", "shr", "and", "or", "xor", "not"})
+PURE = _BITWISE | {"mov", "cvta", "cvt", "add", "sub", "mul", "mad", "selp", "setp"}
 _LONGEST_CHAIN = 8  # in instructions
 _FENCES = frozenset({"membar", "fence", "mbarrier"})
 _RELEASES = frozenset({"release", "acq_rel", "mbarrier", "bulk", "cluster"})
-
-
-class Kind(enum.Enum):
-    PLAIN = enum.auto()  # computed from no known pointer: a number, or a pointer that was loaded
-    MIXED = enum.auto()  # computed from known pointers in a way that was not followed
-
-
-Source = Origin | Kind
 
 
 class Update(NamedTuple):
@@ -32,18 +25,11 @@ class Update(NamedTuple):
     in_one_line: bool  # as in `x[i] += 1`
 
 
-class Dataflow:
+class Dataflow(DefUse):
     def __init__(self, instructions: list[Instruction], origin_of: Callable[[Symbol], Origin | None]) -> None:
-        self._instructions = instructions
-        self._origin_of = origin_of
-        self._producers = [(each, list(registers(each.operands[0]))) for each in instructions if has_result(each)]
-        self.definitions: dict[Register, list[Instruction]] = collections.defaultdict(list)
-        for instruction, results in self._producers:
-            for register in results:
-                self.definitions[register].append(instruction)
-        self._sources: dict[Register, Source] = {}
-        while self._propagate():
-            pass
+        super().__init__(instructions)
+        integers = [each for each in self.definitions if each.type[0] in "bsu"]
+        self._provenance: Provenance[Origin] = Provenance(self, origin_of, integers)
         self.fences = any(each.opcode in _FENCES or not _RELEASES.isdisjoint(each.modifiers) for each in instructions)
         polls = self._strong_reads_feeding(each for each in instructions if each.opcode not in PURE)
         self.polls = set(map(id, polls))  # the strong reads whose results matter
@@ -56,15 +42,15 @@ class Dataflow:
 
     def origin(self, operand: Operand | None) -> Origin | None:
         """The allocation that a pointer was derived from, on every path, by adding numbers."""
-        source = self._source(operand.base if isinstance(operand, Memory) else operand)
-        return source if isinstance(source, Origin) else None
+        derived = self._provenance.of(operand.base if isinstance(operand, Memory) else operand)
+        return derived.root if derived and isinstance(derived.root, Origin) else None
 
     def has_atomics(self, origin: Origin) -> bool:
         return not self._atomic_origins.isdisjoint((origin, None))
 
     @functools.cached_property
     def _atomic_origins(self) -> set[Origin | None]:
-        atomics = (each for each in self._instructions if each.opcode in ("atom", "red"))
+        atomics = (each for each in self.instructions if each.opcode in ("atom", "red"))
         return {self.origin(each.operands[each.opcode == "atom"]) for each in atomics}
 
     def is_plain_variable(self, origin: Origin) -> bool:
@@ -74,7 +60,7 @@ class Dataflow:
     @functools.cached_property
     def _used_otherwise(self) -> set[Origin]:
         found = set()
-        for each in self._instructions:
+        for each in self.instructions:
             passed_on = self.origin(each.operands[0]) if has_result(each) else None
             for operand in each.operands:
                 for origin in filter(None, map(self.origin, leaves(operand))):
@@ -96,77 +82,10 @@ class Dataflow:
             is_packed = user.opcode == "mov" and Vector in (type(target), type(value))
             return not is_packed and register not in registers(target if user.opcode == "st" else None, *others)
 
-        return all(map(moves, self._readers[register]))
-
-    def users(self, instruction: Instruction) -> list[Instruction]:
-        return [user for register in registers(instruction.operands[0]) for user in self._readers[register]]
-
-    @functools.cached_property
-    def _readers(self) -> dict[Register, list[Instruction]]:
-        readers = collections.defaultdict(list)
-        for each in self._instructions:
-            for register in registers(each.guard, *each.operands[has_result(each) :]):
-                readers[register].append(each)
-        return readers
-
-    def _only_definition(self, operand: Operand | None) -> Instruction | None:
-        definitions = self.definitions.get(operand, ()) if isinstance(operand, Register) else ()
-        return definitions[0] if len(definitions) == 1 else None
-
-    def _source(self, operand: Operand | None) -> Source | None:
-        """None means that no definition has been seen yet."""
-        if isinstance(operand, Register):
-            return self._sources.get(operand)
-        if isinstance(operand, Symbol):
-            return self._origin_of(operand) or Kind.PLAIN
-        if isinstance(operand, Vector) and any(self._source(item) not in (Kind.PLAIN, None) for item in operand.items):
-            return Kind.MIXED
-        return Kind.PLAIN
-
-    def _propagate(self) -> bool:
-        changed = False
-        for instruction, results in self._producers:
-            source = self._result(instruction) if results and results[0].type != "pred" else Kind.PLAIN
-            if len(results) > 1 and isinstance(source, Origin):
-                source = Kind.MIXED
-            for register in results:
-                known = self._sources.get(register)
-                if source is not None and source is not known and known is not Kind.MIXED:
-                    self._sources[register] = source if known is None else Kind.MIXED
-                    changed = True
-        return changed
-
-    def _result(self, instruction: Instruction) -> Source | None:
-        opcode, operands = instruction.opcode, instruction.operands[1:]
-        if opcode in ("ld", "atom"):
-            return Kind.PLAIN
-        sources = [self._source(operand) for operand in (operands[:2] if opcode == "selp" else operands)]
-        if None in sources:
-            return None
-        pointers = [source for source in sources if source is not Kind.PLAIN]
-        if not pointers:
-            return Kind.PLAIN
-        first, last = sources[0], operands[-1]
-        if opcode == "selp":
-            return first if first is sources[1] else Kind.MIXED
-        if opcode == "sub" and isinstance(first, Origin) and first is sources[1]:
-            return Kind.PLAIN
-        if len(pointers) > 1:
-            return Kind.MIXED
-        follows = {
-            "mov": True,
-            "cvta": True,
-            "cvt": isinstance(first, Origin) and first.space == SHARED,
-            "add": True,
-            "mad": sources[-1] is pointers[0],
-            "sub": isinstance(last, Integer),
-            "or": isinstance(last, Integer),
-            "and": isinstance(last, Integer) and last.value < 0,
-        }
-        return pointers[0] if follows.get(opcode) else Kind.MIXED
+        return all(map(moves, self.readers[register]))
 
     def _strong_reads_feeding(self, users: Iterable[Instruction]) -> list[Instruction]:
-        strong = [(each, results) for each, results in self._producers if is_strong(each) and each.opcode != "fence"]
+        strong = [each for each in self.instructions if is_strong(each) and results(each)]
         if not strong:
             return []
         pending = [register for each in users for register in registers(each.guard, *each.operands[has_result(each) :])]
@@ -176,13 +95,13 @@ class Dataflow:
                 new = set(registers(definition.guard, *definition.operands[1:])) - used
                 used |= new
                 pending += new
-        return [each for each, results in strong if not used.isdisjoint(results)]
+        return [each for each in strong if not used.isdisjoint(results(each))]
 
     def _find_validated_loads(self) -> set[int]:
         """Plain loads that only guess what an atomic, which follows before any barrier, then checks; by `id`."""
         found = set()
         atomics: set[Origin | None] = set()
-        for each in reversed(self._instructions):
+        for each in reversed(self.instructions):
             if each.opcode in ("atom", "red") and not {"cas", "min", "max"}.isdisjoint(each.modifiers):
                 atomics.add(self.origin(each.operands[each.opcode == "atom"]))
             elif each.opcode in ("bar", "barrier") and "warp" not in each.modifiers:
@@ -197,7 +116,7 @@ class Dataflow:
         Every thread stores the same value in an array, so its threads race, but most likely on purpose.
         """
         marks: dict[Origin, set[object]] = collections.defaultdict(set)
-        for each in self._instructions:
+        for each in self.instructions:
             if each.opcode in ("atom", "red", "call", "vprintf", "__cudamagic_host"):
                 return set()
             if each.opcode == "st":
@@ -214,17 +133,17 @@ class Dataflow:
             passes_on = depth < _LONGEST_CHAIN and (not depth or step.opcode in ("mov", "cvt", "and"))
             return passes_on and all(is_only_tested(user, depth + 1) for user in self.users(step))
 
-        loads = [each for each in self._instructions if each.opcode == "ld" and self.origin(each.operands[1]) in marks]
+        loads = [each for each in self.instructions if each.opcode == "ld" and self.origin(each.operands[1]) in marks]
         if not loads or not all(map(is_only_tested, loads)):
             return set()
-        return {id(each) for each in self._instructions if each.opcode == "st"} | set(map(id, loads))
+        return {id(each) for each in self.instructions if each.opcode == "st"} | set(map(id, loads))
 
     def _uniform(self, operand: Operand, depth: int = 0) -> object | None:
         """A description of a value that is the same in every thread; None if it may not be."""
         if not isinstance(operand, Register):
             is_parameter = isinstance(operand, Symbol) and operand.name == PARAMETER
             return operand if is_parameter or isinstance(operand, Integer | Float) else None
-        step = self._only_definition(operand)
+        step = self.only_definition(operand)
         if step is None or step.guard or step.opcode not in PURE or depth > _LONGEST_CHAIN:
             return None
         inputs = [self._uniform(each, depth + 1) for each in step.operands[1:]]
@@ -233,10 +152,10 @@ class Dataflow:
     def _find_later_fields(self) -> set[int]:
         """The loads, by `id`, that copy a struct after its first, or a large one in a loop. They may read padding."""
         seen, found = set(), set()
-        for index, each in enumerate(self._instructions):
+        for index, each in enumerate(self.instructions):
             if each.opcode == "ld" and isinstance(place := each.operands[1], Memory):
                 struct = self._without_offsets(place.base), each.location
-                following = self._instructions[index : index + 2 * _LONGEST_CHAIN]
+                following = self.instructions[index : index + 2 * _LONGEST_CHAIN]
                 rest = " ".join(after.opcode for after in following if after.location == each.location)
                 loops = "st add setp mov bra" in rest
                 if (struct in seen or loops) and all(user.opcode in ("st", "mov") for user in self.users(each)):
@@ -246,7 +165,7 @@ class Dataflow:
 
     def _without_offsets(self, pointer: Operand | None, depth: int = 0) -> Operand | None:
         """The pointer to which constants were added to make this one."""
-        step = self._only_definition(pointer) if depth < _LONGEST_CHAIN else None
+        step = self.only_definition(pointer) if depth < _LONGEST_CHAIN else None
         if step and step.opcode == "add" and isinstance(step.operands[2], Integer):
             return self._without_offsets(step.operands[1], depth + 1)
         return pointer
@@ -262,10 +181,10 @@ class Dataflow:
             return values.get(operand, operand)
 
         accesses = collections.defaultdict(list)
-        for each in self._instructions:
+        for each in self.instructions:
             if each.opcode in ("ld", "st"):
                 accesses[spelling(each.operands[each.opcode == "ld"])].append(each)
-            if has_result(each) and self._only_definition(each.operands[0]):
+            if has_result(each) and self.only_definition(each.operands[0]):
                 computed = each.opcode, each.modifiers, *map(spelling, each.operands[1:])
                 values[each.operands[0]] = numbers.setdefault(computed, len(numbers))
         found = {}

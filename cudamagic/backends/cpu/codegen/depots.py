@@ -7,29 +7,14 @@ from typing import NamedTuple
 from cudamagic.compiler.debug_types import Types
 from cudamagic.compiler.dwarf import Attribute, Entry, Tag, read_entries, stack_offset
 from cudamagic.model.ctype import CType, FixedArray
-from cudamagic.ptx.syntax import Function, Instruction, Integer, Memory, Module, Operand, Register, Symbol
-
-DEPOT = "__local_depot"
-VECTOR_BYTES = 16  # the widest access to local memory
-_STACK_POINTERS = ("%SP", "%SPL")
+from cudamagic.ptx.syntax import Function, Memory, Module, Symbol
+from cudamagic.ptx.uses import DEPOT, is_stack_pointer, offset_taken
 
 
 class StackVariable(NamedTuple):
     name: str
     type: CType
     start: int
-
-
-def is_stack_pointer(operand: Operand | None) -> bool:
-    return isinstance(operand, Register) and operand.name in _STACK_POINTERS
-
-
-def offset_taken(instruction: Instruction) -> int | None:
-    """`add.u64 d, %SP, offset` is how the compiler takes a stack variable's address."""
-    if instruction.opcode != "add" or instruction.modifiers != ("u64",):
-        return None
-    _, base, offset = instruction.operands
-    return offset.value if is_stack_pointer(base) and isinstance(offset, Integer) else None
 
 
 def part_starts(module: Module, function: Function, size: int) -> list[int] | None:

@@ -1,7 +1,7 @@
 """Finds the instructions that all of a block's threads are sure to reach alike."""
 
 from cudamagic.backends.cpu.codegen.dataflow import PURE
-from cudamagic.backends.cpu.codegen.promotion import PARAMETER
+from cudamagic.ptx.analysis.promotion import PARAMETER
 from cudamagic.ptx.syntax import Instruction, Label, Operand, Register, Symbol
 from cudamagic.ptx.uses import leaves, results
 

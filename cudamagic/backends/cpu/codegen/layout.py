@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from cudamagic.backends.cpu.codegen.inlining import Routine
-from cudamagic.backends.cpu.codegen.promotion import PARAMETER, parameter_offsets
 from cudamagic.backends.cpu.runtime import records
 from cudamagic.diagnostics import Span
 from cudamagic.model.launch import Dim3
 from cudamagic.model.waivers import Waivers
+from cudamagic.ptx.analysis.inlining import Routine
+from cudamagic.ptx.analysis.promotion import PARAMETER, parameter_offsets
 from cudamagic.ptx.syntax import Function, Instruction, Module, Symbol, Variable
 from cudamagic.rounding import round_up
 

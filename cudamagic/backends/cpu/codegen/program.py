@@ -9,11 +9,10 @@ from cudamagic.backends.cpu import jit
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter
 from cudamagic.backends.cpu.codegen.assembly import Assembler
 from cudamagic.backends.cpu.codegen.control import CALLEE_FRAME, Walker, routine_symbol
-from cudamagic.backends.cpu.codegen.inlining import Flattener
+from cudamagic.backends.cpu.codegen.depots import part_starts
 from cudamagic.backends.cpu.codegen.layout import Layout, Site, Variant
 from cudamagic.backends.cpu.codegen.loops import guard_loops, require_running
 from cudamagic.backends.cpu.codegen.profile_events import ProfileEvents
-from cudamagic.backends.cpu.codegen.promotion import promote
 from cudamagic.backends.cpu.codegen.race_checks import RaceChecks
 from cudamagic.backends.cpu.codegen.rounds import count_rounds
 from cudamagic.backends.cpu.codegen.tainting import TaintingWriter
@@ -21,6 +20,8 @@ from cudamagic.backends.cpu.codegen.widening import PROCESSOR_FEATURE
 from cudamagic.backends.cpu.codegen.writer import METADATA
 from cudamagic.backends.cpu.runtime import records
 from cudamagic.model.waivers import Waivers
+from cudamagic.ptx.analysis.inlining import Flattener
+from cudamagic.ptx.analysis.promotion import flattened
 from cudamagic.ptx.syntax import Module
 
 RECURSION_STACK_BYTES = 64 << 10
@@ -43,9 +44,7 @@ class Program:
     """A kernel as native code. It is optimised only once that would have paid, which may be while it runs."""
 
     def __init__(self, module: Module, kernel: str, variant: Variant) -> None:
-        self._flat = Flattener(module, module.functions[kernel])
-        for routine in self._flat.routines:
-            promote(routine)
+        self._flat = flattened(module, module.functions[kernel], part_starts)
         self._variant = variant
         self._size = sum(len(routine.instructions) for routine in self._flat.routines)
         self._seconds_to_optimise = (

@@ -10,15 +10,15 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from cudamagic.backends.cpu.codegen.accesses import Access, RoutineWriter
-from cudamagic.backends.cpu.codegen.inlining import Routine
 from cudamagic.backends.cpu.codegen.layout import Layout
 from cudamagic.backends.cpu.codegen.padding import byte_roles
-from cudamagic.backends.cpu.codegen.promotion import PARAMETER
 from cudamagic.backends.cpu.codegen.writer import UNLIKELY
 from cudamagic.backends.cpu.emitter import CARRY
 from cudamagic.backends.cpu.runtime import taint
 from cudamagic.backends.cpu.runtime.records import GLOBAL, LOCAL, READS, WRITES
 from cudamagic.devices.architectures import WARP_SIZE
+from cudamagic.ptx.analysis.inlining import Routine
+from cudamagic.ptx.analysis.promotion import PARAMETER
 from cudamagic.ptx.syntax import BITS, Instruction, Location, Memory, Operand, Register, Symbol, Vector
 from cudamagic.ptx.uses import has_result, items, registers, results
 

@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Callable
 
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter, engine_instruction
-from cudamagic.backends.cpu.codegen.inlining import WIDENED
 from cudamagic.backends.cpu.codegen.writer import SINK
 from cudamagic.backends.cpu.emitter import Unsupported
 from cudamagic.backends.cpu.instructions.addresses import is_shared
 from cudamagic.backends.cpu.instructions.movement import SCOPES, SPACES
 from cudamagic.backends.cpu.instructions.values import Value, read, select
 from cudamagic.backends.cpu.runtime.records import GLOBAL, READS, STRONG, WRITES
+from cudamagic.ptx.analysis.inlining import WIDENED
 from cudamagic.ptx.syntax import BITS, Instruction, Memory, Operand, Register
 from cudamagic.ptx.uses import items
 

@@ -1,11 +1,11 @@
 """Moves, loads and stores."""
 
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter, engine_instruction
-from cudamagic.backends.cpu.codegen.inlining import WIDENED
 from cudamagic.backends.cpu.emitter import LLVM_TYPES
 from cudamagic.backends.cpu.instructions.values import join, put, read
 from cudamagic.backends.cpu.runtime import records
 from cudamagic.backends.cpu.runtime.records import CONVERGENCE, LOCAL, READS, SHARED, STRONG, WRITES
+from cudamagic.ptx.analysis.inlining import WIDENED
 from cudamagic.ptx.syntax import BITS, Instruction, Operand
 from cudamagic.ptx.uses import is_strong, items
 

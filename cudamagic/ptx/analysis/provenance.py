@@ -1,28 +1,28 @@
-"""Which array each address of an optimised PTX function was derived from.
+"""Which array each address of a function must have been derived from.
 
 The order of instructions is ignored: a register's provenance is what all the instructions that set it agree on.
 Where arithmetic leaves any doubt, there is none, so that correct code is never held to the wrong array.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from cudamagic.ptx.analysis.definitions import DefUse
 from cudamagic.ptx.syntax import (
     BITS,
-    Function,
     Instruction,
     Integer,
     Memory,
     Operand,
     Register,
     Symbol,
-    Variable,
     Vector,
 )
 from cudamagic.ptx.uses import items, registers, results
+
+Root = TypeVar("Root")
 
 
 class Number(IntEnum):
@@ -49,10 +49,10 @@ class Argument:
 
 
 @dataclass(frozen=True)
-class Derived:
+class Derived(Generic[Root]):
     """`root` plus an offset. Unless it is `certain`, the root may be an integer after all."""
 
-    root: Argument | Variable | Dynamic
+    root: Root | Argument | Dynamic
     certain: bool = True
 
 
@@ -61,8 +61,9 @@ class _ParameterAddress:
     offset: int
 
 
-_Value = Number | Derived | _ParameterAddress
-_LOADED = Derived(Dynamic.LOADED, certain=False)
+_Value = Number | Derived[Any] | _ParameterAddress
+_LOADED: Derived[Any] = Derived(Dynamic.LOADED, certain=False)
+_FEWEST_SOURCES = {"add": 2, "sub": 2, "and": 2, "or": 2, "xor": 2, "mad": 3}
 _SCALES = frozenset({"shr", "div", "rem", "bfe", "popc", "clz", "brev", "bfind"})
 _MAY_KEEP_A_POINTER = frozenset({"mul", "shl", "neg", "not", "abs", "min", "max"})
 
@@ -74,31 +75,26 @@ class Definition(NamedTuple):
     carriers: tuple[Operand, ...]
 
 
-class Provenance:
-    """Of `addresses` and all that they are computed from.
+class Provenance(Generic[Root]):
+    """Of `addresses` and all that they are computed from. `root_of` gives the array that a symbol points into.
 
-    `starts` are the offsets of a kernel's parameters, and `pointers` those of the pointers in them.
+    `starts` are the offsets of a kernel's parameters by name, and `pointers` those of the pointers in them.
     """
 
     def __init__(
         self,
-        function: Function,
-        variables: Mapping[str, Variable],
+        flow: DefUse,
+        root_of: Callable[[Symbol], Root | None],
         addresses: Iterable[Operand | None],
-        starts: Sequence[int] = (),
+        starts: Mapping[str, int] | None = None,
         pointers: Collection[int] = (),
     ) -> None:
-        self._variables = {**variables, **{each.name: each for each in function.body.variables}}
-        self._starts = {each.name: start for each, start in zip(function.parameters, starts, strict=False)}
-        self._pointers = pointers
+        self._flow, self._root_of, self._starts, self._pointers = flow, root_of, starts or {}, pointers
         self._values: dict[Register, _Value] = {}
-        self._setters: dict[Register, list[Instruction]] = defaultdict(list)
-        for instruction in function.instructions:
-            for register in results(instruction):
-                self._setters[register].append(instruction)
+        self._setters = flow.definitions
         self._solve(self._slice(addresses))
 
-    def of(self, operand: Operand | None) -> Derived | None:
+    def of(self, operand: Operand | None) -> Derived[Root] | None:
         value = self._value(operand) if operand else None
         return value if isinstance(value, Derived) else None
 
@@ -107,15 +103,14 @@ class Provenance:
 
     def _slice(self, addresses: Iterable[Operand | None]) -> list[tuple[Instruction, Register]]:
         pending = list(dict.fromkeys(registers(*addresses)))
-        seen, found = set(pending), []
+        seen = set(pending)
         for register in pending:
             for instruction in self._setters[register]:
-                found.append((instruction, register))
                 if instruction.opcode != "ld" or instruction.space == "param":
                     sources = {each for each in registers(*instruction.operands[1:]) if each.type != "pred"} - seen
                     seen |= sources
                     pending += sources
-        return sorted(found, key=lambda each: each[0].start)
+        return [(each, register) for each in self._flow.instructions for register in results(each) if register in seen]
 
     def _solve(self, definitions: list[tuple[Instruction, Register]]) -> None:
         settled = False
@@ -137,14 +132,15 @@ class Provenance:
             return Number.CONSTANT
         if operand.name in self._starts:
             return _ParameterAddress(self._starts[operand.name] + operand.offset)
-        variable = self._variables.get(operand.name)
-        if variable and variable.space != "param" and (variable.space == "shared" or not variable.extern):
-            return Derived(variable)
+        if root := self._root_of(operand):
+            return Derived(root)
         return Number.INTEGER if operand.name.startswith("%") else Number.ANYTHING
 
     def _result(self, instruction: Instruction, register: Register) -> tuple[_Value | None, tuple[Operand, ...]]:
         opcode, (target, *sources) = instruction.opcode, instruction.operands
         is_wide = BITS[register.type] == 64
+        if len(sources) < _FEWEST_SOURCES.get(opcode, 1):  # malformed, which is for whoever runs it to report
+            return Number.ANYTHING, ()
         if opcode in ("ld", "ldu", "atom") or isinstance(target, Vector) or any(isinstance(s, Vector) for s in sources):
             return self._loaded(instruction, register) if is_wide else Number.INTEGER, ()
         sources = [each for each in sources if not (isinstance(each, Register) and each.type == "pred")]

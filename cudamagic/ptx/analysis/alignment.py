@@ -9,9 +9,10 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
+from cudamagic.ptx.analysis.definitions import spread
 from cudamagic.ptx.parser import parse
 from cudamagic.ptx.syntax import Function, Integer, Memory, Operand, Register
-from cudamagic.ptx.uses import registers, results
+from cudamagic.ptx.uses import DEPOT
 
 
 class Alignment(NamedTuple):
@@ -38,7 +39,7 @@ class LocalAccesses:
     @functools.cached_property
     def _by_line(self) -> dict[tuple[str, int, bool], list[Alignment]]:
         found: dict[tuple[str, int, bool], list[Alignment]] = defaultdict(list)
-        if "__local_depot" not in self._text:
+        if DEPOT not in self._text:
             return found
         module = parse(self._text)
         for function in (each for each in module.functions.values() if each.name == self._kernel or not each.is_kernel):
@@ -64,10 +65,6 @@ def _variable_starts(function: Function) -> dict[Operand | None, set[int]]:
             case "add", (result, Register("%SP" | "%SPL"), Integer(offset)):
                 starts[result].add(offset)
             case "add" | "mad" | "or" | "mov" | "selp" | "cvta", _:
-                steps.append((results(each), list(registers(*each.operands[1:]))))
-    known = 0
-    while known < (known := sum(map(len, starts.values()))):
-        for outputs, inputs in steps:
-            for output in outputs:
-                starts[output].update(*(starts[each] for each in inputs))
+                steps.append(each)
+    spread(starts, steps)
     return starts

@@ -6,8 +6,8 @@ Inlined calls then cost nothing, and a pointer's origin can be followed through 
 import collections
 from collections.abc import Iterator, Mapping
 
-from cudamagic.backends.cpu.codegen.inlining import Routine
-from cudamagic.ptx.syntax import BITS, Function, Instruction, Label, Memory, Operand, Register, Symbol
+from cudamagic.ptx.analysis.inlining import Flattener, PartStarts, Routine
+from cudamagic.ptx.syntax import BITS, Function, Instruction, Label, Memory, Module, Operand, Register, Symbol
 from cudamagic.ptx.uses import items, leaves
 from cudamagic.rounding import round_up
 
@@ -25,6 +25,14 @@ def parameter_offsets(kernel: Function) -> tuple[dict[Symbol, int], int]:
         start = offsets[Symbol(parameter.name)] = round_up(end, parameter.align)
         end = start + parameter.size
     return offsets, end
+
+
+def flattened(module: Module, kernel: Function, part_starts: PartStarts | None = None) -> Flattener:
+    """The kernel with its calls inlined and its variables promoted. Its own routine comes first."""
+    flat = Flattener(module, kernel, part_starts)
+    for routine in flat.routines:
+        promote(routine)
+    return flat
 
 
 def promote(routine: Routine) -> None:

@@ -1,11 +1,13 @@
-"""What a kernel does through each of its pointers. The order of instructions is ignored."""
+"""What a kernel may do through each of its pointers. The order of instructions is ignored."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from cudamagic.ptx.analysis.definitions import spread
+from cudamagic.ptx.analysis.promotion import PARAMETER
 from cudamagic.ptx.syntax import Function, Instruction, Memory, Operand, Symbol
-from cudamagic.ptx.uses import items, leaves, registers, results
+from cudamagic.ptx.uses import items, leaves, registers
 
 READS, WRITES = "reads", "writes"
 ESCAPES = "escapes"  # it is stored, or passed to a function, so anything may be done through it
@@ -61,20 +63,23 @@ def stores(function: Function, starts: Sequence[int]) -> Stores:
     return Stores(frozenset(addresses), frozenset(escaped))
 
 
+def loaded_parameters(instructions: Iterable[Instruction], starts: Mapping[str, int]) -> _Derived:
+    """The registers that parameters are loaded into. `starts` are the offsets of the parameters, by name."""
+    derived: _Derived = defaultdict(set)
+    for instruction in instructions:
+        match instruction.operands:
+            case loaded, Memory(Symbol(name), offset) if name in starts:
+                for index, part in enumerate(parts := items(loaded)):
+                    derived[part].add(starts[name] + offset + index * instruction.nbytes // len(parts))
+            case loaded, Symbol(name, _, offset) if name == PARAMETER:
+                derived[loaded].add(offset)
+    return derived
+
+
 def _derivations(function: Function, starts: Sequence[int]) -> _Derived:
     parameters = {parameter.name: start for parameter, start in zip(function.parameters, starts, strict=False)}
-    derived: _Derived = defaultdict(set)
-    known = -1
-    while known < (known := sum(map(len, derived.values()))):
-        for instruction in function.instructions:
-            places = _places(instruction)
-            for register in () if places or instruction.opcode == "setp" else results(instruction):
-                derived[register] |= _inputs(instruction, derived)
-            for place in places:
-                if isinstance(place.base, Symbol) and place.base.name in parameters:
-                    parts, start = items(instruction.operands[0]), parameters[place.base.name] + place.offset
-                    for index, part in enumerate(parts):
-                        derived[part].add(start + index * instruction.nbytes // len(parts))
+    derived = loaded_parameters(function.instructions, parameters)
+    spread(derived, (each for each in function.instructions if not _places(each) and each.opcode != "setp"))
     return derived
 
 

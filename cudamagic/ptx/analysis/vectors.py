@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from cudamagic.ptx.analysis.calls import reached
 from cudamagic.ptx.editing import edited
 from cudamagic.ptx.parser import parse
 from cudamagic.ptx.syntax import BITS, Function, Instruction, Integer, Location, Memory, Module, Operand, Register
@@ -18,7 +19,6 @@ from cudamagic.ptx.syntax import BITS, Function, Instruction, Integer, Location,
 _SPACES = ("global", "shared", "local")
 # From 10.0 on, the compiler moves a `float2` as one `b64`.
 _VECTOR = re.compile(r"\b(?:ld|st)\.(?:global|shared|local)\S*\.(?:v[248]\.|b64)")
-_CALL = re.compile(r"\bcall(?:\.uni)?\s+(?:\([^)]*\),\s*)?(%|[\w$]+)")  # a register's sign, or a name
 _STACK = "%SP"
 _LANES = (2, 4)
 _BOUNDARIES = frozenset(":{}")  # of a label, or of a scope
@@ -78,15 +78,11 @@ def _wide_accesses(optimised: Module, debug: Module) -> dict[str, set[_Access]]:
     Where the compiler knows a shared or local address, it also widens the copy of a struct that may lie at any other.
     So wide accesses to those prove nothing in a library, nor on a line that has narrow ones too.
     """
-    callees = {name: set(_CALL.findall(debug.text, each.start, each.end)) for name, each in debug.functions.items()}
-    for names in callees.values():
-        if "%" in names:
-            names.update(each.name for each in debug.pointed_to)
     wide, unproven, narrow = (defaultdict[str, set[_Access]](set) for _ in range(3))
-    for name in optimised.functions.keys() & callees.keys():
+    for name in optimised.functions.keys() & debug.functions.keys():
         own_wide, own_unproven, own_narrow = (set[_Access]() for _ in range(3))
         for each in optimised.functions[name].instructions:
-            if not each.location or each.opcode not in ("ld", "st") or each.space not in _SPACES:
+            if not (each.location and each.types) or each.opcode not in ("ld", "st") or each.space not in _SPACES:
                 continue
             is_global, is_users = each.space == "global", each.location.file in optimised.user_files
             lanes = each.nbytes * 8 // BITS[each.types[0]]
@@ -97,20 +93,11 @@ def _wide_accesses(optimised: Module, debug: Module) -> dict[str, set[_Access]]:
                 own_wide.add(access)
                 if lanes == 1 or not (is_global and is_users):
                     own_unproven.add(access)
-        for reached in _reached(name, callees):
-            wide[reached] |= own_wide
-            unproven[reached] |= own_unproven
-            narrow[reached] |= own_narrow
+        for function in reached(debug, debug.functions[name]):
+            wide[function.name] |= own_wide
+            unproven[function.name] |= own_unproven
+            narrow[function.name] |= own_narrow
     return {name: wide[name] - (unproven[name] & narrow[name]) for name in wide}
-
-
-def _reached(start: str, callees: dict[str, set[str]]) -> set[str]:
-    reached, waiting = {start}, [start]
-    while waiting:
-        new = (callees[waiting.pop()] & callees.keys()) - reached
-        reached |= new
-        waiting += new
-    return reached
 
 
 def _copies(statement: Sequence[Instruction], text: str) -> Iterator[tuple[Register, list[_Field]]]:

@@ -1,18 +1,17 @@
 """Flattens a kernel and what it calls into a few routines.
 
-Afterwards every register, label and frame variable of a routine has a name of its own, each of the compiler's
-stack variables is a variable of its own, and an instruction's location is the user's line. In CUDA's own headers,
-and in built-in functions, that line is the location's `inlined_at`.
+Afterwards every register, label and frame variable of a routine has a name of its own, and an instruction's location
+is the user's line. In CUDA's own headers, and in built-in functions, that line is the location's `inlined_at`.
 """
 
 import bisect
 import collections
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from cudamagic.backends.cpu.codegen.depots import DEPOT, VECTOR_BYTES, is_stack_pointer, offset_taken, part_starts
+from cudamagic.ptx.analysis.calls import Call, callees, reached
 from cudamagic.ptx.syntax import (
     Function,
     Instruction,
@@ -28,7 +27,7 @@ from cudamagic.ptx.syntax import (
     Variable,
     Vector,
 )
-from cudamagic.ptx.uses import is_strong, rounds_down_in_library
+from cudamagic.ptx.uses import DEPOT, is_stack_pointer, is_strong, offset_taken, rounds_down_in_library
 
 SYSTEM_CALLS = ("vprintf", "malloc", "free", "__assertfail", "__cudamagic_host")
 """Functions that the driver provides, and one for statements. A call becomes an instruction of the same name."""
@@ -39,6 +38,10 @@ The element itself is checked first, by an instruction of ours, `probe`."""
 
 _ALWAYS_INLINED = 150  # instructions
 _MOST_COPIED = 1000
+_VECTOR_BYTES = 16  # the widest access to local memory
+
+PartStarts = Callable[[Module, Function, int], list[int] | None]
+"""Where to cut a function's depot, of so many bytes, into a variable for each stack variable; None to keep it whole."""
 
 
 @dataclass(eq=False)
@@ -52,49 +55,31 @@ class Routine:
         return [statement for statement in self.statements if isinstance(statement, Instruction)]
 
 
-@dataclass(frozen=True)
-class Call:
-    results: tuple[Operand, ...]
-    target: Operand
-    arguments: tuple[Operand, ...]
-
-    @classmethod
-    def of(cls, call: Instruction) -> "Call":
-        first, *rest = call.operands
-        results, (target, *lists) = (first.items, rest) if isinstance(first, Vector) else ((), call.operands)
-        return cls(results, target, lists[0].items if lists and isinstance(lists[0], Vector) else ())
-
-
 class Flattener:
-    def __init__(self, module: Module, kernel: Function) -> None:
-        self.module = module
+    def __init__(self, module: Module, kernel: Function, part_starts: PartStarts | None = None) -> None:
+        self.module, self._part_starts = module, part_starts
         self.variables = dict(module.variables)  # with those that functions declare outside their frames
         self.indirect_targets: list[Function] = []
         self.recursive = False
         self._user_files = module.user_files
         self._instances = itertools.count(1)
-        self._below_widening: set[Function] = set()  # what the functions that widen an atomic call
+        self._reached = [each for each in reached(module, kernel) if each.defined]
+        widening = (each for each in self._reached if any(self._widens(each, step) for step in each.instructions))
+        self._below_widening = set(reached(module, *(callee for each in widening for callee in callees(module, each))))
         self._inlined = self._choose_inlined(kernel)
         self.routines = [self._routine(function) for function in self._reached if function not in self._inlined]
 
     def _choose_inlined(self, kernel: Function) -> set[Function]:
-        callees: dict[Function, list[Function]] = {}
+        called = {each: [callee for callee in callees(self.module, each) if callee.defined] for each in self._reached}
         kept = {kernel}
-        self._reached = [kernel]
-        for function in self._reached:
-            callees[function] = []
-            for call in (each for each in function.instructions if each.opcode == "call"):
-                targets = self._targets(Call.of(call).target)
-                callees[function] += targets
-                if call.guard or isinstance(Call.of(call).target, Register):
-                    kept.update(targets)
-            self._reached += [each for each in dict.fromkeys(callees[function]) if each not in self._reached]
-        pending = [each for each in self._reached if any(self._widens(each, step) for step in each.instructions)]
-        while pending:
-            new = set(callees[pending.pop()]) - self._below_widening
-            self._below_widening |= new
-            pending += new
-        calls = collections.Counter(callee for each in callees.values() for callee in each)
+        for call in (each for function in self._reached for each in function.instructions if each.opcode == "call"):
+            target = Call.of(call).target
+            if not isinstance(target, Symbol):
+                self.indirect_targets = self.module.pointed_to
+            elif call.guard and target.name in self.module.functions:
+                kept.add(self.module.functions[target.name])
+        kept.update(self.indirect_targets)
+        calls = collections.Counter(callee for each in called.values() for callee in each)
         sizes: dict[Function, int] = {}
 
         def measure(function: Function, callers: tuple[Function, ...]) -> int:
@@ -103,7 +88,7 @@ class Flattener:
                 self.recursive = True
                 kept.add(function)
             elif function not in sizes:
-                inside = sum(measure(callee, (*callers, function)) for callee in callees[function])
+                inside = sum(measure(callee, (*callers, function)) for callee in called[function])
                 size = sizes[function] = len(function.body.statements) + inside
                 if size > _ALWAYS_INLINED and size * (calls[function] - 1) > _MOST_COPIED:
                     kept.add(function)
@@ -115,13 +100,6 @@ class Flattener:
     def _widens(self, function: Function, step: Instruction) -> bool:
         """Whether the instruction rounds the address of a narrow atomic down to its word."""
         return "atomic" in function.name and rounds_down_in_library(step, self._user_files) in (2, 4)
-
-    def _targets(self, target: Operand) -> list[Function]:
-        functions = self.module.functions
-        if isinstance(target, Symbol):
-            return [functions[target.name]] if target.name in functions and functions[target.name].defined else []
-        self.indirect_targets = self.module.pointed_to
-        return self.indirect_targets
 
     def _routine(self, function: Function) -> Routine:
         routine = Routine(function)
@@ -143,7 +121,9 @@ class Flattener:
         names = _Renamer(next(self._instances), interface)
         for variable in function.body.variables:
             if variable.space in ("local", "param"):
-                routine.frame_variables |= names.declare(variable, function, self.module)
+                cut = self._part_starts if variable.name.startswith(DEPOT) else None
+                starts = cut(self.module, function, variable.size) if cut else None
+                routine.frame_variables |= names.declare(variable, function, starts)
             else:
                 self.variables[variable.name] = variable
                 names.known[Symbol(variable.name, variable.scope)] = Symbol(variable.name)
@@ -222,10 +202,9 @@ class _Renamer:
     def fresh(self, symbol: Symbol) -> Symbol:
         return Symbol(symbol.name, self._first_scope + symbol.scope)
 
-    def declare(self, variable: Variable, function: Function, module: Module) -> dict[Symbol, Variable]:
+    def declare(self, variable: Variable, function: Function, starts: list[int] | None) -> dict[Symbol, Variable]:
         """A depot becomes a variable for each of its parts, at whose start any vector fits."""
         symbol = Symbol(variable.name, variable.scope)
-        starts = part_starts(module, function, variable.size) if variable.name.startswith(DEPOT) else None
         if starts is None:
             self.known[symbol] = self.fresh(symbol)
             return {self.fresh(symbol): variable}
@@ -235,7 +214,7 @@ class _Renamer:
             part: variable._replace(
                 name=f"{function.name}+{start}",
                 size=end - start if 0 <= start < variable.size else 0,
-                align=max(math.gcd(start, variable.align), VECTOR_BYTES),
+                align=max(math.gcd(start, variable.align), _VECTOR_BYTES),
             )
             for part, start, end in zip(self._parts, starts, [*starts[1:], variable.size], strict=True)
         }
