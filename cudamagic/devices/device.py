@@ -31,6 +31,7 @@ class Device:
 
     suffix: str = ""  # the "a" or "f" of a name such as sm_90a, which the compiler is to be given
     attributes: tuple[int, ...] = field(default=(), compare=False, repr=False)  # a real GPU's, by `cudaDeviceAttr`
+    clock: float | None = None  # of a modelled card at its fastest, in hertz
 
     @property
     def is_gpu(self) -> bool:

@@ -1,12 +1,22 @@
 """What `--profile` and `--map` see while the CPU engine runs a launch."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cudamagic.model.traces import Trace
+
 NOBODY = -1
 SEVERAL = -2
+
+BY_BLOCK, BY_WARP, BY_THREAD = 1, 2, 3
+"""Who read an element: only other warps of a traced thread's block, only other lanes of its warp, or that thread."""
+
+SHARED_BYTES_A_GLOBAL_BYTE = 10
+"""A card's shared memories together move about so many times the bytes that its global memory does."""
 
 
 @dataclass(frozen=True)
@@ -25,12 +35,41 @@ class LineCounts:
 
 
 @dataclass(frozen=True)
+class Totals:
+    """Of a whole launch. Caches are not modelled, so a sector counts each time that a request touches it."""
+
+    global_bytes: int = 0  # 32 for each sector
+    shared_bytes: int = 0  # 128 for each pass through the banks
+    flops_by_precision: Mapping[str, int] = field(default_factory=dict)  # "float", "double", "half" or "tensor"
+
+    @property
+    def flops(self) -> int:
+        return sum(self.flops_by_precision.values())
+
+    @property
+    def intensity(self) -> float:
+        """Floating-point operations for each byte of global traffic."""
+        return self.flops / max(self.global_bytes, 1)
+
+    @property
+    def weighted_bytes(self) -> float:
+        """Both kinds of traffic, as the global bytes that would take as long."""
+        return self.global_bytes + self.shared_bytes / SHARED_BYTES_A_GLOBAL_BYTE
+
+    def __add__(self, other: "Totals") -> "Totals":
+        flops = Counter(self.flops_by_precision) + Counter(other.flops_by_precision)
+        return Totals(self.global_bytes + other.global_bytes, self.shared_bytes + other.shared_bytes, dict(flops))
+
+
+@dataclass(frozen=True)
 class Profile:
     kernel: str
     lines: tuple[LineCounts, ...]
     blocks_counted: int  # fewer than `blocks` if they were sampled; the counts are for these alone
     blocks: int
     cut_short: bool = False  # a block ran so long that only the first passes of its loops were counted
+    totals: Totals | None = None  # scaled up to all blocks; None if no block finished in the time that there was
+    optimised: bool = True  # False if the optimised build could not run, so that memory was counted in the `-G` build
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,3 +79,11 @@ class Owners:
     launch: int  # an index into the report's launches
     array: str
     blocks: np.ndarray[Any, Any]  # shaped like the array: a block's linear index, NOBODY or SEVERAL
+
+
+class Observations(NamedTuple):
+    """Of one launch."""
+
+    profile: Profile | None = None
+    owners: tuple[Owners, ...] = ()
+    traces: tuple[Trace, ...] = ()

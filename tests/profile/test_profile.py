@@ -98,7 +98,7 @@ def test_constant_and_local_memory_are_not_global_traffic():
 
 
 def test_a_large_launch_is_sampled_across_the_grid():
-    body = "for (int j = 0; j < 8; ++j)\n t += x[t * (8 - blockIdx.x % 2 * 7)];"
+    body = "for (int j = 0; j < 8; ++j)\n t += x[t * (8 - blockIdx.x % 2 * 7)];\n if (t < 0) *y = 1;"
     profile = profile_of(body, grid=4096, block=64)
     assert 100 < profile.blocks_counted < profile.blocks == 4096
     requests, sectors, _ = traffic(profile)[2]
@@ -107,7 +107,7 @@ def test_a_large_launch_is_sampled_across_the_grid():
 
 
 def test_a_long_block_is_cut_short():
-    profile = profile_of("float s = 0; for (int j = 0; j < 20000; ++j)\n s += x[t * 2];\n y[t] = s;")
+    profile = profile_of("float s = 0; for (int j = 0; j < 20000; ++j)\n s += x[t * 2 + j % 8 * 64];\n y[t] = s;")
     requests, sectors, ideal = traffic(profile)[2]
     assert profile.cut_short
     assert (sectors, ideal) == (8 * requests, 4 * requests)

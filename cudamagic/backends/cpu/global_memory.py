@@ -2,11 +2,12 @@
 
 import bisect
 import collections
+import contextlib
 import ctypes
 import mmap
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +63,7 @@ class Memory:
         self._freed: collections.deque[int] = collections.deque()
         self.heap_limit = HEAP_BYTES
         self._heap_bytes = 0
+        self._kept: dict[int, bytes] = {}  # see `heap_restored`
 
     def attach(self, address: int, array: Array, alias: int | None = None) -> int:
         """Numbers are used again as late as possible, so that a stale pointer is most likely caught."""
@@ -157,9 +159,24 @@ class Memory:
         place = self.find(pointer)
         if place is None or place.number not in self.heap or place.number in self.unfreeable or place.offset:
             return not pointer
-        self._heap_bytes -= self.table[place.number].size
-        self.detach(pointer)
+        if place.number not in self._kept:
+            self._heap_bytes -= self.table[place.number].size
+            self.detach(pointer)
         return True
+
+    @contextlib.contextmanager
+    def heap_restored(self) -> Iterator[None]:
+        """Afterwards, the heap has the allocations and the contents that it has now."""
+        table = self.table
+        self._kept = {each: ctypes.string_at(table[each].host, table[each].size) for each in self.heap & {*self.arrays}}
+        try:
+            yield
+        finally:
+            for number in self.heap & self.arrays.keys() - self._kept.keys():
+                self.free(table[number].start % 2**64)
+            for number, data in self._kept.items():
+                ctypes.memmove(table[number].host, data, len(data))
+            self._kept = {}
 
     def _allocate(self, name: str, nbytes: int, *, writable: bool) -> int:
         storage = np.zeros(nbytes + ALIGNMENT, _BYTE)

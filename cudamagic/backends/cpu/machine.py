@@ -5,19 +5,19 @@ import ctypes
 import functools
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from cudamagic.backends.cpu import dispatch
 from cudamagic.backends.cpu.block_memory import Workspace, borrowed_workspace
-from cudamagic.backends.cpu.codegen.layout import ALIGNMENT, Variant, thread_index_masks
+from cudamagic.backends.cpu.codegen.layout import ALIGNMENT, Recording, Variant, thread_index_masks
 from cudamagic.backends.cpu.codegen.program import program_for
 from cudamagic.backends.cpu.faults.reading import read_fault
 from cudamagic.backends.cpu.faults.sharing import races_not_checked
 from cudamagic.backends.cpu.faults.traps import unsupported
 from cudamagic.backends.cpu.global_memory import Memory
+from cudamagic.backends.cpu.pacing import Pacer
 from cudamagic.backends.cpu.preparation import Preparation, find_pointers
 from cudamagic.backends.cpu.reruns import Budget, LateWrites
 from cudamagic.backends.cpu.runtime import blocks, native, races, scheduler
@@ -31,17 +31,19 @@ from cudamagic.model.build import Build
 from cudamagic.model.interruptions import Pace
 from cudamagic.model.job import MAX_PRINTED_CHARACTERS, Array
 from cudamagic.model.launch import Configuration
-from cudamagic.model.observations import Owners, Profile
+from cudamagic.model.observations import Observations, Owners, Profile
+from cudamagic.model.traces import ThreadChoice, Trace
 from cudamagic.model.waivers import NO_WAIVERS, SURVIVABLE, Waivers
-from cudamagic.ptx import Module, PtxError
+from cudamagic.ptx import Module, PtxError, parse
 from cudamagic.ptx.analysis.vectors import with_vectors
 
 if TYPE_CHECKING:
-    from cudamagic.backends.cpu.instrumentation.observer import Observer
+    from cudamagic.backends.cpu.instrumentation.recorders import Recorder
 
 _POLL_SECONDS = 0.02
 _SECONDS_AFTER_A_FAULT = 1.0
 _PREPARATIONS = 64
+_NOTHING_SEEN = Observations()
 _ALL_WAIVED = Waivers(frozenset(SURVIVABLE))
 
 
@@ -50,13 +52,14 @@ class Execution:
     seconds: float = 0.0
     diagnostics: tuple[Diagnostic, ...] = ()
     blocks_run: int = 0  # to their end
-    profile: Profile | None = None
-    owners: tuple[Owners, ...] = ()
     address: int | None = None  # the pointer of an access, or of a `free`, that faulted
     stopped: bool = False  # by the budget, or since a sample's blocks wait for others
     # With the sanitizer: the host addresses of the arrays that its code uses, and of those that it may write.
     read: Collection[int] = ()
     written: Collection[int] = ()
+    profile: Profile | None = None
+    owners: tuple[Owners, ...] = ()
+    traces: tuple[Trace, ...] = ()
 
 
 def warm_up() -> None:
@@ -76,6 +79,7 @@ class Machine:
         sanitize: bool = True,
         profile: bool = False,
         map: bool = False,
+        traces: Sequence[ThreadChoice] = (),
         printed: Callable[[str], None] | None = None,
         most_printed: int = MAX_PRINTED_CHARACTERS,
         ptx: Module | None = None,
@@ -93,10 +97,11 @@ class Machine:
         self._found_wrong: set[str] = set()  # kernels, by symbol
         self._most_printed = most_printed
         self._build, self._device, self._printed = build, device, printed
-        self._sanitize, self._profile, self.map = sanitize, profile, map
+        self._sanitize, self._profile, self.map, self._threads = sanitize, profile, map, traces
         self._paced: Callable[[Pace | None], None] = lambda pace: None
+        self._meanwhile: Callable[[], None] = lambda: None
         self._cores = cores
-        self._traced: set[object] = set()
+        self._observed: set[object] = set()
         self._module = ptx or with_vectors(build.debug_ptx, build.ptx)
         self._memory = Memory(self._module)
         self._preparations: dict[object, Preparation] = {}
@@ -183,13 +188,7 @@ class Machine:
         `compiled` is called just before its first thread runs, and `paced` and `meanwhile` now and then while a
         long launch runs. `paused` answers a call of `__cudamagic_host`. What the last two raise ends the launch.
         """
-        shape = configuration.kernel.symbol, configuration.grid, configuration.block
-        trace = (self._profile or self.map) and shape not in self._traced  # a loop of launches is traced once
-        if trace:
-            self._traced.add(shape)
-        prepare = functools.partial(
-            self._prepare, configuration, parameters, None if blocks is None else tuple(blocks), trace
-        )
+        prepare = functools.partial(self._prepare, configuration, parameters, None if blocks is None else tuple(blocks))
         try:
             prepared = prepare(tracks_taint=False)
             if self._sanitize and not prepared.can_be_undone:
@@ -200,28 +199,71 @@ class Machine:
         prepared.program.make_ready(prepared.launch.blocks * configuration.block.size)
         compiled()
         self._paced, self._paused, self._meanwhile = paced, paused, meanwhile
+        limits = None if budget is None else Budget(budget, at_least, patience)
+        seen = self._observe(configuration, parameters, budget)
         with borrowed_workspace() as workspace:
-            limits = None if budget is None else Budget(budget, at_least, patience)
             execution = self._run(prepared, lambda: prepare(tracks_taint=True), parameters, workspace, limits)
         if self._keep_going and errors(execution.diagnostics):
             self._found_wrong.add(configuration.kernel.symbol)
         is_brief = execution.seconds < dispatch.ALONE_SECONDS and blocks is None
         (self._brief.add if is_brief else self._brief.discard)(configuration)
+        if errors(execution.diagnostics):
+            return replace(execution, traces=seen.traces) if seen.traces else execution
+        return execution if seen is _NOTHING_SEEN else replace(execution, **seen._asdict())
+
+    def replay(
+        self,
+        configuration: Configuration,
+        parameters: bytes,
+        recorder: "Recorder",
+        blocks: Sequence[int] | None,
+        budget: float | None = None,
+    ) -> Execution:
+        """Runs these blocks, or all if they depend on each other, for `recorder` alone, and then undoes them.
+
+        Nothing is printed, and only bounds are checked.
+        """
+        try:
+            module = parse(self._build.ptx) if recorder.optimised else self._module
+            prepare = functools.partial(self._prepare, configuration, parameters, trace=recorder.kind, module=module)
+            prepared = prepare(None if blocks is None else tuple(blocks))
+            prepared = prepare(None) if prepared.blocks_are_linked else prepared
+        except (PtxError, OverflowError, KeyError) as error:
+            return Execution(diagnostics=tuple(unsupported(str(error), configuration.kernel.span)))
+        prepared.program.make_ready(prepared.launch.blocks * configuration.block.size)
+        services, limits = Services(self._memory, None, 0), None if budget is None else Budget(budget, 0, 0)
+        services.flush_trace = recorder.flush
+        with borrowed_workspace() as workspace, self._memory.heap_restored():
+            execution, _ = self._attempt(prepared, parameters, workspace, limits, 1, services, None, recorder)
+            recorder.flush()
+            prepared.rollback.undo()
         return execution
+
+    def _observe(self, configuration: Configuration, parameters: bytes, budget: float | None) -> Observations:
+        """Of a loop of launches, only the first is observed."""
+        shape = configuration.kernel.symbol, configuration.grid, configuration.block
+        if not (self._profile or self.map or self._threads) or shape in self._observed:
+            return _NOTHING_SEEN
+        from cudamagic.backends.cpu.instrumentation.observer import observe
+
+        self._observed.add(shape)
+        replay = functools.partial(self.replay, configuration, parameters, budget=budget)
+        return observe(replay, self._build, configuration, self._threads, profile=self._profile, map=self.map)
 
     def _prepare(
         self,
         configuration: Configuration,
         parameters: bytes,
         sample: tuple[int, ...] | None,
-        trace: bool,
         *,
-        tracks_taint: bool,
+        tracks_taint: bool = False,
+        trace: Recording = "",
+        module: Module | None = None,
     ) -> Preparation:
         symbol, block = configuration.kernel.symbol, configuration.block
         pointers = find_pointers(self._memory, parameters)
         waivers = _ALL_WAIVED if symbol in self._found_wrong else self._waivers
-        key = configuration, trace, sample, waivers, tracks_taint, self._memory.version, *pointers.items()
+        key = configuration, trace, module, sample, waivers, tracks_taint, self._memory.version, *pointers.items()
         if key not in self._preparations:
             if len(self._preparations) >= _PREPARATIONS:
                 self._preparations.clear()
@@ -232,10 +274,11 @@ class Machine:
             }
             alignments = tuple((at, ALIGNMENT if holds else 1) for at, holds in is_aligned.items())
             whole_warps = block.size % WARP_SIZE == 0
+            sanitize = self._sanitize and not trace
             variant = Variant(
-                self._sanitize, trace, whole_warps, thread_index_masks(block), alignments, waivers, tracks_taint
+                sanitize, trace, whole_warps, thread_index_masks(block), alignments, waivers, tracks_taint
             )
-            program = program_for(self._module, symbol, variant)
+            program = program_for(module or self._module, symbol, variant)
             self._preparations[key] = Preparation(program, configuration, self._device, self._memory, pointers, sample)
         return self._preparations[key]
 
@@ -253,10 +296,10 @@ class Machine:
         race or a deadlock in no fixed order, so such a launch is repeated on one too.
         """
         layout = prepared.program.layout
-        is_serial = "heap" in layout.uses or layout.variant.trace or prepared.launch.blocks == 1
+        is_serial = "heap" in layout.uses or prepared.launch.blocks == 1
         cores = 1 if is_serial or self._is_brief(prepared) else self._cores
         services = None
-        if "host" in layout.uses or layout.variant.trace:
+        if "host" in layout.uses:
             services = Services(self._memory, self._printed, self._most_printed)
             services.paused = self._paused
         late_writes, failed, is_last = None, None, not prepared.can_be_undone
@@ -297,20 +340,20 @@ class Machine:
         cores: int,
         services: Services | None,
         late_writes: LateWrites | None,
+        recorder: "Recorder | None" = None,
     ) -> tuple[Execution, bool]:
         """Also returns whether another run might report something else."""
-        launch, layout = prepared.launch, prepared.program.layout
+        launch = prepared.launch
         prepared.start(parameters, workspace)
         launch.keeps_going = self._keep_going
         dispatcher = dispatch.Dispatcher(prepared, workspace, self._resident_blocks(prepared.configuration), cores)
         if late_writes:
             late_writes.lend(launch)
-        observer = self._observer(prepared) if layout.variant.trace else None
+        if recorder:
+            recorder.start(prepared)
         if services:
             launch.host = services.address
             services.on_first_request = lambda: setattr(dispatcher, "cores", 1)
-        if services and observer:
-            services.flush_trace = observer.flush
         began = time.perf_counter()
         try:
             out_of_time = self._supervise(dispatcher, prepared, services, budget, late_writes)
@@ -328,7 +371,6 @@ class Machine:
             services.flush()
             if services.failure:
                 raise services.failure
-        profile, owners = observer.finish() if observer and not fault.diagnostics else (None, ())
         finished = sum(each.block.finished for each in dispatcher.memories)
         is_cut_short = out_of_time or dispatcher.deadlocked != deadlocked or bool(launch.rerun_blocks)
         stopped = is_cut_short and finished < launch.blocks
@@ -336,8 +378,6 @@ class Machine:
             seconds,
             (*fault.diagnostics, *races_not_checked(prepared.unwatched)),
             finished,
-            profile,
-            owners,
             fault.address,
             stopped,
             {self._memory.table[number].host for number in prepared.accessed},
@@ -368,7 +408,7 @@ class Machine:
         deadline = out_of_time = began + budget.limit(0) if budget else math.inf
         after_a_fault = math.inf
         future = dispatch.in_background(dispatcher.run)
-        pacer = _Pacer(launch.blocks)
+        pacer = Pacer(launch.blocks)
         try:
             poll = min(_POLL_SECONDS, max(budget.seconds, dispatch.ALONE_SECONDS)) if budget else _POLL_SECONDS
             while not _ends(future, min(poll, deadline - time.monotonic())):
@@ -402,37 +442,6 @@ class Machine:
         return device.multiprocessors * max(
             1, min(device.blocks_per_sm, device.threads_per_sm // configuration.block.size)
         )
-
-    def _observer(self, prepared: Preparation) -> "Observer":
-        from cudamagic.backends.cpu.instrumentation.observer import Observer
-
-        layout, arrays = prepared.program.layout, self._memory.arrays
-        return Observer(
-            prepared.configuration,
-            layout,
-            prepared.launch,
-            arrays,
-            self._build.ptx,
-            profile=self._profile,
-            map=self.map,
-        )
-
-
-class _Pacer:
-    """Judges by the latter half of the time so far, as a launch starts on unoptimised code and may end in a stall."""
-
-    def __init__(self, blocks: int) -> None:
-        self._blocks = blocks
-        self._history: deque[tuple[float, int]] = deque()
-
-    def pace(self, done: int, seconds: float) -> Pace | None:
-        self._history.append((seconds, done))
-        while self._history[0][0] < seconds / 2:
-            self._history.popleft()
-        then, done_then = self._history[0]
-        if seconds < 1 or done <= done_then:
-            return None
-        return Pace(done, self._blocks, math.ceil((self._blocks - done) * (seconds - then) / (done - done_then)))
 
 
 def _ends(future: concurrent.futures.Future[None], seconds: float) -> bool:

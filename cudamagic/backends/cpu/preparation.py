@@ -92,13 +92,13 @@ class Preparation:
         self.needs = Needs.of(program, block.size, self.launch.shared_bytes, stacks)
         self._numbers = [self._number(origin) for origin in layout.globals]
         self._private = self._private_allocations()
-        self.written = self._written_allocations() if layout.variant.sanitize else {}
+        self.written = self._written_allocations() if layout.variant.sanitize or layout.variant.trace else {}
         self.accessed = [number for each, number in zip(layout.globals, self._numbers, strict=True) if each.accessed]
         self.unwatched: list[str] = []  # the arrays that are too large to be checked for races
         self._cells = 0
         self._first_cells: dict[int, int] = {}  # by number: the index that a granule at address 0 would have
         groups = _overlapping([memory.table[number] for number in self.written])
-        self._share_out_cells(groups)
+        self._share_out_cells(groups if layout.variant.sanitize else [])
         self.rollback = Rollback(groups)
         self.can_be_undone = not self._changes_the_heap()
         self.launch.may_rerun = self.can_be_undone
@@ -115,7 +115,7 @@ class Preparation:
             ctypes.memset(memory.locate(launch.grid_workspace), 0, 8)
         for allocation in self._private:
             memory.table[allocation.number] = allocation
-        if launch.sanitize:
+        if launch.sanitize or layout.variant.trace:
             self._watch(workspace)
         for index, (origin, number) in enumerate(zip(layout.globals, self._numbers, strict=True)):
             self._origins[index] = memory.table[number]
@@ -128,6 +128,12 @@ class Preparation:
             self.memory.table[allocation.number].update(size=0, writable_size=0)
         for number in self.written:
             self.memory.table[number].update(shadow=0, page_stamps=0)
+
+    @property
+    def blocks_are_linked(self) -> bool:
+        """Whether what one block does may depend on the others, so that it cannot run without them."""
+        layout = self.program.layout
+        return layout.signals or layout.fences or self.configuration.cooperative or self.launch.cluster_size > 1
 
     def allocation_of(self, origin: Origin) -> Allocation:
         return self._origins[origin.number] if origin.space == GLOBAL else self.memory.table[origin.number]

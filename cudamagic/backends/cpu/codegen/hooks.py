@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING
 from cudamagic.ptx.syntax import Instruction, Register
 
 if TYPE_CHECKING:
-    from cudamagic.backends.cpu.codegen.accesses import Access
+    from cudamagic.backends.cpu.codegen.accesses import Access, RoutineWriter
 
 
 class Hooks:
     """A client overrides the hooks that it needs. They are called during translation, and emit code at that point."""
+
+    def __init__(self, writer: "RoutineWriter") -> None:
+        self._writer = writer
 
     def line(self, step: Instruction) -> None:
         """Comes before each instruction, and before its guard."""

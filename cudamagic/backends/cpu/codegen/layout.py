@@ -10,7 +10,7 @@ from cudamagic.model.launch import Dim3
 from cudamagic.model.waivers import Waivers
 from cudamagic.ptx.analysis.inlining import Routine
 from cudamagic.ptx.analysis.promotion import PARAMETER, parameter_offsets
-from cudamagic.ptx.syntax import Function, Instruction, Module, Symbol, Variable
+from cudamagic.ptx.syntax import Function, Instruction, Module, Register, Symbol, Variable
 from cudamagic.rounding import round_up
 
 RESERVED_SHARED = "%reserved_smem_offset"
@@ -18,11 +18,15 @@ RESERVED_SHARED_BYTES = 1024
 ALIGNMENT = 16
 
 
+Recording = Literal["", "accesses", "steps", "origins"]
+"""What a replay records: for `--profile` and `--map`, for `--trace`, or for `--why`. Empty for the launch itself."""
+
+
 class Variant(NamedTuple):
     """What a translation depends on, besides the PTX."""
 
     sanitize: bool
-    trace: bool
+    trace: Recording
     whole_warps: bool  # the block's last is full too
     index_masks: tuple[int, ...]  # see `thread_index_masks`
     pointers: tuple[tuple[int, int], ...]  # where the parameters hold a valid pointer, and its alignment: 16 or 1
@@ -59,6 +63,9 @@ SiteKind = Literal[
     "access",
     "branch",
     "step",
+    "arithmetic",
+    "assignment",
+    "barrier",
     "wait",
     "division",
     "trap",
@@ -81,6 +88,10 @@ class Site:
     span: Span | None = None  # the user's line
     in_library: bool = False  # in code of CUDA's own, which that line called
     routine: int = 0  # the kernel is 0, and a callee comes after its first caller
+    source: Instruction = field(default=Instruction("", (), ()))
+    flops: dict[str, int] = field(default_factory=dict)  # from an "arithmetic" site to the next branch, by precision
+    register: Register | None = None  # that an "assignment" sets
+    negated: bool = False  # whether a "branch" is taken when the condition in the source is false
     nbytes: int = 0
     how: int = 0  # flags from records.py
     origin: Origin | None = None
@@ -123,7 +134,9 @@ class Layout:
         self.is_a_librarys = bool(files) and files.isdisjoint(self.module.user_files)  # the kernel, as Thrust's are
 
     def add_site(self, kind: SiteKind, instruction: Instruction) -> tuple[int, Site]:
-        self.sites.append(Site(kind, instruction.name, self._span(instruction), instruction.in_library))
+        self.sites.append(
+            Site(kind, instruction.name, self._span(instruction), instruction.in_library, source=instruction)
+        )
         return len(self.sites) - 1, self.sites[-1]
 
     def waives(self, finding: int, instruction: Instruction) -> bool:

@@ -8,14 +8,12 @@ from typing import NamedTuple
 from cudamagic.backends.cpu import jit
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter
 from cudamagic.backends.cpu.codegen.assembly import Assembler
+from cudamagic.backends.cpu.codegen.clients import writer_for
 from cudamagic.backends.cpu.codegen.control import CALLEE_FRAME, Walker, routine_symbol
 from cudamagic.backends.cpu.codegen.depots import part_starts
 from cudamagic.backends.cpu.codegen.layout import Layout, Site, Variant
 from cudamagic.backends.cpu.codegen.loops import guard_loops, require_running
-from cudamagic.backends.cpu.codegen.profile_events import ProfileEvents
-from cudamagic.backends.cpu.codegen.race_checks import RaceChecks
 from cudamagic.backends.cpu.codegen.rounds import count_rounds
-from cudamagic.backends.cpu.codegen.tainting import TaintingWriter
 from cudamagic.backends.cpu.codegen.widening import PROCESSOR_FEATURE
 from cudamagic.backends.cpu.codegen.writer import METADATA
 from cudamagic.backends.cpu.runtime import records
@@ -120,15 +118,12 @@ def _wait_records(sites: list[Site]) -> "ctypes.Array[records.Wait]":
 def _translate(flat: Flattener, variant: Variant, *, optimised: bool) -> Translation:
     functions = [routine.function for routine in flat.routines]
     layout = Layout(flat.module, functions[0], flat.variables, variant)
-    writer_class = TaintingWriter if variant.tracks_taint else RoutineWriter
-    writers = [writer_class(layout, routine, inlines_checks=optimised) for routine in flat.routines]
+    writers = [writer_for(layout, routine, optimised=optimised) for routine in flat.routines]
     layout.polls = any(writer.flow.polls for writer in writers)
     layout.signals = any(writer.flow.signals for writer in writers)
     layout.fences = any(writer.flow.fences for writer in writers)
 
     for writer in writers:
-        writer.clients += [ProfileEvents(writer)] if variant.trace else []
-        writer.clients += [RaceChecks(writer)] if variant.sanitize else []
         if not writer.routine.function.is_kernel:
             _check_stack(writer)
         Walker(writer, functions, flat.indirect_targets).walk()
@@ -141,7 +136,7 @@ def _translate(flat: Flattener, variant: Variant, *, optimised: bool) -> Transla
     calls_wait = any(chunk.waits_at and not chunk.calls for writer in writers[1:] for chunk in writer.chunks)
     assemblers = [Assembler(writer, threads_wait, calls_wait) for writer in writers]
     pieces = [assemblers[0].kernel()]
-    if optimised and not variant.tracks_taint and jit.host_has(PROCESSOR_FEATURE):
+    if optimised and not (variant.tracks_taint or variant.trace) and jit.host_has(PROCESSOR_FEATURE):
         pieces.append(assemblers[0].warp_functions())
     pieces += [
         each.routine(routine_symbol(functions, function))

@@ -1,8 +1,8 @@
-"""The sanitizer's client of the hooks: shows accesses and fences to the race detector, and fills the undo log."""
+"""The sanitizer's clients of the hooks, which fill the undo log and show accesses to the race detector."""
 
 from collections.abc import Callable
 
-from cudamagic.backends.cpu.codegen.accesses import Access, RoutineWriter
+from cudamagic.backends.cpu.codegen.accesses import Access
 from cudamagic.backends.cpu.codegen.hooks import Hooks
 from cudamagic.backends.cpu.codegen.layout import Origin
 from cudamagic.backends.cpu.codegen.writer import LIKELY, UNLIKELY
@@ -10,10 +10,7 @@ from cudamagic.backends.cpu.runtime import clocks, races, records, undo_log
 from cudamagic.backends.cpu.runtime.records import GLOBAL, SHARED, STRONG, UNCHANGED, WRITES
 
 
-class RaceChecks(Hooks):
-    def __init__(self, writer: RoutineWriter) -> None:
-        self._writer = writer
-
+class UndoLog(Hooks):
     def before_access(self, checked: Access) -> None:
         """A page is copied before it is first written, so that the launch can be undone."""
         e, origin, host = self._writer, checked.origin, checked.host
@@ -27,6 +24,8 @@ class RaceChecks(Hooks):
             with e.when(e.value(f"icmp ne i64 {stamp}, {e.launch_field('first_stamp')}"), UNLIKELY):
                 e.runtime_rarely(undo_log.save_page, "%block", e.allocation(checked), host)
 
+
+class RaceChecks(Hooks):
     def fence(self) -> None:
         self._writer.layout.uses.add("fence")
         self._writer.runtime(clocks.fence, "%block", "%thread")

@@ -1,1 +1,1 @@
-"""What `--profile` and `--map` make of the trace of a launch."""
+"""Replays of a launch, and what `--profile`, `--map`, `--trace` and `--why` make of them."""

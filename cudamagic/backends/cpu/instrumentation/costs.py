@@ -21,8 +21,8 @@ def ideal_sectors(request: Column, address: Column, nbytes: Column) -> Column:
     return np.ceil(np.bincount(request[first], nbytes[first]) / SECTOR_BYTES)
 
 
-def bank_conflicts(request: Column, address: Column, nbytes: Column, lane: Column, reads: Column) -> Column:
-    """The passes through the banks beyond the fewest that the request could take.
+def bank_passes(request: Column, address: Column, nbytes: Column, lane: Column, reads: Column) -> tuple[Column, Column]:
+    """The passes through the banks that each request takes, and the fewest that it could take.
 
     A pass moves one word a bank, so 8-byte accesses are served a half of the warp at a time, and 16-byte ones a
     quarter. Loads are served twice as many lanes at a time if the lanes pair up on addresses.
@@ -36,4 +36,4 @@ def bank_conflicts(request: Column, address: Column, nbytes: Column, lane: Colum
     bank, first_in_bank = groups(part, word % BANKS)
     passes = np.zeros(len(first), np.int64)
     np.maximum.at(passes, part[first_in_bank], distinct(bank, word))
-    return np.bincount(request[first], passes - 1)
+    return np.bincount(request[first], passes), np.bincount(request[first])

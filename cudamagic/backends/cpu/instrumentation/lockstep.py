@@ -4,8 +4,11 @@ At each step the lanes that are furthest behind in the code go on together. So a
 apart, and joins again where their paths meet, as it does on a GPU.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from cudamagic.backends.cpu.codegen.layout import Site
 from cudamagic.backends.cpu.instrumentation.events import Column, Events, starts
 from cudamagic.backends.cpu.runtime.native import Table, entry_point, native
 from cudamagic.devices.architectures import WARP_SIZE
@@ -34,16 +37,14 @@ def replay_warps(
     return step
 
 
-def warp_steps(events: Events, places: Column) -> Column:
-    """Numbers the events, which are sorted by thread, so that those that a warp does at once share a number.
-
-    `places` ranks each event by where it is in the code.
-    """
+def warp_steps(events: Events, sites: Sequence[Site]) -> Column:
+    """Numbers the events, which are sorted by thread, so that those that a warp does at once share a number."""
+    # Lanes inside a call finish it before those that skipped it go on.
+    places = events["site"] - len(sites) * np.array([each.routine for each in sites], np.int64)[events["site"]]
     cursors = np.flatnonzero(starts(events["block"], events["thread"]))
     ends = np.append(cursors[1:], len(events))
     lanes = events[cursors]
     warps = np.append(np.flatnonzero(starts(lanes["block"], lanes["thread"] // WARP_SIZE)), len(lanes))
-    places = np.ascontiguousarray(places, np.int64)
     steps = np.empty(len(events), np.int64)
     tables = (each.ctypes.data for each in (places, cursors, ends, warps))
     entry_point(replay_warps)(*tables, len(warps) - 1, steps.ctypes.data)

@@ -1,80 +1,118 @@
-"""`--profile`: adds up, for each source line, what its warps' requests and branches cost."""
+"""`--profile`: adds up, for each source line and for the kernel, what its warps' requests and branches cost."""
 
-from collections.abc import Collection, Mapping
+import collections
 
 import numpy as np
 
-from cudamagic.backends.cpu.codegen.layout import Layout
 from cudamagic.backends.cpu.instrumentation import costs
-from cudamagic.backends.cpu.instrumentation.events import Column, Events, distinct, groups
+from cudamagic.backends.cpu.instrumentation.events import Column, distinct, groups
 from cudamagic.backends.cpu.instrumentation.lockstep import warp_steps
-from cudamagic.backends.cpu.instrumentation.vectors import Width, bytes_by_site
-from cudamagic.backends.cpu.runtime.records import FIRST_GLOBAL, NUMBER_SHIFT, WHOLE_STACK, WRITES
+from cudamagic.backends.cpu.instrumentation.recorders import Replay
+from cudamagic.backends.cpu.instrumentation.sampling import Sample
+from cudamagic.backends.cpu.instrumentation.vectors import joined_widths
+from cudamagic.backends.cpu.runtime.records import FIRST_GLOBAL, NUMBER_SHIFT, WHOLE_STACK
 from cudamagic.devices.architectures import WARP_SIZE
-from cudamagic.model.job import Array
-from cudamagic.model.observations import LineCounts
+from cudamagic.diagnostics import Span, errors
+from cudamagic.model.launch import Configuration
+from cudamagic.model.observations import LineCounts, Profile, Totals
+
+_Counts = dict[Span, dict[str, int]]
 
 
-def count_by_line(
-    events: Events, layout: Layout, arrays: Mapping[int, Array], widths: Collection[Width]
-) -> tuple[LineCounts, ...]:
-    """`events` are sorted by thread."""
-    tally = _Tally(events, layout)
-    site, allocation = events["site"], events["allocation"]
-    # An array can start anywhere in its region, which starts on a sector.
-    numbers, which = np.unique(allocation, return_inverse=True)
-    reached = [arrays.get(number) for number in numbers.tolist()]
-    offsets = np.array([array.offset if array else 0 for array in reached])
-    address = (allocation << NUMBER_SHIFT - 1) + offsets[which] + events["value"]
-    nbytes = bytes_by_site(events, address, layout.sites, widths)[site]
-    reads = np.array([not each.how & WRITES for each in layout.sites])[site]
-    in_library = np.array([each.in_library for each in layout.sites])[site]
-
-    # Constant memory has a cache of its own, and the optimiser folds the constants that a library's debug code reads.
-    variables = [layout.variables.get(array.name) if array else None for array in reached]
-    space = np.array([variable.space if variable else "" for variable in variables])[which]
-    is_constant = (space == "const") | ((space != "") & in_library & reads)
-    rows = (nbytes > 0) & (allocation >= FIRST_GLOBAL) & ~is_constant
-    request, lines = tally.requests(rows, "global_requests")
-    tally.add("sectors", lines, costs.sectors(request, address[rows]))
-    tally.add("ideal_sectors", lines, costs.ideal_sectors(request, address[rows], nbytes[rows]))
-
-    rows = (nbytes > 0) & (allocation < WHOLE_STACK)
-    request, lines = tally.requests(rows, "shared_requests")
-    lane = events["thread"][rows] % WARP_SIZE
-    tally.add("bank_conflicts", lines, costs.bank_conflicts(request, address[rows], nbytes[rows], lane, reads[rows]))
-
-    rows = np.array([each.kind == "branch" for each in layout.sites])[site] & ~in_library
-    request, lines = tally.requests(rows, "branches")
-    tally.add("divergent_branches", lines, distinct(request, events["value"][rows]) > 1)
-    return tally.lines()
+def profile(replay: Replay, configuration: Configuration) -> Profile | None:
+    """Memory and arithmetic are counted in the optimised build, and branches in the `-G` build, which has them all."""
+    optimised = Sample(configuration, optimised=True)
+    ran = replay(optimised, optimised.blocks)
+    written = Sample(configuration, optimised.stride)
+    ran_as_written = replay(written, written.blocks)
+    if errors(ran_as_written.diagnostics):
+        return None
+    if errors(ran.diagnostics):  # it follows a function pointer of the other build, say
+        optimised, ran = written, ran_as_written
+    optimised.stride = written.stride
+    counts: _Counts = collections.defaultdict(dict)
+    memory, branches = _Tally(optimised, counts), _Tally(written, counts)
+    global_bytes, shared_bytes = memory.count_memory()
+    branches.count_branches()
+    blocks = configuration.grid.size
+    scale = blocks / max(ran.blocks_run, 1)
+    flops = collections.Counter[str]()
+    for site, passes in zip(optimised.layout.sites, optimised.counts.tolist(), strict=True):
+        flops.update({precision: round(amount * passes * scale) for precision, amount in site.flops.items() if passes})
+    totals = Totals(round(global_bytes * scale), round(shared_bytes * scale), dict(flops.most_common()))
+    lines = (LineCounts(span.line, span.file, **each) for span, each in counts.items())
+    return Profile(
+        configuration.kernel.name,
+        tuple(sorted(lines, key=lambda each: (each.file or "", each.line))),
+        max(memory.blocks, branches.blocks) or blocks,
+        blocks,
+        optimised.cut_short or written.cut_short,
+        totals if ran.blocks_run else None,
+        optimised is not written,
+    )
 
 
 class _Tally:
-    def __init__(self, events: Events, layout: Layout) -> None:
-        sites, site = layout.sites, events["site"]
-        # Lanes inside a call finish it before those that skipped it go on.
-        self._steps = warp_steps(events, site - len(sites) * np.array([each.routine for each in sites])[site])
+    """Adds a sample's figures to `counts`."""
+
+    def __init__(self, sample: Sample, counts: _Counts) -> None:
+        self._sample, self._counts, self._events = sample, counts, sample.events()
+        sites, site = sample.layout.sites, self._events["site"]
+        self.blocks = len(np.unique(self._events["block"]))
+        self._steps = warp_steps(self._events, sites)
         self._spans = [None, *dict.fromkeys(each.span for each in sites if each.span)]
         indexes = {span: index for index, span in enumerate(self._spans)}
         lines = np.array([indexes[each.span] for each in sites])
-        self._lines = np.where(lines[site], lines[site], lines[events["caller"]])
-        self._counts: dict[str, Column] = {}
+        self._lines = np.where(lines[site], lines[site], lines[self._events["caller"]])
+        self._in_library = np.array([each.in_library for each in sites])[site]
+        # An event stands for so many passes of its site, since only some blocks and some passes of loops are kept.
+        self._weights = (sample.counts / np.maximum(np.bincount(site, minlength=len(sites)), 1))[site]
 
-    def requests(self, rows: Column, name: str) -> tuple[Column, Column]:
-        """Counts the requests that these events make up. Returns each event's request, and each request's line."""
+    def count_memory(self) -> tuple[float, float]:
+        """Returns the bytes of global and of shared traffic in all the blocks that ran."""
+        events, layout, arrays = self._events, self._sample.layout, self._sample.prepared.memory.arrays
+        site, allocation = events["site"], events["allocation"]
+        # An array can start anywhere in its region, which starts on a sector.
+        numbers, which = np.unique(allocation, return_inverse=True)
+        reached = [arrays.get(number) for number in numbers.tolist()]
+        offsets = np.array([array.offset if array else 0 for array in reached], np.int64)
+        address = (allocation << NUMBER_SHIFT - 1) + offsets[which] + events["value"]
+        widths = joined_widths(layout.kernel)
+        nbytes = np.array([each.nbytes and widths.get(each.source.start, each.nbytes) for each in layout.sites])[site]
+        reads = ~self._sample.writes[site]
+
+        # Constant memory has a cache of its own, and the constants of a library's tables are not the user's traffic.
+        variables = [layout.variables.get(array.name) if array else None for array in reached]
+        space = np.array([variable.space if variable else "" for variable in variables], str)[which]
+        is_constant = (space == "const") | ((space != "") & self._in_library & reads)
+        rows = (nbytes > 0) & (allocation >= FIRST_GLOBAL) & ~is_constant
+        request, first = self._requests(rows, "global_requests")
+        sectors = costs.sectors(request, address[rows])
+        self._add("sectors", first, sectors)
+        self._add("ideal_sectors", first, costs.ideal_sectors(request, address[rows], nbytes[rows]))
+        global_bytes = costs.SECTOR_BYTES * self._weights[first] @ sectors
+
+        rows = (nbytes > 0) & (allocation < WHOLE_STACK)
+        request, first = self._requests(rows, "shared_requests")
+        lane = events["thread"][rows] % WARP_SIZE
+        passes, fewest = costs.bank_passes(request, address[rows], nbytes[rows], lane, reads[rows])
+        self._add("bank_conflicts", first, passes - fewest)
+        return float(global_bytes), float(costs.BANKS * costs.BANK_BYTES * self._weights[first] @ passes)
+
+    def count_branches(self) -> None:
+        is_branch = np.array([each.kind == "branch" for each in self._sample.layout.sites])
+        rows = is_branch[self._events["site"]] & ~self._in_library
+        request, first = self._requests(rows, "branches")
+        self._add("divergent_branches", first, distinct(request, self._events["value"][rows]) > 1)
+
+    def _requests(self, rows: Column, name: str) -> tuple[Column, Column]:
+        """Counts the requests that these events make up. Returns each event's request, and each request's first."""
         request, first = groups(self._steps[rows])
-        lines = self._lines[rows][first]
-        self.add(name, lines, np.ones(len(lines)))
-        return request, lines
+        first = np.flatnonzero(rows)[first]
+        self._add(name, first, np.ones(len(first)))
+        return request, first
 
-    def add(self, name: str, lines: Column, amounts: Column) -> None:
-        self._counts[name] = np.bincount(lines, amounts, len(self._spans))
-
-    def lines(self) -> tuple[LineCounts, ...]:
-        found = []
-        for index, span in enumerate(self._spans):
-            counts = {name: int(column[index]) for name, column in self._counts.items()}
-            if span and any(counts.values()):
-                found.append(LineCounts(span.line, span.file, **counts))
-        return tuple(sorted(found, key=lambda each: (each.file or "", each.line)))
+    def _add(self, name: str, events: Column, amounts: Column) -> None:
+        for span, amount in zip(self._spans, np.bincount(self._lines[events], amounts), strict=False):
+            if span and amount:
+                self._counts[span][name] = int(amount)

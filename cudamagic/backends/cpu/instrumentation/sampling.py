@@ -5,33 +5,46 @@ import itertools
 import numpy as np
 
 from cudamagic.backends.cpu.instrumentation.events import EVENT, Events, starts
+from cudamagic.backends.cpu.instrumentation.recorders import AccessRecorder
+from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.model.launch import Configuration
 
 MAX_EVENTS = 1 << 19
+_MAX_THREADS = 1 << 18  # that run, and whose passes are counted
 
 
-class Sample:
+class Sample(AccessRecorder):
     """The events of every `stride`-th block.
 
     If one block alone has too many, each thread keeps its first few at each site. So every line is still counted, and
     the lanes of a warp are cut off alike.
     """
 
-    def __init__(self, configuration: Configuration, sites: int) -> None:
-        self.stride = 1
+    def __init__(self, configuration: Configuration, stride: int = 1, *, optimised: bool = False) -> None:
+        self.stride, self.optimised = stride, optimised
         self._blocks = configuration.grid.size
         # A stride that shared a factor with the grid would always land on the same column of it.
         self._factor = next(n for n in itertools.count(2) if np.gcd(n, self._blocks) == 1)
         self._repeats = MAX_EVENTS
-        self._full = np.zeros((sites, configuration.block.size), bool)
+        while self.stride < self._blocks and len(self.blocks) * configuration.block.size > _MAX_THREADS:
+            self.stride *= self._factor
+        super().__init__(self._add, stride=self.stride)
         self._batches: list[Events] = [np.empty(0, EVENT)]
         self._count = 0
+
+    def start(self, prepared: Preparation) -> None:
+        super().start(prepared)
+        self._full = np.zeros((len(self.layout.sites), prepared.configuration.block.size), bool)
+
+    @property
+    def blocks(self) -> range:
+        return range(0, self._blocks, self.stride)
 
     @property
     def cut_short(self) -> bool:
         return self._repeats < MAX_EVENTS
 
-    def add(self, events: Events) -> None:
+    def _add(self, events: Events) -> None:
         kept = events[(events["block"] % self.stride == 0) & ~self._full[events["site"], events["thread"]]]
         if len(kept):
             self._batches.append(kept)
@@ -39,10 +52,12 @@ class Sample:
         if self._count > MAX_EVENTS:
             self._batches = [self._thinned(np.concatenate(self._batches))]
             self._count = len(self._batches[0])
+            self.prepared.launch.trace_every = self.stride
 
     def events(self) -> Events:
         """By block, then by thread, then in program order."""
         events = np.concatenate(self._batches)
+        events = events[events["block"] % self.stride == 0]
         if self.cut_short:
             events = self._shortened(events, MAX_EVENTS)
         return events[np.lexsort((events["thread"], events["block"]))]

@@ -1,71 +1,121 @@
-"""Puts vector accesses back together.
+"""Joins neighbouring accesses to shared memory, as the assembler does.
 
-`-G` code often moves a `float4` one field at a time, which would look four times as wasteful as it is. The optimised
-PTX says on which lines the GPU makes wide accesses, and the trace says which narrow ones are their parts.
+PTX declares a shared array with the alignment of its elements, so it reads `tile[y][k]` to `tile[y][k + 3]` one by one.
+The assembler places the array, sees that the four words are aligned, and makes one `LDS.128` of them.
 """
 
 import collections
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
+from cudamagic.ptx.analysis.control_flow import basic_blocks
+from cudamagic.ptx.syntax import Function, Instruction, Integer, Memory, Operand, Register, Symbol
+from cudamagic.ptx.uses import is_strong, results
 
-from cudamagic import ptx
-from cudamagic.backends.cpu.codegen.layout import Site
-from cudamagic.backends.cpu.instrumentation.events import Column, Events, starts
-from cudamagic.backends.cpu.runtime.records import WRITES
-from cudamagic.diagnostics import Span
-
-
-class Width(NamedTuple):
-    """Of an access that the optimised kernel makes."""
-
-    span: Span | None
-    writes: bool
-    nbytes: int
+_WIDEST = 16  # bytes
+_ORDERING = frozenset({"bar", "barrier", "membar", "fence", "call", "atom", "red", "cp", "mbarrier"})
 
 
-def optimised_widths(text: str, kernel: str) -> set[Width]:
-    module = ptx.parse(text)
-    widths = set()
-    for each in module.functions[kernel].instructions if kernel in module.functions else ():
-        if each.opcode in ("ld", "st") and each.space in (None, "global", "shared"):
-            nbytes = each.nbytes
-            place = each.location
-            while place:
-                widths.add(
-                    Width(Span.compiled(module.files.get(place.file, ""), place.line), each.opcode == "st", nbytes)
-                )
-                place = place.inlined_at
+class _Residue(NamedTuple):
+    """A number is `remainder` more than a multiple of `modulus`, which divides `_WIDEST`."""
+
+    modulus: int = 1
+    remainder: int = 0
+
+
+def joined_widths(function: Function) -> dict[int, int]:
+    """New sizes for accesses, by `Instruction.start`. The lowest part of a vector has all bytes, and the rest none."""
+    residues = _residues(function.instructions)
+    widths: dict[int, int] = {}
+    for block in basic_blocks(function.body.statements):
+        for base, run in _runs(block.instructions):
+            known = _residue(base, residues) or _Residue()
+            for width in (_WIDEST, _WIDEST // 2):
+                vectors = collections.defaultdict(list)
+                for offset, each in sorted(run.items()):
+                    if known.modulus >= width > each.nbytes >= 4 and each.start not in widths:
+                        vectors[(known.remainder + offset) // width].append(each)
+                for parts in (parts for parts in vectors.values() if sum(each.nbytes for each in parts) == width):
+                    widths |= {each.start: 0 for each in parts} | {parts[0].start: width}
     return widths
 
 
-def bytes_by_site(events: Events, address: Column, sites: Sequence[Site], widths: Collection[Width]) -> Column:
-    """The first part of a vector gets all of its bytes, and the other parts none."""
-    nbytes = np.array([site.nbytes for site in sites])
-    order = np.argsort(events["site"], kind="stable")
-    first = np.flatnonzero(starts(events["site"][order]))
-    rows = dict(zip(events["site"][order[first]].tolist(), np.split(order, first[1:]), strict=True))
-    for width in sorted({each.nbytes for each in widths}, reverse=True):
-        narrower = {site: own for site, own in rows.items() if 0 < nbytes[site] < width}
-        for writes in (False, True):
-            alike = {site: own for site, own in narrower.items() if bool(sites[site].how & WRITES) == writes}
-            for parts in _vectors(events, address, alike, width):
-                if len(parts) > 1 and any(Width(sites[part].span, writes, width) in widths for part in parts):
-                    nbytes[parts] = 0
-                    nbytes[parts[0]] = width
-    return nbytes
+def _runs(instructions: Sequence[Instruction]) -> Iterator[tuple[Operand, dict[int, Instruction]]]:
+    """Loads, or stores, from one base that may be made together, by their offsets."""
+    runs: dict[Operand, dict[int, Instruction]] = collections.defaultdict(dict)
+    opcode = ""
+    for each in instructions:
+        is_access = each.opcode in ("ld", "st") and each.space == "shared"
+        if each.opcode in _ORDERING or (is_access and each.opcode != opcode):
+            yield from runs.items()
+            runs.clear()
+        if is_access and not (each.guard or is_strong(each)):
+            opcode, place = each.opcode, each.operands[each.opcode == "ld"]
+            if isinstance(place, Memory) and place.base:
+                runs[place.base].setdefault(place.offset, each)
+        yield from ((register, runs.pop(register)) for register in results(each) if register in runs)
+    yield from runs.items()
 
 
-def _vectors(events: Events, address: Column, rows: dict[int, Column], width: int) -> Iterator[list[int]]:
-    """Groups the sites that, every time, touch different fields of the same aligned `width` bytes."""
-    fields: dict[bytes, dict[int, int]] = collections.defaultdict(dict)
-    for site, own in rows.items():
-        vector, offset = np.divmod(address[own], width)
-        if (offset == offset[0]).all():
-            found = fields[np.stack([events["block"][own], events["thread"][own], vector]).tobytes()]
-            if offset[0] in found:
-                yield list(found.values())
-                found.clear()
-            found[offset[0]] = site
-    yield from (list(found.values()) for found in fields.values())
+def _residues(instructions: Sequence[Instruction]) -> dict[Register, _Residue]:
+    found: dict[Register, _Residue] = {}
+    before = None
+    while found != before:
+        before = dict(found)
+        for each in instructions:
+            for register in results(each):
+                if new := _computed(each, [_residue(operand, found) for operand in each.operands[1:]]):
+                    old = found.get(register, new)
+                    found[register] = _reduced(math.gcd(old.modulus, new.modulus, old[1] - new[1]), new.remainder)
+    return found
+
+
+def _residue(operand: Operand, known: Mapping[Register, _Residue]) -> _Residue | None:
+    """None for a register that has no value yet."""
+    if isinstance(operand, Register):
+        return known.get(operand)
+    if isinstance(operand, Integer):
+        return _reduced(_WIDEST, operand.value)
+    is_variable = isinstance(operand, Symbol) and not operand.name.startswith("%")
+    return _reduced(_WIDEST, operand.offset) if isinstance(operand, Symbol) and is_variable else _Residue()
+
+
+def _computed(instruction: Instruction, operands: Sequence[_Residue | None]) -> _Residue | None:
+    if "hi" in instruction.modifiers or any(kind[0] not in "bsu" for kind in instruction.types):
+        return _Residue()
+    if None in operands:
+        return None
+    match instruction.opcode, list(filter(None, operands)):
+        case "mov" | "cvt", [only]:
+            return only
+        case "add", [one, other]:
+            return _sum(one, other)
+        case "sub", [one, other]:
+            return _sum(one, _Residue(other.modulus, -other.remainder))
+        case "mul", [one, other]:
+            return _product(one, other)
+        case "mad", [one, other, term]:
+            return _sum(_product(one, other), term)
+        case "shl", [one, _] if isinstance(shift := instruction.operands[2], Integer):
+            return _product(one, _reduced(_WIDEST, 1 << min(shift.value, 4)))
+        case "and", [one, other]:
+            zeros = max(math.gcd(*one), math.gcd(*other))
+            return _reduced(max(zeros, min(one.modulus, other.modulus)), one.remainder & other.remainder)
+        case "or", [one, other]:
+            return _reduced(min(one.modulus, other.modulus), one.remainder | other.remainder)
+    return _Residue()
+
+
+def _sum(one: _Residue, other: _Residue) -> _Residue:
+    return _reduced(min(one.modulus, other.modulus), one.remainder + other.remainder)
+
+
+def _product(one: _Residue, other: _Residue) -> _Residue:
+    modulus = math.gcd(one.modulus * other.modulus, one.modulus * other.remainder, other.modulus * one.remainder)
+    return _reduced(modulus, one.remainder * other.remainder)
+
+
+def _reduced(modulus: int, value: int) -> _Residue:
+    modulus = math.gcd(modulus, _WIDEST)
+    return _Residue(modulus, value % modulus)

@@ -56,7 +56,8 @@ def enter_block(block: Block, position: int) -> None:
     if launch.tracks_taint:
         clear_labels(block)
     if launch.trace_every:
-        block.traced = (block.x + launch.grid_x * (block.y + launch.grid_y * block.z)) % launch.trace_every == 0
+        number = block.x + launch.grid_x * (block.y + launch.grid_y * block.z)
+        block.traced = (number - launch.trace_first) % launch.trace_every == 0
     else:
         block.traced = 0
 

@@ -227,8 +227,10 @@ class Launch(Record):
     trace: Table[int]
     trace_length: int
     trace_capacity: int
-    trace_every: int  # one block in this many is traced in full; 0 for none
+    trace_first: int
+    trace_every: int  # from that block on, one in this many is traced in full; 0 for none
     trace_stores: int  # whether the others' stores to global memory are
+    recording: int  # the address of whatever else a replay's recorder keeps
 
 
 @record
