@@ -25,7 +25,7 @@ def try_once(
 ) -> tuple[Outcome, list[Values]]:
     """Runs the job on copies. Raises if it faults; else also returns what the `wanted` arrays would hold."""
     assert state.sealed
-    job = replace(job, profile=False, map=False)
+    job = job.unobserved()
     outcome, results = client.call(
         tasks.try_once, job, state.sealed.regions, wanted, timeout=timeout, listener=listener, activity="Running"
     )

@@ -42,7 +42,7 @@ def rerun(
     try:
         outcome, results = client.call(
             tasks.try_once,
-            replace(job, sanitize=False if is_bare else None, profile=False, map=False),
+            replace(job.unobserved(), sanitize=False if is_bare else None),
             _regions(state, job, starts),
             wanted,
             timeout=_GRACE_SECONDS + _SLOWDOWN * took,

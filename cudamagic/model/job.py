@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ from cudamagic.model.build import Build
 from cudamagic.model.kept import Contents, Kept
 from cudamagic.model.launch import Address, Launch, Relocation
 from cudamagic.model.observations import Owners, Profile
+from cudamagic.model.traces import ElementChoice, ThreadChoice, Trace, Why
 from cudamagic.model.waivers import NO_WAIVERS, Waivers
 
 ALIGNMENT = 256
@@ -188,6 +189,12 @@ class Job:
     kept: tuple[Kept, ...] = ()
     is_open: bool = False  # whether its steps depend on results, and so come from a `Host`; `steps` are then the first
     has_passed: bool = False  # whether a trial run has just had all checks, so that only writes are to be tested
+    traces: tuple[ThreadChoice, ...] = ()
+    why: ElementChoice | None = None
+
+    def unobserved(self) -> "Job":
+        """Without what `--profile`, `--map`, `--trace` and `--why` ask for."""
+        return replace(self, profile=False, map=False, traces=(), why=None)
 
     @functools.cached_property
     def launches(self) -> list[Launch]:
@@ -205,6 +212,8 @@ class Outcome:
     owners: tuple[Owners, ...] = ()
     timed_with_checks: bool = False  # whether `seconds` are of a GPU's kernels with bounds tests in them
     variables: Mapping[str, Contents] = field(default_factory=dict)  # those of `Job.kept` that changed, by symbol
+    traces: tuple[Trace, ...] = ()
+    why: Why | None = None
 
 
 class Listener(Protocol):

@@ -1,13 +1,19 @@
 """What `--trace` and `--why` ask for, and what they find."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
 from cudamagic.diagnostics import Span
 from cudamagic.model.launch import Dim3
+
+STEPPED = 1000
+"""For so many of a trace's first steps, it also has the other lanes' values and shared memory."""
+EXAMPLES = 8
+"""So many of the values on the way to an element are kept for each line, and of each input."""
 
 
 class ThreadChoice(NamedTuple):
@@ -63,7 +69,7 @@ class SharedArray(NamedTuple):
 
     name: str
     shape: tuple[int, ...]
-    stores: tuple[tuple[int, int, Any], ...]  # the step from which on it is there, a flat index, and the value
+    stores: tuple[tuple[int, Access], ...]  # each with the index of the step from which on it is there
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,3 +86,78 @@ class Trace:
     shared: tuple[SharedArray, ...] = field(default=(), repr=False)
     # With `--map`: for each array that its block read, `BY_THREAD`, `BY_WARP`, `BY_BLOCK` or 0 for each element.
     footprints: Mapping[str, np.ndarray[Any, Any]] = field(default_factory=dict, repr=False)
+
+
+class ElementChoice(NamedTuple):
+    """The element that `--why` is to explain."""
+
+    array: int  # an index into the job's arrays
+    place: tuple[int, ...]
+    seconds: float  # that its replays may take together
+    may_race: bool  # whether several blocks may have written it with plain stores
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What one line did with the values that flowed into an element."""
+
+    kernel: str  # empty for a call of the runtime
+    line: int | None
+    file: str | None
+    action: str  # "read", "wrote", "updated", "computed", "copied", "set", or a warp function's name
+    count: int = 0  # of its accesses
+    threads: int = 0  # that made them
+    examples: tuple[Access, ...] = ()
+    launch: int | None = None  # an index into the report's launches
+
+
+@dataclass(frozen=True, eq=False)
+class Indices(Sequence[tuple[int, ...]]):
+    """Some elements of an array, in row-major order. There may be millions, so each tuple is made when asked for."""
+
+    mask: np.ndarray[Any, Any]  # in the array's shape
+    examples: tuple[Access, ...]  # the first few, with the values that they had before the cell
+    sample: np.ndarray[Any, Any]  # every so manieth element along each axis, for a picture
+
+    @cached_property
+    def _flat(self) -> np.ndarray[Any, Any]:
+        return np.flatnonzero(self.mask)
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.mask))
+
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
+        return map(tuple, np.argwhere(self.mask).tolist())
+
+    @overload
+    def __getitem__(self, at: int) -> tuple[int, ...]: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[tuple[int, ...]]: ...
+    def __getitem__(self, at: int | slice) -> tuple[int, ...] | list[tuple[int, ...]]:
+        if isinstance(at, slice):
+            return [self[each] for each in range(len(self))[at]]
+        return tuple(map(int, np.unravel_index(self._flat[at], self.mask.shape)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"[{', '.join(map(str, self[:EXAMPLES]))}{', ...' * (len(self) > EXAMPLES)}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Why:
+    """Where an element's value came from. The fields of the last writer are None if no thread wrote it."""
+
+    array: str
+    index: tuple[int, ...]
+    value: Any = None
+    launch: int | None = None  # an index into the report's launches
+    kernel: str | None = None
+    block: Dim3 | None = None
+    thread: Dim3 | None = None
+    line: int | None = None
+    file: str | None = None
+    inputs: Mapping[str, Indices] = field(default_factory=dict)  # as they were before the cell
+    stages: tuple[Stage, ...] = field(default=(), repr=False)  # the latest first
+    note: str = ""  # where and why the search ended early

@@ -9,7 +9,7 @@ def sentence(wanted: Wanted, precheck: Precheck | None, *, reads: str = "") -> s
     observed = " and ".join(["--profile"] * wanted.profile + ["--map"] * wanted.map)
     if wanted.sanitize is False:
         bare = "Nothing was checked inside the kernels (--no-sanitize)"
-        return f"{bare}; {observed} counted {precheck.coverage()}." if precheck else f"{bare}."
+        return f"{bare}; {observed} counted {precheck.coverage()}." if precheck and observed else f"{bare}."
     on_gpu = f"Checked every write{f' and {reads}' if reads else ''} on the GPU"
     if precheck:
         but = exceptions(wanted.waivers)

@@ -1,7 +1,7 @@
 """Runs some blocks of a launch on the CPU engine just before a GPU runs it, on a mirror of the card's memory.
 
 That finds what a GPU cannot: races, divergent barriers and unset shared memory.
-`--profile` and `--map` come from it too.
+`--profile`, `--map`, `--trace` and `--why` come from it too.
 """
 
 import re
@@ -21,14 +21,16 @@ from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.build import Build
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Configuration, Dim3, Launch
+from cudamagic.model.traces import ThreadChoice
 from cudamagic.model.waivers import Waivers
+from cudamagic.runtime.process.launch_history import LaunchHistory
 from cudamagic.runtime.process.mirror import Mirror
 from cudamagic.runtime.process.playback import Placed
 
 SECONDS = 0.03
 """Shared among all the launches of a cell or a program."""
 THOROUGH_SECONDS = 2.0
-"""The same, with `--sanitize`, `--profile` or `--map`."""
+"""The same, with `--sanitize`, `--profile`, `--map` or `--trace`."""
 PATIENCE_SECONDS = 0.5
 """For the blocks at the corners of a grid, which each new shape of launch gets even when the time above is spent."""
 _IN_ORDER_SECONDS = 0.1
@@ -58,6 +60,11 @@ class Wanted(NamedTuple):
     profile: bool
     map: bool
     waivers: Waivers
+    traces: tuple[ThreadChoice, ...] = ()
+
+    @property
+    def observes(self) -> bool:
+        return bool(self.profile or self.map or self.traces)
 
 
 class DeviceMemory(NamedTuple):
@@ -77,10 +84,11 @@ class Verdict(NamedTuple):
 class Precheck:
     """Shares out the time of one cell or program, and keeps count of what was covered."""
 
-    def __init__(self, device: Device, wanted: Wanted) -> None:
-        self.seconds = 0.0
+    def __init__(self, device: Device, wanted: Wanted, history: LaunchHistory | None = None) -> None:
+        """`history` is shown the memory before every launch."""
+        self.seconds, self.history = 0.0, history
         self._device, self._wanted = replace(device, ordinal=None), wanted
-        self._is_thorough = bool(wanted.sanitize or wanted.profile or wanted.map)
+        self._is_thorough = bool(wanted.sanitize or wanted.observes)
         self._left = THOROUGH_SECONDS if self._is_thorough else SECONDS
         self._kernels: set[str] = set()
         self._shapes: set[object] = set()
@@ -89,6 +97,9 @@ class Precheck:
 
     def wants(self, configuration: Configuration, sizes: object = None) -> bool:
         """`sizes` are whatever else makes a launch one of a new shape."""
+        return self.history is not None or self._has_time_for(configuration, sizes)
+
+    def _has_time_for(self, configuration: Configuration, sizes: object) -> bool:
         if self._left > 0 or configuration.kernel.symbol not in self._kernels:
             return True
         return self.seconds < _MOST_SECONDS and _shape(configuration, sizes) not in self._shapes
@@ -107,6 +118,10 @@ class Precheck:
         explain: Callable[[Execution], Sequence[Diagnostic]] = lambda execution: execution.diagnostics,
     ) -> Verdict:
         """`explain` may put a failed run's diagnostics in better words."""
+        if self.history:
+            self.history.before_launch(memory.arrays, memory.variables, memory.fetch)
+            if not self._has_time_for(launch.configuration, sizes):
+                return Verdict()
         configuration, began = launch.configuration, time.monotonic()
         is_new = _shape(configuration, sizes) not in self._shapes
         self._shapes.add(_shape(configuration, sizes))
@@ -141,7 +156,7 @@ class Precheck:
         self, build: Build, launch: Launch, memory: DeviceMemory, *, is_new: bool, in_order: bool = False
     ) -> Execution:
         wanted, configuration, groups = self._wanted, launch.configuration, _overlapping(memory.arrays)
-        is_observed = is_new and (wanted.profile or wanted.map)
+        is_observed = is_new and wanted.observes
         corners = _corners(configuration.grid)
         sample = None
         if not (is_observed or in_order or configuration.cooperative):
@@ -155,6 +170,7 @@ class Precheck:
             sanitize=wanted.sanitize is not False,
             profile=wanted.profile and is_observed,
             map=wanted.map and is_observed,
+            traces=wanted.traces * is_observed,
             waivers=wanted.waivers,
             cores=CORES if is_whole else 1,
         )

@@ -20,7 +20,7 @@ def run_on_gpu(runner: JobRunner, job: Job, host: Host | None) -> Outcome:
     failed = runner.run(job, host)
     if job.sanitize or not any(map(lacks_a_line, failed.diagnostics)):
         return failed
-    thorough = replace(job, sanitize=True, profile=False, map=False)
+    thorough = replace(job.unobserved(), sanitize=True)
     if host:
         thorough = replace(thorough, steps=tuple(host.steps), is_open=False, has_passed=False)
     patience = PATIENCE_SECONDS + SLOWDOWN * (time.monotonic() - began)

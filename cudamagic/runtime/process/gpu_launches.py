@@ -14,6 +14,7 @@ from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
 from cudamagic.model.job import ALIGNMENT, Answer, Array, Job, Mark, Step
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.model.observations import Owners, Profile
+from cudamagic.model.traces import Trace
 from cudamagic.runtime.process import violations
 from cudamagic.runtime.process.cpu_precheck import DeviceMemory, Precheck
 from cudamagic.runtime.process.gpu_context import Card
@@ -42,6 +43,7 @@ class GpuRun:
         self.suspicions: tuple[Diagnostic, ...] = ()  # of the CPU engine, about the latest launch
         self.profiles: list[Profile] = []
         self.owners: list[Owners] = []
+        self.traces: list[Trace] = []
         self.launches: list[Launch] = []  # all that it has been given so far
         self._server, self._card, self._engine, self._job = server, card, engine, job
         self._extents, self._checked, self._precheck = extents, checked, precheck
@@ -78,6 +80,8 @@ class GpuRun:
         self.launches += launches
         if self._precheck:
             self._precheck.count(sum(launch.configuration.grid.size for launch in launches))
+            if self._precheck.history:
+                self._precheck.history.plan(steps)
         if self._job.is_open and any(type(step) is Mark for step in steps):  # nothing is to load between two marks
             for launch in launches:
                 self._engine.prepare(launch.configuration)
@@ -137,6 +141,7 @@ class GpuRun:
             execution, self.suspicions = precheck.run(
                 self._job.build, launch, DeviceMemory(arrays, variables, self._card.monitor.download)
             )
+        self.traces += execution.traces
         refuse(execution.diagnostics)
         self.diagnostics += [each for each in execution.diagnostics if each not in self.diagnostics]
         self.profiles += [execution.profile] if execution.profile else []

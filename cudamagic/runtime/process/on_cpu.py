@@ -1,8 +1,9 @@
 """A job on the CPU engine, inside the worker. Kernels work on the arena itself."""
 
+import ctypes
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +12,14 @@ import numpy as np
 from cudamagic.backends.cpu.faults.sharing import RACES_NOT_CHECKED
 from cudamagic.backends.cpu.machine import Execution, Machine
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors, refuse
-from cudamagic.model.job import ALIGNMENT, Array, Job, Outcome, TensorMap
+from cudamagic.model.job import ALIGNMENT, Answer, Array, Exchange, Job, Outcome, Step, TensorMap
 from cudamagic.model.launch import Launch
 from cudamagic.model.waivers import Waivers
 from cudamagic.rounding import round_up
 from cudamagic.runtime.process.arena import RESTING_BYTES
 from cudamagic.runtime.process.coverage import exceptions
 from cudamagic.runtime.process.kept_variables import KeptVariables
+from cudamagic.runtime.process.launch_history import LaunchHistory
 from cudamagic.runtime.process.messages import Placement
 from cudamagic.runtime.process.playback import Placed, Playback, placed_arrays
 from cudamagic.runtime.process.server import Server, print_text
@@ -103,6 +105,7 @@ class CpuWorkspace:
             sanitize=job.sanitize is not False,
             profile=job.profile,
             map=job.map,
+            traces=job.traces,
             printed=print_text,
             most_printed=job.most_printed,
             waivers=job.waivers,
@@ -114,15 +117,18 @@ class CpuWorkspace:
             addresses_of = {each.variable.symbol: machine.symbol(each.variable.symbol) for each in job.kept}
             kept = KeptVariables(machine, job, arrays, addresses_of)
             failures: tuple[Diagnostic, ...] = ()
+            history = LaunchHistory(job, job.why) if job.why else None
             try:
-                self._server.carry_out(job, Playback(engine, arrays, engine.launch, print_text).play)
+                self._server.carry_out(job, _player(machine, engine, arrays, history))
             except CudaMagicError as error:
                 failures = error.diagnostics
             changes = {} if failures else kept.changes()
         outcome = replace(_outcome(engine.executions, failures), variables=changes)
         if errors(outcome.diagnostics):
             return outcome
-        return replace(outcome, checked=(checks_made(job.sanitize is not False, outcome.diagnostics, job.waivers),))
+        checked = checks_made(job.sanitize is not False, outcome.diagnostics, job.waivers)
+        with self._server.untimed():
+            return replace(outcome, checked=(checked,), why=history.explain() if history else None)
 
     def read(self, array: Array) -> np.ndarray[tuple[int, ...], np.dtype[np.generic]]:
         """A copy of what an array holds now."""
@@ -133,6 +139,31 @@ class CpuWorkspace:
         """The results are in the arena already."""
 
 
+def _player(
+    machine: Machine, engine: CpuEngine, arrays: Mapping[int, Placed], history: LaunchHistory | None
+) -> Exchange:
+    if not history:
+        return Playback(engine, arrays, engine.launch, print_text).play
+
+    def fetch(place: int, pointer: int, nbytes: int) -> None:
+        ctypes.memmove(place, machine.locate(pointer), nbytes)
+
+    def launch(step: Launch, parameters: bytes) -> None:
+        history.before_launch(playback.arrays, variables, fetch)
+        engine.launch(step, parameters)
+
+    def play(steps: Sequence[Step]) -> Answer:
+        history.plan(steps)
+        return playback.play(steps)
+
+    variables = {}
+    for symbol in history.variables:
+        with suppress(KeyError):  # it is declared inside a function
+            variables[symbol] = machine.symbol(symbol)
+    playback = Playback(engine, arrays, launch, print_text)
+    return play
+
+
 def _outcome(executions: Sequence[Execution], failures: Sequence[Diagnostic]) -> Outcome:
     diagnostics = dict.fromkeys([*(found for each in executions for found in each.diagnostics), *failures])
     return Outcome(
@@ -140,4 +171,5 @@ def _outcome(executions: Sequence[Execution], failures: Sequence[Diagnostic]) ->
         seconds=tuple(each.seconds for each in executions),
         profiles=tuple(each.profile for each in executions if each.profile),
         owners=tuple(replace(owners, launch=index) for index, each in enumerate(executions) for owners in each.owners),
+        traces=tuple(trace for each in executions for trace in each.traces),
     )

@@ -27,6 +27,7 @@ from cudamagic.runtime.process.gpu_builds import gpu_build
 from cudamagic.runtime.process.gpu_context import Card
 from cudamagic.runtime.process.gpu_launches import GpuRun
 from cudamagic.runtime.process.kept_variables import KeptVariables
+from cudamagic.runtime.process.launch_history import LaunchHistory
 from cudamagic.runtime.process.messages import Placement
 from cudamagic.runtime.process.novelty import Novelty
 from cudamagic.runtime.process.playback import Placed, placed_arrays
@@ -108,9 +109,10 @@ class GpuWorkspace:
         """`job` is the one that the workspace was made for."""
         started, checked = self._server.arena.launches_started, self._build.checked
         started[0] = 0
-        wanted, precheck = Wanted(job.sanitize, job.profile, job.map, job.waivers), None
-        if job.sanitize or job.profile or job.map or (self._novelty and self._novelty.needs_precheck):
-            precheck = Precheck(job.device, wanted)
+        wanted, precheck = Wanted(job.sanitize, job.profile, job.map, job.waivers, job.traces), None
+        history = LaunchHistory(job, job.why) if job.why else None
+        if job.sanitize or wanted.observes or history or (self._novelty and self._novelty.needs_precheck):
+            precheck = Precheck(job.device, wanted, history)
         engine = self.card.idle_engines.pop(self._build.key, None) or self.load(job)
         extents = list(self._extents()) if checked and checked.looks_up else []
         run = GpuRun(self._server, self.card, engine, job, self.arrays(job), extents, checked, precheck)
@@ -135,8 +137,12 @@ class GpuWorkspace:
         # Blocks that kernels allocated and never freed would fill the context's heap for the cells that follow.
         self._server.spent |= "malloc_param" in job.build.ptx
         seconds = (*laps, *(None,) * (started[0] - len(laps)))
+        with self._server.untimed():
+            traces, why = tuple(run.traces), history.explain() if history and not errors(diagnostics) else None
         if errors(diagnostics) or not run.launches:
-            return Outcome(tuple(diagnostics), seconds, timed_with_checks=bool(checked), variables=changes)
+            return Outcome(
+                tuple(diagnostics), seconds, timed_with_checks=bool(checked), variables=changes, traces=traces, why=why
+            )
         if self._novelty:
             self._novelty.passed(precheck.seconds if precheck else 0)
         return Outcome(
@@ -147,6 +153,8 @@ class GpuWorkspace:
             owners=tuple(run.owners),
             timed_with_checks=bool(checked),
             variables=changes,
+            traces=traces,
+            why=why,
         )
 
     def write_back(self) -> None:

@@ -3,19 +3,25 @@
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter
 from cudamagic.backends.cpu.codegen.hooks import Hooks
 from cudamagic.backends.cpu.codegen.layout import Layout
+from cudamagic.backends.cpu.codegen.origins import OriginWriter
 from cudamagic.backends.cpu.codegen.profile_events import ProfileEvents
 from cudamagic.backends.cpu.codegen.race_checks import RaceChecks, UndoLog
+from cudamagic.backends.cpu.codegen.step_events import StepEvents, UnhoistedWriter
 from cudamagic.backends.cpu.codegen.tainting import TaintingWriter
 from cudamagic.ptx.analysis.inlining import Routine
+
+_WRITERS: dict[str, type[RoutineWriter]] = {"steps": UnhoistedWriter, "origins": OriginWriter}
 
 
 def writer_for(layout: Layout, routine: Routine, *, optimised: bool) -> RoutineWriter:
     variant = layout.variant
-    writer = (TaintingWriter if variant.tracks_taint else RoutineWriter)(layout, routine, inlines_checks=optimised)
+    writer_class = TaintingWriter if variant.tracks_taint else _WRITERS.get(variant.trace, RoutineWriter)
+    writer = writer_class(layout, routine, inlines_checks=optimised)
     clients: dict[type[Hooks], bool] = {
         UndoLog: variant.sanitize or bool(variant.trace),
         RaceChecks: variant.sanitize,
         ProfileEvents: variant.trace == "accesses",
+        StepEvents: variant.trace == "steps",
     }
     writer.clients = [client(writer) for client, is_wanted in clients.items() if is_wanted]
     return writer

@@ -26,7 +26,7 @@ _PATH = Register("%path", "b32")
 """Its label is that of a condition on which the current library function has branched."""
 
 _TAKES_CARRY = frozenset({"addc", "subc", "madc"})
-_EXCHANGES = frozenset({"shfl", "vote", "match", "redux", "mma", "wmma", "movmatrix"})
+EXCHANGES = frozenset({"shfl", "vote", "match", "redux", "mma", "wmma", "movmatrix"})
 _MOVES = frozenset({"ld", "ldu", "mov", "shfl"})
 _MASKED = frozenset({"shfl", "vote", "match", "redux", "elect"})
 _BARRIERS = frozenset({"bar", "barrier"})
@@ -35,35 +35,35 @@ _REQUESTS = frozenset({"malloc", "free", "vprintf", "cp"})
 _LANES = f"<{WARP_SIZE} x i32>"
 
 
-def _label_register(register: Register) -> Register:
+def label_register(register: Register) -> Register:
     return Register(f"{register.name}!{register.type}", "b32", register.scope)
 
 
-def _results(step: Instruction) -> list[Register]:
+def all_results(step: Instruction) -> list[Register]:
     return [*results(step), *[CARRY] * ("cc" in step.modifiers)]
 
 
-def _operands(step: Instruction) -> tuple[Operand, ...]:
+def read_operands(step: Instruction) -> tuple[Operand, ...]:
     """Those that it reads."""
     return (*step.operands[has_result(step) :], *[CARRY] * (step.opcode in _TAKES_CARRY))
 
 
-def _suspects(steps: Sequence[Instruction]) -> set[Register]:
+def suspects(steps: Sequence[Instruction]) -> set[Register]:
     """The registers that may get a label."""
     readers = collections.defaultdict(list)
     for step in steps:
-        for register in registers(*_operands(step)):
+        for register in registers(*read_operands(step)):
             readers[register].append(step)
     found: set[Register] = set()
 
     def spread(sources: Iterable[Instruction]) -> None:
         pending = list(sources)
         while pending:
-            for register in set(_results(pending.pop())) - found:
+            for register in set(all_results(pending.pop())) - found:
                 found.add(register)
                 pending += readers[register]
 
-    spread(each for each in steps if each.opcode in _EXCHANGES or any(isinstance(at, Memory) for at in each.operands))
+    spread(each for each in steps if each.opcode in EXCHANGES or any(isinstance(at, Memory) for at in each.operands))
     if any(each.in_library and not found.isdisjoint(_conditions(each)) for each in steps):
         found.add(_PATH)
         spread(each for each in steps if each.in_library)
@@ -79,7 +79,7 @@ def _conditions(step: Instruction) -> list[Register]:
 class TaintingWriter(RoutineWriter):
     def __init__(self, layout: Layout, routine: Routine, inlines_checks: bool) -> None:
         super().__init__(layout, routine, inlines_checks)
-        self._suspects = _suspects(routine.instructions)
+        self._suspects = suspects(routine.instructions)
         self._caller: Location | None = None  # the user's line, while in a library function
         self._received: list[str] = []  # the labels of what this instruction has had from memory or from other lanes
         self._offered = ""  # the labels of the latest exchange, an `i32*`
@@ -89,7 +89,7 @@ class TaintingWriter(RoutineWriter):
 
     def _label(self, *operands: Operand | None) -> str:
         found = (each for each in registers(*operands) if each in self._suspects and each not in self.invariants)
-        return self._either(*(self.read(_label_register(each), "b32") for each in found))
+        return self._either(*(self.read(label_register(each), "b32") for each in found))
 
     def _either(self, *labels: str) -> str:
         def larger(one: str, other: str) -> str:
@@ -108,7 +108,7 @@ class TaintingWriter(RoutineWriter):
         return self.convert((self.runtime(taint.label_of_part, "%block", first, end), "i64"), "i32")
 
     def _set_label(self, register: Register, label: str) -> None:
-        super().write(_label_register(register), "b32", label)
+        super().write(label_register(register), "b32", label)
 
     def _use(self, label: str, use: int) -> None:
         if label != "0":
@@ -120,7 +120,7 @@ class TaintingWriter(RoutineWriter):
 
     def start(self, step: Instruction) -> None:
         super().start(step)
-        self._received, self._offered, self._results = [], "", _results(step)
+        self._received, self._offered, self._results = [], "", all_results(step)
         caller = step.location.inlined_at if step.location else None
         if _PATH in self._suspects and (not step.in_library or caller != self._caller):
             self._set_label(_PATH, "0")
@@ -132,7 +132,7 @@ class TaintingWriter(RoutineWriter):
             self._set_label(_PATH, self._either(condition, self._label(_PATH)))
 
     def check_uses(self, step: Instruction) -> None:
-        operands = _operands(step)
+        operands = read_operands(step)
         if not step.in_library:
             self._use(self._label(*(each for each in operands if isinstance(each, Memory))), taint.ADDRESS)
         if step.opcode in _REQUESTS:
@@ -159,7 +159,7 @@ class TaintingWriter(RoutineWriter):
 
     def _label_of_result(self, result: Register) -> str:
         step = self.instruction
-        operands, path = _operands(step), self._label(_PATH)
+        operands, path = read_operands(step), self._label(_PATH)
         if step.opcode in ("ld", "ldu") and len(elements := items(step.operands[0])) > 1:
             size = step.nbytes // len(elements)
             first = elements.index(result) * size
@@ -168,7 +168,7 @@ class TaintingWriter(RoutineWriter):
             return self._either(*self._received, self._label(operands[0]), path)
         if step.opcode == "shfl":
             return self._either(*self._received, self._label(*operands[1:]), path)
-        if step.opcode in _EXCHANGES and self._offered:
+        if step.opcode in EXCHANGES and self._offered:
             row = self.value(
                 f"load {_LANES}, {_LANES}* {self.value(f'bitcast i32* {self._offered} to {_LANES}*')}, align 4"
             )
@@ -209,7 +209,7 @@ class TaintingWriter(RoutineWriter):
     def exchange(self, words: Sequence[str], mask: str = "-1") -> str:
         """Each lane offers a label too, in front of its words."""
         step = self.instruction
-        if not words or step.opcode not in _EXCHANGES:
+        if not words or step.opcode not in EXCHANGES:
             self._received = []
             return super().exchange(words, mask)
         offered = step.operands[1 : 3 if step.opcode in ("mma", "wmma") else 2]
@@ -251,7 +251,7 @@ class TaintingWriter(RoutineWriter):
 
     def _write_labels(self, done: Access, old: str = "0") -> None:
         step = self.instruction
-        place, *values = _operands(step)
+        place, *values = read_operands(step)
         if step.opcode == "cp":  # its operands have been checked
             labels = ["0"]
         elif step.opcode == "st":

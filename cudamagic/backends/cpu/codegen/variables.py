@@ -1,0 +1,87 @@
+"""Which of the user's variables an instruction assigns.
+
+`-G` code gives a variable a new register at each assignment, and copies it from one to another where paths meet. The
+debugging entries list all of these registers. A variable whose address is taken lives in its function's depot instead.
+"""
+
+import bisect
+import collections
+import functools
+import re
+from typing import NamedTuple
+
+from cudamagic.backends.cpu.codegen.depots import stack_variables
+from cudamagic.compiler.register_variables import RegisterVariables
+from cudamagic.model.ctype import CType, Opaque
+from cudamagic.ptx.analysis.definitions import DefUse
+from cudamagic.ptx.syntax import Function, Instruction, Module, Register
+from cudamagic.ptx.uses import DEPOT
+
+NAMED_REGISTER = "%variable_"
+"""Code without debugging entries can copy a value to a register with this prefix and the variable's name."""
+
+_PROMOTED = re.compile(rf"({DEPOT}\d+(?:\+\d+)?)@(\d+)")
+
+
+class Part(NamedTuple):
+    """A variable, from `offset` bytes into it on."""
+
+    name: str
+    type: CType
+    offset: int = 0
+
+
+class Variables:
+    def __init__(self, module: Module) -> None:
+        self._in_registers = RegisterVariables(module.text)
+        self._functions = sorted((each for each in module.functions.values() if each.defined), key=lambda f: f.start)
+        self._assignments = functools.cache(self._find_assignments)
+        self._on_stack = functools.cache(lambda function: stack_variables(module, function))
+
+    def function_of(self, instruction: Instruction) -> Function:
+        """The one in whose text it stands, wherever it has been inlined."""
+        return self._functions[bisect.bisect(self._functions, instruction.start, key=lambda each: each.start) - 1]
+
+    def assigned(self, instruction: Instruction, register: Register) -> list[Part]:
+        if slot := _PROMOTED.fullmatch(register.name):
+            part = None if instruction.in_library else self.in_frame(slot[1], int(slot[2]), instruction)
+            return [part] if part else []
+        if instruction.in_library:
+            return []
+        if register.name.startswith(NAMED_REGISTER):
+            return [Part(register.name.removeprefix(NAMED_REGISTER), Opaque("", 0))]
+        return self._assignments(self.function_of(instruction)).get((instruction.start, register.name), [])
+
+    def in_frame(self, name: str, offset: int, instruction: Instruction | None = None) -> Part | None:
+        """What lies `offset` bytes into a variable of a frame, as `inlining.py` names those."""
+        function, _, start = name.partition("+")
+        function = self.function_of(instruction).name if instruction and function.startswith(DEPOT) else function
+        offset += int(start or 0)
+        found = (each for each in self._on_stack(function) if 0 <= offset - each.start < each.type.size)
+        return next((Part(each.name, each.type, offset - each.start) for each in found), None)
+
+    def _find_assignments(self, function: Function) -> dict[tuple[int, str], list[Part]]:
+        """By the instruction's start and the register's name."""
+        flow, found = DefUse(function.instructions), collections.defaultdict(list)
+        by_name = {register.name: register for register in flow.definitions}
+        for variable in self._in_registers.of(function.name):
+            own = {by_name[name] for name in variable.registers if name in by_name}
+            for register in own:
+                for each in flow.definitions[register]:
+                    if not _copies(each, own, flow, set()):
+                        found[each.start, register.name].append(Part(variable.name, variable.type))
+        return found
+
+
+variables_of = functools.lru_cache(maxsize=4)(Variables)
+
+
+def _copies(instruction: Instruction, own: set[Register], flow: DefUse, seen: set[Register]) -> bool:
+    """Whether it only moves the value of one of these registers, perhaps by way of one in which paths meet."""
+    source = instruction.operands[-1]
+    if instruction.opcode != "mov" or not isinstance(source, Register):
+        return False
+    if source in own or source in seen:
+        return True
+    definitions = flow.definitions.get(source, [])
+    return len(definitions) > 1 and all(_copies(each, own, flow, seen | {source}) for each in definitions)

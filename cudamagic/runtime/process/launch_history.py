@@ -1,0 +1,275 @@
+"""`--why`: keeps memory as it was before each of a job's latest launches, and then follows an element back."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cudamagic.arguments.layouts import dtype_for
+from cudamagic.backends.cpu.instrumentation.origins import CannotFollowError, Followed, follow
+from cudamagic.backends.cpu.instrumentation.recorders import Recorder
+from cudamagic.backends.cpu.machine import Execution, Machine
+from cudamagic.model.ctype import FixedArray
+from cudamagic.model.job import ALIGNMENT, Allocate, Array, Copy, Fill, Job, Step, Write
+from cudamagic.model.launch import Address, Configuration, Launch
+from cudamagic.model.traces import EXAMPLES, Access, ElementChoice, Indices, Stage, Why
+from cudamagic.rounding import ceil_div
+from cudamagic.runtime.process.playback import Placed
+
+MOST_LAUNCHES = 256
+MOST_BYTES = 128 << 20
+"""Of the copies, beyond which those for older launches are dropped."""
+_SAMPLE_SIDE = 256
+
+Bytes = np.ndarray[Any, Any]
+Target = int | str
+"""As in an `Address`."""
+
+
+class _Snapshot(NamedTuple):
+    arrays: Mapping[Target, Placed]
+    contents: Mapping[object, Bytes]  # by `_store`; those that did not change are shared with the snapshot before
+
+
+def _store(target: Target, array: Array) -> object:
+    """Arrays that overlap have the same."""
+    return target if array.region is None else (array.region,)
+
+
+class LaunchHistory:
+    def __init__(self, job: Job, choice: ElementChoice) -> None:
+        self._job, self._choice = job, choice
+        self._steps: list[Step] = []
+        self._planned = self._started = 0  # launches
+        self._snapshots: dict[int, _Snapshot] = {}  # by launch
+        self.variables = {each.symbol: each for each in job.build.variables if each.space != "shared"}
+        self._arrays: dict[Target, Array] = dict(enumerate(job.arrays))
+        for symbol, each in self.variables.items():
+            size = each.type.size
+            self._arrays[symbol] = Array(each.name, np.dtype(np.uint8), (size,), size, region=None)
+        self._wanted: dict[object, Bytes] = {}  # by `_store`, a bool for each byte
+
+    def plan(self, steps: Sequence[Step]) -> None:
+        """These are carried out next."""
+        self._steps += steps
+        self._planned += sum(type(step) is Launch for step in steps)
+        self._arrays |= {step.number: step.array for step in steps if type(step) is Allocate}
+
+    def before_launch(
+        self, arrays: Mapping[int, Placed], variables: Mapping[str, int], fetch: Callable[[int, int, int], None]
+    ) -> None:
+        """The arguments are those of a `DeviceMemory`."""
+        number, self._started = self._started, self._started + 1
+        if self._planned - number > MOST_LAUNCHES:
+            return
+        placed: dict[Target, Placed] = dict(arrays.items())
+        placed |= {symbol: Placed(at, self._arrays[symbol]) for symbol, at in variables.items()}
+        contents: dict[object, Bytes] = {}
+        for target, (pointer, array) in placed.items():
+            if (store := _store(target, array)) not in contents:
+                contents[store] = _aligned(self._size(target))
+            if array.nbytes:
+                fetch(contents[store].ctypes.data + array.offset, pointer, array.nbytes)
+        for store, before in self._snapshots[number - 1].contents.items() if number - 1 in self._snapshots else ():
+            if store in contents and np.array_equal(contents[store], before):
+                contents[store] = before
+        self._snapshots[number] = _Snapshot(placed, contents)
+        while len(self._snapshots) > 1 and (len(self._snapshots) > MOST_LAUNCHES or self._bytes_kept() > MOST_BYTES):
+            del self._snapshots[next(iter(self._snapshots))]
+
+    def _bytes_kept(self) -> int:
+        return sum(
+            {id(data): data.size for each in self._snapshots.values() for data in each.contents.values()}.values()
+        )
+
+    def _size(self, target: Target) -> int:
+        """Of its store."""
+        array = self._arrays[target]
+        sharing = (
+            [array] if array.region is None else [each for each in self._job.arrays if each.region == array.region]
+        )
+        return max(each.offset + each.nbytes for each in sharing)
+
+    def _mask(self, target: Target) -> Bytes:
+        """The wanted bytes of an array, as a view."""
+        array = self._arrays[target]
+        if (store := _store(target, array)) not in self._wanted:
+            self._wanted[store] = np.zeros(self._size(target), bool)
+        return self._wanted[store][array.offset : array.offset + array.nbytes]
+
+    def _part(self, address: Address, nbytes: int) -> Bytes:
+        is_known = address.target in self._arrays
+        return self._mask(address.target)[address.offset :][:nbytes] if is_known else np.zeros(nbytes, bool)
+
+    def explain(self) -> Why:
+        """Its `value` is left for the caller."""
+        array = self._arrays[self._choice.array]
+        self._mask(self._choice.array).reshape(*array.shape, -1)[self._choice.place] = True
+        why, number, deadline = (
+            Why(array.name, self._choice.place),
+            self._started,
+            time.monotonic() + self._choice.seconds,
+        )
+        stages: list[Stage] = []
+        notes: dict[str, None] = {}
+        oldest = None
+        for step in reversed(self._steps):
+            if type(step) is not Launch:
+                stages += self._undo(step, notes)
+                continue
+            number, kernel = number - 1, step.configuration.kernel.name
+            if not self._may_be_written():
+                break
+            try:
+                found = self._follow(step, number, deadline)
+            except CannotFollowError as error:
+                notes[f"It was not followed through launch {number + 1:,}, of {kernel}, since {error}."] = None
+                break
+            oldest = self._snapshots[number]
+            if found and why.kernel is None:
+                why = _with_writer(why, found, number, step.configuration)
+            if found and not found.is_whole:
+                notes[f"{kernel} computes too much to follow it all, so some inputs are missing."] = None
+            stages += [replace(each, launch=number) for each in found.stages] if found else []
+        inputs = dict(self._inputs(oldest)) if stages else {}
+        return replace(why, inputs=inputs, stages=tuple(stages), note=" ".join(notes))
+
+    def _may_be_written(self) -> bool:
+        """Whether any wanted byte lies in memory that some step may write."""
+        outputs = {(self._job.arrays[index].region,) for index in self._job.outputs}
+        stores = (store for store in self._wanted if self._job.is_open or store in outputs or type(store) is not tuple)
+        return any(self._wanted[store].any() for store in stores)
+
+    def _undo(self, step: Step, notes: dict[str, None]) -> list[Stage]:
+        """Follows the wanted bytes back through a call of the runtime."""
+        if isinstance(step, Allocate) and (mask := self._mask(step.number)).any():
+            notes[f"Some of it comes from {step.array.name or 'allocated memory'}, where nothing had set it."] = None
+            mask[:] = False
+        if not isinstance(step, Copy | Fill | Write):
+            return []
+        nbytes = len(step.data) if isinstance(step, Write) else step.nbytes
+        destination = self._part(step.destination, nbytes)
+        if not destination.any():
+            return []
+        moved, destination[:] = destination.copy(), False
+        if isinstance(step, Copy):
+            self._part(step.source, nbytes)[:] |= moved
+        line, file = (step.span.line, step.span.file) if step.span else (None, None)
+        return [Stage("", line, file, "copied" if isinstance(step, Copy) else "set")]
+
+    def _follow(self, launch: Launch, number: int, deadline: float) -> Followed | None:
+        if number not in self._snapshots:
+            raise CannotFollowError("memory is kept only for the latest launches")
+        with closing(Machine(self._job.build, replace(self._job.device, ordinal=None), sanitize=False)) as machine:
+            pointers, _copies = self._load(machine, self._snapshots[number])
+            parameters = bytearray(launch.parameters)
+            for at, (target, offset), _ in launch.relocations:
+                base = machine.symbol(target) if isinstance(target, str) else pointers.get(target, -offset)
+                parameters[at : at + 8] = ((base + offset) % 2**64).to_bytes(8, "little")
+
+            def replay(recorder: Recorder, blocks: Sequence[int] | None) -> Execution:
+                if (left := deadline - time.monotonic()) < 0:
+                    raise CannotFollowError("that would take too long")
+                return machine.replay(launch.configuration, bytes(parameters), recorder, blocks, left)
+
+            places = {target: machine.place_of(pointer) for target, pointer in pointers.items()}
+            wanted = {place[0]: self._mask(target) for target, place in places.items() if place}
+            likely = [] if self._choice.may_race else self._likely_blocks(launch.configuration)
+            return follow(replay, self._job.build, wanted, likely)
+
+    def _load(self, machine: Machine, snapshot: _Snapshot) -> tuple[dict[Target, int], object]:
+        """Returns the machine's pointer to each array, and what must stay alive. Pointers in memory are moved too."""
+        arrays, contents = snapshot.arrays, dict(snapshot.contents)
+        ranges = [(each.pointer, each.pointer + each.array.nbytes) for each in arrays.values()]
+        lowest, highest = min(ranges, default=(0, 0))[0], max((end for _, end in ranges), default=0)
+        stored = {
+            store: np.flatnonzero((_words(data) >= lowest) & (_words(data) <= highest))
+            for store, data in contents.items()
+        }
+        for store in (store for store, at in stored.items() if len(at)):
+            contents[store] = _aligned(contents[store].size)
+            contents[store][:] = snapshot.contents[store]
+        pointers: dict[Target, int] = {}
+        for target, (_, array) in arrays.items():
+            host = contents[_store(target, array)].ctypes.data + array.offset
+            pointers[target] = machine.symbol(target) if isinstance(target, str) else machine.attach(host, array)
+        for store, at in stored.items():
+            old = _words(snapshot.contents[store])[at]
+            for target, (start, end) in zip(arrays, ranges, strict=True) if len(at) else ():
+                inside = (old >= start) & (old <= end)
+                _words(contents[store])[at[inside]] = old[inside] - np.uint64(start) + np.uint64(pointers[target])
+        for target in (each for each in arrays if isinstance(each, str)):
+            machine.write(pointers[target], contents[target].tobytes())
+        return pointers, contents
+
+    def _likely_blocks(self, configuration: Configuration) -> list[int]:
+        """Those that would write the element if blocks took rows, tiles or turns."""
+        grid, block, array = configuration.grid, configuration.block, self._arrays[self._choice.array]
+        place, size = self._choice.place, math.prod(array.shape)
+        flat = int(np.ravel_multi_index(place, array.shape)) if place else 0
+        found = {flat * grid.size // size, flat // block.size % grid.size}
+        for (across, width), (down, height) in _both_ways(list(zip(place, array.shape, strict=True))[:2]):
+            columns = across * grid.x // width, across * (grid.x - 1) // width, across // block.x
+            rows = down * grid.y // height, down * (grid.y - 1) // height, down // block.y
+            found |= {x + grid.x * y for x in columns for y in rows}
+        return sorted(each for each in found if each < grid.size)
+
+    def _inputs(self, oldest: _Snapshot | None) -> Iterator[tuple[str, Indices]]:
+        for target, array in self._arrays.items():
+            store = _store(target, array)
+            if store not in self._wanted or (array.region is None and isinstance(target, int)):
+                continue
+            if isinstance(target, str):
+                array = _typed(array, self.variables[target].type)
+            mask = np.asarray(self._mask(target).reshape(*array.shape, array.dtype.itemsize).any(axis=-1))
+            if not mask.any():
+                continue
+            values = np.zeros(0, array.dtype)
+            if oldest and store in oldest.contents:
+                values = np.ndarray(array.shape, array.dtype, oldest.contents[store], array.offset)
+            places = (np.unravel_index(at, array.shape) for at in np.flatnonzero(mask)[: EXAMPLES * bool(values.size)])
+            examples = (
+                Access(
+                    f"{array.name}{list(map(int, at)) if at else ''}",
+                    array.name,
+                    tuple(map(int, at)),
+                    values[at].copy(),
+                )
+                for at in places
+            )
+            steps = tuple(slice(None, None, ceil_div(max(length, 1), _SAMPLE_SIDE)) for length in values.shape)
+            yield array.name, Indices(mask, tuple(examples), np.array(values[steps]))
+
+
+def _with_writer(why: Why, found: Followed, number: int, configuration: Configuration) -> Why:
+    block, thread = configuration.grid.unravel(found.block), configuration.block.unravel(found.thread)
+    line, file = (found.span.line, found.span.file) if found.span else (None, None)
+    return replace(
+        why, launch=number, kernel=configuration.kernel.name, block=block, thread=thread, line=line, file=file
+    )
+
+
+def _typed(array: Array, ctype: Any) -> Array:
+    """A variable's bytes as the array that it was declared to be."""
+    shape = []
+    while isinstance(ctype, FixedArray):
+        shape.append(ctype.count)
+        ctype = ctype.element
+    return replace(array, dtype=dtype_for(ctype) or np.dtype(f"V{ctype.size}"), shape=tuple(shape))
+
+
+def _both_ways(axes: list[tuple[int, int]]) -> list[list[tuple[int, int]]]:
+    return [axes, axes[::-1]] if len(axes) == 2 else []
+
+
+def _aligned(nbytes: int) -> Bytes:
+    storage = np.zeros(nbytes + ALIGNMENT, np.uint8)
+    return storage[-storage.ctypes.data % ALIGNMENT :][:nbytes]
+
+
+def _words(data: Bytes) -> Bytes:
+    return data[: data.size // 8 * 8].view(np.uint64)
