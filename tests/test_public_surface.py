@@ -14,7 +14,7 @@ from cudamagic.devices.models import MODELS
 from cudamagic.flags.table import by_name
 from cudamagic.magics.launch import CudaMagics
 from cudamagic.magics.nvcc4jupyter import TABLES, ProgramMagics
-from cudamagic.model import measurements, observations
+from cudamagic.model import measurements, observations, traces
 from cudamagic.model.options import Options
 from cudamagic.model.report import LaunchReport
 
@@ -23,6 +23,7 @@ RESULTS = (
     *(cudamagic.Report, cudamagic.Diagnostic, LaunchReport, Device, Occupancy),
     *(measurements.Benchmark, measurements.Timing, measurements.Trial),
     *(observations.Profile, observations.LineCounts, observations.Owners),
+    *(traces.Trace, traces.TraceStep, traces.Access, traces.Why),
 )
 
 

@@ -149,7 +149,9 @@ def _without_statements(source: Source, options: Options) -> Source:
 
 def _compiled(source: Source, options: Options) -> Report:
     """Without the keywords that only a launch can satisfy."""
-    unlaunched = replace(options, shared=None, cluster=None, show=None, raises=None, check_only=True)
+    unlaunched = replace(
+        options, shared=None, cluster=None, show=None, raises=None, check_only=True, trace=None, why=None
+    )
     return _checked(source, replace(unlaunched, cooperative=False, profile=False, map=False), stacklevel=4)
 
 

@@ -148,7 +148,7 @@ class _Parser:
         count = 1
         if flag.kind is Kind.ARGUMENTS:
             count = len(words)
-        elif flag.kind in (Kind.EXPRESSION, Kind.ASSIGNMENT):
+        elif flag.kind in (Kind.EXPRESSION, Kind.EXPRESSIONS, Kind.ASSIGNMENT):
             # Unquoted spaces are allowed: the value runs as far as it is Python, and a kernel's name may follow.
             lengths = range(min(len(words), _LONGEST_EXPRESSION), 1, -1)
             count = next((n for n in lengths if self.is_python(flag, self.line.join(words[:n]))), 1)
@@ -184,6 +184,8 @@ class _Parser:
                 values[flag.field] = _number(flag, word)
             case Kind.EXPRESSION | Kind.ARGUMENTS:
                 values[flag.field] = self.expression(flag, word)
+            case Kind.EXPRESSIONS:
+                values.setdefault(flag.field, []).append(self.expression(flag, word))
             case Kind.NAMES | Kind.CODES:
                 values.setdefault(flag.field, []).extend(re.findall(r"[^\s,()]+", text))
             case Kind.PATH:

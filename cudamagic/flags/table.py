@@ -17,6 +17,7 @@ class Kind(Enum):
     EXPRESSION = auto()
     ARGUMENTS = auto()  # everything up to the next flag: a kernel's are Python, a program's are not
     # These may be repeated, and add up.
+    EXPRESSIONS = auto()
     NAMES = auto()
     CODES = auto()
     PATH = auto()
@@ -69,6 +70,8 @@ FLAGS: Table = {
         Flag("--no-sanitize", "", Kind.OFF, "sanitize", "the bare kernel; the CPU engine checks only bounds"),
         Flag("--allow", "CODE", Kind.CODES, "allow", "waive a warning, a note, a race or the like", "race"),
         Flag("--raises", "CODE", Kind.TEXT, "raises", "succeed only if this error occurs", "block-too-large"),
+        Flag("--trace", "(BLOCK, THREAD)", Kind.EXPRESSIONS, "trace", "show what a thread did, line by line", "(0, 5)"),
+        Flag("--why", "ELEMENT", Kind.EXPRESSION, "why", "show where an element's value came from", "c[3, 6]"),
     ),
     "Look": (
         Flag("--show", "NAMES", Kind.NAMES, "show", "preview these arrays, instead of those that changed", "x,y"),

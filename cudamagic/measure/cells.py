@@ -62,6 +62,8 @@ def _run(state: CellState, parts: cell.Cell, device: Device, references: list[ex
     try:
         verification.remember(results)
         matches, found = verification.judge(outcome, results)
+        if not (outcome.why or options.quiet):
+            state.outcome = replace(state.outcome, why=verification.explain_worst(outcome, results))
     except CudaMagicError as error:
         if any(each.code == INTERRUPTED for each in error.diagnostics):
             refuse(interrupted(updated=True))

@@ -12,6 +12,7 @@ from cudamagic.diagnostics import CudaMagicError, Finding, Span, rule
 from cudamagic.measure import mismatch_location, tolerance
 from cudamagic.measure.host import on_host
 from cudamagic.measure.leftovers import Digest, Leftover, digest
+from cudamagic.measure.resemblance import resemblances
 from cudamagic.measure.tolerance import Differences, Values
 from cudamagic.model.options import Options
 from cudamagic.pipeline import flag_rules
@@ -85,7 +86,7 @@ def wrong_result(
 
     Integers must be equal. Floating types may differ by rounding, and `--rtol` and `--atol` say by how much.
     Rounding explains neither two different whole numbers, nor an element that no thread wrote.
-    The arrays keep what the kernels wrote, for you to look at.
+    The arrays keep what the kernels wrote, for you to look at, and the worst element is explained as by `--why`.
 
     Setup:
         x = np.arange(100, dtype=np.float32)
@@ -122,7 +123,7 @@ def wrong_result(
             where.if_unwritten or where.hint,
         ]
     else:
-        remedies = [_nans(wrong), where.hint]
+        remedies = resemblances(name, got, reference.values, before, found.wrong) or [_nans(wrong), where.hint]
     if not unwritten and found.largest < 0.01 * abs(complex(theirs)) and tolerance.default_rtol(got.dtype):
         remedies.append(f"if rounding explains it, allow more: --atol {2 * found.largest:.1g}")
     yield Finding(message, "\n".join(filter(None, remedies)), reference.span)

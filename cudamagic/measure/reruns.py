@@ -11,13 +11,16 @@ from cudamagic.measure.host import contents
 from cudamagic.measure.tolerance import Values
 from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.job import HostRegion, Job, Outcome, Region
+from cudamagic.model.traces import Why
 from cudamagic.pipeline.state import CellState
+from cudamagic.pipeline.trace_flags import element_choice
 from cudamagic.runtime.process import client
 
 _GRACE_SECONDS, _SLOWDOWN = 5.0, 10
 """A rerun is taken to hang after this, and so many times the first run's time."""
 _BRIEF_SECONDS = 0.2
 """After a longer run on the CPU engine, it pays to compile the kernels again without the sanitizer."""
+_EXPLAINING_SECONDS, _MOST_EXPLAINED_BYTES = 3.0, 128 << 20
 
 
 def seconds_taken(outcome: Outcome) -> float:
@@ -33,6 +36,22 @@ def rerun(
 
     Each of `starts` gives some arrays their contents, by index, and overrides those before it.
     """
+    return _rerun(state, job.unobserved(), first, starts, wanted)[1]
+
+
+def explain(
+    state: CellState, job: Job, first: Outcome, start: Mapping[int, Values], array: int, place: tuple[int, ...]
+) -> Why | None:
+    """`--why` for an element, after the run that began with `start`. Nobody asked for it, so its limits are low."""
+    if sum(each.nbytes for each in job.arrays) > _MOST_EXPLAINED_BYTES:
+        return None
+    choice = element_choice(state, array, place, _EXPLAINING_SECONDS + seconds_taken(first))
+    return _rerun(state, replace(job.unobserved(), why=choice), first, [start], ())[0].why
+
+
+def _rerun(
+    state: CellState, job: Job, first: Outcome, starts: Sequence[Mapping[int, Values]], wanted: Sequence[int]
+) -> tuple[Outcome, dict[int, Values] | None]:
     assert state.sealed
     used, took = state.sealed.used, seconds_taken(first)
     # Statements that read results may turn out not to use an array that they name.
@@ -42,18 +61,18 @@ def rerun(
     try:
         outcome, results = client.call(
             tasks.try_once,
-            replace(job.unobserved(), sanitize=False if is_bare else None),
+            replace(job, sanitize=False if is_bare else None),
             _regions(state, job, starts),
             wanted,
             timeout=_GRACE_SECONDS + _SLOWDOWN * took,
             listener=state.transcript,
-            activity="Verifying",
+            activity="Explaining" if job.why else "Verifying",
         )
     except CudaMagicError as error:
         if any(found.code == INTERRUPTED for found in error.diagnostics):
             raise
-        return None
-    return None if errors(outcome.diagnostics) else dict(zip(wanted, results, strict=True)) | unused
+        return Outcome(), None
+    return outcome, None if errors(outcome.diagnostics) else dict(zip(wanted, results, strict=True)) | unused
 
 
 def _regions(state: CellState, job: Job, starts: Sequence[Mapping[int, Values]]) -> list[Region]:

@@ -5,7 +5,9 @@ differently. A fresh output array that the kernels fill needs no such run.
 """
 
 import functools
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from cudamagic.measure.host import contents
 from cudamagic.measure.tolerance import Differences, Values, same_bits
 from cudamagic.model.job import Job, Outcome
 from cudamagic.model.measurements import Match
+from cudamagic.model.traces import Why
 from cudamagic.pipeline.state import CellState
 from cudamagic.ptx.analysis.pointers import READS, WRITES
 
@@ -55,6 +58,7 @@ class Verification:
         written = (index for index in job.outputs if targets and (job.is_open or WRITES in self._uses.get(index, ())))
         self._before = {index: np.array(contents(state.memory, index)) for index in {*self.expected, *written}}
         self._leftovers = dict(self._recall())
+        self._worst: tuple[int, int] | None = None  # the first array that is wrong, and the flat index of its worst
 
     def judge(self, outcome: Outcome, results: Contents) -> tuple[list[Match], list[Diagnostic]]:
         """`results` has the `expected` arrays after the run."""
@@ -79,11 +83,25 @@ class Verification:
                 start = field.of(self._starts if unwritten is not None else self._before)
                 failed = expect.wrong_result(got, field.reference, found, start, unwritten=unwritten is not None)
                 diagnostics += failed or expect.expected_nan(field.reference, found.matched_nans)
+                if failed and found.wrong.any() and not self._worst:
+                    self._worst = (
+                        index,
+                        found.worst // math.prod(got.shape[results[index].ndim :] if field.path else ()),
+                    )
                 if not (failed or stale):
                     worst = expect.element(field.reference.name, got.shape, found.worst) if found.largest else ""
                     matches.append(Match(field.reference.name, got.size, found.largest, worst))
             diagnostics += stale or []
         return matches, diagnostics
+
+    def explain_worst(self, outcome: Outcome, results: Contents) -> Why | None:
+        """Where the worst element that `judge` found came from."""
+        if not self._worst:
+            return None
+        index, flat = self._worst
+        place = tuple(map(int, np.unravel_index(flat, results[index].shape)))
+        why = reruns.explain(self._state, self.job, outcome, self._before, index, place)
+        return why and replace(why, value=results[index][place].copy())
 
     def remember(self, results: Contents) -> None:
         """After a run on the notebook's own arrays: the next run must not take credit for what this one wrote."""

@@ -48,6 +48,8 @@ class Options:
     show: Sequence[str] | None = None
     map: bool = False
     profile: bool = False
+    trace: Any = None  # a (block, thread) pair, or a list of them
+    why: Any = None
     ptx: bool = False
     sass: bool = False
     quiet: bool = False

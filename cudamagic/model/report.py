@@ -13,6 +13,7 @@ from cudamagic.model.launch import Configuration, Dim3
 from cudamagic.model.measurements import Benchmark, Match, Trial
 from cudamagic.model.observations import Owners, Profile
 from cudamagic.model.source import Source
+from cudamagic.model.traces import Trace, Why
 
 
 class LaunchReport(NamedTuple):
@@ -76,6 +77,8 @@ class Report:
     timed_with_checks: bool = False  # whether the launches' times are of a GPU's kernels with bounds tests in them
     profiles: tuple[Profile, ...] = ()
     owners: tuple[Owners, ...] = ()
+    traces: tuple[Trace, ...] = ()
+    why: Why | None = None
     mapped: bool = False  # whether `--map` asked for the launch to be drawn
     listings: tuple[Listing, ...] = ()
     sources: tuple[Source, ...] = ()  # the texts that spans point into; other files are read from disk

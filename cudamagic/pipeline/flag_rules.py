@@ -60,8 +60,8 @@ def flags_for_cells_only(options: Options) -> list[Diagnostic]:
     remedy = "put the kernels and their launch statements in a cell without main"
     if found := nothing_to_measure(options, "is a whole program", remedy):
         return found
-    if options.show:
-        message = "the cell is a whole program, which has none of the notebook's arrays, so --show would be ignored"
+    if flag := "--show" if options.show else "--why" if options.why else "--trace" if options.trace else "":
+        message = f"the cell is a whole program, which has none of the notebook's arrays, so {flag} would be ignored"
         return flag_does_not_apply(message, f"print the values, or {remedy}")
     return []
 
@@ -98,7 +98,7 @@ def lone_measure_flags(options: Options) -> list[Diagnostic]:
 
 
 def needs_isolation(options: Options) -> list[Diagnostic]:
-    flags = [flag for flag in ("timeout", "sanitize", "profile", "map") if getattr(options, flag)]
+    flags = [flag for flag in ("timeout", "sanitize", "profile", "map", "trace", "why") if getattr(options, flag)]
     flags += measure_flags(options)
     remedy = "remove it, or remove isolate=False"
     return flag_does_not_apply(f"{flags[0]} needs the worker process", remedy) if flags else []
@@ -134,7 +134,7 @@ def incomplete_launch(options: Options) -> Iterator[Finding]:
 
 @rule("nothing-launched", "warning")
 def nothing_launched(options: Options) -> Iterator[Finding]:
-    """`--cooperative`, `--profile` and `--map` apply to a launch, but a cell without one is only compiled.
+    """Flags such as `--profile`, `--trace` and `--why` apply to a launch, but a cell without one is only compiled.
 
     Setup:
         x = np.ones(32, np.float32)
@@ -145,7 +145,7 @@ def nothing_launched(options: Options) -> Iterator[Finding]:
         %%cuda_launch --profile --grid 1 --block 32
         __global__ void twice(float* x) { x[threadIdx.x] *= 2; }
     """
-    if flags := [flag for flag in ("cooperative", "profile", "map") if getattr(options, flag)]:
+    if flags := [flag for flag in ("cooperative", "profile", "map", "trace", "why") if getattr(options, flag)]:
         yield Finding(
             f"nothing is launched here, so --{flags[0]} has no effect",
             "add --grid and --block, or --size n; or give the flag to the cell that makes the launch",

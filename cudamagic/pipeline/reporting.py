@@ -36,6 +36,8 @@ def report(state: CellState) -> Report:
         timed_with_checks=outcome.timed_with_checks,
         profiles=outcome.profiles,
         owners=outcome.owners,
+        traces=outcome.traces,
+        why=outcome.why,
         mapped=state.options.map,
         listings=state.listings,
         sources=state.all_sources,

@@ -16,7 +16,7 @@ from cudamagic.frontends.statements import device_variables, helper_cells, plann
 from cudamagic.model.build import Build
 from cudamagic.model.job import Job, Listener, Outcome, Print, Write, print_limit
 from cudamagic.model.launch import Address, Launch
-from cudamagic.pipeline import flag_rules, launch_flags, numba_kernels, reporting
+from cudamagic.pipeline import flag_rules, launch_flags, numba_kernels, reporting, trace_flags
 from cudamagic.pipeline.live import LiveStatements
 from cudamagic.pipeline.state import CellState
 from cudamagic.runtime.process import client, devices, tasks
@@ -91,7 +91,7 @@ def check(state: CellState, build: Build, device: Device) -> Job:
         # Launches that are still to come may cover what the first leave out.
         state.diagnostics += errors(found) if is_open and not options.check_only else found
     refuse(state.diagnostics)
-    return job
+    return trace_flags.applied(state, job)
 
 
 def _seal(state: CellState, build: Build, *, is_open: bool = False) -> Sealed:
@@ -133,14 +133,13 @@ def _run_open(state: CellState, job: Job, stderr: Callable[[bytes], None] | None
     options, trial = state.options, None
     if job.device.is_gpu and state.statements.script.reads_time and job.sanitize is not False:
         trial = _trial(state, job, options.timeout, state.transcript)[0]
-        job = replace(job, has_passed=True, sanitize=None, profile=False, map=False)
+        job = replace(job.unobserved(), has_passed=True, sanitize=None)
     host = LiveStatements(state, job, stderr)
     outcome = client.run(job, state.sealed.regions, timeout=options.timeout, listener=state.transcript, host=host)
     if trial and not errors(outcome.diagnostics):
         found = (*trial.diagnostics, *outcome.diagnostics)
-        outcome = replace(
-            outcome, diagnostics=found, checked=trial.checked, profiles=trial.profiles, owners=trial.owners
-        )
+        outcome = replace(outcome, diagnostics=found, checked=trial.checked, profiles=trial.profiles)
+        outcome = replace(outcome, owners=trial.owners, traces=trial.traces, why=trial.why)
     state.diagnostics += host.warnings
     state.steps, state.outcome = tuple(host.steps), outcome
     if not errors(outcome.diagnostics):
@@ -164,6 +163,7 @@ def run(state: CellState, job: Job) -> Job:
     """Returns the job with all the steps that it had."""
     if state.sealed and job.steps and not state.options.check_only:
         streams = state.transcript.streams
+        asked = job
         job = (_run_open if job.is_open else _run_closed)(state, job, streams.error if streams else None)
         state.memory.tell_autograd(state.sealed, state.outcome)
         found = list(mentioning_strides(state.outcome.diagnostics, job, state.sealed.regions))
@@ -173,6 +173,7 @@ def run(state: CellState, job: Job) -> Job:
             state.loan.keep(state.outcome.variables, state.memory)
         state.diagnostics += found
         refuse(found)
+        trace_flags.complete(state, asked)
     return job
 
 

@@ -23,6 +23,8 @@ def ask(text, defaults=None, **kind):
 def bare(value):
     if isinstance(value, dict):
         return {name: bare(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [*map(bare, value)]
     return value.text if isinstance(value, Expression) else value
 
 

@@ -14,7 +14,9 @@ from cudamagic.display.sections import (
     measurements,
     problems,
     profile,
+    traces,
     tuning,
+    why,
 )
 from cudamagic.model.report import Report
 
@@ -32,6 +34,8 @@ SECTIONS: tuple[Section, ...] = (
     tuning,
     launches,
     measurements,
+    why,
+    traces,
     profile,
     arrays,
     launch_map,

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from tracing.kernels import MATMUL, TOTAL, matrices, vectors
+
+import cudamagic
+from cudamagic.display.element_sets import spelt
+from cudamagic.measure.resemblance import resemblances
+
+
+def test_an_element_of_a_matmul_comes_from_a_row_and_a_column(device):
+    names = matrices()
+    report = cudamagic.run(MATMUL, names, why=("c", (3, 6)), device=device)
+    why = report.why
+    assert (why.block[:2], why.thread[:2], why.line, why.value) == ((1, 0), (2, 3), 11, names["c"][3, 6])
+    assert why.inputs == {"a": [(3, k) for k in range(8)], "b": [(k, 6) for k in range(8)]}
+    assert "From a[3, :]" in str(report) and 'alt="Marked: b[:, 6]' in report._repr_html_()
+
+
+def test_it_is_followed_through_atomics_shuffles_and_an_earlier_launch(device):
+    report = cudamagic.run(TOTAL, vectors(), why="out", device=device)
+    assert (report.why.kernel, report.why.line, set(report.why.inputs)) == ("total", 13, {"source", "out"})
+    for words in ("updated atomically", "__shfl_down_sync", "In launch 1, of twice", "all of source but source[5184]"):
+        assert words in str(report)
+
+
+def test_an_element_that_nobody_wrote_says_so():
+    report = cudamagic.run(MATMUL, matrices(), why=("a", 9))
+    assert (report.why.index, report.why.thread, report.why.inputs) == ((1, 1), None, {})
+    assert "No thread wrote it" in str(report)
+
+
+def test_a_failed_expect_explains_its_worst_element(device):
+    names = matrices(depth=3)
+    want = names["a"] @ names["b"]
+    report = cudamagic.run(MATMUL, names, expect={"c": want}, device=device)
+    row, column = np.unravel_index(np.abs(names["c"] - want).argmax(), (8, 8))
+    assert not report.ok and (report.why.index, report.why.value) == ((row, column), names["c"][row, column])
+    assert f"From a[{row}, 0:3], a[{row}, 4:7]" in str(report)
+
+
+def test_a_failed_expect_recognises_a_transposed_answer():
+    names = matrices()
+    report = cudamagic.run(MATMUL, names, expect={"c": (names["a"] @ names["b"]).T})
+    assert "c is the reference transposed" in report.diagnostics[0].help + report.diagnostics[-1].help
+
+
+@pytest.mark.parametrize(
+    ("why", "code", "words"),
+    [
+        (("c", (8, 0)), "no-such-element", "c[0, 0] to c[7, 7]"),
+        ("c[64]", "no-such-element", "c[0] to c[63]"),
+        ("c", "no-such-element", "2 numbers"),
+        ("c[1, 2, 3]", "no-such-element", "2 numbers"),
+        ("c[3, :]", "bad-expression", "no single element"),
+        (("c", 1.5), "bad-expression", "no single element"),
+        ("c[k]", "unknown-name", "k"),
+        ("d[0]", "flag-does-not-apply", "choose among a, b, c"),
+    ],
+)
+def test_a_bad_element_is_refused_before_anything_runs(why, code, words):
+    names = matrices()
+    (error,) = (each for each in cudamagic.run(MATMUL, names, why=why).diagnostics if each.severity == "error")
+    assert error.code == code and words in str(error) and not names["c"].any()
+
+
+WANT = np.random.default_rng(1).random((12, 20), "f4")
+COUNTS = (WANT * 1000).astype(int)
+
+
+@pytest.mark.parametrize(
+    ("got", "want", "words"),
+    [
+        (WANT.T.reshape(12, 20), WANT, "transposed"),
+        (WANT.T.ravel(), WANT.ravel(), "transposed"),
+        (WANT.ravel()[::-1], WANT.ravel(), "in reverse order"),
+        (np.roll(WANT.ravel(), 1), WANT.ravel(), "element i holds what belongs at i-1"),
+        (np.roll(COUNTS, (-1, 2), (0, 1)), COUNTS, "[i, j] holds what belongs at [i+1, j-2]"),
+        (WANT / 8, WANT, "scaled by 0.125 (1/8)"),
+        (COUNTS * 3, COUNTS, "scaled by 3"),
+        (-WANT, WANT, "sign changed"),
+        (COUNTS + 1, COUNTS, "offset by 1"),
+        (WANT + WANT[::-1], WANT, "plus what it held before"),
+        (WANT * WANT, WANT, ""),
+        (np.zeros_like(WANT), WANT, ""),
+        (np.where(WANT > 0.9, np.nan, WANT), WANT, ""),
+        (np.where(WANT > 0.5, 2 * WANT, WANT), WANT, ""),
+    ],
+)
+def test_resemblances(got, want, words):
+    found = " ".join(resemblances("c", got, want, WANT[::-1].reshape(got.shape), (got != want).ravel()))
+    assert words in found and bool(found) == bool(words)
+
+
+def test_slices_name_exactly_the_marked_elements():
+    random = np.random.default_rng(2)
+    for _ in range(200):
+        mask = random.random(random.integers(1, 4, random.integers(1, 4))) < random.random()
+        text = spelt("m", mask).partition(" (")[0]
+        if mask.any() and "..." not in text:
+            named, m = np.zeros(mask.size, bool), np.arange(mask.size).reshape(mask.shape)
+            for part in eval(f"[{text.removeprefix('all of m but ')}]", {"m": m}):
+                named[part] = True
+            assert np.array_equal(named ^ text.startswith("all"), mask.ravel())
