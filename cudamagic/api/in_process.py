@@ -27,7 +27,7 @@ from cudamagic.model.job import DeviceRegion, Job
 from cudamagic.model.launch import Launch
 from cudamagic.pipeline.state import CellState
 from cudamagic.runtime.process.failures import driver_error
-from cudamagic.runtime.process.playback import Placed, Playback
+from cudamagic.runtime.process.playback import relocated
 
 MOST_LAYOUTS = 256
 MOST_INTEGER_SETS = 8
@@ -189,13 +189,12 @@ class Launcher:
         warn(without_waived(state.diagnostics, state.waivers), state.options, stacklevel=3)
         loaded = self._builds[job.build.key]
         finders = stream_finders(state.memory.values, loaded.ordinal)
-        arrays = {at: Placed(view.pointer, job.arrays[at]) for at, view in enumerate(state.memory.views)}
-        packed: list[bytes] = []
-        Playback(loaded.engine, arrays, lambda _, data: packed.append(data), print).play(job.steps)
-        loaded.launch_among(launch, finders[1:], packed[0], finders[0]())
+        views = state.memory.views
+        packed = relocated(launch.parameters, launch.relocations, lambda to: views[int(to.target)].pointer + to.offset)
+        loaded.launch_among(launch, finders[1:], packed, finders[0]())
         for index in state.sealed.stored_to if state.sealed else ():
             autograd.note_write(state.memory.values[index])
-        if packing := _packing(launch, words, packed[0]):
+        if packing := _packing(launch, words, packed):
             if len(self._repeats) >= MOST_LAYOUTS:
                 self._repeats.clear()
             repeat = self._repeats.setdefault(layout, _Repeat(loaded, launch, finders, packing))

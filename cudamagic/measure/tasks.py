@@ -5,7 +5,7 @@ from contextlib import closing, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cudamagic.diagnostics import errors
-from cudamagic.model.job import Allocate, Copy, Fill, Job, Outcome, Write
+from cudamagic.model.job import Allocate, Copy, Fill, Job, Outcome, Step, Write
 from cudamagic.model.launch import Launch
 from cudamagic.model.measurements import Timing
 from cudamagic.runtime.process.playback import Playback
@@ -33,6 +33,7 @@ def time_launches(workspace: "GpuWorkspace", job: Job, seconds: float) -> Times:
     """Each run starts from the arrays and device variables as they were, since a kernel's time may depend on them."""
     from cudamagic.backends.gpu.driver import DriverError
     from cudamagic.measure import timer
+    from cudamagic.runtime.gpu_backend import GpuBackend
 
     # Whatever waits for the card would never end behind a lap's gate. Memory is allocated first and freed last.
     allocations = [step for step in job.steps if isinstance(step, Allocate)]
@@ -41,7 +42,7 @@ def time_launches(workspace: "GpuWorkspace", job: Job, seconds: float) -> Times:
     arrays = workspace.arrays(job)
     with closing(workspace.load(job)) as engine:
         workspace.restore_variables(engine, job)
-        initial = {}
+        backend, initial = GpuBackend(engine), {}
         for variable in job.build.variables:
             if variable.space == "global":
                 with suppress(DriverError):  # the optimiser dropped it
@@ -49,17 +50,14 @@ def time_launches(workspace: "GpuWorkspace", job: Job, seconds: float) -> Times:
                     initial[pointer] = engine.read(pointer, variable.type.size)
 
         def run(lap: "Lap") -> None:
-            def launch(step: Launch, parameters: bytes) -> None:
-                engine.launch(step[0], parameters)
-
-            def timed(step: Launch, parameters: bytes) -> None:
+            def timed(step: Step, launch: Launch) -> None:
                 with lap():
-                    engine.launch(step[0], parameters)
+                    backend.launch(step, launch)
 
             workspace.restore()
             for pointer, data in initial.items():
                 engine.write(pointer, data)
-            with closing(Playback(engine, arrays, timed if apart else launch, print)) as playback:
+            with closing(Playback(backend, job.device, arrays, print, timed if apart else None)) as playback:
                 playback.play(allocations)
                 with nullcontext() if apart else lap():
                     playback.play(steps)

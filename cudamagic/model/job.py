@@ -205,6 +205,7 @@ class Job:
 class Outcome:
     diagnostics: tuple[Diagnostic, ...] = ()
     seconds: tuple[float | None, ...] = ()  # one for each launch that started; None if it was not timed
+    refused: tuple[int, ...] = ()  # those among them that did not run, though a program went on
     changed: tuple[int, ...] = ()  # arrays whose contents in the notebook now differ, by index
     maybe_changed: tuple[int, ...] = ()  # device arrays that kernels could write in place, by index
     checked: tuple[str, ...] = ()  # a sentence for each kind of check: what it covered

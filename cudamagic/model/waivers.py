@@ -47,6 +47,12 @@ class Waivers:
         """Those that are allowed on at least one line."""
         return self.everywhere.union(code for code, _, _ in self.lines)
 
+    @property
+    def exceptions(self) -> str:
+        """Words to end a sentence about what was checked; empty if no error is allowed."""
+        allowed = ", ".join(code for code in SURVIVABLE if code in self.codes)
+        return f", except where the cell allows {allowed}" if allowed else ""
+
     def allow(self, code: str, span: Span | None) -> bool:
         return code in self.everywhere or (span is not None and (code, span.file, span.line) in self.lines)
 

@@ -1,4 +1,4 @@
-"""Assembles the Report of a cell from as much as its steps have learnt."""
+"""Assembles the Report of a cell or a program from as much as its steps have learnt."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -41,6 +41,7 @@ def report(state: CellState) -> Report:
         mapped=state.options.map,
         listings=state.listings,
         sources=state.all_sources,
+        program_ran=bool(state.program) and not state.options.check_only,
         matches=state.matches,
         bench=state.bench,
         tuning=state.tuning,
@@ -51,12 +52,15 @@ def _abridged(state: CellState) -> CellState:
     steps, outcome = state.steps[:LISTED_AFTER_STOP], state.outcome
     listed = sum(type(step) is Launch for step in steps)
     said = f"Only the first {listed:,} launches are listed; {len(outcome.seconds):,} of all had started."
-    outcome = replace(outcome, seconds=outcome.seconds[:listed], checked=(said, *outcome.checked))
+    refused = tuple(index for index in outcome.refused if index < listed)
+    outcome = replace(outcome, seconds=outcome.seconds[:listed], refused=refused, checked=(said, *outcome.checked))
     return replace(state, steps=steps, outcome=outcome)
 
 
 def kernels(state: CellState) -> tuple[Kernel, ...]:
-    """Those that are launched, or all of them if none is."""
+    """Those that are launched. If none is, all of a cell's, or the user's own of a program that is only checked."""
+    if (program := state.program) and state.options.check_only:
+        return tuple(kernel for build in program.builds for kernel in build.kernels if program.wrote(kernel))
     configurations = dict.fromkeys([step.configuration for step in state.steps if type(step) is Launch])
     launched = {each.kernel.symbol: each.kernel for each in configurations}
     return tuple(launched.values()) or (state.build.kernels if state.build else ())
@@ -72,6 +76,8 @@ def launches(state: CellState) -> list[LaunchReport]:
     for index, took in enumerate(seconds):
         if took is not None:
             reports[index] = reports[index]._replace(seconds=took)
+    for index in state.outcome.refused:
+        reports[index] = reports[index]._replace(ran=False)
     return reports
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cudamagic.arguments.cell_arrays import Memory, Sealed
 from cudamagic.cell import Cell
@@ -22,6 +22,9 @@ from cudamagic.model.source import Source
 from cudamagic.model.waivers import Waivers
 from cudamagic.pipeline.transcript import Transcript
 
+if TYPE_CHECKING:
+    from cudamagic.frontends.program.program import Program
+
 
 @dataclass
 class CellState:
@@ -39,6 +42,7 @@ class CellState:
     cells: tuple[Cell, ...] = ()  # those that it was compiled from
     device: Device | None = None
     build: Build | None = None
+    program: "Program | None" = None  # in place of `build`, for a whole program
     listings: tuple[Listing, ...] = ()
     memory: Memory = field(default_factory=Memory)
     steps: tuple[Step, ...] = ()
@@ -53,6 +57,8 @@ class CellState:
     @property
     def all_sources(self) -> tuple[Source, ...]:
         """The cell, the earlier cells that it was compiled with, and those of its headers that waive something."""
+        if self.program:
+            return self.program.sources
         cells = (self.source, *self.sources)
         names = {each.name for each in cells}
         return (

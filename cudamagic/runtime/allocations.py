@@ -28,6 +28,8 @@ class Allocation:
     is_variable: bool = False
     outlives_reset: bool = False  # as memory from a pool does
     has_slack: bool = False  # whether unused bytes follow it on a GPU, so that a pointer just outside is in no other
+    array: Array | None = None  # its elements, if they are known
+    is_held_by_graph: bool = False  # as memory is that a capture frees: each launch of the graph uses it
     freed_by: str = ""  # the call
     freed_at: Span | None = None
     born: float = field(default_factory=time.perf_counter)
@@ -40,8 +42,14 @@ class Allocation:
     def on_host(self) -> bool:
         return self.kind in ("pinned", "registered")
 
+    @property
+    def device_bytes(self) -> int:
+        return self.nbytes if self.kind == "device" and not self.is_variable else 0
+
     def as_array(self, pointer: CType | None = None) -> Array:
-        """Of the elements that a `pointer` of this type sees in it; else of bytes."""
+        """Of the elements that a `pointer` of this type sees in it; else of its own, or of bytes."""
+        if self.array and not pointer:
+            return self.array
         size = max(pointer.target.size if isinstance(pointer, Pointer) and pointer.target else 1, 1)
         return Array(str(self), np.dtype(f"V{size}" if size > 1 else "uint8"), (self.nbytes // size,), self.nbytes)
 
@@ -82,15 +90,18 @@ class Allocations:
     def __init__(self, discover: Callable[[int], Allocation | None], is_hosts: Callable[[int], bool]) -> None:
         self.reserved = range(0)  # addresses that are never the host's, though it may be able to read them
         self.version = 0  # grows whenever the live allocations change
+        self.device_bytes = 0  # in the live ones that host code has allocated on the device
         self._discover, self._is_hosts = discover, is_hosts
         self._live, self._freed = _ByAddress(), _ByAddress()
 
     def add(self, allocation: Allocation) -> None:
         self.version += 1
+        self.device_bytes += allocation.device_bytes
         self._live.add(allocation)
 
     def remove(self, allocation: Allocation, call: str, span: Span | None) -> None:
         self.version += 1
+        self.device_bytes -= allocation.device_bytes
         self._live.remove(allocation.address)
         if allocation.kind != "registered" and not allocation.is_variable:
             allocation.freed_by, allocation.freed_at = call, span

@@ -1,8 +1,8 @@
-"""What carries out a call of the runtime. The checks above it are the same for all."""
+"""What carries out the work that host code asks for. The checks above it are the same for all."""
 
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from cudamagic.devices.device import Device
 from cudamagic.model.build import Kernel, Parameter
@@ -15,7 +15,7 @@ from cudamagic.runtime.modules import DeviceVariable
 
 PITCH_ALIGNMENT = 512
 _USUAL_MEMORY = 16 << 30
-C_contra = TypeVar("C_contra", bound=Call, contravariant=True)
+Cause_contra = TypeVar("Cause_contra", contravariant=True)
 
 
 class Extent(NamedTuple):
@@ -72,30 +72,36 @@ def pointed_into(launch: Launch, allocations: Allocations) -> Iterator[tuple[All
             yield allocation, allocation.as_array(parameter.type)
 
 
-class Backend(Protocol[C_contra]):
-    """Each method carries out a call that has passed the checks, or raises `CallFailedError`."""
+class Backend(Protocol[Cause_contra]):
+    """Does each thing in the order asked, though perhaps later. A kernel's fault raises, then or later.
 
-    def prepare(self, call: C_contra) -> None:
-        """Comes before whatever else is done for any call, and may fail it."""
+    A `Session` drives it with calls that have passed the checks, and a `Playback` with the steps that were recorded
+    of those. The `cause` is that call or step.
+    """
 
-    def allocate(
-        self, call: C_contra, result: int, allocation: Allocation, rows: tuple[int, int] | None = None
-    ) -> None:
-        """Give `allocation` its address, and store that at `result`.
+    def allocate(self, cause: Cause_contra, allocation: Allocation) -> None:
+        """Give `allocation` its address, unless it has one or has no bytes.
 
-        For pitched memory its size starts as one row's, and `rows` is where to store the pitch, and the row count.
+        For lack of room it raises `MemoryError`, with advice as its text or with none.
         """
 
-    def release(self, call: C_contra, allocation: Allocation | None) -> None: ...
-
-    def discover(self, pointer: int) -> Allocation | None:
-        """Memory at `pointer` that kernels can reach, though no call that we saw gave it out."""
+    def release(self, cause: Cause_contra, allocation: Allocation | None) -> None: ...
 
     def locate(self, variable: DeviceVariable) -> int: ...
 
-    def copy(self, call: C_contra, destination: Box, source: Box, extent: Extent) -> None: ...
+    def copy(self, cause: Cause_contra, destination: Box, source: Box, extent: Extent) -> None:
+        """Either end may be on the host."""
 
-    def fill(self, call: C_contra, destination: Box, byte: int, extent: Extent) -> None: ...
+    def fill(self, cause: Cause_contra, destination: Box, byte: int, extent: Extent) -> None: ...
 
-    def other(self, call: C_contra) -> int | None:
-        """Any call that needs no check of ours."""
+    def launch(self, cause: Any, launch: Launch) -> None:
+        """The pointers among its parameters are this backend's own."""
+
+    def mark(self) -> Any:
+        """Stands for the moment at which the work so far will have ended."""
+
+    def seconds_between(self, start: Any, end: Any) -> float: ...
+
+    def free_memory(self) -> int: ...
+
+    def synchronize(self) -> None: ...

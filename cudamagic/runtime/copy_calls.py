@@ -1,5 +1,6 @@
 """Copies and fills, each checked against what its pointers point into."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Generic
 
@@ -7,7 +8,8 @@ from cudamagic.model.launch import Written
 from cudamagic.runtime import memory_rules
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import Backend, Box, Extent
-from cudamagic.runtime.calls import C, CallFailedError, Int, Refuse, Status, handles
+from cudamagic.runtime.calls import C, CallFailedError, Handler, Int, Refuse, Status, handles
+from cudamagic.runtime.captures import Work
 from cudamagic.runtime.modules import Modules
 
 _TO_DEVICE, _FROM_DEVICE, _DEVICE_TO_DEVICE, _DEFAULT = 1, 2, 3, 4
@@ -19,11 +21,19 @@ _BAD_EXTENT = (
 
 
 class CopyCalls(Generic[C]):
-    def __init__(self, backend: Backend[C], allocations: Allocations, modules: Modules, refuse: Refuse) -> None:
-        self._backend = backend
-        self._allocations = allocations
-        self._modules = modules
-        self._refuse = refuse
+    """`submit` puts work in a stream. `otherwise` answers a copy that involves a `cudaArray`."""
+
+    def __init__(
+        self,
+        backend: Backend[C],
+        allocations: Allocations,
+        modules: Modules,
+        refuse: Refuse,
+        submit: Callable[[int, Work], None],
+        otherwise: Handler,
+    ) -> None:
+        self._backend, self._allocations, self._modules = backend, allocations, modules
+        self._refuse, self._submit, self._otherwise = refuse, submit, otherwise
 
     @handles("cudaMemcpy", "cudaMemcpyAsync")
     def copy(self, call: C, destination: int, source: int, nbytes: int, kind: Int) -> None:
@@ -47,7 +57,7 @@ class CopyCalls(Generic[C]):
         extent, boxes = Extent(width, height, depth), []
         for array, x, y, z, pointer, pitch, _, rows in (words[8:], words[:8]):
             if array:
-                return self._backend.other(call)
+                return self._otherwise(call)
             _check_pitch(pitch, extent)
             if all(extent) and depth > 1 and height > rows:
                 raise CallFailedError(Status.INVALID_PITCH, *_BAD_EXTENT)
@@ -93,7 +103,7 @@ class CopyCalls(Generic[C]):
         if all(extent) and not self._check_end(call, "sets", box, extent, 0):
             self._refuse_variable(box, "get that with cudaGetSymbolAddress")
             raise CallFailedError(Status.INVALID_VALUE, "its pointer is to host memory", "use memset for that")
-        self._backend.fill(call, box, value & 0xFF, extent)
+        self._submit(call.own_stream, lambda: self._backend.fill(call, box, value & 0xFF, extent))
 
     def _copy(
         self, call: C, to: Box, source: Box, extent: Extent, kind: int, positions: tuple[int, int] | None = None
@@ -111,7 +121,7 @@ class CopyCalls(Generic[C]):
                 if kind & _FROM_DEVICE:
                     self._refuse_variable(source, "use cudaMemcpyFromSymbol")
                 self._check_direction(call, kind, (written, read), positions)
-        self._backend.copy(call, to, source, extent)
+        self._submit(call.own_stream, lambda: self._backend.copy(call, to, source, extent))
 
     def _check_end(self, call: C, verb: str, box: Box, extent: Extent, position: int | None) -> Allocation | None:
         """The allocation that it lies in; None for ordinary host memory."""

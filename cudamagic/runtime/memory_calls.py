@@ -3,9 +3,12 @@
 import re
 from typing import Generic
 
+from cudamagic.devices.device import Device
+from cudamagic.rounding import round_up
 from cudamagic.runtime.allocations import Allocation, Allocations, Kind
-from cudamagic.runtime.backend import Backend
+from cudamagic.runtime.backend import PITCH_ALIGNMENT, Backend, memory_of
 from cudamagic.runtime.calls import C, CallFailedError, Status, handles
+from cudamagic.runtime.streams import Streams
 
 _KINDS: dict[str, Kind] = {
     "cudaMalloc": "device",
@@ -18,9 +21,10 @@ _KINDS: dict[str, Kind] = {
 
 
 class MemoryCalls(Generic[C]):
-    def __init__(self, backend: Backend[C], allocations: Allocations) -> None:
-        self._backend = backend
-        self._allocations = allocations
+    """Without `streams`, NVIDIA's runtime is behind the backend, and judges what fits and what a capture frees."""
+
+    def __init__(self, device: Device, backend: Backend[C], allocations: Allocations, streams: Streams | None) -> None:
+        self._device, self._backend, self._allocations, self._streams = device, backend, allocations, streams
 
     @handles(*_KINDS)
     def allocate(self, call: C, result: int, nbytes: int) -> None:
@@ -28,7 +32,18 @@ class MemoryCalls(Generic[C]):
 
     @handles("cudaMallocPitch")
     def allocate_pitched(self, call: C, result: int, pitch: int, width: int, height: int) -> None:
-        self._allocate(call, result, width, "device", (pitch, height))
+        row = round_up(width, PITCH_ALIGNMENT) if height else 0
+        call.store(pitch, "Q", row)
+        self._allocate(call, result, row * height, "device")
+
+    @handles("cudaMemGetInfo")
+    def memory_left(self, call: C, left: int, total: int) -> None:
+        whole = memory_of(self._device)
+        if left:
+            used = self._allocations.device_bytes
+            call.store(left, "Q", self._backend.free_memory() if self._device.is_gpu else whole - used)
+        if total:
+            call.store(total, "Q", whole)
 
     @handles("cudaFree", "cudaFreeAsync", "cudaFreeHost")
     def free(self, call: C, pointer: int) -> None:
@@ -36,11 +51,15 @@ class MemoryCalls(Generic[C]):
         self.release(call, allocation)
 
     def release(self, call: C, allocation: Allocation | None) -> None:
+        if allocation and self._streams and call.name == "cudaFreeAsync":
+            if allocation.kind == "managed":
+                raise CallFailedError(Status.NOT_SUPPORTED, f"{allocation} is managed memory", "use cudaFree")
+            allocation.is_held_by_graph = self._streams.is_capturing(call.own_stream)
         if allocation:
             # First, since another thread may be given the same address as soon as it is free.
             self._allocations.remove(allocation, call.name, call.text.span)
         try:
-            self._backend.release(call, allocation)
+            self._backend.release(call, None if allocation and allocation.is_held_by_graph else allocation)
         except CallFailedError:
             if allocation:
                 self._allocations.restore(allocation)
@@ -56,23 +75,23 @@ class MemoryCalls(Generic[C]):
             reason = f"it is given the value of {cast[1]}, where it needs the address of the pointer to set"
             raise CallFailedError(Status.INVALID_VALUE, reason, f"write (void**)&{cast[1]}")
 
-    def _allocate(self, call: C, result: int, nbytes: int, kind: Kind, rows: tuple[int, int] | None = None) -> None:
+    def _allocate(self, call: C, result: int, nbytes: int, kind: Kind) -> None:
         self._require_variable(call, result)
+        call.store(result, "Q", 0)
         text = call.text
         allocation = Allocation(
             0, nbytes, kind, text.pointer_name(), text.span, outlives_reset=call.name.endswith("Async")
         )
         try:
-            self._backend.allocate(call, result, allocation, rows)
-        except CallFailedError as error:
-            if error.status == Status.MEMORY_ALLOCATION and not error.reason:
-                error.reason, error.help = (
-                    f"it asked for {allocation.nbytes:,} bytes",
-                    error.help or "use smaller arrays",
-                )
-                if nbytes >= 1 << 63:
-                    error.help = "the size is negative, or overflowed an int: compute it as size_t"
-            raise
+            if self._streams and self._allocations.device_bytes + allocation.device_bytes > memory_of(self._device):
+                raise MemoryError
+            self._backend.allocate(call, allocation)
+        except MemoryError as error:
+            help = str(error) or "use smaller arrays"
+            if nbytes >= 1 << 63:
+                help = "the size is negative, or overflowed an int: compute it as size_t"
+            raise CallFailedError(Status.MEMORY_ALLOCATION, f"it asked for {nbytes:,} bytes", help) from None
+        call.store(result, "Q", allocation.address)
         if allocation.address:
             self._allocations.add(allocation)
 

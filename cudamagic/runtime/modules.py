@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cudamagic.model.build import Kernel
-from cudamagic.model.launch import Dim3
+from cudamagic.model.launch import MAX_DYNAMIC_SHARED, NON_PORTABLE_CLUSTERS, Configuration, Dim3, Site
 from cudamagic.runtime.allocations import Allocation
 from cudamagic.runtime.calls import CallFailedError, Status
 
@@ -21,14 +21,22 @@ class DeviceFunction(NamedTuple):
         sizes = [self.attributes.get(axis, 0) for axis in _REQUIRED_CLUSTER]
         return Dim3(*sizes) if all(sizes) else None
 
+    def configured(
+        self, grid: Dim3, block: Dim3, shared: int, cluster: Dim3 | None, site: Site, *, cooperative: bool
+    ) -> Configuration:
+        """For a launch of it, under the attributes that it has now."""
+        limit, large_clusters = map(self.attributes.get, (MAX_DYNAMIC_SHARED, NON_PORTABLE_CLUSTERS))
+        cluster = cluster or self.required_cluster
+        return Configuration(self.kernel, grid, block, shared, cluster, cooperative, limit, site, bool(large_clusters))
+
 
 class DeviceVariable(NamedTuple):
     build: int
     symbol: str
-    name: str
-    nbytes: int
-    placeholder: int  # what host code has for it; for a managed one, where host code keeps its address
-    managed: bool
+    name: str = ""
+    nbytes: int = 0
+    placeholder: int = 0  # what host code has for it; for a managed one, where host code keeps its address
+    managed: bool = False
 
     def at(self, address: int) -> Allocation:
         return Allocation(address, self.nbytes, "managed" if self.managed else "device", self.name, is_variable=True)

@@ -2,28 +2,69 @@
 
 from typing import Generic
 
+from cudamagic.devices.device import Device
+from cudamagic.model.launch import Launch
 from cudamagic.runtime.allocations import Allocations
 from cudamagic.runtime.backend import Backend
-from cudamagic.runtime.calls import C, Refuse, Status, handlers
+from cudamagic.runtime.call_flags import check_flags
+from cudamagic.runtime.calls import C, Handler, Refuse, Status, handlers
+from cudamagic.runtime.captures import Work
 from cudamagic.runtime.copy_calls import CopyCalls
+from cudamagic.runtime.launch_checks import LaunchChecks
 from cudamagic.runtime.memory_calls import MemoryCalls
 from cudamagic.runtime.modules import Modules
+from cudamagic.runtime.pointer_calls import Pointers
+from cudamagic.runtime.streams import Streams
 
 
 class Session(Generic[C]):
-    """Checks a call against the allocations, and has the `backend` carry it out.
+    """Checks each call against the allocations, puts its work in its stream, and has the `backend` carry that out.
 
-    `others` are objects with more handlers, for the calls that only one kind of host code makes.
+    `otherwise` answers the calls that have no handler. `version` is the runtime's, as in 13000. With `is_forwarded`,
+    the backend hands each call on to NVIDIA's runtime, which then keeps the streams and answers the queries.
     """
 
     def __init__(
-        self, backend: Backend[C], allocations: Allocations, modules: Modules, refuse: Refuse, *others: object
+        self,
+        device: Device,
+        backend: Backend[C],
+        allocations: Allocations,
+        modules: Modules,
+        refuse: Refuse,
+        otherwise: Handler,
+        *,
+        version: int = 0,
+        is_forwarded: bool = False,
     ) -> None:
-        self._backend = backend
-        copies = CopyCalls(backend, allocations, modules, refuse)
-        self._handlers = handlers(MemoryCalls(backend, allocations), copies, *others)
+        self.streams = None if is_forwarded else Streams(backend.mark, backend.seconds_between)
+        self._backend, self._otherwise = backend, otherwise
+        self._launch_checks = LaunchChecks(allocations, modules, refuse)
+        memory = MemoryCalls(device, backend, allocations, self.streams)
+        self.release = memory.release
+        self._handlers = handlers(memory, CopyCalls(backend, allocations, modules, refuse, self._submit, otherwise))
+        if self.streams:
+            self.add_handlers(self.streams, Pointers(allocations, self.streams, version))
+        else:
+            del self._handlers["cudaMemGetInfo"]
+
+    def add_handlers(self, *owners: object) -> None:
+        """For the calls that only one kind of host code makes. See `handles`."""
+        self._handlers |= handlers(*owners)
 
     def answer(self, call: C) -> int:
         """What the call returns. Raises `CallFailedError`, or whatever `refuse` raises."""
-        self._backend.prepare(call)
-        return self._handlers.get(call.name, self._backend.other)(call) or Status.SUCCESS
+        if self.streams:
+            check_flags(call)
+            self.streams.check(call)
+        return self._handlers.get(call.name, self._otherwise)(call) or Status.SUCCESS
+
+    def launch(self, cause: object, launch: Launch, stream: int) -> None:
+        """Raises as `answer` does. `cause` is for the backend, and `stream` is what `Call.stream` gives."""
+        self._launch_checks.check_pointers(launch)
+        self._submit(stream, lambda: self._backend.launch(cause, launch))
+
+    def _submit(self, stream: int, work: Work) -> None:
+        if self.streams:
+            self.streams.submit(stream, work)
+        else:
+            work()

@@ -2,12 +2,10 @@
 
 import ctypes
 import itertools
-import operator
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cudamagic.runtime.calls import LEGACY_STREAM, PER_THREAD_STREAM, Call, CallFailedError, Int, Status, handles
 from cudamagic.runtime.captures import Capture, Work
@@ -31,7 +29,7 @@ class _Stream:
 @dataclass
 class _Event:
     flags: int
-    when: float | None = None
+    when: object = None
     # If it was last recorded in a capture, where it is only a mark for other streams to wait for:
     capture: Capture | None = None
     follows: int = 0
@@ -40,11 +38,9 @@ class _Event:
 class Streams:
     """Its own methods take what `Call.stream` gives."""
 
-    def __init__(
-        self, now: Callable[[], float] = time.perf_counter, since: Callable[[float, float], float] = operator.sub
-    ) -> None:
-        """`now` marks the moment that the work has reached. `since` gives the seconds to one mark from another."""
-        self._now, self._since = now, since
+    def __init__(self, now: Callable[[], Any], between: Callable[[Any, Any], float]) -> None:
+        """`now` and `between` are a backend's `mark` and `seconds_between`."""
+        self._now, self._between = now, between
         self._handles = itertools.count(0x5700_0000, 16)
         self.reset()
 
@@ -171,7 +167,7 @@ class Streams:
             raise CallFailedError(Status.INVALID_HANDLE, reason, "call cudaEventRecord for both")
         if (first.flags | second.flags) & _DISABLE_TIMING:
             raise CallFailedError(Status.INVALID_HANDLE, "an event was created with cudaEventDisableTiming")
-        call.store(result, "f", 1000 * self._since(second.when, first.when))
+        call.store(result, "f", 1000 * self._between(first.when, second.when))
 
     @handles("cudaStreamBeginCapture")
     def begin_capture(self, call: Call, handle: int, mode: Int) -> None:

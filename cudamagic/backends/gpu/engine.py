@@ -1,15 +1,13 @@
-"""One loaded build, and the launches and copies that use it."""
+"""One loaded build, and the launches that use it."""
 
 import ctypes
 import functools
-import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cudamagic.backends.gpu.driver import check, cuda, elapsed_time, tiled_tensor_map
+from cudamagic.backends.gpu.driver import check, cuda
 from cudamagic.devices.architectures import STATIC_SHARED_LIMIT
 from cudamagic.model.build import Kernel
-from cudamagic.model.job import ALIGNMENT, Array, TensorMap
 from cudamagic.model.launch import Configuration
 
 MAX_PREPARED = 1024
@@ -43,21 +41,12 @@ class Prepared(NamedTuple):
     config: Any  # a CUlaunchConfig
 
 
-class _Event:
-    def __init__(self, stream: Any) -> None:
-        self.handle = check(cuda.cuEventCreate(0))
-        weakref.finalize(self, cuda.cuEventDestroy, self.handle).atexit = False
-        check(cuda.cuEventRecord(self.handle, stream))
-
-
 class GpuEngine:
     """Loads `image` (a cubin) in the current context, with its variables fresh, and queues work on `stream`.
 
     Failures raise `DriverError`; a kernel's own failure surfaces in a later call. One thread may use it at a time.
     An `image` that is still being assembled is a function, which is called only when the module is first needed.
     """
-
-    memory_name = "GPU"
 
     def __init__(self, image: bytes | Callable[[], bytes], stream: int = 0) -> None:
         self._image = image
@@ -85,29 +74,6 @@ class GpuEngine:
     def symbol(self, name: str) -> int:
         return int(check(cuda.cuModuleGetGlobal(self._module, name.encode()))[0])
 
-    def allocate(self, array: Array) -> int:
-        """Unused bytes follow it, so that a pointer to its end is to no other array."""
-        status, pointer = cuda.cuMemAlloc(array.nbytes + ALIGNMENT)
-        if status == cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            raise MemoryError
-        self.fill(int(check((status, pointer))), 0, array.nbytes)
-        return int(pointer)
-
-    def free(self, pointer: int) -> None:
-        cuda.cuMemFree(pointer)
-
-    def free_memory(self) -> int:
-        return int(check(cuda.cuMemGetInfo())[0])
-
-    def mark(self) -> _Event:
-        return _Event(self._stream)
-
-    def seconds_between(self, start: _Event, end: _Event) -> float:
-        return float(check(elapsed_time(start.handle, end.handle))) / 1000
-
-    def encode_tensor_map(self, tensor: TensorMap, pointer: int) -> bytes:
-        return tiled_tensor_map(tensor, pointer)
-
     def read(self, pointer: int, nbytes: int) -> bytes:
         data = ctypes.create_string_buffer(nbytes)
         check(cuda.cuMemcpyDtoHAsync(ctypes.addressof(data), pointer, nbytes, self._stream))
@@ -117,12 +83,6 @@ class GpuEngine:
     def write(self, pointer: int, data: bytes) -> None:
         self._being_written.append(data)  # the driver may stage pageable memory at once, but does not promise to
         check(cuda.cuMemcpyHtoDAsync(pointer, data, len(data), self._stream))
-
-    def fill(self, pointer: int, byte: int, nbytes: int) -> None:
-        check(cuda.cuMemsetD8Async(pointer, byte & 0xFF, nbytes, self._stream))
-
-    def copy(self, destination: int, source: int, nbytes: int) -> None:
-        check(cuda.cuMemcpyDtoDAsync(destination, source, nbytes, self._stream))
 
     def launch(self, configuration: Configuration, parameters: bytes) -> None:
         entry, config = self._prepared.get(configuration) or self.prepare(configuration)

@@ -9,9 +9,9 @@ from cudamagic.frontends.program.program import Program
 from cudamagic.model.interruptions import Pace
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Launch
-from cudamagic.model.observations import Owners, Profile
 from cudamagic.model.waivers import Waivers
 from cudamagic.runtime.call_rules import Failure
+from cudamagic.runtime.events import Event
 
 
 class Request(NamedTuple):
@@ -36,25 +36,10 @@ class Launched(NamedTuple):
     launch: Launch
 
 
-class Ran(NamedTuple):
-    """A launch; one that was refused did not run."""
-
-    configuration: int
-    ran: bool
-    seconds: float | None = None
-
-
-class Repeated(NamedTuple):
-    """Launches that ran, untimed."""
+class Asked(NamedTuple):
+    """The program's next launches, each by the number of its configuration."""
 
     configurations: list[int]
-
-
-class Timed(NamedTuple):
-    """A GPU's times come later than its launches."""
-
-    launch: int
-    seconds: float
 
 
 class Waiting(NamedTuple):
@@ -79,21 +64,8 @@ class Located(NamedTuple):
     diagnostics: Sequence[Diagnostic]
 
 
-class Mapped(NamedTuple):
-    """Who wrote what, in the first launch of the kernel `symbol`."""
-
-    symbol: str
-    owners: tuple[Owners, ...]
-
-
 class Noticed(NamedTuple):
     """The program asked for the last error, so it knows that something failed."""
-
-
-class Covered(NamedTuple):
-    """What one kind of check covered."""
-
-    sentence: str
 
 
 class Crashed(NamedTuple):
@@ -107,21 +79,4 @@ class Exited(NamedTuple):
     status: int  # negative for a signal
 
 
-Message = (
-    Array
-    | Launched
-    | Ran
-    | Repeated
-    | Timed
-    | Waiting
-    | Suspected
-    | Located
-    | Mapped
-    | Noticed
-    | Covered
-    | Crashed
-    | Exited
-    | Failure
-    | Diagnostic
-    | Profile
-)
+Message = Event | Array | Launched | Asked | Waiting | Suspected | Located | Noticed | Crashed | Exited | Failure

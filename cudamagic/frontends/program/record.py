@@ -7,32 +7,26 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.frontends.program import exit_rules
 from cudamagic.frontends.program.messages import (
-    Covered,
+    Asked,
     Crashed,
     Exited,
     Launched,
     Located,
-    Mapped,
     Message,
     Noticed,
-    Ran,
-    Repeated,
     Suspected,
-    Timed,
+    Waiting,
 )
 from cudamagic.frontends.program.program import Program
-from cudamagic.model.build import Kernel
-from cudamagic.model.job import Array
-from cudamagic.model.launch import Configuration, Launch
-from cudamagic.model.observations import Owners, Profile
-from cudamagic.model.report import LaunchReport
+from cudamagic.model.job import Array, Outcome
+from cudamagic.model.launch import Launch
 from cudamagic.runtime import call_rules
 from cudamagic.runtime.call_rules import Failure
+from cudamagic.runtime.events import MOST_LAUNCHES, EventLog
 from cudamagic.runtime.process.gpu_faults import GPU_FAULT, failed_assertion, found_the_line
 
-MOST_LAUNCHES = 1_000_000
-"""Further ones are checked and run, but not listed."""
 _MOST_FAILURES = 5
+_MOST_PROFILES = 16
 
 
 @dataclass
@@ -42,62 +36,60 @@ class Record:
     output_tail: str = ""
     cut_short: tuple[Diagnostic, ...] = ()  # by Stop or a timeout
     notices: list[Diagnostic] = field(default_factory=list)
-    checked: tuple[str, ...] = ()
-    searched: tuple[str, ...] = ()  # how the line of a fault was found
-    profiles: list[Profile] = field(default_factory=list)
-    _configurations: dict[int, Configuration] = field(default_factory=dict)
+    launches: list[Launch] = field(default_factory=list)  # those of one configuration all have its first's arguments
+    _log: EventLog = field(default_factory=EventLog)
+    _searched: tuple[str, ...] = ()  # how the line of a fault was found
+    _firsts: dict[int, Launch] = field(default_factory=dict)  # by the number of their configuration
     _examples: dict[int, list[Launch]] = field(default_factory=lambda: defaultdict(list))  # by build
     _arrays: list[Array] = field(default_factory=list)
-    _runs: list[Ran] = field(default_factory=list)
-    _found: list[Diagnostic] = field(default_factory=list)
     _ignored: dict[object, Failure] = field(default_factory=dict)
     _handled: dict[object, Failure] = field(default_factory=dict)
     _suspected: dict[object, list[Diagnostic]] = field(default_factory=dict)
-    _mapped: Mapped | None = None
     _crash: Crashed | None = None
     _status: int = 0
 
     def hear(self, message: Message) -> None:
         match message:
-            case Ran():
-                if len(self._runs) < MOST_LAUNCHES:
-                    self._runs.append(message)
-            case Repeated(numbers):
-                self._runs += [Ran(number, True) for number in numbers[: MOST_LAUNCHES - len(self._runs)]]
+            case Asked(numbers):
+                self.launches += map(self._firsts.__getitem__, numbers[: MOST_LAUNCHES - len(self.launches)])
             case Launched(number, build, launch):
-                configuration = self._configurations.setdefault(number, launch.configuration)
+                configuration = self._firsts.setdefault(number, launch).configuration
                 self._examples[build].append(launch._replace(configuration=configuration))
             case Array():
                 self._arrays.append(message)
-            case Timed(launch, seconds) if launch < MOST_LAUNCHES:
-                self._runs[launch] = self._runs[launch]._replace(seconds=seconds)
             case Failure():
                 (self._ignored if message.ignored else self._handled)[message.call, message.span] = message
             case Suspected(subject, diagnostics):
                 self._suspected[subject] = diagnostics
             case Located(fault, diagnostics):
-                self._found = [*(each for each in self._found if each != fault), *diagnostics]
-                self.searched = (found_the_line("on the CPU engine", ", whatever the arrays held"),)
-            case Mapped():
-                self._mapped = message
+                self._log.diagnostics = [*(each for each in self._log.diagnostics if each != fault), *diagnostics]
+                self._searched = (found_the_line("on the CPU engine", ", whatever the arrays held"),)
             case Noticed():
                 self._handled |= self._ignored
                 self._ignored = {}
-            case Diagnostic():
-                self._found.append(message)
-            case Profile():
-                self.profiles.append(message)
-            case Covered(sentence):
-                self.checked += (sentence,)
             case Crashed():
                 self._crash = message
             case Exited(status):
                 self._status = status
+            case _ if not isinstance(message, Waiting):
+                self._log.add(message)
 
-    def diagnostics(self) -> list[Diagnostic]:
+    def outcome(self) -> Outcome:
+        """Only the first launch that was mapped is drawn."""
+        outcome, found = self._log.outcome(len(self.launches)), self._diagnostics()
+        return replace(
+            outcome,
+            diagnostics=tuple(found),
+            checked=self._searched if errors(found) else outcome.checked,
+            profiles=outcome.profiles[:_MOST_PROFILES],
+            owners=tuple(each for each in outcome.owners if each.launch == outcome.owners[0].launch),
+            timed_with_checks=bool(self.program.checked),
+        )
+
+    def _diagnostics(self) -> list[Diagnostic]:
         """What follows from an error, such as a later failed call or the exit status, is left out."""
         of_launches = self._launch_diagnostics()
-        found = of_launches + self._found
+        found = of_launches + self._log.diagnostics
         if any(each.code == GPU_FAULT for each in found):
             assertion = failed_assertion(self.output_tail.encode())
             found = [each for each in found if not (assertion and each.code == GPU_FAULT)] + assertion
@@ -112,22 +104,6 @@ class Record:
             return [each for each in found if each.severity != "note" or each.code == "no-input"]
         handled = list(self._handled.values())[:_MOST_FAILURES]
         return found + [each for failure in handled for each in call_rules.handled_failure(failure)]
-
-    def launches(self) -> tuple[LaunchReport, ...]:
-        reports = {
-            number: LaunchReport.of(each, self.device, ran=False) for number, each in self._configurations.items()
-        }
-        return tuple(reports[index]._replace(ran=ran, seconds=seconds) for index, ran, seconds in self._runs)
-
-    def owners(self) -> tuple[Owners, ...]:
-        for index, run in enumerate(self._runs) if self._mapped else ():
-            if self._mapped and self._configurations[run.configuration].kernel.symbol == self._mapped.symbol:
-                return tuple(replace(each, launch=index) for each in self._mapped.owners)
-        return ()
-
-    def kernels(self) -> tuple[Kernel, ...]:
-        kernels = (each.kernel for each in self._configurations.values())
-        return tuple({kernel.symbol: kernel for kernel in kernels}.values())
 
     def _launch_diagnostics(self) -> list[Diagnostic]:
         arrays = tuple(self._arrays)

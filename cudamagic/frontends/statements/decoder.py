@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +16,9 @@ from cudamagic.frontends.statements.translation import Translation
 from cudamagic.model.build import Kernel
 from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.job import Print
-from cudamagic.model.launch import MAX_DYNAMIC_SHARED, NON_PORTABLE_CLUSTERS, Configuration, Launch, Site, Written
+from cudamagic.model.launch import Configuration, Launch, Site, Written
 from cudamagic.runtime.call_rules import failed_call
-from cudamagic.runtime.calls import CallFailedError
+from cudamagic.runtime.calls import LEGACY_STREAM, CallFailedError
 
 VALUE_NAME = re.compile(r"(?<![\w.])(?:len\(\w+\)|[^\W\d]\w*(?:\.\w+(?:\[\d\])?)?)")
 
@@ -58,10 +58,12 @@ class Decoder:
         known: Mapping[str, object],
         cooperative: bool,
         backend: StepBackend,
+        launch: Callable[[Launch, int], None],
     ) -> None:
+        """`launch` hands one to the session, with its stream."""
         self._translation, self._targets, self._namespace = translation, targets, namespace
         self._known, self._cooperative = known, cooperative
-        self._backend = backend
+        self._backend, self._submit = backend, launch
         self._extremes: bytes | None = None  # as they were when last found to fit
         self._sites: dict[tuple[int, int], tuple[Site, Parameters]] = {}
         self._configurations: dict[log.Launched, tuple[Configuration, Parameters]] = {}
@@ -105,7 +107,7 @@ class Decoder:
 
     def _launch(self, launch: Launch, stream: int) -> None:
         try:
-            self._backend.launch(launch, stream)
+            self._submit(launch, stream or LEGACY_STREAM)
         except CallFailedError as error:
             name, span = f"the launch of {launch.configuration.kernel.name}", launch.configuration.site.span
             raise CudaMagicError(failed_call(name, error, span)) from None
@@ -121,17 +123,8 @@ class Decoder:
             self._sites[key], self._extremes = self._site(entry.site, kernel), None
         site, parameters = self._sites[key]
         function = self._targets.modules.function(entry.kernel)
-        configuration = Configuration(
-            kernel,
-            entry.grid,
-            entry.block,
-            entry.shared,
-            entry.cluster or function.required_cluster,
-            self._cooperative or entry.cooperative,
-            function.attributes.get(MAX_DYNAMIC_SHARED),
-            site,
-            bool(function.attributes.get(NON_PORTABLE_CLUSTERS)),
-        )
+        sizes = entry.grid, entry.block, entry.shared, entry.cluster
+        configuration = function.configured(*sizes, site, cooperative=self._cooperative or entry.cooperative)
         self._configurations[entry] = configuration, parameters
         return configuration, parameters
 

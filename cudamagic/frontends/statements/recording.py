@@ -22,11 +22,11 @@ from cudamagic.frontends.statements.tensor_maps import TensorMaps
 from cudamagic.frontends.statements.translation import Translation
 from cudamagic.frontends.statements.unsupported import reset_between_steps
 from cudamagic.model.job import Answer, Exchange, Free, Print, Query, Step
-from cudamagic.model.launch import Dim3
+from cudamagic.model.launch import Dim3, Launch
 from cudamagic.model.options import Options
 from cudamagic.runtime.backend import parameter_bytes
 from cudamagic.runtime.call_rules import failed_call
-from cudamagic.runtime.calls import CallFailedError, Handler, Int, handlers, handles
+from cudamagic.runtime.calls import Call, CallFailedError, Handler, Int, handlers, handles
 from cudamagic.runtime.session import Session
 
 _WAIVER = "missing-synchronize"
@@ -73,12 +73,9 @@ class _Run:
         self._statements, self._thread, self._exchange = statements, thread, exchange
         targets = self._targets = Targets(code.build, statements.program.symbols, statements.memory)
         is_blocking = options.sanitize is False or _WAIVER in options.allow or script.mentions(_WAIVER)
-        self._backend = StepBackend(
-            thread, targets, self._ask, lambda call: self._queries[call.name](call), is_blocking=is_blocking
-        )
-        self._decoder = Decoder(
-            statements.translation, targets, statements.namespace, statements.known, options.cooperative, self._backend
-        )
+        backend = self._backend = StepBackend(thread, targets, self._ask, is_blocking=is_blocking)
+        names = statements.namespace, statements.known
+        self._decoder = Decoder(statements.translation, targets, *names, options.cooperative, backend, self._launch)
         self._arithmetic = Arithmetic(thread, statements.program, script, statements.known, targets.kernels)
         self._launches: dict[object, log.Launched] = {}
         self._sent = 0
@@ -127,10 +124,15 @@ class _Run:
             return
         site = self._statements.translation.calls[entry.site - 1] if entry.site else NO_SITE
         self._span = site.text.span or self._span
+        call = StatementCall(entry.name, words, entry.site, site, self._thread)
         try:
-            self._session.answer(StatementCall(entry.name, words, entry.site, site, self._thread))
+            self._backend.prepare(call)
+            self._session.answer(call)
         except CallFailedError as error:
             raise CudaMagicError(failed_call(site.text.name or entry.name, error, site.text.span)) from None
+
+    def _launch(self, launch: Launch, stream: int) -> None:
+        self._session.launch(None, launch, stream)
 
     def _decode(self) -> Sequence[log.Entry]:
         entries = self._thread.catch_up()
@@ -146,9 +148,15 @@ class _Run:
 
     @functools.cached_property
     def _session(self) -> Session[StatementCall]:
-        backend, statements = self._backend, self._statements
-        maps = TensorMaps(backend, self._targets, statements.code.device, statements.script.scope)
-        return Session(backend, backend.allocations, self._targets.modules, backend.copy_checks.refuse, self, maps)
+        backend, device, targets = self._backend, self._statements.code.device, self._targets
+        session = Session(
+            device, backend, backend.allocations, targets.modules, backend.copy_checks.refuse, self._answer_query
+        )
+        session.add_handlers(self, backend, TensorMaps(backend, targets, device, self._statements.script.scope))
+        return session
+
+    def _answer_query(self, call: Call) -> int | None:
+        return self._queries[call.name](call)
 
     @functools.cached_property
     def _queries(self) -> Mapping[str, Handler]:

@@ -1,4 +1,4 @@
-"""Carries out the statements' launches and calls as steps for a worker, which are sent only when a result is needed."""
+"""The `Backend` of statements: it records their work as steps, which go to a worker when a result is needed."""
 
 import struct
 import time
@@ -17,15 +17,11 @@ from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, Mark, Query, Read, Step
 from cudamagic.model.launch import Address, Launch
-from cudamagic.rounding import round_up
 from cudamagic.runtime import memory_rules
 from cudamagic.runtime.allocations import Allocation, Allocations, Kind
-from cudamagic.runtime.backend import PITCH_ALIGNMENT, Box, Extent, memory_of
-from cudamagic.runtime.call_flags import check_flags
-from cudamagic.runtime.calls import LEGACY_STREAM, CallFailedError, Handler, Status, handlers, handles
+from cudamagic.runtime.backend import Box, Extent
+from cudamagic.runtime.calls import CallFailedError, Status, handles
 from cudamagic.runtime.modules import DeviceVariable
-from cudamagic.runtime.pointer_calls import Pointers
-from cudamagic.runtime.streams import Streams
 
 MAX_WRITTEN_BYTES = 2 << 30
 _ELEMENT_WORD, _BLOCK_WORD = 4, 5  # see `allocate` in runtime.cuh
@@ -38,44 +34,31 @@ _WAITS = frozenset(
 class StepBackend:
     """`ask` has the `steps` carried out that have not been yet, the last of which is a `Read` or a `Query`.
 
-    `otherwise` answers the calls that need no step. With `is_blocking`, managed memory comes back after each launch,
-    so that no wait can be missing.
+    With `is_blocking`, managed memory comes back after each launch, so that no wait can be missing.
     """
 
-    def __init__(
-        self, thread: HostThread, targets: Targets, ask: Callable[[], Answer], otherwise: Handler, *, is_blocking: bool
-    ) -> None:
+    def __init__(self, thread: HostThread, targets: Targets, ask: Callable[[], Answer], *, is_blocking: bool) -> None:
         self.steps: list[Step] = []
-        self.allocations = Allocations(self.discover, lambda pointer: pointers.target_of(pointer) is None)
+        self.allocations = Allocations(self.discover, lambda pointer: targets.address(pointer) is None)
         self.copy_checks = CopyChecks(targets)
         self.managed = ManagedMemory(thread, targets, self.steps, self.answer_to)
-        self.streams = Streams(self._mark, self._since)
         self.is_plain = True
         """Whether a launch in the default stream can just be added to `steps`."""
-        self._otherwise, device = otherwise, thread.code.device
-        self._targets, self._device, self._ask, self._is_blocking = targets, device, ask, is_blocking
+        self._targets, self._ask, self._is_blocking = targets, ask, is_blocking
         self._ptx = thread.code.build.ptx
         self._has_pointer_variables = any(pointers.holds_pointers(each.type) for each in thread.code.build.variables)
         self._own: dict[int | str, Allocation] = {}  # by index, freed or not
-        self._in_graphs: set[int | str] = set()  # those that a capture freed, which each launch of its graph uses
         self._borrowed: dict[int | str, Allocation] = {}
         self._started = time.monotonic_ns()
-        self._used = self._marks = self._written = 0
-        self._handlers = handlers(self, self.streams, Pointers(self.allocations, self.streams, version=0))
+        self._marks = self._written = 0
 
-    def launch(self, launch: Launch, stream: int) -> None:
-        def work() -> None:
-            self._refuse_freed(user, (each for each in given if each not in self._in_graphs), span)
-            self._note_pointers(launch)
-            if self.managed.live:
-                self._share(launch, given)
-            self.steps.append(launch)
-
+    def launch(self, cause: object, launch: Launch) -> None:
         given = [each.address.target for each in launch.relocations]
-        user, span = f"the launch of {launch.configuration.kernel.name}", launch.configuration.site.span
-        if self._in_graphs:
-            self._refuse_freed(user, given, span)
-        self.streams.submit(stream or LEGACY_STREAM, work)
+        self._refuse_freed(f"the launch of {launch.configuration.kernel.name}", given, launch.configuration.site.span)
+        self._note_pointers(launch)
+        if self.managed.live:
+            self._share(launch, given)
+        self.steps.append(launch)
         if self._is_blocking:
             self.managed.download()
 
@@ -95,27 +78,19 @@ class StepBackend:
         return bytes(filled)
 
     def prepare(self, call: StatementCall) -> None:
+        """Comes before the session answers a call."""
         self.is_plain = self.is_plain and not call.name.startswith(("cudaMalloc", "cudaHost", "cudaStreamBegin"))
-        check_flags(call)
-        self.streams.check(call)
         self.copy_checks.check(call)
         check_copy_types(call)
         if call.name in _WAITS:
             self.managed.download()
 
-    def allocate(
-        self, call: StatementCall, result: int, allocation: Allocation, rows: tuple[int, int] | None = None
-    ) -> None:
-        call.store(result, "Q", 0)
-        if rows:
-            pitch = round_up(allocation.nbytes, PITCH_ALIGNMENT)
-            call.store(rows[0], "Q", pitch)
-            allocation.nbytes = pitch * rows[1]
+    def allocate(self, call: StatementCall, allocation: Allocation) -> None:
         if not allocation.nbytes:
             return
         block, on_device = call.word(_BLOCK_WORD), allocation.kind == "device"
-        if self._used + allocation.nbytes > memory_of(self._device) if on_device else not block:
-            raise CallFailedError(Status.MEMORY_ALLOCATION)
+        if not (on_device or block):
+            raise MemoryError
         size, kind = divmod(call.word(_ELEMENT_WORD), 256)
         dtype = np.dtype("u1" if size == 1 else f"{chr(kind).replace('P', 'u')}{size}")
         array = Array(str(allocation), dtype, (allocation.nbytes // size,), allocation.nbytes, region=None)
@@ -124,21 +99,15 @@ class StepBackend:
         if chr(kind) == "P":
             self._targets.pointing.add(index)
         if on_device:
-            self._used += allocation.nbytes
             self.steps.append(Allocate(index, array))
         else:
             self.managed.add(index, allocation)
-        call.store(result, "Q", allocation.address)
 
     def release(self, call: StatementCall, allocation: Allocation | None) -> None:
         if allocation is None:
             return
         address = self._targets.address(allocation.address)
         assert address and isinstance(address.target, int)
-        if call.name == "cudaFreeAsync" and self.streams.is_capturing(call.own_stream):
-            self._in_graphs.add(address.target)
-            return
-        self._used -= allocation.nbytes * (allocation.kind == "device")
         if allocation.kind == "device" or self.managed.remove(address.target):
             self.steps.append(Free(address.target))
 
@@ -159,62 +128,66 @@ class StepBackend:
         return variable.placeholder ^ pointers.PLACEHOLDER_BIT
 
     def copy(self, call: StatementCall, destination: Box, source: Box, extent: Extent) -> None:
-        def work() -> None:
-            to, start = self._on_device(destination, call), self._on_device(source, call)
-            if to and start:
-                self._targets.pointing.update([to.target] * (start.target in self._targets.pointing))
-                for at, offset, nbytes in _rows(destination, source, extent):
-                    self.steps.append(Copy(to.moved(at), start.moved(offset), nbytes, call.text.span))
-                return
-            if start:
-                read = Read(start, source.reach(extent), start.target in self._targets.pointing, call.text.span)
-                data = self.answer_to(read)
-            else:
-                data = call.read(source.address, source.reach(extent))
+        if not all(extent):
+            return
+        to, start = self._on_device(destination, call), self._on_device(source, call)
+        if to and start:
+            self._targets.pointing.update([to.target] * (start.target in self._targets.pointing))
             for at, offset, nbytes in _rows(destination, source, extent):
-                if to:
-                    self._write(to.moved(at), data[offset : offset + nbytes], call)
-                else:
-                    call.write(destination.address + at, data[offset : offset + nbytes])
-
-        self.streams.submit(call.own_stream, work if all(extent) else lambda: None)
+                self.steps.append(Copy(to.moved(at), start.moved(offset), nbytes, call.text.span))
+            return
+        if start:
+            read = Read(start, source.reach(extent), start.target in self._targets.pointing, call.text.span)
+            data = self.answer_to(read)
+        else:
+            data = call.read(source.address, source.reach(extent))
+        for at, offset, nbytes in _rows(destination, source, extent):
+            if to:
+                self._write(to.moved(at), data[offset : offset + nbytes], call)
+            else:
+                call.write(destination.address + at, data[offset : offset + nbytes])
 
     def fill(self, call: StatementCall, destination: Box, byte: int, extent: Extent) -> None:
-        def work() -> None:
-            to = self._on_device(destination, call)
-            for at, _, nbytes in _rows(destination, destination, extent):
-                if to:
-                    self.steps.append(Fill(to.moved(at), byte, nbytes, call.text.span))
-                else:
-                    call.write(destination.address + at, bytes([byte]) * nbytes)
+        if not all(extent):
+            return
+        to = self._on_device(destination, call)
+        for at, _, nbytes in _rows(destination, destination, extent):
+            if to:
+                self.steps.append(Fill(to.moved(at), byte, nbytes, call.text.span))
+            else:
+                call.write(destination.address + at, bytes([byte]) * nbytes)
 
-        self.streams.submit(call.own_stream, work if all(extent) else lambda: None)
+    def mark(self) -> int:
+        self._marks += 1
+        self.steps.append(Mark(self._marks))
+        return self._marks
 
-    def other(self, call: StatementCall) -> int | None:
-        return self._handlers.get(call.name, self._otherwise)(call)
+    def seconds_between(self, start: int, end: int) -> float:
+        return float(*struct.unpack("d", self.answer_to(Query("seconds between", (start, end)))))
 
-    @handles("cudaMemGetInfo")
-    def memory_left(self, call: StatementCall, left: int, total: int) -> None:
-        whole = memory_of(self._device)
-        call.store(total, "Q", whole)
-        call.store(left, "Q", self._query("Q", Query("free memory")) if self._device.is_gpu else whole - self._used)
+    def free_memory(self) -> int:
+        return int.from_bytes(self.answer_to(Query("free memory")), "little")
+
+    def synchronize(self) -> None:
+        if self.steps and not isinstance(self.steps[-1], Read | Query):
+            self.answer_to(Query("wait"))
 
     @handles("cudamagicClock")
     def read_clock(self, call: StatementCall, result: int, epoch: int, waits: int) -> None:
         """Nanoseconds since an `Epoch` of time.cuh. A clock that times things `waits` for the steps so far."""
-        if waits and self.steps and not isinstance(self.steps[-1], Read | Query):
-            self._query("?", Query("wait"))
+        if waits:
+            self.synchronize()
         steady = time.monotonic_ns()
         call.store(result, "q", (time.time_ns(), steady, steady - self._started)[epoch])
 
     def _refuse_freed(self, user: str, targets: Iterable[int | str], span: Span | None) -> None:
         for target in targets:
-            if (own := self._own.get(target)) and own.freed_by:
+            if (own := self._own.get(target)) and own.freed_by and not own.is_held_by_graph:
                 refuse(memory_rules.used_after_free(user, own, span))
 
     def _on_device(self, box: Box, call: StatementCall) -> Address | None:
         address = self._targets.address(box.address)
-        if address and address.target not in self._in_graphs:  # a graph's copy may run long after it was checked
+        if address:  # a graph's copy may run long after it was checked
             self._refuse_freed(call.name, [address.target], call.text.span)
         return None if address is None or self.managed.is_with_host(address.target) else address
 
@@ -226,18 +199,6 @@ class StepBackend:
         write = self._targets.write(to, data)._replace(span=call.text.span)
         self.managed.upload(each.address.target for each in write.relocations)
         self.steps.append(write)
-
-    def _query(self, layout: str, query: Query) -> float:
-        value: float = struct.unpack(layout, self.answer_to(query))[0]
-        return value
-
-    def _mark(self) -> int:
-        self._marks += 1
-        self.steps.append(Mark(self._marks))
-        return self._marks
-
-    def _since(self, end: float, start: float) -> float:
-        return self._query("d", Query("seconds between", (start, end)))
 
     def _note_pointers(self, launch: Launch) -> None:
         """A kernel may store pointers in an array whose elements have room for them."""

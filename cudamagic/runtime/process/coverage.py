@@ -1,6 +1,5 @@
 """The one line in which a cell or a program on a GPU says what was checked."""
 
-from cudamagic.model.waivers import SURVIVABLE, Waivers
 from cudamagic.runtime.process.cpu_precheck import Precheck, Wanted
 
 
@@ -12,13 +11,8 @@ def sentence(wanted: Wanted, precheck: Precheck | None, *, reads: str = "") -> s
         return f"{bare}; {observed} counted {precheck.coverage()}." if precheck and observed else f"{bare}."
     on_gpu = f"Checked every write{f' and {reads}' if reads else ''} on the GPU"
     if precheck:
-        but = exceptions(wanted.waivers)
+        but = wanted.waivers.exceptions
         also = f", with {observed}," if observed else ""
         return f"{on_gpu}; races, barriers and unset shared memory{also} {precheck.coverage()}{but}."
     earlier = "races and barriers" if reads else "reads, races and barriers"
     return f"{on_gpu}; {earlier} were checked in an earlier run of this shape."
-
-
-def exceptions(waivers: Waivers) -> str:
-    allowed = ", ".join(code for code in SURVIVABLE if code in waivers.codes)
-    return f", except where the cell allows {allowed}" if allowed else ""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds, Extent
 from cudamagic.backends.gpu.checked import CheckedEngine, ViolationError, packed
@@ -13,8 +12,8 @@ from cudamagic.backends.gpu.rewrite import CheckedModule
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
 from cudamagic.model.job import ALIGNMENT, Answer, Array, Job, Mark, Step
 from cudamagic.model.launch import Configuration, Launch
-from cudamagic.model.observations import Owners, Profile
-from cudamagic.model.traces import Trace
+from cudamagic.runtime.events import EventLog, observations
+from cudamagic.runtime.gpu_backend import GpuBackend
 from cudamagic.runtime.process import violations
 from cudamagic.runtime.process.cpu_precheck import DeviceMemory, Precheck
 from cudamagic.runtime.process.gpu_context import Card
@@ -39,16 +38,13 @@ class GpuRun:
         checked: CheckedModule | None,
         precheck: Precheck | None,
     ) -> None:
-        self.diagnostics: list[Diagnostic] = []
+        self.log = EventLog()
         self.suspicions: tuple[Diagnostic, ...] = ()  # of the CPU engine, about the latest launch
-        self.profiles: list[Profile] = []
-        self.owners: list[Owners] = []
-        self.traces: list[Trace] = []
         self.launches: list[Launch] = []  # all that it has been given so far
         self._server, self._card, self._engine, self._job = server, card, engine, job
         self._extents, self._checked, self._precheck = extents, checked, precheck
         self._settled: set[Configuration] = set()  # those that the CPU engine wants no more of
-        self._playback = Playback(engine, arrays, self._launcher(), print_text)
+        self._playback = Playback(GpuBackend(engine), job.device, arrays, print_text, self._launcher())
         self._published = -1  # the version of the arrays in the address map
 
     def variables(self) -> dict[str, Bounds]:
@@ -62,16 +58,18 @@ class GpuRun:
         return found
 
     def carry_out(self) -> None:
-        """A kernel's fault raises `DriverError`. Whatever else goes wrong ends up in `diagnostics`."""
+        """A kernel's fault raises `DriverError`. Whatever else goes wrong ends up in the `log`."""
         try:
             try:
                 self._server.carry_out(self._job, self._play)
             except CudaMagicError as error:
-                self.diagnostics += error.diagnostics
+                for each in error.diagnostics:
+                    self.log.add(each)
             self._engine.synchronize()
         except ViolationError as error:
             self._server.spent = error.violation.threads is None
-            self.diagnostics = self._diagnose(error.violation, self.launches[: self._server.arena.launches_started[0]])
+            started = self.launches[: self._server.arena.launches_started[0]]
+            self.log.diagnostics = self._diagnose(error.violation, started)
         if not self._server.spent:
             self._playback.close()
 
@@ -87,7 +85,7 @@ class GpuRun:
                 self._engine.prepare(launch.configuration)
         return self._playback.play(steps)
 
-    def _launcher(self) -> Callable[[Launch, bytes], None]:
+    def _launcher(self) -> Callable[[Step, Launch], None]:
         """A closure, since it runs for each of up to a million launches."""
         engine, started, alarm = self._engine, self._server.arena.launches_started, self._card.monitor.alarm
         precheck, settled, looks_up = self._precheck, self._settled, self._checked and self._checked.looks_up
@@ -95,9 +93,9 @@ class GpuRun:
         told: dict[tuple[int, int], bytes] = {}  # by identity, since the launches of a loop share both parts
         latest: tuple[object, object] = (None, None)
 
-        def launch(step: Launch, parameters: bytes) -> None:
+        def launch(cause: Step, step: Launch) -> None:
             nonlocal latest
-            configuration, number = step[0], started[0]
+            configuration, parameters, number = step[0], step[1], started[0]
             if alarm[0]:
                 engine.synchronize()
             if looks_up and self._published != self._playback.version:
@@ -141,11 +139,9 @@ class GpuRun:
             execution, self.suspicions = precheck.run(
                 self._job.build, launch, DeviceMemory(arrays, variables, self._card.monitor.download)
             )
-        self.traces += execution.traces
+        for event in (*execution.diagnostics, *observations(execution, number)):
+            self.log.add(event)
         refuse(execution.diagnostics)
-        self.diagnostics += [each for each in execution.diagnostics if each not in self.diagnostics]
-        self.profiles += [execution.profile] if execution.profile else []
-        self.owners += [replace(each, launch=number) for each in execution.owners if not execution.stopped]
         return True
 
     def _bounds(self, launch: Launch, offsets: Sequence[int]) -> list[Bounds]:

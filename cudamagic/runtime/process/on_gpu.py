@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from cudamagic.backends.gpu.slots import Slot
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
 from cudamagic.model.job import Array, Job, Outcome
 from cudamagic.model.launch import Launch
+from cudamagic.runtime.events import Covered, Timed
 from cudamagic.runtime.process import coverage, gpu_faults, violations
 from cudamagic.runtime.process.cpu_precheck import Precheck, Wanted
 from cudamagic.runtime.process.failures import allocation_failed
@@ -116,12 +118,11 @@ class GpuWorkspace:
         engine = self.card.idle_engines.pop(self._build.key, None) or self.load(job)
         extents = list(self._extents()) if checked and checked.looks_up else []
         run = GpuRun(self._server, self.card, engine, job, self.arrays(job), extents, checked, precheck)
-        kept, changes = self.restore_variables(engine, job), {}
+        kept, changes, log = self.restore_variables(engine, job), {}, run.log
         try:
             run.carry_out()
-            diagnostics = run.diagnostics
-            if not errors(diagnostics):
-                diagnostics += [*self._damaged_guards(job, run.launches), *_dropped_printing(engine, job)]
+            if not errors(log.diagnostics):
+                log.diagnostics += [*self._damaged_guards(job, run.launches), *_dropped_printing(engine, job)]
                 changes = kept.changes()
         except DriverError as error:
             if error.name not in gpu_faults.KERNEL_FAULTS:
@@ -129,33 +130,21 @@ class GpuWorkspace:
             self._server.spent = True
             fault = run.suspicions or gpu_faults.gpu_fault(error.name, *suspects(run.launches[: started[0]]))
             return Outcome(tuple(fault), (None,) * started[0])
-        laps = []
         if not self._server.spent:
             self._synchronize()
-            laps = self.card.stopwatch.laps()
+            for lap in enumerate(self.card.stopwatch.laps()):
+                log.add(Timed(*lap))
             self._put_away(engine, job)
         # Blocks that kernels allocated and never freed would fill the context's heap for the cells that follow.
         self._server.spent |= "malloc_param" in job.build.ptx
-        seconds = (*laps, *(None,) * (started[0] - len(laps)))
         with self._server.untimed():
-            traces, why = tuple(run.traces), history.explain() if history and not errors(diagnostics) else None
-        if errors(diagnostics) or not run.launches:
-            return Outcome(
-                tuple(diagnostics), seconds, timed_with_checks=bool(checked), variables=changes, traces=traces, why=why
-            )
-        if self._novelty:
-            self._novelty.passed(precheck.seconds if precheck else 0)
-        return Outcome(
-            tuple(diagnostics),
-            seconds,
-            checked=(coverage.sentence(wanted, precheck, reads="every read" * self._tests_reads),),
-            profiles=tuple(run.profiles),
-            owners=tuple(run.owners),
-            timed_with_checks=bool(checked),
-            variables=changes,
-            traces=traces,
-            why=why,
-        )
+            if history and not errors(log.diagnostics) and (why := history.explain()):
+                log.add(why)
+        if run.launches and not errors(log.diagnostics):
+            if self._novelty:
+                self._novelty.passed(precheck.seconds if precheck else 0)
+            log.add(Covered(coverage.sentence(wanted, precheck, reads="every read" * self._tests_reads)))
+        return replace(log.outcome(started[0]), timed_with_checks=bool(checked), variables=changes)
 
     def write_back(self) -> None:
         written = [index for index in self._slots if self._placements[index].writable]

@@ -1,11 +1,13 @@
-"""Carries out a job's steps, on either engine."""
+"""Replays a job's recorded steps into a `Backend`."""
 
+import ctypes
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.job import (
     Allocate,
@@ -23,40 +25,12 @@ from cudamagic.model.job import (
     Write,
 )
 from cudamagic.model.launch import Address, Launch, Relocation
+from cudamagic.runtime.allocations import Allocation
+from cudamagic.runtime.backend import Backend, Box, Extent
+from cudamagic.runtime.modules import DeviceVariable
 from cudamagic.runtime.process.failures import allocation_failed
 
-
-class Engine(Protocol):
-    """Does each thing in the order asked, though perhaps later. A kernel's fault raises, then or later."""
-
-    memory_name: str  # "GPU" or "host"
-
-    def symbol(self, name: str) -> int: ...
-
-    def allocate(self, array: Array) -> int:
-        """Raises `MemoryError` if there is no room."""
-
-    def free(self, pointer: int) -> None: ...
-
-    def free_memory(self) -> int: ...
-
-    def read(self, pointer: int, nbytes: int) -> bytes: ...
-
-    def write(self, pointer: int, data: bytes) -> None: ...
-
-    def fill(self, pointer: int, byte: int, nbytes: int) -> None: ...
-
-    def copy(self, destination: int, source: int, nbytes: int) -> None: ...
-
-    def mark(self) -> Any:
-        """Stands for the moment at which the work so far will have ended."""
-
-    def seconds_between(self, start: Any, end: Any) -> float: ...
-
-    def encode_tensor_map(self, tensor: TensorMap, pointer: int) -> bytes:
-        """Empty if it refuses to. `pointer` is the tensor's address."""
-
-    def synchronize(self) -> None: ...
+_NO_ANSWER = Answer()
 
 
 class Placed(NamedTuple):
@@ -70,93 +44,121 @@ def placed_arrays(arrays: Sequence[Array], regions: Sequence[int]) -> dict[int, 
     return {index: Placed(regions[at] + array.offset, array) for index, array, at in staged if at is not None}
 
 
+def relocated(data: bytes, relocations: Sequence[Relocation], resolve: Callable[[Address], int]) -> bytes:
+    """`data` with the pointer that `resolve` gives in each of those places."""
+    filled = bytearray(data if relocations else b"")
+    for at, address, _ in relocations:
+        struct.pack_into("<Q", filled, at, resolve(address))
+    return bytes(filled) or data
+
+
 class Playback:
-    """`launch` is the engine's own, with the caller's timing and bookkeeping. It is given the relocated parameters."""
+    """`launch` takes the place of the backend's, for a caller that has checks or timing to put around it."""
 
     def __init__(
         self,
-        engine: Engine,
+        backend: Backend[Step | None],
+        device: Device,
         arrays: Mapping[int, Placed],
-        launch: Callable[[Launch, bytes], None],
         printed: Callable[[str], None],
+        launch: Callable[[Step, Launch], None] | None = None,
     ) -> None:
         self.arrays = dict(arrays)
         """With those that the steps have allocated and not freed."""
         self.version = 0  # grows whenever `arrays` changes
-        self._engine, self._launch, self._printed = engine, launch, printed
+        self._backend, self._device, self._printed = backend, device, printed
+        self._launch = launch or backend.launch
+        self._allocations: dict[int, Allocation] = {}
+        self._being_written: list[bytes] = []  # the driver may stage pageable memory at once, but does not promise to
         self._marks: dict[int, Any] = {}
         self._overlays: dict[int, tuple[int, int, object]] = {}  # by identity, as a loop's launches share relocations
 
     def play(self, steps: Sequence[Step]) -> Answer:
         """Start each step, without waiting for the last unless that has an answer."""
-        launch, overlays, answer = self._launch, self._overlays, Answer()
-        latest, parameters = None, b""
+        launch, overlays, answer = self._launch, self._overlays, _NO_ANSWER
+        latest = placed = None
         for step in steps:
             if type(step) is not Launch:
                 answer = self._other(step) or answer
                 continue
-            if step != latest:
-                latest = _, data, relocations = step
+            if step != latest or not placed:
+                latest = configuration, data, relocations = step
                 kept, filled, _ = overlays.get(id(relocations)) or self._overlay(relocations)
-                parameters = (int.from_bytes(data, "little") & kept | filled).to_bytes(len(data), "little")
-            launch(step, parameters)
+                data = (int.from_bytes(data, "little") & kept | filled).to_bytes(len(data), "little")
+                placed = tuple.__new__(Launch, (configuration, data, relocations))  # twice as fast as its constructor
+            launch(step, placed)
         return answer
 
     def close(self) -> None:
         """Free what the steps have not."""
-        for index in [index for index, each in self.arrays.items() if each.array.region is None]:
-            self._engine.free(self.arrays.pop(index).pointer)
+        while self._allocations:
+            number, allocation = self._allocations.popitem()
+            self._backend.release(None, allocation)
+            del self.arrays[number]
 
     def _other(self, step: Step) -> Answer | None:
-        engine, resolve = self._engine, self._resolve
+        backend, resolve = self._backend, self._resolve
         match step:
             case Read(source, nbytes, has_pointers):
-                data = engine.read(resolve(source), nbytes)
+                into = ctypes.create_string_buffer(nbytes)
+                self._synchronize()  # the copy would wait without end for a kernel that a failed test has left stuck
+                backend.copy(step, Box(ctypes.addressof(into)), Box(resolve(source)), Extent(nbytes))
+                backend.synchronize()
+                data = into.raw
                 return Answer(data, tuple(self._pointers_in(data)) if has_pointers else ())
             case Query():
-                engine.synchronize()
+                self._synchronize()
                 return self._answer(step)
             case Fill(destination, byte, nbytes):
-                engine.fill(resolve(destination), byte, nbytes)
+                backend.fill(step, Box(resolve(destination)), byte, Extent(nbytes))
             case Copy(destination, source, nbytes):
-                engine.copy(resolve(destination), resolve(source), nbytes)
-            case Write(destination, data, relocations):
-                filled = bytearray(data if relocations else b"")
-                for at, address, _ in relocations:
-                    struct.pack_into("<Q", filled, at, resolve(address))
-                engine.write(resolve(destination), bytes(filled) or data)
+                backend.copy(step, Box(resolve(destination)), Box(resolve(source)), Extent(nbytes))
+            case Write(destination, data, relocations) if data:
+                self._being_written.append(data := relocated(data, relocations, resolve))
+                start = np.frombuffer(data, np.uint8).ctypes.data
+                backend.copy(step, Box(resolve(destination)), Box(start), Extent(len(data)))
             case Allocate(number, array):
+                allocation = Allocation(0, array.nbytes, "device", array=array)
                 try:
-                    self.arrays[number] = Placed(engine.allocate(array), array)
+                    backend.allocate(step, allocation)
                 except MemoryError:
-                    raise CudaMagicError(
-                        allocation_failed(engine.memory_name, array.nbytes, engine.free_memory())
-                    ) from None
+                    where = "GPU" if self._device.is_gpu else "host"
+                    raise CudaMagicError(allocation_failed(where, array.nbytes, backend.free_memory())) from None
+                self._allocations[number], self.arrays[number] = allocation, Placed(allocation.address, array)
                 self.version += 1
             case Free(number):
-                engine.synchronize()
-                engine.free(self.arrays.pop(number).pointer)
+                self._synchronize()
+                backend.release(step, self._allocations.pop(number))
+                del self.arrays[number]
                 self.version += 1
             case Mark(number):
-                self._marks[number] = engine.mark()
+                self._marks[number] = backend.mark()
             case Print(text):
-                engine.synchronize()
+                self._synchronize()
                 self._printed(text)
         return None
 
+    def _synchronize(self) -> None:
+        self._backend.synchronize()
+        self._being_written.clear()
+
     def _answer(self, query: Query) -> Answer:
         if isinstance(tensor := query.arguments, TensorMap):
-            encoded = self._engine.encode_tensor_map(tensor, self._resolve(tensor.address))
+            if not self._device.is_gpu:  # only a GPU's driver knows the layout
+                return _NO_ANSWER
+            from cudamagic.backends.gpu.driver import tiled_tensor_map
+
+            encoded = tiled_tensor_map(tensor, self._resolve(tensor.address))
             return Answer(encoded, (Relocation(0, tensor.address),) if encoded else ())
         if query.what == "seconds between":
-            return Answer(struct.pack("d", self._engine.seconds_between(*map(self._marks.get, query.arguments))))
-        return Answer(struct.pack("Q", self._engine.free_memory()) if query.what == "free memory" else b"\1")
+            return Answer(struct.pack("d", self._backend.seconds_between(*map(self._marks.get, query.arguments))))
+        return Answer(struct.pack("Q", self._backend.free_memory()) if query.what == "free memory" else b"\1")
 
     def _resolve(self, address: Address) -> int:
         """A pointer to an array that has been freed, which a copied struct may still hold, is null."""
         target, offset = address
         if isinstance(target, str):
-            return (self._engine.symbol(target) + offset) % 2**64
+            return (self._backend.locate(DeviceVariable(0, target)) + offset) % 2**64
         return (self.arrays[target].pointer + offset) % 2**64 if target in self.arrays else 0
 
     def _overlay(self, relocations: tuple[Relocation, ...]) -> tuple[int, int, object]:

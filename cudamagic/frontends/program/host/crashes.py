@@ -7,8 +7,9 @@ import signal
 import socket
 import struct
 import threading
+from collections.abc import Callable
 
-from cudamagic.frontends.program.host.engine import Engine
+from cudamagic.diagnostics import Span
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.host.source_lines import Places
 from cudamagic.frontends.program.messages import Crashed
@@ -20,21 +21,24 @@ Crash = struct.Struct("iiQQ64Q")
 _HANDLERS_FRAMES = 2
 _LARGEST_FRAME = 1 << 34
 
+Forgive = Callable[[int, Span | None], bool]
+"""Whether host code that faulted at an address may try again. It is called from another thread, with no lock."""
 
-def watch_for_crash(engine: Engine, allocations: Allocations, places: Places, outbox: Outbox) -> int:
+
+def watch_for_crash(forgive: Forgive, allocations: Allocations, places: Places, outbox: Outbox) -> int:
     """Returns the descriptor that the signal handler writes to. A byte in reply lets the program go on."""
     ours, theirs = (end.detach() for end in socket.socketpair())
-    threading.Thread(target=_explain, args=(ours, engine, allocations, places, outbox), daemon=True).start()
+    threading.Thread(target=_explain, args=(ours, forgive, allocations, places, outbox), daemon=True).start()
     return theirs
 
 
-def _explain(handler: int, engine: Engine, allocations: Allocations, places: Places, outbox: Outbox) -> None:
+def _explain(handler: int, forgive: Forgive, allocations: Allocations, places: Places, outbox: Outbox) -> None:
     while True:
         number, depth, address, being_freed, *frames = Crash.unpack(os.read(handler, Crash.size))
         # The first frame is the faulting instruction itself, where the others are the instruction after a call.
         faulting, *callers = frames[_HANDLERS_FRAMES:depth] or [0]
         span = places.innermost([faulting + 1, *callers])
-        if number != signal.SIGSEGV or being_freed or address == faulting or not engine.forgive(address, span):
+        if number != signal.SIGSEGV or being_freed or address == faulting or not forgive(address, span):
             break
         os.write(handler, b"!")
     if (allocation := allocations.find(being_freed)) and allocation.kind != "registered":

@@ -1,30 +1,21 @@
-"""Launches: each is checked, then run by the engine or refused."""
+"""Reads the launches that a program asks for, and hands those that are within the device's limits to the session."""
 
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cudamagic.diagnostics import Diagnostic, errors
+from cudamagic.diagnostics import errors
 from cudamagic.frontends.program.host.bridge import NativeCall, read_bytes
-from cudamagic.frontends.program.host.engine import Engine
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.host.source_lines import Places
 from cudamagic.frontends.program.messages import Launched, Request
-from cudamagic.model.launch import (
-    MAX_DYNAMIC_SHARED,
-    NON_PORTABLE_CLUSTERS,
-    Address,
-    Configuration,
-    Dim3,
-    Launch,
-    Relocation,
-    Written,
-)
-from cudamagic.runtime import memory_rules
+from cudamagic.model.launch import Address, Configuration, Dim3, Launch, Relocation
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import parameter_bytes, pointer_arguments
-from cudamagic.runtime.calls import Int, PackedDim3, RefusedError, Status, handles
-from cudamagic.runtime.modules import Modules
+from cudamagic.runtime.calls import CallFailedError, Handler, Int, PackedDim3, RefusedError, Status, handles
+from cudamagic.runtime.events import Refused
+from cudamagic.runtime.modules import DeviceFunction, Modules
+from cudamagic.runtime.session import Session
 
 # cudaLaunchConfig_t and cudaLaunchAttribute, and the numbers of the attributes that bear on the checks.
 _LAUNCH_CONFIG, _ATTRIBUTE, _ATTRIBUTE_BYTES = "12s12sQQQI", "i4x12s", 72
@@ -41,6 +32,16 @@ _STATUS_OF_RULE = {
     "cooperative-grid-too-large": Status.COOPERATIVE_TOO_LARGE,
 }
 """Any other gives INVALID_CONFIGURATION, as CUDA documents it. NVIDIA's runtime 13.0 gives INVALID_VALUE."""
+
+
+class LaunchCall(NamedTuple):
+    """What a program's backend is given as the cause of a launch."""
+
+    call: NativeCall
+    function: DeviceFunction
+    stream: int
+    number: int  # of its configuration
+    place: int  # among all of the program's launches
 
 
 class _Asked(NamedTuple):
@@ -60,16 +61,19 @@ class _Checked(NamedTuple):
 
 
 class LaunchCalls:
+    """`otherwise` answers a call as it would be answered without these handlers."""
+
     def __init__(
         self,
-        engine: Engine,
+        session: Session[NativeCall],
+        otherwise: Handler,
         request: Request,
         allocations: Allocations,
         modules: Modules,
         places: Places,
         outbox: Outbox,
     ) -> None:
-        self._engine = engine
+        self._session, self._otherwise = session, otherwise
         self._program, self._device = request.program, request.device
         self._allocations = allocations
         self._modules = modules
@@ -85,13 +89,13 @@ class LaunchCalls:
 
     @handles("__cudaGetKernel", "cudaGetKernel")
     def find_kernel(self, call: NativeCall, result: int, function: int) -> None:
-        self._engine.find_kernel(call, result, function)
+        self._otherwise(call)
         if function in self._modules.functions:
             self._modules.functions[call.load(result, "Q")[0]] = self._modules.functions[function]
 
     @handles("cudaFuncSetAttribute")
     def set_attribute(self, call: NativeCall, function: int, attribute: Int, value: Int) -> None:
-        self._engine.other(call)
+        self._otherwise(call)
         if function in self._modules.functions:
             self._modules.functions[function].attributes[attribute] = value
 
@@ -121,28 +125,18 @@ class LaunchCalls:
     def _launch(self, call: NativeCall, asked: _Asked, arguments: int, stream: int) -> None:
         function = self._modules.functions.get(asked.function)
         if function is None:  # from an object file that we did not compile
-            self._engine.other(call)
+            self._otherwise(call)
             return
         place = self._places.here(call.caller)
-        shared_limit = function.attributes.get(MAX_DYNAMIC_SHARED)
-        large_clusters = bool(function.attributes.get(NON_PORTABLE_CLUSTERS))
-        cluster = self._sizes(asked.cluster) if any(asked.cluster) else function.required_cluster
+        cluster = self._sizes(asked.cluster) if any(asked.cluster) else None
         grid, block = self._sizes(asked.grid), self._sizes(asked.block)
         parameters = parameter_bytes(call, function.kernel, arguments)
 
-        key = (asked, place, grid, block, cluster, shared_limit, large_clusters)
+        key = (asked, place, grid, block, cluster, *function.attributes.items())
         if key not in self._checked:
-            configuration = Configuration(
-                function.kernel,
-                grid,
-                block,
-                asked.shared - (1 << 64) * (asked.shared >> 63),
-                cluster,
-                asked.cooperative,
-                shared_limit,
-                site=self._places.index.site(function.kernel.name, place),
-                large_clusters=large_clusters,
-            )
+            shared = asked.shared - (1 << 64) * (asked.shared >> 63)
+            site = self._places.index.site(function.kernel.name, place)
+            configuration = function.configured(grid, block, shared, cluster, site, cooperative=asked.cooperative)
             # The notebook repeats these checks, over all the launches, for the diagnostics.
             found = errors(self._program.check(function.build, self._device, [Launch(configuration, parameters)]))
             refusal = _STATUS_OF_RULE.get(found[0].code, Status.INVALID_CONFIGURATION) if found else None
@@ -154,13 +148,14 @@ class LaunchCalls:
             checked.examples.add(parameters)
             example = launch._replace(relocations=tuple(self._relocations(launch)))
             self._outbox.add(Launched(checked.number, function.build, example))
-        wrong_pointers = [] if checked.refusal else list(self._wrong_pointers(launch))
-        if checked.refusal or wrong_pointers:
-            self._outbox.launched(checked.number, ran=False)
-            self._outbox.send()
-            self._outbox.report(wrong_pointers)
-            raise RefusedError(checked.refusal or Status.INVALID_VALUE)
-        self._engine.launch(call, function, launch, stream, checked.number)
+        cause = LaunchCall(call, function, call.stream(stream), checked.number, self._outbox.launched(checked.number))
+        try:
+            if checked.refusal:
+                raise RefusedError(checked.refusal)
+            self._session.launch(cause, launch, cause.stream)
+        except (RefusedError, CallFailedError):
+            self._outbox.send(Refused(cause.place))
+            raise
 
     def _sizes(self, packed: bytes) -> Dim3:
         return self._uncut.get(packed) or Dim3(*struct.unpack("3I", packed))
@@ -177,20 +172,3 @@ class LaunchCalls:
                     self._arrays[allocation] = len(self._arrays)
                     self._outbox.add(allocation.as_array(parameter.type))
                 yield Relocation(parameter.offset, Address(self._arrays[allocation], pointer - allocation.address))
-
-    def _wrong_pointers(self, launch: Launch) -> Iterator[Diagnostic]:
-        """Pointers inside structs are let through: many a struct holds a host copy beside the device's."""
-        kernel, site = launch.configuration.kernel, launch.configuration.site
-        for index, parameter, pointer in pointer_arguments(launch):
-            if not pointer or self._allocations.find(pointer):
-                continue
-            given = site.arguments[index] if index < len(site.arguments) else Written()
-            span = given.span or site.span
-            if freed := self._allocations.find_freed(pointer):
-                yield from memory_rules.used_after_free(f"the launch of {kernel.name}", freed, span)
-            elif self._allocations.is_host_memory(pointer):
-                variable = self._modules.variable_at(pointer)
-                name = f"its parameter {parameter.name or index + 1}"
-                yield from memory_rules.host_pointer(
-                    kernel.name, span, name, given.text, variable.name if variable else ""
-                )

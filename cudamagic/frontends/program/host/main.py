@@ -13,11 +13,10 @@ from cudamagic.compiler.compile_errors import compiler_error
 from cudamagic.diagnostics import CudaMagicError, Finding
 from cudamagic.frontends.program.host.bridge import Bridge, NativeCall
 from cudamagic.frontends.program.host.crashes import watch_for_crash
-from cudamagic.frontends.program.host.engine import Engine
 from cudamagic.frontends.program.host.host_memory import HostMemoryCalls
 from cudamagic.frontends.program.host.launches import LaunchCalls
-from cudamagic.frontends.program.host.on_cpu.engine import CpuEngine
-from cudamagic.frontends.program.host.on_gpu.engine import GpuEngine
+from cudamagic.frontends.program.host.on_cpu.backend import NativeCpuBackend
+from cudamagic.frontends.program.host.on_gpu.backend import ForwardingBackend
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.host.probes import ProbeCalls
 from cudamagic.frontends.program.host.registration import RegisteredModules
@@ -25,7 +24,7 @@ from cudamagic.frontends.program.host.source_lines import Places
 from cudamagic.frontends.program.messages import Noticed, Request
 from cudamagic.runtime.allocations import Allocations, is_readable
 from cudamagic.runtime.call_rules import Failure
-from cudamagic.runtime.calls import CallFailedError, RefusedError, Status, handles
+from cudamagic.runtime.calls import CallFailedError, Handler, RefusedError, Status, handles
 from cudamagic.runtime.process.failures import worker_died
 from cudamagic.runtime.session import Session
 from cudamagic.system import memory_file
@@ -74,23 +73,38 @@ class ProgramHost:
         self._path = _in_memory(request.program.library)
         self._bridge = Bridge(_in_memory(request.program.bridge), request.program.runtime)
         self._places = Places(request.program, self._path)
-        self._allocations = Allocations(lambda pointer: self._engine.discover(pointer), is_readable)
+        self._allocations = Allocations(lambda pointer: self._backend.discover(pointer), is_readable)
         modules = RegisteredModules(request.program.builds)
-        self._engine: Engine = (
-            GpuEngine(request, self._bridge, self._allocations, modules, outbox, self._lock)
-            if request.device.is_gpu
-            else CpuEngine(request, self._bridge, self._allocations, modules, outbox)
+        allocations, device, version = self._allocations, request.device, ctypes.c_int()
+        self._bridge.runtime.cudaRuntimeGetVersion(ctypes.byref(version))
+        backend = self._backend = (
+            ForwardingBackend(request, self._bridge, allocations, modules, outbox, self._lock)
+            if device.is_gpu
+            else NativeCpuBackend(request, self._bridge, allocations, modules, outbox, version.value)
         )
-        launches = LaunchCalls(self._engine, request, self._allocations, modules, self._places, outbox)
-        host_memory = HostMemoryCalls(self._engine, self._allocations)
-        probes = ProbeCalls(request.program.probes, self._allocations, outbox)
-        others = (self, modules, launches, host_memory, probes)
-        self._session = Session(self._engine, self._allocations, modules, outbox.refuse, *others)
+        other: Handler = backend.other  # type: ignore[assignment]  # it is only given the calls that `answer` is
+        session = self._session = Session(
+            device,
+            backend,
+            allocations,
+            modules,
+            outbox.refuse,
+            other,
+            version=version.value,
+            is_forwarded=device.is_gpu,
+        )
+        session.add_handlers(
+            self,
+            modules,
+            LaunchCalls(session, other, request, allocations, modules, self._places, outbox),
+            HostMemoryCalls(session, backend, backend.reset, allocations),
+            ProbeCalls(request.program.probes, allocations, outbox),
+        )
 
     def run(self) -> NoReturn:
         arguments = [os.fsencode(argument) for argument in ("./program", *self._request.arguments)]
         argv = (ctypes.c_char_p * (len(arguments) + 1))(*arguments)
-        crash_pipe = watch_for_crash(self._engine, self._allocations, self._places, self._outbox)
+        crash_pipe = watch_for_crash(self._backend.forgive, self._allocations, self._places, self._outbox)
         # Python and the CPU engine's compiler run on the program's stack, and must not take from its share.
         limit, ceiling = resource.getrlimit(resource.RLIMIT_STACK)
         with contextlib.suppress(ValueError):
@@ -114,6 +128,7 @@ class ProgramHost:
         try:
             if self._unheeded and "Launch" in call.name:
                 self._outbox.halt()  # further kernels would only work on wrong data
+            self._backend.prepare(call)
             return self._session.answer(call)
         except RefusedError as refusal:
             status = refusal.status
@@ -131,7 +146,7 @@ class ProgramHost:
 
     @handles("cudaGetLastError", "cudaPeekAtLastError")
     def last_error(self, call: NativeCall) -> int:
-        theirs = self._engine.last_error(call)
+        theirs = self._backend.last_error(call)
         look = self._last_errors.pop if call.name == "cudaGetLastError" else self._last_errors.get
         status = look(threading.get_native_id(), 0) or theirs
         if status:
@@ -145,5 +160,5 @@ class ProgramHost:
 
     @handles("cudamagicExit")
     def exit(self, call: NativeCall) -> None:
-        self._engine.finish()
+        self._backend.finish()
         self._outbox.flush()

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.frontends.program.exit_rules import read_input
-from cudamagic.frontends.program.messages import Message, Ran, Repeated, Waiting
+from cudamagic.frontends.program.messages import Asked, Message, Waiting
 from cudamagic.model.interruptions import Pace
 from cudamagic.model.launch import Launch
 from cudamagic.runtime.calls import RefusedError
@@ -67,14 +67,13 @@ class Outbox:
             if len(self._waiting) >= _BATCH:
                 self.send()
 
-    def launched(self, configuration: int, *, ran: bool) -> int:
+    def launched(self, configuration: int) -> int:
         """Returns the launch's place among all of the program's."""
-        self.add(Ran(configuration, ran))
-        self._launches += 1
+        self.repeated([configuration])
         return self._launches - 1
 
     def repeated(self, configurations: list[int]) -> None:
-        self.add(Repeated(configurations))
+        self.add(Asked(configurations))
         self._launches += len(configurations)
 
     def send(self, *messages: Message) -> None:
@@ -91,6 +90,9 @@ class Outbox:
                 self._said.add(key)
                 self.send(diagnostic)
         return len(self._said) > before
+
+    def note_pace(self, pace: Pace | None) -> None:
+        self.pace = pace
 
     def flush(self) -> None:
         self.send()

@@ -5,6 +5,7 @@ do not depend on it. So a launch runs on zeros and on noise, and a bad access co
 """
 
 import ctypes
+import re
 import struct
 import time
 from collections.abc import Iterable, Sequence
@@ -12,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cudamagic.backends.cpu.machine import Execution
+from cudamagic.backends.cpu.machine import Execution, Machine
 from cudamagic.diagnostics import Diagnostic, errors
-from cudamagic.frontends.program.host.machines import Machines, explain_fault, uses_the_heap
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.messages import Located, Request
 from cudamagic.model.launch import Launch
 from cudamagic.runtime.allocations import Allocation, Allocations
+from cudamagic.runtime.cpu_backend import CpuBackend, explain_fault
 from cudamagic.runtime.modules import Modules
 from cudamagic.runtime.process.cpu_precheck import THOROUGH_SECONDS
 
@@ -35,8 +36,11 @@ class Suspect(NamedTuple):
 class Search:
     def __init__(self, request: Request, allocations: Allocations, modules: Modules, outbox: Outbox) -> None:
         self._allocations, self._modules, self._outbox = allocations, modules, outbox
-        plain = request._replace(profile=False, map=False)
-        self._machines = Machines(plain, allocations, False, lambda text: None, outbox)
+        self._backend = CpuBackend(
+            lambda build: Machine(self._builds[build], request.device, sanitize=False, waivers=request.waivers),
+            lambda event: None,
+            paced=outbox.note_pace,
+        )
         self._left = THOROUGH_SECONDS
         self._builds = request.program.builds
 
@@ -55,7 +59,8 @@ class Search:
         given = set(filter(None, map(self._allocations.latest_at, words)))
         if any(each.born > suspect.when and not each.is_variable for each in given):  # its address was used again
             return ()
-        if sum(each.nbytes for each in given) > _MOST_BYTES or uses_the_heap(self._builds[suspect.build]):
+        uses_the_heap = re.search(r"\.func .*\b(malloc|free)\b", self._builds[suspect.build].debug_ptx)
+        if uses_the_heap or sum(each.nbytes for each in given) > _MOST_BYTES:
             return ()
         began = time.monotonic()
         on_zeros = self._run(suspect, given, np.zeros(_NOISE_BYTES, np.uint8), self._left)
@@ -76,10 +81,10 @@ class Search:
         for variable in (*self._modules.variables.values(), *self._modules.managed):
             if variable.build == suspect.build:
                 contents = np.resize(filling, variable.nbytes).tobytes()
-                ctypes.memmove(self._machines.place_of(variable), contents, variable.nbytes)
+                ctypes.memmove(self._backend.place_of(variable), contents, variable.nbytes)
         arrays = {each: np.resize(filling, each.nbytes) for each in given}
-        with self._machines.holding({each: array.ctypes.data for each, array in arrays.items()}):
-            return self._machines.launch(suspect.build, suspect.launch, budget)
+        with self._backend.holding({each: array.ctypes.data for each, array in arrays.items()}):
+            return self._backend.execute(suspect.build, suspect.launch, 0, budget)
 
 
 def _place(execution: Execution) -> object:

@@ -12,15 +12,17 @@ from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds
 from cudamagic.backends.gpu.driver import DriverError, check, cuda, current
 from cudamagic.backends.gpu.rewrite import READS_AND_WRITES
 from cudamagic.frontends.program.host.bridge import NativeCall
-from cudamagic.frontends.program.host.machines import explain_fault
+from cudamagic.frontends.program.host.launches import LaunchCall
 from cudamagic.frontends.program.host.on_gpu.checked_kernels import CheckedKernels
 from cudamagic.frontends.program.host.outbox import Outbox
-from cudamagic.frontends.program.messages import Mapped, Request
+from cudamagic.frontends.program.messages import Request
 from cudamagic.model.job import ALIGNMENT
 from cudamagic.model.launch import Launch
 from cudamagic.model.waivers import is_fatal
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import pointed_into
+from cudamagic.runtime.cpu_backend import explain_fault
+from cudamagic.runtime.events import observations
 from cudamagic.runtime.modules import DeviceFunction, DeviceVariable, Modules
 from cudamagic.runtime.process import coverage
 from cudamagic.runtime.process.cpu_precheck import DeviceMemory, Precheck, Wanted
@@ -31,7 +33,6 @@ _ARGUMENTS_FOR_A_SHAPE = 16
 """So many sets of whole-number arguments count as new. A loop that passes its counter has any number."""
 _MOST_ALLOCATIONS = 1000
 """With more, the CPU engine sees only those that the arguments point into."""
-_MOST_PROFILES = 16
 _MAY_HANG_OR_FAULT = ("divergent-barrier", "bad-warp-mask")
 
 
@@ -54,8 +55,7 @@ class NewLaunches:
         self._precheck = Precheck(request.device, self._wanted) if kernels or request.profile or request.map else None
         self._seen: set[object] = set()
         self._arguments: Counter[object] = Counter()
-        self._profiles = self._unread = self._new = 0
-        self._is_mapped = False
+        self._unread = self._new = 0
         self._seconds = 0.0
 
     def is_new(self, function: DeviceFunction, launch: Launch) -> bool:
@@ -73,19 +73,17 @@ class NewLaunches:
         self._arguments[shape] += 1
         return True
 
-    def before(
-        self, call: NativeCall, function: DeviceFunction, launch: Launch, obstacle: str, *, is_timed: bool
-    ) -> bool:
+    def before(self, cause: LaunchCall, launch: Launch, obstacle: str, *, is_timed: bool) -> bool:
         """Whether the launch itself is to test its reads. Without an `obstacle`, the device is idle.
 
         Ends the program if the launch is wrong in a way that it cannot survive.
         """
         assert self._precheck
-        began = time.monotonic()
+        call, function, began = cause.call, cause.function, time.monotonic()
         self._new += 1
         self._precheck.count(launch.configuration.grid.size, obstacle)
         if not obstacle and self._precheck.wants(launch.configuration, self._sizes(launch)):
-            self._run_precheck(self._precheck, function, launch)
+            self._run_precheck(self._precheck, function, launch, cause.place)
         reads = bool(self._kernels and self._kernels.described(function, READS_AND_WRITES))
         if reads and is_timed:
             self._unread += bool(obstacle) or self.may_not_end or not self._run_on_copies(call, function, launch)
@@ -107,7 +105,7 @@ class NewLaunches:
     def _sizes(self, launch: Launch) -> tuple[int, ...]:
         return tuple(each.nbytes for each in self._pointed_into(launch))
 
-    def _run_precheck(self, precheck: Precheck, function: DeviceFunction, launch: Launch) -> None:
+    def _run_precheck(self, precheck: Precheck, function: DeviceFunction, launch: Launch, place: int) -> None:
         live = self._allocations.live()
         arrays = {
             each: each.as_array() for each in (live if len(live) <= _MOST_ALLOCATIONS else self._pointed_into(launch))
@@ -132,12 +130,7 @@ class NewLaunches:
             self._outbox.halt(execution.diagnostics)
         self._outbox.report(execution.diagnostics)
         self.may_not_end = any(each.code in _MAY_HANG_OR_FAULT for each in execution.diagnostics)
-        if execution.owners and not (execution.stopped or self._is_mapped):
-            self._is_mapped = True
-            self._outbox.send(Mapped(function.kernel.symbol, execution.owners))
-        if execution.profile and self._profiles < _MOST_PROFILES:
-            self._profiles += 1
-            self._outbox.add(execution.profile)
+        self._outbox.send(*observations(execution, place))
 
     def _run_on_copies(self, call: NativeCall, function: DeviceFunction, launch: Launch) -> bool:
         """Test the reads in a run of their own, which the program's events leave out. False if that cannot be done."""

@@ -1,4 +1,4 @@
-"""The GPU: every call goes on to NVIDIA's runtime.
+"""The GPU under a program: every call goes on to NVIDIA's runtime.
 
 Our own needs are met by the driver where it can, since its errors do not disturb the runtime's last error.
 """
@@ -8,13 +8,14 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
-from cudamagic.backends.gpu.driver import cuda, elapsed_time
+from cudamagic.backends.gpu.driver import DriverError, cuda
 from cudamagic.backends.gpu.streams import is_capturing, wait_for_device
 from cudamagic.diagnostics import Span
 from cudamagic.frontends.program.host.bridge import Bridge, NativeCall, read_bytes
+from cudamagic.frontends.program.host.launches import LaunchCall
 from cudamagic.frontends.program.host.on_gpu.checked_kernels import CheckedKernels
 from cudamagic.frontends.program.host.on_gpu.fault_search import Search, Suspect
 from cudamagic.frontends.program.host.on_gpu.guards import SLACK_BYTES, GuardedAllocations, wrote_past_end
@@ -23,12 +24,14 @@ from cudamagic.frontends.program.host.on_gpu.pauses import Pauses
 from cudamagic.frontends.program.host.on_gpu.repeats import Repeats
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.host.registration import RegisteredModules
-from cudamagic.frontends.program.messages import Covered, Request, Timed
+from cudamagic.frontends.program.messages import Request
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import Box, Extent
-from cudamagic.runtime.calls import CallFailedError, Status
-from cudamagic.runtime.modules import DeviceFunction, DeviceVariable
+from cudamagic.runtime.calls import LEGACY_STREAM, CallFailedError, Status
+from cudamagic.runtime.events import Covered, Timed
+from cudamagic.runtime.gpu_backend import GpuEvent, free_memory
+from cudamagic.runtime.modules import DeviceVariable
 from cudamagic.runtime.process.failures import FREE_GPU_MEMORY
 from cudamagic.runtime.process.gpu_faults import FIND_THE_LINE, KERNEL_FAULTS, gpu_fault
 from cudamagic.runtime.process.watch import suspects
@@ -61,7 +64,7 @@ class _Recorded(NamedTuple):
     when: float
 
 
-class GpuEngine:
+class ForwardingBackend:
     def __init__(
         self,
         request: Request,
@@ -94,10 +97,11 @@ class GpuEngine:
         self._may_block = False  # whether work is queued that could be waiting for what the program does next
         self._is_blocked = False  # whether a wait for such work has been given up
         self._captures = 0  # under way; any wait of ours would spoil them
-        self._laps: list[tuple[int, Any, Any]] = []
+        self._laps: list[tuple[int, GpuEvent, GpuEvent]] = []
         self._just_recorded: _Recorded | None = None
 
     def prepare(self, call: NativeCall) -> None:
+        """Comes before the session answers a call."""
         if call.name != "cudaMalloc" and not self._captures:
             self._guards.finish_painting()
         for launch in self._repeats.catch_up(call):
@@ -112,26 +116,22 @@ class GpuEngine:
             self._may_block = True
             self._unfinished |= {each: suspect.launch for each, suspect in self._launched.items()}
 
-    def allocate(
-        self, call: NativeCall, result: int, allocation: Allocation, rows: tuple[int, int] | None = None
-    ) -> None:
-        allocation.has_slack = not rows and 0 < allocation.nbytes < 1 << 63
+    def allocate(self, call: NativeCall, allocation: Allocation) -> None:
+        is_pitched = call.name == "cudaMallocPitch"
+        allocation.has_slack = not (is_pitched or allocation.address) and 0 < allocation.nbytes < 1 << 63
         if allocation.has_slack:
             call.change_word(1, allocation.nbytes + SLACK_BYTES)
         try:
             self._perform(call)
         except CallFailedError as error:
-            if error.status == Status.MEMORY_ALLOCATION and not allocation.on_host:
-                error.help = f"use smaller arrays, or {FREE_GPU_MEMORY}"
-            raise
-        (allocation.address,) = call.load(result, "Q")
+            if error.status != Status.MEMORY_ALLOCATION or allocation.address:
+                raise
+            raise MemoryError("" if allocation.on_host else f"use smaller arrays, or {FREE_GPU_MEMORY}") from None
+        allocation.address = allocation.address or call.load(call.word(0), "Q")[0]
         if allocation.has_slack and call.name == "cudaMalloc":
             self._guards.add(allocation)
-        elif rows:
-            allocation.nbytes = call.load(rows[0], "Q")[0] * rows[1]
-
-    def register(self, call: NativeCall, allocation: Allocation) -> None:
-        self._perform(call)
+        elif is_pitched:
+            allocation.nbytes = call.load(call.word(1), "Q")[0] * call.word(3)
 
     def release(self, call: NativeCall, allocation: Allocation | None) -> None:
         if allocation and allocation in self._guards.allocations:
@@ -151,6 +151,7 @@ class GpuEngine:
         self._perform(call)
 
     def discover(self, pointer: int) -> Allocation | None:
+        """Memory at `pointer` that kernels can reach, though no call that we saw gave it out."""
         status, facts = cuda.cuPointerGetAttributes(len(_POINTER_FACTS), _POINTER_FACTS, pointer)
         if status or not facts[0]:
             return None
@@ -173,14 +174,8 @@ class GpuEngine:
     def fill(self, call: NativeCall, destination: Box, byte: int, extent: Extent) -> None:
         self._perform(call)
 
-    def find_kernel(self, call: NativeCall, result: int, function: int) -> None:
-        recorded = self._just_recorded
-        self._perform(call)
-        if recorded:
-            self._just_recorded = recorded._replace(when=recorded.when + time.perf_counter() - call.began)
-
-    def launch(self, call: NativeCall, function: DeviceFunction, launch: Launch, stream: int, number: int) -> None:
-        stream, captured = call.stream(stream), self._captures > 0
+    def launch(self, cause: LaunchCall, launch: Launch) -> None:
+        (call, function, stream, number, place), captured = cause, self._captures > 0
         self._load(function.address)
         if self._kernels:
             self._kernels.make_ready(captured=captured)
@@ -192,37 +187,50 @@ class GpuEngine:
             if not obstacle:
                 self._pauses.begin()
             is_timed = self._pauses.matter or (captured and self._pauses.may_matter)
-            reads = self._checks.before(call, function, launch, obstacle, is_timed=is_timed)
+            reads = self._checks.before(cause, launch, obstacle, is_timed=is_timed)
         checked = None
         if self._kernels:
             checked = self._kernels.substitute(call, function, launch, reads=reads, captured=captured)
         if checked:
             self._load(checked.address)
             self._may_block |= checked.kernel.may_wait
-        place = self._outbox.launched(number, ran=True)
-        events = _events(stream) if place < TIMED_LAUNCHES else None
         self._unfinished[launch.configuration] = launch
         self._launched[launch.configuration] = Suspect(launch, function.build, call.began)
         if checked:
             checked.put_in(call, launch)
         self._pauses.end()
         recorded = self._just_recorded
-        if events:
-            cuda.cuEventRecord(events[0], stream)
+        start = self.mark(stream) if place < TIMED_LAUNCHES and not is_capturing(stream) else None
         # A program that times a kernel records an event just before it. Even our quick checks must not count then.
         if recorded and call.began - recorded.when < _AT_ONCE_SECONDS and not is_capturing(recorded.stream):
             cuda.cuEventRecord(recorded.event, recorded.stream)
             self._pauses.recorded(recorded.event)
         self._perform(call)
-        if events:
-            cuda.cuEventRecord(events[1], stream)
-            self._laps.append((place, *events))
+        if start and (end := self.mark(stream)):
+            self._laps.append((place, start, end))
         if self._checks.may_not_end:
             self._checks.may_not_end = False
             if wait_for_device(_BLOCKED_SECONDS) != 0:  # the finding has been reported, and is the cause
                 self._outbox.halt()
         if not reads and self._checks.allows_repeats:
             self._repeats.allow(call, number, launch, checked)
+
+    def mark(self, stream: int = LEGACY_STREAM) -> GpuEvent | None:
+        """None if the driver refuses, for a reason that the program's next call will meet."""
+        with suppress(DriverError):
+            return GpuEvent(stream)
+        return None
+
+    seconds_between, free_memory = staticmethod(GpuEvent.seconds_until), staticmethod(free_memory)
+
+    def synchronize(self) -> None:
+        self._outbox.send()
+        if self._unfinished:
+            with self._unlocked():
+                (status,) = cuda.cuCtxSynchronize()
+            self._check(status if status in _KERNEL_FAULTS else 0)
+            if not status:
+                self._unfinished.clear()
 
     def last_error(self, call: NativeCall) -> int:
         status = ctypes.c_int(call.forward()).value
@@ -237,8 +245,11 @@ class GpuEngine:
             self._outbox.send()
         elif call.name == "cudaStreamEndCapture":  # it ends even one that was spoilt
             self._captures = max(self._captures - 1, 0)
+        recorded = self._just_recorded
         self._perform(call)
-        if call.name.startswith("cudaStreamBeginCapture"):
+        if recorded and call.name.endswith("cudaGetKernel"):  # that is part of the launch that follows
+            self._just_recorded = recorded._replace(when=recorded.when + time.perf_counter() - call.began)
+        elif call.name.startswith("cudaStreamBeginCapture"):
             self._captures += 1
         elif call.name.startswith("cudaEventRecord"):
             self._pauses.recorded(call.word(0))
@@ -273,15 +284,6 @@ class GpuEngine:
             self._bridge.runtime.cudaGetLastError()
             return 0
 
-    def _wait(self) -> None:
-        self._outbox.send()
-        if self._unfinished:
-            with self._unlocked():
-                (status,) = cuda.cuCtxSynchronize()
-            self._check(status if status in _KERNEL_FAULTS else 0)
-            if not status:
-                self._unfinished.clear()
-
     def _drain(self) -> bool:
         """Wait until the device is idle. False if that might never be."""
         with self._unlocked():
@@ -291,7 +293,7 @@ class GpuEngine:
         return status == 0
 
     def _check_guards(self, allocations: Sequence[Allocation]) -> None:
-        self._wait()
+        self.synchronize()
         if self._launched and (damage := self._guards.damage(allocations)):
             launched = self._launched.values()
             pointer = damage[0].address.to_bytes(8, "little")
@@ -303,9 +305,8 @@ class GpuEngine:
         """Waiting brings out a fault, and what kernels printed, even if the program never waited."""
         self._check_guards(list(self._guards.allocations))
         for place, start, end in self._laps:
-            status, milliseconds = elapsed_time(start, end)
-            if not status:
-                self._outbox.add(Timed(place, milliseconds / 1000))
+            with suppress(DriverError):
+                self._outbox.add(Timed(place, self.seconds_between(start, end)))
         self._laps.clear()
 
     def _load(self, function: int) -> None:
@@ -348,10 +349,3 @@ def _sizes(call: NativeCall) -> object:
     if call.name == "cudaLaunchKernelExC":
         return call.word(1), read_bytes(call.word(0), 24)
     return call.word(0), call.word(1), call.word(2) & 0xFFFF_FFFF, call.word(3), call.word(4) & 0xFFFF_FFFF
-
-
-def _events(stream: int) -> tuple[Any, Any] | None:
-    if is_capturing(stream):
-        return None
-    (failed, start), (also_failed, end) = cuda.cuEventCreate(0), cuda.cuEventCreate(0)
-    return None if failed or also_failed else (start, end)

@@ -1,0 +1,71 @@
+"""A card as a `Backend`, through the driver: one loaded build, and work queued on its stream."""
+
+import weakref
+from typing import Any
+
+from cudamagic.backends.gpu.driver import check, cuda, elapsed_time
+from cudamagic.backends.gpu.engine import GpuEngine
+from cudamagic.model.job import ALIGNMENT
+from cudamagic.model.launch import Launch
+from cudamagic.runtime.allocations import Allocation
+from cudamagic.runtime.backend import Box, Extent
+from cudamagic.runtime.modules import DeviceVariable
+
+
+class GpuEvent:
+    """Recorded in `stream` when it is made."""
+
+    def __init__(self, stream: Any) -> None:
+        self.handle = check(cuda.cuEventCreate(0))
+        check(cuda.cuEventRecord(self.handle, stream))
+
+    def seconds_until(self, end: "GpuEvent") -> float:
+        return float(check(elapsed_time(self.handle, end.handle))) / 1000
+
+
+def free_memory() -> int:
+    """Bytes, on the card of the current context."""
+    return int(check(cuda.cuMemGetInfo())[0])
+
+
+class GpuBackend:
+    """Failures raise `DriverError`. A kernel's own failure surfaces in a later call."""
+
+    def __init__(self, engine: GpuEngine) -> None:
+        self.engine, self._stream = engine, cuda.CUstream(engine.stream)
+
+    def allocate(self, cause: Any, allocation: Allocation) -> None:
+        """Unused bytes follow it, so that a pointer to its end is to no other array."""
+        status, pointer = cuda.cuMemAlloc(allocation.nbytes + ALIGNMENT)
+        if status == cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError
+        allocation.address = int(check((status, pointer)))
+        self.fill(cause, Box(allocation.address), 0, Extent(allocation.nbytes))
+
+    def release(self, cause: Any, allocation: Allocation | None) -> None:
+        if allocation:
+            cuda.cuMemFree(allocation.address)
+
+    def locate(self, variable: DeviceVariable) -> int:
+        return self.engine.symbol(variable.symbol)
+
+    def copy(self, cause: Any, destination: Box, source: Box, extent: Extent) -> None:
+        for to, start in zip(destination.rows(extent), source.rows(extent), strict=True):
+            check(cuda.cuMemcpyAsync(to, start, extent.width, self._stream))
+
+    def fill(self, cause: Any, destination: Box, byte: int, extent: Extent) -> None:
+        for row in destination.rows(extent):
+            check(cuda.cuMemsetD8Async(row, byte, extent.width, self._stream))
+
+    def launch(self, cause: Any, launch: Launch) -> None:
+        self.engine.launch(launch[0], launch[1])
+
+    def mark(self) -> GpuEvent:
+        event = GpuEvent(self._stream)
+        weakref.finalize(event, cuda.cuEventDestroy, event.handle).atexit = False
+        return event
+
+    seconds_between, free_memory = staticmethod(GpuEvent.seconds_until), staticmethod(free_memory)
+
+    def synchronize(self) -> None:
+        self.engine.synchronize()
