@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from cudamagic.checks import shapes, wording
+from cudamagic.checks import fixed_sides, shapes, wording
 from cudamagic.checks.swaps import advice_with_swap
 from cudamagic.devices.architectures import ARCHITECTURES
 from cudamagic.devices.device import Device
@@ -156,6 +156,8 @@ def _smaller_block(configuration: Configuration, device: Device) -> str:
     if not most:
         return ""
     block = shapes.shrunk(configuration.block, most, device)
+    if loop := fixed_sides.loop_instead(configuration, block):
+        return loop
     if shapes.is_even_tile(configuration.block):
         advice = f"the largest {'square' if block.z == 1 else 'cubic'} tile that fits is {wording.shape(block)}"
     else:
@@ -163,12 +165,13 @@ def _smaller_block(configuration: Configuration, device: Device) -> str:
     grid = shapes.regridded(configuration, block, device)
     if grid is None:
         return advice
-    advice += f": write {wording.launch(configuration, grid, block)}"
+    edit = fixed_sides.kernel_edit(configuration, block)
+    advice += f": write {wording.launch(configuration, grid, block)}{edit}"
     if block.z == block.x and block.x.bit_count() > 1:
         side = 1 << block.x.bit_length() - 1
         advice += f"\n{wording.shape(Dim3(side, side, side))} fits too, and divides more sizes evenly"
     written = configuration.site.block
-    if twice := ONE_NAME_TWICE.search(written.definition or written.text):
+    if (twice := ONE_NAME_TWICE.search(written.definition or written.text)) and twice[1] not in edit:
         advice += f"\nif the kernel or the grid depends on {twice[1]}, set {twice[1]} to {block.x} instead"
     if configuration.grid.size == 1:
         axis = wording.AXES[next((axis for axis in range(3) if grid[axis] > 1), 0)]

@@ -8,6 +8,8 @@ from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.ctype import CType
 from cudamagic.model.source import Source
 
+_NO_TEXT = Source("")
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -44,6 +46,7 @@ class Kernel:
     cluster: tuple[int, int, int] | None = None  # `__cluster_dims__`
     shared_variables: tuple[Variable, ...] = ()  # those that it or its callees use
     span: Span | None = None
+    definition: Source = field(default=_NO_TEXT, compare=False)  # its C++, without comments, from the line of `span`
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ _HELP = {
     r"build_(list|set|map)|\b(list|dict)\b": "a kernel has no lists or dicts: use a tuple, or cuda.local.array",
     r"\b(np|numpy)\.(zeros|ones|empty|full|arange|array)": "a kernel cannot allocate: use cuda.local.array",
     r"(?i)attribute '(threadid|blockid|blockdim)x?'": "write cuda.threadIdx, cuda.blockIdx or cuda.blockDim",
-    r"is no array\(|(shared|local)\.array": "its shape must be a constant, such as a global, not an argument",
+    r"(shared|local)\.array": r"write a number or a global for the shape, as in cuda.\1.array(32, float32); "
+    "for a shared size that varies, give the shape 0, and the bytes as the fourth value of the launch",
     r"No conversion from .* to none|void return": "a kernel returns nothing: write its results to an array",
 }
 
@@ -58,6 +59,8 @@ def _headline(text: str) -> str:
     if index := _FLOAT_INDEX.search(text):
         return f"an array is indexed with a {index[1]}, but an index must be an integer"
     if overload := _NO_OVERLOAD.search(text):
+        if re.match(r"array\(.*class\(", overload[1]):
+            return "the shape of a cuda.shared.array or cuda.local.array must be known when compiling"
         return f"there is no {overload[1].splitlines()[0]}"
     lines = (line.strip() for line in text.split("\n"))
     return re.sub(r" for '\$.*", "", next((line for line in lines if not _NOISE.match(line)), ""))

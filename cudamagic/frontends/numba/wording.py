@@ -19,7 +19,15 @@ _SPELLINGS = {
     r"^--args ": "the argument ",
     r"__sync(threads|warp)\b": r"cuda.sync\1",
     r"atomicAdd\(&?(\w+)\[(.*?)\], ": r"cuda.atomic.add(\1, \2, ",
-    r"\batomic(Add|Max)\b": lambda name: f"cuda.atomic.{name[1].lower()}",
+    r"\batomic(Or|And)\b": lambda name: f"cuda.atomic.{name[1].lower()}_",
+    r"\batomic(Add|Sub|Max|Min|CAS|Exch)\b": lambda name: f"cuda.atomic.{name[1].lower()}",
+    r"__(threadfence\w*|(?:shfl|ballot|any|all|match)\w*_sync)\b": r"cuda.\1",
+    r"declare it without __shared__": "make it a plain variable",
+    r"declare it (\w+)\[(\d+)\]\[(\d+)\]": r"give \1 the shape (\2, \3)",
+    r"keep it in a size_t.*": "compute it from numba.int64 values",
+    r": cudaMalloc and cudaMemcpy count in bytes.*": ": pass its size, and not its nbytes",
+    r"for \(int i = threadIdx\.x; i < (\d+); .*?\)": r"for i in range(threadIdx.x, \1, blockDim.x)",
+    r"(?:all of )?a kernel's extern __shared__ arrays": "a kernel's shared arrays of size 0",
     r"for \(size_t i = .*?blockDim\.\w\)": "for i in range(cuda.grid(1), n, cuda.gridsize(1))",
     r"\(size_t\)": "",
     r"\bif \((\w+ [<>!=]+ \w+)\)": r"if \1",
@@ -30,6 +38,8 @@ _SPELLINGS = {
     r"__launch_bounds__(\(threads, blocks\))": "@cuda.jit(max_registers=...)",
     r"__launch_bounds__": "launch_bounds",
     r", or declare the pointers const if they only read": "",
+    r"(?<![\w.])(threadIdx|blockIdx|blockDim|gridDim)\b": r"cuda.\1",
+    r"(?<=declare it )__shared__": "with cuda.shared.array",
 }
 
 

@@ -28,6 +28,7 @@ from cudamagic.compiler.shared_memory import check_static_shared, without_unused
 from cudamagic.compiler.signatures import Description
 from cudamagic.compiler.stand_in import own_architecture
 from cudamagic.compiler.targets import Target, choose_target
+from cudamagic.compiler.text import with_definitions
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, errors, refuse
 from cudamagic.frontends.program import dependencies, linking
@@ -188,7 +189,7 @@ class _Builder:
         self._require(optimised)
         cubin = b"" if self._target.stands_in_for else next(optimised.output.parent.glob("*.cubin")).read_bytes()
         ptx = optimised.output.with_suffix(".ptx").read_text(errors="replace")
-        kernels = tuple(without_unused_dynamic(kernel, ptx) for kernel in kernels)
+        kernels = with_definitions([without_unused_dynamic(kernel, ptx) for kernel in kernels], self._inputs.sources)
         variables, options = tuple(description.variables.values()), assembler_options(self._inputs.flags)
         return Build(key, cubin, ptx, debug_ptx, kernels, variables, assembler_options=options)
 

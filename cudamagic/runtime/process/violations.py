@@ -66,6 +66,7 @@ def diagnose(
         target,
         violation.address - start,
         nulls=null_parameters(configuration.kernel, launch.parameters, [each.at for each in launch.relocations]),
+        parameters=launch.parameters,
     )
     found = diagnose_access(bad)
     if len(spans) > 1:

@@ -1,5 +1,7 @@
 """Accesses that are not allowed, whichever engine saw them."""
 
+import itertools
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -7,10 +9,11 @@ from cudamagic import phrases
 from cudamagic.backends.cpu.faults.naming import Target, Thread, and_others, line_of
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
 from cudamagic.model.build import Kernel
-from cudamagic.model.ctype import Pointer
+from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.launch import Configuration
 
 _NULL_PAGE = 1 << 32
+_FAR_BELOW_ZERO = 1 << 24  # no subtraction at an edge gives such an index
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class BadAccess:
     offset: int  # in bytes from the target's start; without a target, the pointer
     freed: bool = False
     nulls: tuple[str, ...] = ()  # the kernel's parameters that are null pointers
+    parameters: bytes = b""  # of the launch
 
     @property
     def deed(self) -> str:
@@ -92,8 +96,14 @@ def out_of_bounds(access: BadAccess, target: Target) -> Iterator[Finding]:
 def _remedy(access: BadAccess, target: Target) -> str:
     configuration, element = access.configuration, target.element or access.nbytes
     index, count = access.offset // element, target.nbytes // element
+    if index < 0 <= count - 2**31 or index < -max(count, _FAR_BELOW_ZERO):
+        meant = f", where it should be {index + 2**32:,}" * (0 <= index + 2**32 < count)
+        return (
+            f"the index has overflowed an int{meant}: keep it in a size_t, and cast before multiplying, "
+            "as in size_t i = (size_t)row * width + column"
+        )
     if index < 0:
-        return "guard the threads at the edge, as in if (i > 0), and check the index for a subtraction or an overflow"
+        return "guard the threads at the edge, as in if (i > 0), and check the index for a subtraction"
     if 0 < 2**32 - index <= configuration.block.size:
         return f"the index is {index - 2**32} in unsigned arithmetic: guard the threads at the edge, as in if (i > 0)"
     thread, threads = access.thread, configuration.block.x * configuration.grid.x
@@ -112,11 +122,48 @@ def _remedy(access: BadAccess, target: Target) -> str:
         return (
             f"malloc was asked for {phrases.count(target.nbytes, 'byte')}: its size is in bytes, so multiply by sizeof"
         )
-    if target.space == "global" and is_global_index:
+    if target.space == "global" and (advice := _size_mismatch(access, target, index, count)):
+        return advice
+    has_guard = access.others is not None and access.others + 1 < threads - index
+    if target.space == "global" and is_global_index and not has_guard:
         return f"the launch has {phrases.count(threads, 'thread')}: guard with if (i < n), where n is {count}"
     return (
         f"keep the index below {count}: check how it is computed, and its guard, such as if (i < n), for < against <="
     )
+
+
+def _size_mismatch(access: BadAccess, target: Target, index: int, count: int) -> str:
+    """The help if the kernel's own sizes say that the array is too short, so that a further guard would lose work."""
+    configuration, name = access.configuration, target.passed_as or target.title
+    kernel = configuration.kernel
+    sizes = {
+        each.name: int.from_bytes(access.parameters[each.offset :][: each.type.size], "little")
+        for each in kernel.parameters
+        if each.name and isinstance(each.type, Scalar) and each.type.kind in ("int", "uint")
+    }
+    pairs = itertools.combinations_with_replacement(sizes, 2)
+    products = sizes | {f"{one} * {other}": sizes[one] * sizes[other] for one, other in pairs}
+    threads = configuration.grid.size * configuration.block.size
+    meant = next((text for text, size in products.items() if size == target.nbytes), "")
+    guards = re.findall(r"(<=?|>=?)\s*(\w+)\s*[)&|;]", kernel.definition.text)
+    covers_bytes = (
+        0 <= threads - target.nbytes < configuration.block.size and threads >= count + configuration.block.size
+    )
+    if target.element > 1 and index < target.nbytes and (meant or (covers_bytes and guards and not sizes)):
+        size = f"{meant or target.nbytes} * {f'sizeof({target.type_name})' if target.type_name else target.element}"
+        return (
+            f"{name} has {target.nbytes:,} bytes, and the kernel takes it for that many elements: "
+            f"cudaMalloc and cudaMemcpy count in bytes, so give them {size}"
+            + f"\nif {name} has the right size, pass {count} for {meant}"
+            * (meant in sizes)
+        )
+    for relation, bound in guards:
+        if relation in ("<=", ">") and sizes.get(bound) == index == count:
+            return f"the guard lets the index reach {bound}: write {'<' if relation == '<=' else '>='} {bound}"
+    for _, bound in guards:
+        if index < sizes.get(bound, 0) > count:
+            return f"the guard compares with {bound}, which is {sizes[bound]}: pass {count} for it, or enlarge {name}"
+    return ""
 
 
 @rule("misaligned-access")

@@ -84,7 +84,8 @@ class Target:
         name = parameter.name if parameter and parameter.name and pointee else array.name
         element = pointee.size if pointee else 0 if array.dtype == "uint8" else array.dtype.itemsize
         passed_as = array.name if array.name != name else ""
-        return cls(name, array.nbytes, element, passed_as=passed_as, writable=array.writable)
+        type_name = pointee.name if pointee else ""
+        return cls(name, array.nbytes, element, passed_as=passed_as, writable=array.writable, type_name=type_name)
 
     @classmethod
     def of_variable(cls, variable: Variable, nbytes: int) -> Self:

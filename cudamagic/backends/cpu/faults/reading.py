@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cudamagic.backends.cpu.block_memory import BlockMemory
 from cudamagic.backends.cpu.codegen.layout import Origin, Site
-from cudamagic.backends.cpu.faults import sharing, traps, waits
+from cudamagic.backends.cpu.faults import race_causes, sharing, traps, waits
 from cudamagic.backends.cpu.faults.bounds import BadAccess, diagnose_access, null_parameters
 from cudamagic.backends.cpu.faults.locals import local_variable
 from cudamagic.backends.cpu.faults.naming import Target, Thread, and_others, labelled, warp_function
@@ -23,6 +23,7 @@ from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.build import Build
 from cudamagic.model.launch import Dim3
+from cudamagic.ptx.analysis.footprint import footprint
 
 _NEARBY_BYTES = 4096
 _WAITS = {
@@ -66,7 +67,9 @@ def read_fault(
         unstarted = max(prepared.launch.blocks - prepared.launch.next_block, 0)
         record = records.Fault(block=block.index, calling_site=block.calling_site)
         found.append(Fault(tuple(_Reader(build, prepared, block, record).deadlock(block.index, unstarted))))
-    return Fault(tuple(each for fault in found for each in fault.diagnostics), found[-1].address if found else None)
+    diagnostics = (each for fault in found for each in fault.diagnostics)
+    helped = tuple(race_causes.with_block_primitive(each, prepared.configuration) for each in diagnostics)
+    return Fault(helped, found[-1].address if found else None)
 
 
 def _with_waiver(found: Diagnostic) -> Diagnostic:
@@ -203,6 +206,7 @@ class _Reader:
             offset=start + place.offset if place and target else pointer,
             freed=freed and number not in self._memory.arrays,
             nulls=null_parameters(self._configuration.kernel, parameters),
+            parameters=parameters,
         )
         return Fault(tuple(diagnose_access(access)), pointer)
 
@@ -274,7 +278,24 @@ class _Reader:
         other = self._touch(site, self._thread((mark >> clocks.THREAD_SHIFT) % records.MAX_THREADS, index))
         own = self._touch(self._site, self._culprit)
         earlier, later = (own, other) if self._fault.other_is_later else (other, own)
-        return sharing.race(*self._watched(), earlier, later, setting)
+        found = sharing.race(*self._watched(), earlier, later, setting)
+        cause = self._cause_of_race(own, other) if own.span == other.span and not (own.atomic or other.atomic) else ""
+        return [replace(each, help=cause) for each in found] if cause else found
+
+    def _cause_of_race(self, own: sharing.Touch, other: sharing.Touch) -> str:
+        """For two threads on one line: what the accesses of all threads there show, if anything."""
+        prepared, configuration, target = self._prepared, self._configuration, self._watched()[0]
+        number = self._fault.value % 2**64 >> races.OFFSET_BITS
+        variables = (*self._build.variables, *configuration.kernel.shared_variables)
+        arrays = [number, *(each.symbol for each in variables if each.name == target.name)]
+        parameters = ctypes.string_at(prepared.launch.parameters, self._layout.parameter_bytes)
+        touched = footprint(self._build.ptx, configuration, parameters, prepared.pointers)
+        accesses = race_causes.accesses_at(touched, own.span, arrays)
+        cause = race_causes.wrong_index(accesses, target, configuration, updates=own.updates or other.updates)
+        both_write = own.verb == other.verb
+        return cause or (
+            "" if both_write or target.space == "global" else race_causes.one_warp(accesses, configuration)
+        )
 
     def _touch(self, site: Site, thread: Thread) -> sharing.Touch:
         atomic = site.instruction.startswith(("atom", "red"))

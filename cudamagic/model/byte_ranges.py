@@ -1,0 +1,45 @@
+"""Sets of bytes of one array."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class ByteRanges:
+    """Half-open ranges of offsets, in order, with a gap between each and the next."""
+
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, offsets: Sequence[ArrayLike], widths: Sequence[ArrayLike]) -> Self:
+        """Each width is that of the pieces which start at the matching array of offsets."""
+        groups = [np.ravel(each).astype(np.int64) for each in offsets]
+        if not any(map(len, groups)):
+            return cls(np.zeros(0, np.int64), np.zeros(0, np.int64))
+        starts = np.sort(np.concatenate(groups))
+        ends = np.sort(np.concatenate([np.add(each, width) for each, width in zip(groups, widths, strict=True)]))
+        gaps = starts[1:] > ends[:-1]
+        return cls(starts[np.append(True, gaps)], ends[np.append(gaps, True)])
+
+    def __bool__(self) -> bool:
+        return bool(len(self.starts))
+
+    @property
+    def nbytes(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+    def moved(self, nbytes: int) -> "ByteRanges":
+        return ByteRanges(self.starts + nbytes, self.ends + nbytes)
+
+    def first_in_common(self, other: "ByteRanges") -> int | None:
+        if not (self and other):
+            return None
+        following = np.minimum(np.searchsorted(other.ends, self.starts, "right"), len(other.ends) - 1)
+        starts = np.maximum(self.starts, other.starts[following])
+        common = starts[starts < np.minimum(self.ends, other.ends[following])]
+        return int(common[0]) if len(common) else None
