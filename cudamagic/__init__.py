@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from cudamagic.api.cells import run
     from cudamagic.api.limits import check_launch, occupancy
     from cudamagic.api.module import compile
+    from cudamagic.api.switches import enable
     from cudamagic.diagnostics import CudaMagicError, Diagnostic
     from cudamagic.model.report import Report
 
-__all__ = ["CudaMagicError", "Diagnostic", "Report", "check_launch", "compile", "occupancy", "run"]
+__all__ = ["CudaMagicError", "Diagnostic", "Report", "check_launch", "compile", "enable", "occupancy", "run"]
 
 # Loaded on first use, so that `%load_ext` returns at once and the worker imports only what it needs.
 _HOMES = {
@@ -22,6 +23,7 @@ _HOMES = {
     "Report": "model.report",
     "check_launch": "api.limits",
     "compile": "api.module",
+    "enable": "api.switches",
     "occupancy": "api.limits",
     "run": "api.cells",
 }

@@ -20,6 +20,7 @@ QUICK = {  # the files whose tests are marked `quick`, each with a pattern for t
     "install/test_platforms.py": "",
     "instructions/test_in_kernels.py": "",
     "numba_kernels/test_kernels.py": "",
+    "numba_kernels/test_own_api.py": "device_arrays|signatures|ufuncs|grid_can|restores",
     "measure/test_expect.py": "",
     "test_cases.py": "founding|tree|matmul|printf|cub-|barrier|no-bounds|host-std|program-cuda-check",
     "test_public_surface.py": "",
@@ -64,10 +65,12 @@ def device(request):
 @pytest.fixture(scope="session")
 def working_numba():
     """Asks Numba itself, so that a fault of ours fails the tests instead of skipping them."""
+    from numba.core.target_extension import target_override
     from numba.cuda.descriptor import cuda_target
 
     try:
-        cuda_target.target_context.refresh()
+        with target_override("cuda"):  # else Numba drops what is registered for CUDA alone
+            cuda_target.target_context.refresh()
     except AttributeError as error:
         pytest.skip(f"this Numba does not suit this NumPy: {error}")
 

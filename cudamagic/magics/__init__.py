@@ -1,12 +1,13 @@
 """The IPython magics. No other part of cudamagic imports IPython."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from cudamagic.magics import completion
+from cudamagic.magics import completion, hints
 from cudamagic.magics.launch import CudaMagics
 from cudamagic.magics.nvcc4jupyter import ProgramMagics
 
@@ -19,7 +20,11 @@ def _magics_of(shell: InteractiveShell) -> tuple[CudaMagics, ProgramMagics]:
 
 
 def _callbacks(magics: CudaMagics) -> list[tuple[str, Callable[..., Any]]]:
-    return [("pre_run_cell", magics.notebook.cell_starting), ("post_run_cell", magics.notebook.cell_ended)]
+    return [
+        ("pre_run_cell", magics.notebook.cell_starting),
+        ("post_run_cell", hints.after_cell),  # it imports, so it comes before the warm-up resumes
+        ("post_run_cell", magics.notebook.cell_ended),
+    ]
 
 
 def register(shell: InteractiveShell) -> None:
@@ -44,3 +49,5 @@ def unregister(shell: InteractiveShell) -> None:
         shell.events.unregister(event, callback)
     shell.input_transformers_cleanup.remove(magics.notebook.cells.keep_whole)
     completion.unregister(shell)
+    if switches := sys.modules.get("cudamagic.api.switches"):
+        switches.turn_off()

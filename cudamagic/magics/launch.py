@@ -1,4 +1,4 @@
-"""`%%cuda_launch`, `%cuda_launch`, `%cuda_device` and `%cuda_explain`, and the defaults that `%config` sets."""
+"""`%%cuda_launch`, `%cuda_launch`, `%cuda_device`, `%cuda_enable`, `%cuda_explain`, and the defaults of `%config`."""
 
 import inspect
 from typing import Any
@@ -109,6 +109,26 @@ class CudaMagics(Magics):
         else:
             screen.show(pages.device_limits(name or self.device))
             self.device = name or self.device
+
+    @line_magic
+    @stopping_plainly()
+    def cuda_enable(self, line: str) -> None:
+        """Run code that was written for Numba or for nvcc, unedited and checked, with or without a GPU.
+
+        Usage:
+          %cuda_enable numba [flags]   kernel[grid, block](...), cuda.to_device, @vectorize and the rest
+          %cuda_enable nvcc [flags]    !nvcc a.cu -o a and !./a, also under make, time or nvprof
+          %cuda_enable NAME off        end it
+          %cuda_enable                 show what is on
+
+        The flags apply to every launch: --device, --timeout, --fast-math, --sanitize, --no-sanitize, --allow, --map
+        and --profile. So do %cuda_device and %config CudaMagics.
+        """
+        notebook = self.notebook
+        notebook.runner  # noqa: B018 - it ends the warm-up, which must not import beside this
+        from cudamagic.magics.enabling import cuda_enable
+
+        cuda_enable(notebook, notebook.cells.place("%cuda_enable", line).line)
 
     @line_magic
     @stopping_plainly()

@@ -11,11 +11,10 @@ from cudamagic.cell import Cell
 from cudamagic.compiler.shared_memory import check_static_shared
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import refuse
-from cudamagic.frontends.numba import building, statement
-from cudamagic.frontends.numba.functions import Fingerprint, is_jitted
-from cudamagic.frontends.numba.lowering import declared_types
-from cudamagic.frontends.numba.numba_rules import not_jitted, unavailable
-from cudamagic.frontends.numba.signature import Signature
+from cudamagic.frontends.numba import building, internals, statement
+from cudamagic.frontends.numba.functions import Fingerprint, is_jitted, is_mlir_kernel
+from cudamagic.frontends.numba.numba_rules import mlir_unsupported, not_jitted
+from cudamagic.frontends.numba.signature import Signature, nearest
 from cudamagic.frontends.numba.wording import in_python
 from cudamagic.model.build import Build, Kernel, Parameter
 from cudamagic.model.ctype import Opaque
@@ -37,6 +36,8 @@ def find(state: CellState, parts: Cell) -> Launched | None:
     if not name:
         return None
     function = statement.look_up(name, state.namespace)
+    if is_mlir_kernel(function) and not state.history.find(name):
+        refuse(mlir_unsupported())
     if inspect.isfunction(function) and f"{name}<<<" in state.source.text and not state.history.find(name):
         refuse(not_jitted(name))
     return (
@@ -48,8 +49,7 @@ def compile_and_plan(state: CellState, launched: Launched, device: Device) -> Bu
     (name, function), options, stated = launched, state.options, None
     shapes: dict[str, tuple[int, ...]] = {}
     state.reword = functools.partial(in_python, shapes=shapes)
-    if not hasattr(function, "targetoptions"):
-        refuse(unavailable("its simulator is switched on", "unset NUMBA_ENABLE_CUDASIM, then restart the kernel"))
+    internals.require_fit()
     if state.source.text.strip():
         refuse(flag_rules.no_launch_flags(options, "a launch"))
         stated = statement.read(state.source, name, options)
@@ -65,6 +65,8 @@ def compile_and_plan(state: CellState, launched: Launched, device: Device) -> Bu
     build = state.build = building.build(function, fingerprint, files, signature, device, options.fast_math)
     refuse(check_static_shared(build.kernels, device, ()))
     if stated or launches:
+        if "%envreg" in build.ptx:  # it uses `cuda.cg`, for which Numba too launches cooperatively
+            options = replace(options, cooperative=True)
         configuration = launch_flags.configure(build.kernels[0], device, options, state.namespace)
         site = replace(configuration.site, arguments=tuple(signature.written))
         if stated:
@@ -85,7 +87,8 @@ def _signature(state: CellState, launched: Launched, stated: statement.Statement
         (values, written), span = launch_flags.arguments(untyped, given, state.namespace), flag_rules.span_of(given)
     refuse(argument_rules.wrong_argument_count(untyped, len(values), span))
 
-    declared = declared_types(function) or [None] * len(names)
+    signatures = internals.declared_types(function)
+    declared = nearest(signatures, values) if signatures else [None] * len(names)
     signature = Signature(state.memory)
     for argument in zip(names, values, written, declared, strict=True):
         signature.add(*argument)

@@ -33,8 +33,8 @@ _CARVEOUT = 9  # cudaFuncAttribute
 _MEMORY_POOL = 0x5600_0000  # the handle of the only one
 
 
-def _attributes(device: Device) -> dict[int, int]:
-    """Those that are not here are 0."""
+def attributes_of(device: Device) -> dict[int, int]:
+    """A model's, by `cudaDeviceAttr`. Those that are not here are 0."""
     capability = device.capability
     named = {
         "MaxThreadsPerBlock": device.max_threads_per_block,
@@ -88,7 +88,7 @@ class Queries:
         self._device = device
         self.version = version
         self._modules = modules
-        self.attributes = dict(enumerate(device.attributes)) or _attributes(device)
+        self.attributes = dict(enumerate(device.attributes)) or attributes_of(device)
         self.reset()
 
     def reset(self) -> None:

@@ -4,10 +4,10 @@ import re
 import traceback
 import types
 from collections.abc import Callable, Iterator
-from importlib import metadata
 
 from cudamagic.compiler.toolkit import pip_install
 from cudamagic.diagnostics import Diagnostic, Span
+from cudamagic.frontends.numba import internals
 from cudamagic.frontends.numba.lowering import lower
 from cudamagic.frontends.numba.numba_rules import numba_error, unavailable
 from cudamagic.model.source import Source
@@ -50,7 +50,7 @@ def explain(error: Exception, find_source: Callable[[str], Source | None], kerne
 def _being_compiled(error: Exception) -> Iterator[tuple[str, int]]:
     """numba-cuda often leaves the place out of an error. Its frames hold the statements that it was working on."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for holder in (error, *(frame.f_locals.get(name) for frame in reversed(frames) for name in ("inst", "constraint"))):
+    for holder in (error, *(each for frame in reversed(frames) for each in internals.places_in(frame))):
         if place := getattr(holder, "loc", None):
             yield place.filename, place.line
 
@@ -72,10 +72,10 @@ def _installation() -> list[Diagnostic]:
         lower(types.SimpleNamespace(py_func=lambda: None, targetoptions={}), (), (7, 5), fast_math=False)
     except Exception as error:  # noqa: BLE001 - any cause is reported
         cause = _COLOUR.sub("", str(error)).strip().partition("\n")[0]
-        names = ("numba", "numba-cuda", "numpy")
-        versions = ", ".join(f"{name} {each.version}" for name in names for each in metadata.distributions(name=name))
         remedy = pip_install("--upgrade", "numba", "numba-cuda")
         if "module 'numpy'" in cause:
             remedy += ", or install an older NumPy"
-        return unavailable(f"{type(error).__name__}: {cause} ({versions})", f"{remedy}, then restart the kernel")
+        return unavailable(
+            f"{type(error).__name__}: {cause} ({internals.versions()})", f"{remedy}, then restart the kernel"
+        )
     return []

@@ -22,6 +22,10 @@ def is_jitted(value: object) -> bool:
     return type(value).__name__ in ("CUDADispatcher", "FakeCUDAKernel")
 
 
+def is_mlir_kernel(value: object) -> bool:
+    return type(value).__name__ == "MLIRDispatcher"
+
+
 def is_users(value: Any) -> bool:
     """Whether it is a function of the user's that a kernel can call: one of `@cuda.jit`, or of `@numba.njit`."""
     is_compiled = is_jitted(value) or type(value).__name__ == "CPUDispatcher"

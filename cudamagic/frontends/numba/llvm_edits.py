@@ -13,7 +13,7 @@ from importlib import resources
 import numpy as np
 
 from cudamagic.diagnostics import Span
-from cudamagic.frontends.numba.lowering import ACCESS_MARK, INDEX_MARK, Lowered
+from cudamagic.frontends.numba.internals import ACCESS_MARK, INDEX_MARK, Lowered
 from cudamagic.frontends.numba.signature import element_type
 from cudamagic.model.build import Variable
 from cudamagic.model.ctype import CType, FixedArray, Opaque
@@ -34,6 +34,7 @@ _INDEX = re.compile(rf"; {INDEX_MARK} (?P<axis>\d+) (?P<place>!\d+) (?P<operands
 _SUBSCRIPTED = re.compile(r"(\w+)\[(?=(?:[^][]|\[[^]]*\])*,)")  # with several indices
 _SHARED = re.compile(r'^@"(_cudapy_smem[^"]*)" = (external )?.*?\[(\d+) x (.+?)\]', re.MULTILINE)
 _DTYPES = {"half": "f2", "float": "f4", "double": "f8", "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8"}
+_GRID_GROUP = "cudaCGGetIntrinsicHandle"
 _LIBRARY_FILE = "__nv_numba"  # the engines take such a name for the compiler's own
 # Keeps the optimiser from merging accesses, or making one on a path that does not, which would raise false alarms.
 _FENCE = 'call void asm sideeffect "", "~{memory}"()'
@@ -53,9 +54,13 @@ def prepare(lowered: Lowered, symbol: str, bound: int | None, find_source: Calla
     for module in modules:
         module.report_exceptions()
         module.make_kernel(lowered.function, symbol, bound)
+    # Numba links these from the device runtime.
+    library = (
+        [_with_target(_file("grid_sync.ll"), lowered.modules[0])] if _GRID_GROUP in "".join(lowered.modules) else []
+    )
     return Modules(
-        tuple(module.finished(checked=False) for module in modules),
-        tuple(module.finished(checked=True) for module in modules),
+        (*(module.finished(checked=False) for module in modules), *library),
+        (*(module.finished(checked=True) for module in modules), *library),
         shared,
     )
 
@@ -136,7 +141,7 @@ class _Module:
         text = _INDEX.sub(check, text) if checked and self._source else text
         for string, index in self._strings.items():
             text += f'\n@cudamagic_text_{index} = private constant {_string_type(string)} c"{_escaped(string)}\\00"'
-        return f"{text}\n{_helpers()}"
+        return f"{text}\n{_file('failing.ll')}"
 
     def _call(self, start: str, condition: str, place: str | None) -> str:
         line = self._lines.get(place or "", 0)
@@ -152,8 +157,12 @@ class _Module:
 
 
 @functools.cache
-def _helpers() -> str:
-    return resources.files(__package__).joinpath("failing.ll").read_text()
+def _file(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text()
+
+
+def _with_target(text: str, module: str) -> str:
+    return "".join(re.findall(r"^target .*\n", module, re.MULTILINE)) + text
 
 
 def _string_type(string: str) -> str:

@@ -1,51 +1,23 @@
-"""Numba's front end: a Python function and its arguments' types to LLVM IR, with no GPU and no CUDA context.
+"""Numba's front end: a Python function and its arguments' types to LLVM IR, with no GPU and no CUDA context."""
 
-This is the only file that knows Numba's insides. They are alike in its built-in `numba.cuda` and in numba-cuda.
-"""
-
-import contextlib
-import ctypes
-import inspect
 import types
-import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
-from unittest import mock
+from collections.abc import Sequence
+from typing import Any
 
+from cudamagic.frontends.numba import internals
 from cudamagic.frontends.numba.functions import Fingerprint, is_jitted, is_users, surroundings
 
-ACCESS_MARK = "cudamagic access"
-INDEX_MARK = "cudamagic index"
-"""These start comments in the IR, so they change nothing in the library functions that Numba keeps for later."""
 
-
-class Lowered(NamedTuple):
-    modules: tuple[str, ...]
-    function: str  # the symbol of the function itself, which is not a kernel yet
-
-
-def lower(kernel: Any, argument_types: Sequence[Any], capability: tuple[int, int], fast_math: bool) -> Lowered:
+def lower(
+    kernel: Any, argument_types: Sequence[Any], capability: tuple[int, int], fast_math: bool
+) -> internals.Lowered:
     """Raises whatever Numba does. The user's own objects are not changed."""
-    import numba
-    from numba.cuda import compiler
-    from numba.cuda.cudadrv import nvvm
-
-    with _without_a_device(capability):
-        result = compiler.compile_cuda(
-            _Copier(kernel).function(kernel.py_func),
-            numba.types.void,
-            tuple(argument_types),
-            **_line_options(kernel),
-            fastmath=fast_math,
-            nvvm_options={},
-            cc=capability,
-        )
-        return Lowered(tuple(map(nvvm.llvm_replace, result.library.llvm_strs)), result.fndesc.llvm_func_name)
-
-
-def declared_types(kernel: Any) -> Sequence[Any] | None:
-    """A function that was given its signature has been compiled for it, and refuses to be for any other."""
-    return next(iter(kernel.overloads)) if len(kernel.overloads) == 1 and not kernel._can_compile else None
+    with internals.without_a_device(capability):
+        copier = _Copier(kernel)
+        function = copier.function(kernel.py_func)
+        for original, copy in copier.device_functions.items():
+            internals.copy_signatures(original, copy)
+        return internals.to_llvm(function, argument_types, **_line_options(kernel), fastmath=fast_math, cc=capability)
 
 
 def _line_options(function: Any) -> dict[str, bool]:
@@ -61,6 +33,7 @@ class _Copier:
 
     def __init__(self, kernel: Any) -> None:
         self._copies: dict[int, Any] = {}
+        self.device_functions: dict[Any, Any] = {}  # the copy of each, after those of the functions that it calls
         self._attributes = Fingerprint(kernel).attributes
         self._holders: set[int] = set()  # the modules that lead to a function of the user's
         while found := {id(m) for (m, _), value in self._attributes.items() if self._leads_on(value)} - self._holders:
@@ -105,70 +78,7 @@ class _Copier:
         options = {key: given for key in ("fastmath", "inline") if (given := value.targetoptions.get(key))}
         if not is_jitted(value):  # `@njit` spells these options in its own way
             options = {"fastmath": bool(options.get("fastmath"))}
-        return self._copies.setdefault(id(value), cuda.jit(device=True, **_line_options(value), **options)(inner))
-
-
-@contextlib.contextmanager
-def _without_a_device(capability: tuple[int, int]) -> Iterator[None]:
-    """Numba has no options for these changes. Its lock keeps other threads from compiling while they hold."""
-    from numba.cuda import compiler, cudaimpl, dispatcher
-    from numba.cuda.cudadrv import nvvm
-
-    device = types.SimpleNamespace(compute_capability=capability)
-    cgutils, kind = cudaimpl.cgutils, dispatcher.CUDADispatcher
-    with (
-        compiler.global_compiler_lock,
-        mock.patch.object(dispatcher, "get_current_device", lambda: device),
-        _finding_nvvm(nvvm),
-        mock.patch.object(kind, "get_call_template", _folding(kind.get_call_template)),
-        mock.patch.object(cgutils, "get_item_pointer2", _marking(cgutils.get_item_pointer2)),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        yield
-
-
-def _finding_nvvm(nvvm: Any) -> contextlib.AbstractContextManager[object]:
-    """The built-in `numba.cuda` asks NVVM for its version, and looks for it only in a toolkit, not in the wheel."""
-    if not (open_library := getattr(nvvm, "open_cudalib", None)):
-        return contextlib.nullcontext()
-
-    def open_nvvm(name: str) -> Any:
-        try:
-            return open_library(name)
-        except OSError:
-            return ctypes.CDLL(nvvm.find_tools().nvvm)
-
-    return mock.patch.object(nvvm, "open_cudalib", open_nvvm)
-
-
-def _folding(call_template: Any) -> Any:
-    """The built-in `numba.cuda` cannot call a function that takes `*args`, as `min` and `max` do in Numba 0.68."""
-    from numba import cuda
-
-    def folded(function: Any, args: Any, kws: Any) -> Any:
-        if inspect.getfullargspec(function.py_func).varargs:
-            args, kws = function._compiler.fold_argument_types(args, kws)[1], {}
-        return call_template(function, args, kws)
-
-    return folded if cuda.implementation == "Built-in" else call_template
-
-
-def _marking(item_pointer: Any) -> Any:
-    """An index too large for a later axis lands in the next row, where a check of the address cannot see it."""
-    from llvmlite import ir
-
-    def marked(
-        context: Any, builder: Any, data: Any, shape: Any, strides: Any, layout: str, inds: Any, **options: Any
-    ) -> Any:
-        place = builder.debug_metadata.get_reference() if builder.debug_metadata else ""
-        wraps = int(options.get("wraparound", False))
-        for axis, (index, size) in enumerate(zip(inds, shape, strict=False)):
-            # A `select` has made a negative index count from the end. A slice's start, which may be `size`, is none.
-            if axis and (wraps or isinstance(index, ir.SelectInstr)):
-                builder.comment(
-                    f"{INDEX_MARK} {axis} {place} i64 {index.get_reference()}, i64 {size.get_reference()}, i1 {wraps}"
-                )
-        builder.comment(ACCESS_MARK)
-        return item_pointer(context, builder, data, shape, strides, layout, inds, **options)
-
-    return marked
+        copy = self._copies.setdefault(id(value), cuda.jit(device=True, **_line_options(value), **options)(inner))
+        if is_jitted(value):
+            self.device_functions[value] = copy
+        return copy

@@ -82,8 +82,8 @@ def to_cubin(ptx: str, architecture: str, max_registers: int | None) -> tuple[by
     if "too much shared data" in done.stderr:
         return b"", done.stderr
     if missing := _UNRESOLVED.search(done.stderr):
-        needed = "cuda.cg" if missing[1].startswith("cudaCG") else missing[1]
-        message = f"the kernel uses {needed}, from a library that cannot be linked here"
-        raise CudaMagicError(numba_error(message, "launch it from Python, or write the kernel in CUDA C++"))
+        message = f"the kernel uses {missing[1]}, from a library that cannot be linked here"
+        remedy = "launch it with Numba alone, after %cuda_enable numba off, or write the kernel in CUDA C++"
+        raise CudaMagicError(numba_error(message, remedy))
     said = next((line for line in done.stderr.splitlines() if re.search("error|fatal", line)), done.stderr)
     raise CudaMagicError(numba_error(f"the assembler rejected the code that Numba made: {said.rpartition(': ')[2]}"))

@@ -11,8 +11,9 @@ import numpy as np
 
 from cudamagic.arguments.argument_rules import describe
 from cudamagic.arguments.cell_arrays import Memory
-from cudamagic.arguments.views import is_array
+from cudamagic.arguments.views import is_array, view_of
 from cudamagic.diagnostics import CudaMagicError
+from cudamagic.frontends.numba.modelled_arrays import DeviceArray
 from cudamagic.frontends.numba.numba_rules import bad_argument
 from cudamagic.model.build import Parameter
 from cudamagic.model.ctype import CType, Kind, Opaque, Pointer, Scalar
@@ -27,6 +28,29 @@ _UNUSED = Pointer("void*", None, const=True)
 def element_type(dtype: np.dtype[Any]) -> CType:
     kind = _KINDS.get(dtype.kind)
     return Scalar(dtype.name, kind, dtype.itemsize) if kind else Opaque(dtype.name, dtype.itemsize)
+
+
+def _type_of(number: Any) -> np.dtype[Any]:
+    return np.dtype(np.uint64 if number >= 2**63 else np.int64) if type(number) is int else np.result_type(number)
+
+
+def nearest(signatures: Sequence[Sequence[Any]], values: Sequence[Any]) -> Sequence[Any]:
+    """Of a kernel's signatures, the one that suits most of the arrays, and then converts the numbers least."""
+
+    def distance(declared: Any, value: Any) -> int:
+        if is_array(value):
+            view = view_of(value.elements if isinstance(value, DeviceArray) else value).data
+            is_alike = (str(getattr(declared, "dtype", "")), getattr(declared, "ndim", -1)) == (
+                view.dtype.name,
+                view.ndim,
+            )
+            return 0 if is_alike else 1000
+        if isinstance(value, int | float | complex | np.number) and str(declared) in np.sctypeDict:
+            given, wanted = _type_of(value), np.dtype(str(declared))
+            return sum(not np.can_cast(given, wanted, casting) for casting in ("no", "safe", "same_kind"))
+        return 0
+
+    return min(signatures, key=lambda each: sum(map(distance, each, values)))
 
 
 class Signature:
@@ -55,6 +79,8 @@ class Signature:
         import numba
         from numba import types
 
+        if isinstance(value, DeviceArray):
+            value = value.elements
         if isinstance(value, tuple):
             fields = getattr(value, "_fields", None)
             paths = [f".{field}" for field in fields] if fields else [f"[{index}]" for index in range(len(value))]
@@ -68,8 +94,9 @@ class Signature:
             remedy = f"make it an array: np.array({written.text})" if isinstance(value, list | range) else ""
             raise CudaMagicError(bad_argument(written, f"is {describe(value)}", remedy))
 
-        default = np.dtype(np.uint64 if value >= 2**63 else np.int64) if type(value) is int else np.result_type(value)
-        dtype = np.dtype(str(declared)) if isinstance(declared, types.Number) else default
+        if isinstance(declared, types.Array):
+            raise CudaMagicError(bad_argument(written, f"is a number, but the kernel's signature has {declared}"))
+        dtype = np.dtype(str(declared)) if isinstance(declared, types.Number) else _type_of(value)
         if dtype.kind == "c":
             half = element_type(np.dtype(f"f{dtype.itemsize // 2}"))
             self._put(f"{name}.real", half, value.real, written)
@@ -86,7 +113,9 @@ class Signature:
         array = self._memory.arrays[self._memory.add(written.text, value)]
         dtype, shape = array.dtype, array.shape
         element = types.float16 if dtype == np.float16 else numba.from_dtype(dtype)
-        if isinstance(declared, types.Array) and (declared.dtype, declared.ndim) != (element, len(shape)):
+        if isinstance(declared, types.Number) or (
+            isinstance(declared, types.Array) and (declared.dtype, declared.ndim) != (element, len(shape))
+        ):
             problem = f"is a {len(shape)}-D array of {element}, but the kernel's signature has {declared}"
             raise CudaMagicError(bad_argument(written, problem, "convert it, or leave the signature out of @cuda.jit"))
 

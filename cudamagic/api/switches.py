@@ -1,0 +1,105 @@
+"""`cudamagic.enable` and `%cuda_enable`: code that was written for another tool runs through the checks."""
+
+import contextlib
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from cudamagic import phrases
+from cudamagic.api import keywords, verdict
+from cudamagic.api.cells import stop_if_interrupted
+from cudamagic.diagnostics import refuse
+from cudamagic.model.job import Listener
+from cudamagic.model.options import Options, bad_flag
+from cudamagic.model.report import Report
+
+NAMES = ("numba", "nvcc")
+KEYWORDS = ("device", "timeout", "fast_math", "sanitize", "allow", "map", "profile")
+"""Those of `cudamagic.run` that make sense for every launch alike."""
+
+
+class Audience(Protocol):
+    """A script or a notebook."""
+
+    @property
+    def namespace(self) -> Mapping[str, Any]: ...
+
+    def options(self) -> Options:
+        """As they are now."""
+
+    def watching(self) -> contextlib.AbstractContextManager[Listener | None]: ...
+
+    def conclude(self, report: Report, options: Options) -> None:
+        """Shows what there is to say, and raises if the launch failed or was stopped."""
+
+
+class Switch(Protocol):
+    def close(self) -> None: ...
+
+
+class _Script:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.namespace = vars(sys.modules["__main__"])
+
+    def options(self) -> Options:
+        return self._options
+
+    def watching(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def conclude(self, report: Report, options: Options) -> None:
+        sys.stdout.write(report.printed)
+        if not options.quiet:
+            print(replace(report, printed=""), file=sys.stderr)
+        stop_if_interrupted(report).raise_for_errors()
+        verdict.warn(report.diagnostics, options, stacklevel=5)
+
+
+_on: dict[str, Switch] = {}
+
+
+def enable(name: str, state: str | bool = "on", **flags: Any) -> None:
+    """Send Numba's own calls ("numba"), or `nvcc` in shell commands ("nvcc"), through cudamagic; "off" ends it.
+
+    The keywords `device`, `timeout`, `fast_math`, `sanitize`, `allow`, `map` and `profile` apply to every launch.
+    """
+    options = keywords.options_from(flags)
+    for flag in flags.keys() - KEYWORDS:
+        refuse(bad_flag(f"{flag} cannot apply to every launch", f"the keywords here are {phrases.listed(KEYWORDS)}"))
+    said = ("on" if state else "off") if isinstance(state, bool) else state
+    switch([*str(name).split(), *([] if said == "on" else [str(said)])], _Script(options))
+
+
+def switch(words: list[str], audience: Audience) -> None:
+    """`words` are names, and then perhaps "on" or "off". What was on is first turned off, so that new flags apply."""
+    names = words[:-1] if words[-1:] in (["on"], ["off"]) else words
+    for name in names or [""]:
+        if name not in NAMES:
+            near = phrases.nearest(name, NAMES)
+            remedy = (
+                f"did you mean {near}?" if near else "write %cuda_enable numba or %cuda_enable nvcc; add off to end it"
+            )
+            refuse(bad_flag(f"{name} cannot be enabled" if name else "there is no name of what to enable", remedy))
+    refuse(verdict.check_codes(audience.options()))
+    turn_off(names)
+    for name in dict.fromkeys(names) if words[-1] != "off" else ():
+        _on[name] = _start(name, audience)
+
+
+def turn_off(names: Sequence[str] = NAMES) -> None:
+    for name in names:
+        if name in _on:
+            _on.pop(name).close()
+
+
+def enabled() -> list[str]:
+    return list(_on)
+
+
+def _start(name: str, audience: Audience) -> Switch:
+    from cudamagic.api.numba_launches import NumbaLauncher
+    from cudamagic.frontends.numba.takeover import Takeover
+
+    return Takeover(NumbaLauncher(audience))

@@ -1,0 +1,229 @@
+"""Every use of a name that Numba does not document. They are alike in its built-in `numba.cuda` and in numba-cuda."""
+
+import contextlib
+import ctypes
+import functools
+import inspect
+import pkgutil
+import sys
+import types
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from importlib import metadata
+from typing import Any, NamedTuple
+
+from cudamagic.compiler.toolkit import pip_install
+from cudamagic.diagnostics import refuse
+from cudamagic.frontends.numba.numba_rules import unavailable
+from cudamagic.frontends.numba.nvvm import find_tools
+
+ACCESS_MARK = "cudamagic access"
+INDEX_MARK = "cudamagic index"
+"""These start comments in the IR, so they change nothing in the library functions that Numba keeps for later."""
+
+_NAMES = (  # of `numba.cuda`
+    "args:ArgHint",
+    "compiler:compile_cuda",
+    "compiler:global_compiler_lock",
+    "cudadrv.devicearray:DeviceNDArrayBase.copy_to_host",
+    "cudadrv.devicearray:check_array_compatibility",
+    "cudadrv.devicearray:sentry_contiguous",
+    "cudadrv.nvvm:llvm_replace",
+    "cudaimpl:cgutils.get_item_pointer2",
+    "decorators:sigutils.normalize_signature",
+    "dispatcher:CUDADispatcher.compile_device",
+    "dispatcher:CUDADispatcher.get_call_template",
+    "dispatcher:get_current_device",
+    "vectorizers:CUDAGeneralizedUFunc._broadcast_add_axis",
+    "vectorizers:CUDAGeneralizedUFunc._broadcast_scalar_input",
+    "vectorizers:CUDAUFuncMechanism._broadcast",
+    "vectorizers:CUDAUFuncMechanism.broadcast_device",
+)
+_DECLARED = "_cudamagic_signatures"
+
+
+class Lowered(NamedTuple):
+    modules: tuple[str, ...]
+    function: str  # the symbol of the function itself, which is not a kernel yet
+
+
+def versions() -> str:
+    names = ("numba", "numba-cuda", "numpy")
+    return ", ".join(f"{name} {each.version}" for name in names for each in metadata.distributions(name=name))
+
+
+@functools.cache
+def require_fit() -> None:
+    """Raises `CudaMagicError` unless this Numba has all that this file uses."""
+    import numba
+
+    if numba.config.ENABLE_CUDASIM:
+        refuse(unavailable("its simulator is switched on", "unset NUMBA_ENABLE_CUDASIM, then restart the kernel"))
+    for name in _NAMES:
+        try:
+            _find(name)
+        except (ImportError, AttributeError) as error:
+            cause = f"this version does not fit cudamagic, which needs numba.cuda.{name.replace(':', '.')}"
+            remedy = f"{pip_install('--upgrade', 'cudamagic')}, or install an older Numba; then restart the kernel"
+            refuse(unavailable(f"{cause} ({error}; {versions()})", remedy))
+
+
+def _find(name: str) -> Any:
+    return pkgutil.resolve_name(f"numba.cuda.{name}")
+
+
+@contextlib.contextmanager
+def replaced(owner: Any, name: str, value: object) -> Iterator[None]:
+    """Gives a module or a class another attribute for a while. What it had may be its own, inherited or absent."""
+    absent = object()
+    before = vars(owner).get(name, absent)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        delattr(owner, name) if before is absent else setattr(owner, name, before)
+
+
+def kernel_class() -> Any:
+    return _find("dispatcher:CUDADispatcher")
+
+
+def mlir_kernel_class() -> Any:
+    """None unless numba-cuda-mlir has been imported."""
+    return getattr(sys.modules.get("numba_cuda_mlir.descriptor"), "MLIRDispatcher", None)
+
+
+def gpu_array_class() -> Any:
+    return _find("cudadrv.devicearray:DeviceNDArrayBase")
+
+
+def broadcasts() -> Iterator[tuple[Any, str]]:
+    """The methods with which ufuncs make a GPU's array fill a shape. Each takes the array and the shape."""
+    yield _find("vectorizers:CUDAUFuncMechanism"), "broadcast_device"
+    yield _find("vectorizers:CUDAGeneralizedUFunc"), "_broadcast_add_axis"
+    yield _find("vectorizers:CUDAGeneralizedUFunc"), "_broadcast_scalar_input"
+
+
+def ufunc_alignment() -> tuple[Any, str]:
+    """The method with which `@vectorize` brings a list of arrays to one shape."""
+    return _find("vectorizers:CUDAUFuncMechanism"), "_broadcast"
+
+
+def require_contiguous(array: Any) -> None:
+    """Raises what Numba does for an array that it cannot copy in one piece."""
+    _find("cudadrv.devicearray:sentry_contiguous")(array)
+
+
+def require_alike(first: Any, second: Any) -> None:
+    """Raises what Numba does for a copy between arrays of different types, shapes or orders."""
+    _find("cudadrv.devicearray:check_array_compatibility")(first, second)
+
+
+def hinted(argument: Any) -> Any:
+    """The array inside `cuda.In`, `cuda.Out` or `cuda.InOut`; any other argument as it is."""
+    return argument.value if isinstance(argument, _find("args:ArgHint")) else argument
+
+
+def parse_signatures(given: object) -> list[tuple[tuple[Any, ...], Any]]:
+    """The arguments' types and the result's, for each signature in the first argument of `@cuda.jit`."""
+    signatures = _find("decorators:sigutils")
+    listed = given if isinstance(given, list) else [given] if signatures.is_signature(given) else []
+    return [signatures.normalize_signature(each) for each in listed]
+
+
+def declare(kernel: Any, signatures: Sequence[Sequence[Any]]) -> None:
+    """Holds a kernel to these signatures in our launches, without compiling it as Numba would."""
+    setattr(kernel, _DECLARED, signatures)
+
+
+def declared_types(kernel: Any) -> Sequence[Sequence[Any]]:
+    """The arguments' types in each signature that `@cuda.jit` was given."""
+    return getattr(kernel, _DECLARED, None) or (() if kernel._can_compile else list(kernel.overloads))
+
+
+def copy_signatures(function: Any, copy: Any) -> None:
+    """A device function that was given signatures converts its arguments and its result to their types."""
+    if not function._can_compile:
+        for signature in function.nopython_signatures:
+            copy.compile_device(tuple(signature.args), signature.return_type)
+        copy.disable_compile()
+
+
+def to_llvm(function: Callable[..., Any], argument_types: Sequence[Any], **options: Any) -> Lowered:
+    """To be called `without_a_device`."""
+    import numba
+
+    result = _find("compiler:compile_cuda")(
+        function, numba.types.void, tuple(argument_types), nvvm_options={}, **options
+    )
+    return Lowered(
+        tuple(map(_find("cudadrv.nvvm:llvm_replace"), result.library.llvm_strs)), result.fndesc.llvm_func_name
+    )
+
+
+def places_in(frame: types.FrameType) -> Iterator[Any]:
+    """The statements, each with a `loc`, that a frame of Numba's compiler may be working on."""
+    return (frame.f_locals.get(name) for name in ("inst", "constraint"))
+
+
+@contextlib.contextmanager
+def without_a_device(capability: tuple[int, int]) -> Iterator[None]:
+    """Numba has no options for these changes. Its lock keeps other threads from compiling while they hold."""
+    device = types.SimpleNamespace(compute_capability=capability)
+    cgutils, kind = _find("cudaimpl:cgutils"), kernel_class()
+    with (
+        _find("compiler:global_compiler_lock"),
+        replaced(_find("dispatcher"), "get_current_device", lambda: device),
+        _finding_nvvm(_find("cudadrv.nvvm")),
+        replaced(kind, "get_call_template", _folding(kind.get_call_template)),
+        replaced(cgutils, "get_item_pointer2", _marking(cgutils.get_item_pointer2)),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        yield
+
+
+def _finding_nvvm(driver: Any) -> contextlib.AbstractContextManager[object]:
+    """The built-in `numba.cuda` asks NVVM for its version, and looks for it only in a toolkit, not in the wheel."""
+    if not (open_library := getattr(driver, "open_cudalib", None)):
+        return contextlib.nullcontext()
+
+    def open_nvvm(name: str) -> Any:
+        try:
+            return open_library(name)
+        except OSError:
+            return ctypes.CDLL(find_tools().nvvm)
+
+    return replaced(driver, "open_cudalib", open_nvvm)
+
+
+def _folding(call_template: Any) -> Any:
+    """The built-in `numba.cuda` cannot call a function that takes `*args`, as `min` and `max` do in Numba 0.68."""
+    from numba import cuda
+
+    def folded(function: Any, args: Any, kws: Any) -> Any:
+        if inspect.getfullargspec(function.py_func).varargs:
+            args, kws = function._compiler.fold_argument_types(args, kws)[1], {}
+        return call_template(function, args, kws)
+
+    return folded if cuda.implementation == "Built-in" else call_template
+
+
+def _marking(item_pointer: Any) -> Any:
+    """An index too large for a later axis lands in the next row, where a check of the address cannot see it."""
+    from llvmlite import ir
+
+    def marked(
+        context: Any, builder: Any, data: Any, shape: Any, strides: Any, layout: str, inds: Any, **options: Any
+    ) -> Any:
+        place = builder.debug_metadata.get_reference() if builder.debug_metadata else ""
+        wraps = int(options.get("wraparound", False))
+        for axis, (index, size) in enumerate(zip(inds, shape, strict=False)):
+            # A `select` has made a negative index count from the end. A slice's start, which may be `size`, is none.
+            if axis and (wraps or isinstance(index, ir.SelectInstr)):
+                builder.comment(
+                    f"{INDEX_MARK} {axis} {place} i64 {index.get_reference()}, i64 {size.get_reference()}, i1 {wraps}"
+                )
+        builder.comment(ACCESS_MARK)
+        return item_pointer(context, builder, data, shape, strides, layout, inds, **options)
+
+    return marked
