@@ -32,6 +32,13 @@ _CPP_NAMES = {
     "float8_e4m3fn": "__nv_fp8_e4m3",
     "float8_e5m2": "__nv_fp8_e5m2",
 }
+HEADERS = {
+    "__half": "cuda_fp16.h",
+    "__nv_bfloat16": "cuda_bf16.h",
+    "__nv_fp8_e4m3": "cuda_fp8.h",
+    "__nv_fp8_e5m2": "cuda_fp8.h",
+}
+"""For each of those names that is not built in, the header that defines it."""
 
 
 class _Leaf(NamedTuple):

@@ -4,7 +4,7 @@ import bisect
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cudamagic.cell.items import Item, items
@@ -31,6 +31,7 @@ class Cell:
     inclusions: tuple[Header, ...]  # all of the user's headers, also those with macros alone
     libraries: tuple[str, ...]  # the `#include` directives that name no header of the user's
     spelt_names: frozenset[str]  # pasted or quoted by its macros; they may be macros of the compiler's
+    edited_headers: Mapping[str, str] = field(default_factory=dict)  # texts to compile in place of files, by path
 
     @property
     def is_program(self) -> bool:

@@ -1,12 +1,12 @@
 """The mistakes that show in a cell's text alone, whatever kind of cell it is."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from cudamagic.cell.items import Item
 from cudamagic.cell.launches import any_launches
 from cudamagic.cell.splitter import Cell
-from cudamagic.cell.tokens import closer, text_at, vocabulary
+from cudamagic.cell.tokens import Token, closer, comma_separated, spell, text_at, vocabulary
 from cudamagic.diagnostics import Diagnostic, Finding, also, rule
 
 _CELL_MAGIC = re.compile(r"^[ \t]*(%%\w+)", re.MULTILINE)
@@ -138,10 +138,26 @@ def device_code(cell: Cell) -> Iterator[tuple[Item, Item]]:
     """Each function that runs on the device, after the kernel or `__device__` function that makes it so."""
     functions = [item for item in cell.definitions if item.kind == "function"]
     pending = [(item, item) for item in reversed(functions) if item.spaces and "__host__" not in item.spaces]
-    marked = {name for item in functions if item.spaces for name in item.names}
+    marked = {name for item in (*functions, *cell.included) if item.spaces for name in item.names}
     helpers = {name: item for item in functions if not item.spaces for name in item.names if name not in marked}
     while pending:
         caller, item = pending.pop()
         yield caller, item
         if not item.words.isdisjoint(helpers):
-            pending += [(caller, helpers.pop(use.text)) for use in item.free_uses if use.text in helpers]
+            pending += [(caller, helpers.pop(use.text)) for use in item.free_uses if _may_call(item, use, helpers)]
+
+
+def _may_call(caller: Item, use: Token, functions: Mapping[str, Item]) -> bool:
+    """A launcher may be named like a function of a library. A call with too few arguments for it means that one."""
+    if (function := functions.get(use.text)) is None:
+        return False
+    tokens, after = caller.tokens, caller.tokens.index(use) + 1
+    if "<<<" not in function.words or text_at(tokens, after) != "(":
+        return True
+    start, end = function.parameters + 1, closer(function.tokens, function.parameters)
+    parameters = (
+        spell(function.tokens[each.start : each.stop])
+        for each in comma_separated(function.tokens, start, end, types=True)
+    )
+    needed = sum(each != "void" and "=" not in each and "..." not in each for each in parameters)
+    return use.text not in _BUILT_IN_TOO and len(comma_separated(tokens, after + 1, closer(tokens, after))) >= needed

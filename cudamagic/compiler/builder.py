@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -47,6 +47,7 @@ def build(
     before: Sequence[Source] = (),
     after: Sequence[Source] = (),
     originals: Sequence[Source] = (),
+    headers: Mapping[str, str] | None = None,
     hidden: Collection[str] = (),
     reword: Reword | None = None,
 ) -> Build:
@@ -57,12 +58,13 @@ def build(
         before, after: compiled with `source`, each under its own name. A name that starts with "<" marks generated
             text, which diagnostics never point into.
         originals: the user's texts that generated text stands for, by `#line` directives. They are not compiled.
+        headers: texts to compile in place of some of the user's headers, by their absolute paths.
         hidden: the symbols of kernels and variables to leave out of the result.
         reword: sees each of the compiler's messages first.
     """
     keep_alive()
     flags = user_flags(options)
-    unit, target = _for_device(join([*before, source, *after], originals, flags), device)
+    unit, target = _for_device(join([*before, source, *after], originals, flags, headers), device)
     asked = (unit.text, unit.headers, unit.flags, unit.salt, tuple(names), sorted(hidden))
     key = digest(_compiler_identity(), target.architecture, target.stands_in_for, asked)
     compiled: _Compiled | None = _cached(key)

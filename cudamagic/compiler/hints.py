@@ -44,12 +44,9 @@ _NEWER_CARDS = {
     r"__match_\w+_sync|__nanosleep": "7.0",
     r"__dp[24]a\w*": "6.1",
 }
-_HOST_LIBRARY = re.compile(
-    r"(?:\(in |source file \")(?:thrust/|cub/(?:device|agent)/|cu(?:blas|fft|sparse|solver|dnn))"
-)
+_HOST_LIBRARY = re.compile(r'(?:\(in |source file ")(?:thrust/|cub/(?:device|agent)/)|namespace "(?:thrust|cv)" has no')
+_OF_A_HOST_LIBRARY = re.compile(r"(?:cu(?:blas|fft|sparse|solver|dnn)|nccl|MPI_|omp_|nvtx)\w+", re.IGNORECASE)
 _BY_TEXT = {
-    r'source file "(bit|concepts|numbers|span)"': "kernels have it as <cuda/std/...>, in the namespace cuda::std",
-    r'source file "bits/stdc': "only GCC has it: include what the cell uses, such as <algorithm> and <cmath>",
     r"cannot open source file": WHERE_HEADERS_ARE_SOUGHT,
     r"explicitly (annotated|marked) as a __host__ function": "remove __host__, or write __host__ __device__",
     r"Unresolved extern function": "it is declared and called, but this cell does not define it",
@@ -133,6 +130,8 @@ def hint(message: Message, sources: Sequence[Source]) -> str:
 def _about_name(name: str, in_std: bool, sources: Sequence[Source]) -> str:
     if name in _HOST_ONLY.split():
         return f"{name} exists only on the host: {_WHOLE_PROGRAM}. Kernels print with printf and take pointers"
+    if _OF_A_HOST_LIBRARY.fullmatch(name):
+        return f"{name} belongs to a library for the host: {_WHOLE_PROGRAM}"
     if name in ("import", "def"):
         return "this is Python: put it in a cell of its own, before this one"
     if name in ("rand", "srand"):

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,7 +21,7 @@ _MAY_READ = re.compile(rf"(?:\#|%:|\?\?=){_GAP}(?:include|import|embed)|__has_(?
 
 # NVRTC has no standard library. Each file of `headers/` also answers to these names.
 _OTHER_NAMES = {
-    "algorithm": "numeric functional",
+    "algorithm": "numeric functional bits/stdc++.h",
     "assert.h": "cassert",
     "complex": "thrust/complex.h",
     "cub.cuh": "cub/cub.cuh",
@@ -34,12 +34,27 @@ _OTHER_NAMES = {
     "random memory stdexcept exception iterator thread time.h ctime sys/time.h sys/types.h unistd.h errno.h cerrno "
     "ctype.h cctype locale.h memory.h malloc.h stdbool.h stdarg.h cstdarg new initializer_list "
     "tuple list deque queue stack unordered_set string_view optional bitset mutex atomic filesystem omp.h getopt.h "
-    "ratio ios fcntl.h sys/stat.h sys/resource.h sys/timeb.h pthread.h",
+    "ratio ios fcntl.h sys/stat.h sys/resource.h sys/timeb.h pthread.h iosfwd streambuf charconv format print regex "
+    "locale clocale codecvt forward_list valarray variant any span ranges memory_resource shared_mutex future barrier "
+    "condition_variable latch semaphore execution system_error typeinfo typeindex source_location bit concepts "
+    "numbers compare csignal signal.h csetjmp setjmp.h cfenv fenv.h cwchar wchar.h alloca.h strings.h sched.h "
+    "semaphore.h dirent.h dlfcn.h libgen.h poll.h pwd.h netdb.h termios.h syslog.h execinfo.h cxxabi.h",
     "limits.h": "climits",
     "math.h": "cmath",
     "stdint.h": "cstdint inttypes.h cinttypes",
     "stdlib.h": "cstdlib stdio.h cstdio stddef.h cstddef string.h cstring",
 }
+# The libraries that only a host can call. `headers/host_only.h` is included in their place.
+_HOST_LIBRARY = re.compile(
+    r"""(?:cufft\w*|cusparse\w*|cusolver\w*|cudnn\w*|cutensor|cupti\w*|curand|cufile|nccl|npp\w*|nvml|nvrtc|nvjpeg
+       |nvToolsExt\w*|cudaProfiler|cuda_gl_interop|cuda_occupancy
+       |windows|conio|direct|glob|numa|\w*intrin|arm_neon|mpi|cblas|lapacke|mkl|fftw3|png|jpeglib|zlib|Python)\.h
+    |(?:sys|arpa|netinet|linux|nvtx3|GL|GLFW|SDL2|opencv2|boost|fmt|gtest|pybind11|cub/device|torch|ATen|c10|THC)/.+
+    |thrust/(?:(?:host|device|universal)_vector|device_malloc|device_free|execution_policy|sort|scan|reduce|copy|fill
+       |sequence|generate|transform\w*|for_each|count|find|unique|remove|replace|gather|scatter|inner_product)\.h""",
+    re.VERBOSE,
+)
+_CUBLAS = re.compile(r"cublas\w*\.h")
 _AROUND_LIBRARIES = ("cub/cub.cuh", "complex", "thrust/complex.h")  # ours, but they include NVIDIA's
 
 
@@ -70,6 +85,7 @@ class UserHeaders:
     """
 
     include_dirs: Sequence[str]
+    edited: Mapping[str, str] = field(default_factory=dict)  # what stands for a file's text, by its absolute path
     texts: dict[str, str] = field(default_factory=dict)  # by absolute path; cleaned, with their own includes pinned
     libraries: list[str] = field(default_factory=list)  # NVIDIA's headers that are included
     complete: bool = True  # False if only the compiler can work out some file, as when a macro names it
@@ -87,10 +103,14 @@ class UserHeaders:
             self.complete = False
             return directive[0]
         is_shipped = name in shipped_headers()
-        folders = ([folder] if directive["quoted"] else []) + ([] if is_shipped else list(self.include_dirs))
+        stand_in = None if is_shipped else _stand_in_for(name)
+        searched = [] if is_shipped or (stand_in and directive["angled"]) else list(self.include_dirs)
+        folders = ([folder] if directive["quoted"] else []) + searched
         for path in (_absolute(os.path.join(each, name)) for each in folders):
             if path in self.texts or self._read(path):
                 return f'{directive[0].removesuffix(directive["spelling"])}"{path}"'
+        if stand_in and "__has_include" not in directive[0]:
+            return f"{directive[0].removesuffix(directive['spelling'])}<{stand_in}>"
         if not is_shipped or name in _AROUND_LIBRARIES:
             self.libraries.append(name)
         return directive[0]
@@ -104,8 +124,13 @@ class UserHeaders:
         except OSError:  # the compiler will fail to open it too, and say so at the right line
             return False
         self.texts[path] = ""  # headers may include each other
-        self.texts[path] = self.pin(clean(text), os.path.dirname(path))
+        self.texts[path] = self.pin(self.edited.get(path) or clean(text), os.path.dirname(path))
         return True
+
+
+def _stand_in_for(name: str) -> str | None:
+    """Our header that takes the place of one which is only for the host."""
+    return "cudamagic_cublas.h" if _CUBLAS.fullmatch(name) else "host_only.h" if _HOST_LIBRARY.fullmatch(name) else None
 
 
 def _absolute(path: str) -> str:

@@ -60,11 +60,17 @@ class Unit:
         return _FILE_DIRECTIVE.sub(rename, ptx)
 
 
-def join(sources: Sequence[Source], originals: Sequence[Source], flags: Sequence[str]) -> Unit:
+def join(
+    sources: Sequence[Source],
+    originals: Sequence[Source],
+    flags: Sequence[str],
+    edited: Mapping[str, str] | None = None,
+) -> Unit:
+    """`edited` has texts to compile in place of some of the user's headers, by their absolute paths."""
     refuse(too_large(sum(len(source.text) for source in sources)))
     cleaned = tuple(replace(source, text=clean(source.text)) for source in sources)
     folder = working_directory()
-    headers = UserHeaders([*values_of("-I", flags), folder])
+    headers = UserHeaders([*values_of("-I", flags), folder], edited or {})
     # The blank line ends a last line that has a backslash.
     text = "".join(
         f"{line_directive(source.first_line, source.name)}{headers.pin(source.text, folder)}\n\n" for source in cleaned

@@ -42,7 +42,7 @@ def test_an_error_is_where_the_editor_shows_it(refused, before, newline):
         ("#define N 10;\n" + kernel("float a[N];"), 3, "ends #define N"),
         ("_global_ void k() {}", 1, "__global__"),
         ('\n#include "absent.cuh"', 2, "-I DIR"),
-        ("#include <cublas_v2.h>", 1, "whole program"),
+        ("#include <cublas_v2.h>\n__global__ void k(cublasHandle_t handle) {}", 2, "whole program"),
         ("\n__device__ float f(float);\n" + kernel("x[0] = f(1);"), 2, "does not define it"),
         ("#include <algorithm>\nstruct A {};\n" + kernel("std::min(A(), A());"), 4, "algorithm"),
     ],

@@ -18,6 +18,18 @@
 #define CUDART_VERSION (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)
 #endif
 
+// Programmatic dependent launch, which nvcc's headers have and NVRTC's lack. Before 9.0, launches never overlap.
+template <class = void> __device__ void cudaGridDependencySynchronize() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+template <class = void> __device__ void cudaTriggerProgrammaticLaunchCompletion() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 #ifdef __CUDACC_DEBUG__  // a cell's own text never sees that macro
 #define CUDAMAGIC_DEBUG_BUILD
 #endif

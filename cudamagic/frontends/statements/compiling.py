@@ -84,6 +84,7 @@ class Compilation:
             before=[translation.prelude()] if needs_prelude else [],
             after=[translation.statements] if with_statements else [],
             originals=[part.cell.source for part in self._script.scope.parts],
+            headers=self._script.scope.edited_headers,
             hidden=(ENTRY, STATE),
             reword=Rewording(self._script, self._namespace),
         )

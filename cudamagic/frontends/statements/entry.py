@@ -20,6 +20,7 @@ class Entry:
     stamps: dict[Path, Stamp] = field(default_factory=dict)  # of its headers, when its names were last listed
     variables: frozenset[str] = frozenset()  # the names of those in device memory
     is_broken: bool = False  # for a helper cell, whether it failed to compile
+    is_program: bool = False  # then `source` is without its main
     time: int = field(default_factory=_clock.__next__)
 
     @classmethod
@@ -34,4 +35,4 @@ class Entry:
         )
         variables = (item for item in cell.definitions + cell.included if item.spaces and not item.parameters)
         names = frozenset(each for item in variables for each in item.names)
-        return cls(replace(source, name=name), kept, dict(cell.stamps), names)
+        return cls(replace(source, name=name), kept, dict(cell.stamps), names, is_program=cell.is_program)

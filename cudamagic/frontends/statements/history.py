@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from cudamagic.cell import Cell, split
+from cudamagic.cell import Cell, split, unused
 from cudamagic.cell.preprocessor import stamp
 from cudamagic.cell.tokens import LITERAL
 from cudamagic.compiler.unit import too_large
@@ -45,9 +45,12 @@ class History:
             return
         cell = cell or split(source, options.defines, options.include_dirs)
         names = [*cell.kernel_names, *(each for each in _kernel_heads(cell) if each in self._entries)]
-        if not cell.is_program:
+        if cell.is_program:  # its kernels can be launched, but take the place only of another program's
+            names = [each for each in names if each not in self._entries or self._entries[each].is_program]
+            source = unused.without_main(cell)
+        else:
             self._withdraw((each for each in _kernels_without_global(cell) if each not in names), name)
-        if cell.is_program or not names:
+        if not names:
             return
         entry = Entry.of(name or f"the cell of {names[0]}", source, options, cell)
         self.variables.forget([name])

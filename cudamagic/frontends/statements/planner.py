@@ -1,7 +1,7 @@
 """Plans a cell with statements: translate, compile, run them as one thread, and read what they asked for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cudamagic.arguments.cell_arrays import Memory
@@ -11,11 +11,13 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, Span, refuse
 from cudamagic.frontends.statements import hiding, instrumentation, reuse, statement_rules, syntax_hints
 from cudamagic.frontends.statements.compiling import Compilation
+from cudamagic.frontends.statements.extraction import Program
 from cudamagic.frontends.statements.history import History
 from cudamagic.frontends.statements.host_thread import HostCode
 from cudamagic.frontends.statements.recording import Recording, Statements
-from cudamagic.frontends.statements.script import script_of
-from cudamagic.frontends.statements.translation import translate
+from cudamagic.frontends.statements.script import Script, script_of
+from cudamagic.frontends.statements.translation import Translation, translate
+from cudamagic.frontends.statements.unused_code import compile_what_is_used
 from cudamagic.frontends.statements.variables import Variables
 from cudamagic.model.build import Build
 from cudamagic.model.options import Options
@@ -37,15 +39,17 @@ def plan(
     """Raises `CudaMagicError` for a mistake. The arrays that the steps point to are added to `memory`."""
     own = options
     scope, options = reuse.gather(cell, own, device, history, variables=namespace)
-    script = script_of(scope)
-    refuse(statement_rules.diagnose(script, history))
 
-    variables = Variables(scope, namespace, memory)
-    bindings = variables.bind(script.free_names, script.constants)
-    translation = translate(script, bindings, options)
-    with syntax_hints.explained(script):
-        build, program = Compilation(script, translation, device, options, namespace).with_statements(bindings)
+    def compiled(scope: reuse.Scope) -> tuple[Script, Variables, Translation, Build, Program]:
+        script, variables = script_of(scope), Variables(scope, namespace, memory)
+        refuse(statement_rules.diagnose(script, history))
+        translation = translate(script, variables.bind(script.free_names, script.constants), options)
+        with syntax_hints.explained(script):
+            compilation = Compilation(script, translation, device, options, namespace)
+            return script, variables, translation, *compilation.with_statements(translation.bindings)
 
+    (script, variables, translation, build, program), notes = compile_what_is_used(scope, compiled)
+    build, scope, bindings = _with_notes(build, notes), script.scope, translation.bindings
     if earlier := scope.cells[:-1]:
         refuse_hidden_variables(hiding.names_in_statements(script), earlier, namespace, device, options, own, history)
 
@@ -83,9 +87,17 @@ def refuse_hidden_variables(
 
 def build_definitions(scope: reuse.Scope, device: Device, options: Options, names: Sequence[str] = ()) -> Build:
     """Compiles a scope that has no statements. It may hold host functions, for later statements to call."""
-    script = script_of(scope)
-    refuse(statement_rules.diagnose(script, History()) if script.definitions_need_prelude else ())
-    with syntax_hints.explained(script):
-        if not script.definitions_need_prelude and not scope.cell.statements and len(scope.parts) == 1:
-            return builder.build(scope.cell.source, device, options, names=names)
-        return Compilation(script, translate(script, (), options), device, options, {}).definitions(names)
+
+    def compiled(scope: reuse.Scope) -> Build:
+        script = script_of(scope)
+        refuse(statement_rules.diagnose(script, History()) if script.definitions_need_prelude else ())
+        with syntax_hints.explained(script):
+            if not script.definitions_need_prelude and not scope.cell.statements and len(scope.parts) == 1:
+                return builder.build(scope.cell.source, device, options, names=names, headers=scope.edited_headers)
+            return Compilation(script, translate(script, (), options), device, options, {}).definitions(names)
+
+    return _with_notes(*compile_what_is_used(scope, compiled))
+
+
+def _with_notes(build: Build, notes: Sequence[Diagnostic]) -> Build:
+    return replace(build, diagnostics=(*build.diagnostics, *notes)) if notes else build

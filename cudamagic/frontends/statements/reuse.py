@@ -6,7 +6,7 @@ import re
 from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from cudamagic.cell import Cell, diagnose, linkage, split
+from cudamagic.cell import Cell, diagnose, linkage, split, unused
 from cudamagic.cell.items import Item
 from cudamagic.cell.linkage import Symbol
 from cudamagic.cell.tokens import Tokens, closer, comma_separated, spell, text_at
@@ -23,8 +23,9 @@ from cudamagic.model.source import Source
 _INTEGER_POINTER = re.compile(r"\b((?:(?:un)?signed )?(?:long long|long|char)|\w+_t)(?: int)?(?: const)? \*")
 _ONLY_IN_PROGRAMS = re.compile(
     r"s?rand|vector|string|chrono|mt19937|[io]fstream|fopen|gettimeofday|setw|setprecision|try"
-    r"|cuda(Malloc|Free|Event|StreamCreate|GetDevice)\w*"
+    r"|cuda(Malloc|Free|Event|StreamCreate|GetDevice)\w*|cu(blas|dnn|fft|sparse)\w+|FILE|thrust|main|PYBIND11_MODULE"
 )
+_MOST_ITEMS_READ = 2000  # headers with more are a library, such as CuTe, which is compiled as it is
 _KERNEL_ARGUMENT = {
     "cudaFuncSetAttribute": 0,
     "cudaFuncSetCacheConfig": 0,
@@ -46,6 +47,7 @@ class Scope:
 
     parts: tuple[Part, ...]  # the running cell is last
     statements: tuple[Item, ...]
+    flagged: tuple[str, ...] = ()  # the names that a launch by flags uses
 
     @property
     def cell(self) -> Cell:
@@ -59,6 +61,26 @@ class Scope:
     @functools.cached_property
     def definitions(self) -> list[Item]:
         return [item for part in self.parts for item in part.definitions + part.cell.included]
+
+    @functools.cached_property
+    def unused(self) -> frozenset[Item]:
+        """The host code that nothing calls."""
+        cells = [part.cell for part in self.parts]
+        return unused.unused_host_code(cells, self.definitions, self.statements, self.flagged)
+
+    @functools.cached_property
+    def trimmed(self) -> "Scope":
+        """Without the `unused` code."""
+        gone = self.unused
+        parts = (
+            part._replace(cell=unused.without(part.cell, gone), definitions=unused.remains(part.definitions, gone))
+            for part in self.parts
+        )
+        return Scope(tuple(parts), unused.remains(self.statements, gone), self.flagged)
+
+    @property
+    def edited_headers(self) -> dict[str, str]:
+        return {path: text for part in self.parts for path, text in part.cell.edited_headers.items()}
 
     @functools.cached_property
     def names(self) -> frozenset[str]:
@@ -92,10 +114,25 @@ def split_with_macros(source: Source, options: Options, device: Device, history:
     """
     borrowing = Borrowing(history.helpers, device, options)
     cell = borrowing.split(source)
+    if cell.is_program and _is_launched_from_outside(cell, options):
+        return split_with_macros(unused.without_main(cell), options, device, history)
     if used := list(borrowing.used):
         cell = Borrowing(history.helpers, device, merged_options(used, options)).split(source)
     is_hiding = not cell.statements and not cell.kernels and not cell.is_program and _every_branch(cell).statements
     return gather(cell, options, device, history, variables=())[0].cell if is_hiding else cell
+
+
+def _is_launched_from_outside(program: Cell, options: Options) -> bool:
+    """Whether flags, or statements below the program, launch its kernels in place of its `main`."""
+    if any(size is not None for size in (options.grid, options.block, options.size)):
+        return bool(program.kernels) and not options.files
+    last = max(program.definitions + program.statements, key=lambda item: item.extent)
+    if last not in program.statements or not program.kernels:  # it is a `}` if a stray one has ended main early
+        return False
+    functions = {
+        name for item in program.definitions + program.included if item.kind == "function" for name in item.names
+    }
+    return any(item.words & {"<<<", *functions} for item in program.statements if item.kind == "statement")
 
 
 def gather(
@@ -119,7 +156,7 @@ def gather(
     while True:  # a helper may launch a kernel, or have a flag that changes what the cells need
         entries = list(dict.fromkeys(entry for each in launchers for entry in _entries_named(each, device, history)))
         if not entries and not history.helpers:
-            return alone(cell, with_statements=variables is not None), options
+            return alone(cell, tuple(names), with_statements=variables is not None), options
         merged = merged_options(entries, options) if entries else options
         merged = merged_options(list(helpers), merged) if helpers else merged
         borrowing = Borrowing(history.helpers, device, merged)
@@ -136,7 +173,7 @@ def gather(
         for item in each.cell.kernels
         if (latest := history.find(item.qualified_name)) is not entry and latest in entries
     )
-    return _joined(parts, superseded, with_statements=variables is not None), merged
+    return _joined(parts, superseded, tuple(names), with_statements=variables is not None), merged
 
 
 def _uses_device(cell: Cell) -> bool:
@@ -154,24 +191,18 @@ def _every_branch(cell: Cell) -> Cell:
 
 
 @functools.lru_cache(maxsize=32)
-def alone(cell: Cell, *, with_statements: bool = True) -> Scope:
-    return _without_leftovers((Part(cell, cell.definitions),), cell.statements if with_statements else ())
+def alone(cell: Cell, names: tuple[str, ...] = (), *, with_statements: bool = True) -> Scope:
+    return _without_leftovers(Scope((Part(cell, cell.definitions),), cell.statements if with_statements else (), names))
 
 
-def _without_leftovers(parts: tuple[Part, ...], statements: tuple[Item, ...]) -> Scope:
-    """Code from a program brings host functions that only a program can compile. If nothing calls them, they can go."""
-    everything = Scope(parts, statements)
-    unused = {item for part in parts for item in part.definitions if item.is_host_function and item.names}
-    used = [item for item in (*everything.definitions, *statements) if item not in unused]
-    while used:
-        words = used.pop().words
-        called = {item for item in unused if not words.isdisjoint(item.names)}
-        unused -= called
-        used += called
-    if not any(_ONLY_IN_PROGRAMS.fullmatch(word) for item in unused for word in item.words):
-        return everything
-    kept = (part._replace(definitions=tuple(item for item in part.definitions if item not in unused)) for part in parts)
-    return Scope(tuple(kept), statements)
+def _without_leftovers(scope: Scope) -> Scope:
+    """Unused host code goes at once if it plainly comes from a program. Otherwise its mistakes are worth a report."""
+    own = [item for part in scope.parts for item in part.definitions]
+    read = own if len(scope.definitions) > _MOST_ITEMS_READ else scope.definitions
+    suspects = [
+        item for item in read if unused.is_host_code(item) and any(map(_ONLY_IN_PROGRAMS.fullmatch, item.words))
+    ]
+    return scope.trimmed if suspects and not scope.unused.isdisjoint(suspects) else scope
 
 
 def _entries_named(cell: Cell, device: Device, history: History) -> list[Entry]:
@@ -235,10 +266,12 @@ def _hides_launch(entry: Entry, device: Device, words: frozenset[str]) -> bool:
 
 
 @functools.lru_cache(maxsize=32)
-def _joined(parts: tuple[Part, ...], superseded: frozenset[Item], *, with_statements: bool) -> Scope:
+def _joined(
+    parts: tuple[Part, ...], superseded: frozenset[Item], names: tuple[str, ...], *, with_statements: bool
+) -> Scope:
     cell = parts[-1].cell
     if len(parts) == 1:
-        return alone(cell, with_statements=with_statements)
+        return alone(cell, names, with_statements=with_statements)
     _refuse_mistakes(parts)
     seen: dict[Hashable, tuple[Cell, Item]] = {}
     joined, shadowing = [], []
@@ -256,7 +289,7 @@ def _joined(parts: tuple[Part, ...], superseded: frozenset[Item], *, with_statem
                 refuse(cells_clash(clash_of_items(*rivals[0], each, item)))
         joined.append(part._replace(definitions=tuple(kept)))
     statements = sorted([*shadowing, *cell.statements], key=lambda item: item.extent) if with_statements else ()
-    return _without_leftovers(tuple(joined), tuple(statements))
+    return _without_leftovers(Scope(tuple(joined), tuple(statements), names))
 
 
 def _refuse_mistakes(parts: Sequence[Part]) -> None:

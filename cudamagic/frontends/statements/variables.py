@@ -128,13 +128,21 @@ class Variables:
             "array",
             f"{element}*",
             self._word(pointer_to(index), f"{element}*"),
-            f"struct {element};" if element.startswith(("__half", "__nv_")) else "",
+            self._declaration(element),
             tuple(
                 (key, self._word(size, "size_t" if key == "nbytes" else numbers.integer_type(size)))
                 for key, size in sizes.items()
             ),
             Pointer("a pointer", type_of(array.dtype), False),
         )
+
+    def _declaration(self, element: str) -> str:
+        """Only a template can need the type's definition without having included it, and its header is slow."""
+        if element not in layouts.HEADERS:
+            return ""
+        has_templates = any(item.is_template for item in self._scope.definitions)
+        is_needed = has_templates and self._scope.names.isdisjoint({"half", element})
+        return f"\n#include <{layouts.HEADERS[element]}>\n" if is_needed else f"struct {element};"
 
     def _struct(self, name: str, fields: Mapping[str, object], nesting: int, *, is_tuple: bool) -> Binding:
         """A named tuple also has its items in order. One with an x, a y or a z alone converts to a dim3."""
