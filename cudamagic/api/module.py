@@ -1,9 +1,8 @@
 """Compiled kernels as Python callables: `module.saxpy[grid, block](a, x, y, n)`."""
 
 import functools
-import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,21 +11,35 @@ from cudamagic.api import failures
 from cudamagic.api.cells import execute, stop_if_interrupted
 from cudamagic.api.keywords import checked, options_from, source_from
 from cudamagic.api.verdict import warn
-from cudamagic.compiler import preprocessing
+from cudamagic.cell import unused
+from cudamagic.cell.items import Item
 from cudamagic.compiler.unit import too_large
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
+from cudamagic.frontends.statements import reuse
+from cudamagic.frontends.statements.helper_cells import HelperCells
 from cudamagic.frontends.statements.history import History
 from cudamagic.model.job import Job
 from cudamagic.model.options import Options
 from cudamagic.model.report import Report
 from cudamagic.model.source import Source
-from cudamagic.pipeline import flag_rules, steps
+from cudamagic.pipeline import deduction, flag_rules, steps
 from cudamagic.pipeline.state import CellState
 
 if TYPE_CHECKING:
     from cudamagic.api.in_process import Loaded
 
 _MOST_CONFIGURATIONS = 1024  # that a kernel remembers
+_KEPT_FLAGS = (
+    "device",
+    "timeout",
+    "sanitize",
+    "allow",
+    "defines",
+    "include_dirs",
+    "std",
+    "fast_math",
+    "compiler_options",
+)
 
 
 def compile(source: str, *, isolate: bool = True, **flags: Any) -> "Module":
@@ -38,15 +51,31 @@ def compile(source: str, *, isolate: bool = True, **flags: Any) -> "Module":
     code, options = source_from(source), options_from(flags)
     if not isolate:
         refuse(flag_rules.needs_isolation(options))
-    code = _without_statements(code, options)
-    compiled = _compiled(code, options)
+    return _module(code, options, History(), isolate=isolate)
+
+
+def of_cell(source: Source, options: Options, helpers: HelperCells) -> "Module":
+    """`Report.module`. Of the cell's flags, it keeps those that say how to compile, and where and how to run."""
+    history = History()
+    history.helpers = helpers
+    kept = {name: getattr(options, name) for name in _KEPT_FLAGS}
+    return _module(source, Options(**kept), history, isolate=True)
+
+
+def _module(source: Source, options: Options, history: History, *, isolate: bool) -> "Module":
+    parts = _without_host_entry(source, options, history)
+    compiled = _compiled(parts.source, options, history)
     in_process = not (isolate or options.check_only) and bool(compiled.device and compiled.device.is_gpu)
-    names = tuple(kernel.name for kernel in compiled.kernels)
-    return Module(_Kernels(code, options, isolate, in_process), names)
+    templates = {item.qualified_name: item for item in reversed(parts.kernels) if item.is_template}
+    names = tuple(dict.fromkeys([*(kernel.name for kernel in compiled.kernels), *templates]))
+    return Module(_Kernels(parts.source, options, history, templates, isolate, in_process), names)
 
 
 class Module:
-    """`module.saxpy` is a kernel; `module["maths::scale<float>"]` is one whose name Python cannot spell."""
+    """`module.saxpy` is a kernel; `module["maths::tiled<16>"]` is one whose name Python cannot spell.
+
+    A template's types are deduced from the arguments of each launch.
+    """
 
     __iter__ = None  # else `in` and `for` would ask for the kernels 0, 1, 2 and so on
 
@@ -59,7 +88,7 @@ class Module:
     def __getattr__(self, name: str) -> "_Kernel":
         if name.startswith("_") or name not in self._names:
             known = ", ".join(vars(self).get("_names", ())) or "none"
-            raise AttributeError(f'no kernel {name}; there is {known}. For a template, write module["{name}<float>"]')
+            raise AttributeError(f"no kernel {name}; there is {known}")
         kernel = vars(self)[name] = self[name]
         return kernel
 
@@ -71,13 +100,24 @@ class Module:
 
 
 class _Kernels(dict[str, "_Kernel"]):
-    def __init__(self, source: Source, options: Options, isolate: bool, in_process: bool) -> None:
+    def __init__(
+        self,
+        source: Source,
+        options: Options,
+        history: History,
+        templates: Mapping[str, Item],
+        isolate: bool,
+        in_process: bool,
+    ) -> None:
         self._source, self._options, self._isolate, self._in_process = source, options, isolate, in_process
         self._builds: dict[str, Loaded] = {}
-        self._history = History()  # for the values of the module's device variables
+        self._history = history  # for helper cells, and the values of the module's device variables
+        self._templates = templates
 
     def __missing__(self, name: str) -> "_Kernel":
-        _compiled(self._source, replace(self._options, kernel=checked("kernel", name)))
+        template = self._templates.get(checked("kernel", name).partition("<")[0])
+        if not (template and deduction.open_parameters(template, name)):  # else each launch's arguments complete it
+            _compiled(self._source, replace(self._options, kernel=name), self._history)
         kernel = self[name] = _Kernel(name, functools.partial(self._launcher, name))
         return kernel
 
@@ -135,24 +175,27 @@ def _planned(source: Source, options: Options, arguments: Sequence[object]) -> t
     raise CudaMagicError(errors(dict.fromkeys(state.diagnostics)))
 
 
-def _without_statements(source: Source, options: Options) -> Source:
-    """Blanked, so that the kernels keep their lines and columns."""
+def _without_host_entry(source: Source, options: Options, history: History) -> cell.Cell:
+    """With blanks for `main` and the statements, so that the kernels keep their lines and columns."""
     refuse(too_large(len(source.text)))
-    parts = preprocessing.split(source, steps.choose_device(CellState(source, {}, options, History())), options)
-    if parts.is_program or not parts.statements or cell.diagnose(parts):
-        return source
-    characters = list(parts.source.text)
-    for start, end in (item.extent for item in parts.statements):
-        characters[start:end] = re.sub(".", " ", parts.source.text[start:end])
-    return replace(source, text="".join(characters))
+    device = steps.choose_device(CellState(source, {}, options, history))
+    parts = reuse.split_with_macros(source, options, device, history)
+    if parts.is_program:
+        parts = reuse.split_with_macros(unused.without_main(parts), options, device, history)
+    if not parts.statements or cell.diagnose(parts):
+        return parts
+    text = unused.blanked(parts.source.text, (item.extent for item in parts.statements), parts.directives)
+    return replace(parts, source=replace(source, text=text), statements=())
 
 
-def _compiled(source: Source, options: Options) -> Report:
+def _compiled(source: Source, options: Options, history: History) -> Report:
     """Without the keywords that only a launch can satisfy."""
     unlaunched = replace(
         options, shared=None, cluster=None, show=None, raises=None, check_only=True, trace=None, why=None
     )
-    return _checked(source, replace(unlaunched, cooperative=False, profile=False, map=False), stacklevel=4)
+    return _checked(
+        source, replace(unlaunched, cooperative=False, profile=False, map=False), stacklevel=5, history=history
+    )
 
 
 def _checked(source: Source, options: Options, stacklevel: int = 3, history: History | None = None) -> Report:

@@ -103,7 +103,7 @@ def host_members(item: Item) -> tuple[Item, ...]:
         for member in itertools.chain.from_iterable(map(items, sections)):
             is_by_name = member.words.isdisjoint(_NOT_BY_NAME) and {*member.names} - {*item.names} - _CALLED_IMPLICITLY
             is_as_typed = not (member.tokens[0].use or member.tokens[-1].use)
-            if member.kind == "function" and member.is_host_function and is_by_name and is_as_typed:
+            if member.is_host_function and is_by_name and is_as_typed:
                 found.append(member)
     return tuple(found)
 

@@ -1,5 +1,7 @@
 """Everything that a cell did, for the renderers and for the user's own code."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
@@ -86,6 +88,14 @@ class Report:
     matches: tuple[Match, ...] = ()  # the arrays that passed `--expect`
     bench: Benchmark | None = None
     tuning: tuple[Trial, ...] = ()  # best first
+    make_module: Callable[[], Any] | None = None  # see `module`
+
+    @functools.cached_property
+    def module(self) -> Any:
+        """The cell's kernels, as `cudamagic.compile` gives them. Raises `CudaMagicError` if they do not compile."""
+        if self.make_module is None:
+            raise CudaMagicError(errors(self.diagnostics))
+        return self.make_module()
 
     def raise_for_errors(self) -> None:
         if not self.ok:

@@ -154,16 +154,18 @@ def nothing_launched(options: Options) -> Iterator[Finding]:
 
 @rule("ambiguous-kernel")
 def ambiguous_kernel(kernels: Sequence[str], templates: Sequence[str]) -> Iterator[Finding]:
-    """A launch by flags runs one kernel. If the cell has several, or a template, name it first on the magic line.
+    """A launch by flags runs one kernel. If the cell has several, name it first on the magic line.
+
+    A template's types are deduced from the arguments. Its other parameters follow its name.
 
     Setup:
         x = np.ones(32, np.float32)
     Wrong:
         %%cuda_launch --grid 1 --block 32
-        template <typename T> __global__ void twice(T* x) { x[threadIdx.x] *= 2; }
+        template <int FACTOR, typename T> __global__ void scale(T* x) { x[threadIdx.x] *= FACTOR; }
     Right:
-        %%cuda_launch twice<float> --grid 1 --block 32
-        template <typename T> __global__ void twice(T* x) { x[threadIdx.x] *= 2; }
+        %%cuda_launch scale<2> --grid 1 --block 32
+        template <int FACTOR, typename T> __global__ void scale(T* x) { x[threadIdx.x] *= FACTOR; }
     """
     choices = [*kernels, *(f"{name}<...>" for name in templates)]
     if not choices:

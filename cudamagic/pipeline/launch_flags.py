@@ -19,7 +19,7 @@ from cudamagic.model.build import Build, Kernel
 from cudamagic.model.ctype import Pointer
 from cudamagic.model.launch import Configuration, Launch, Site, Written
 from cudamagic.model.options import Expression, Options
-from cudamagic.pipeline import flag_rules
+from cudamagic.pipeline import deduction, flag_rules
 from cudamagic.pipeline.state import CellState
 
 
@@ -41,6 +41,8 @@ def compile_and_plan(state: CellState, parts: Cell, device: Device) -> Build:
         )
     if options.kernel:
         options = replace(options, kernel=_in_full(options.kernel, parts, state.namespace))
+    if flag_rules.launch_flags(options):
+        options = replace(options, kernel=_with_deduced_types(options, scope, state.namespace))
     # Asking the compiler for a name makes a build of its own, so a plain kernel is found without.
     is_plain = [item.is_template for item in parts.kernels if item.qualified_name == options.kernel] == [False]
     names = [options.kernel] if options.kernel and not is_plain else []
@@ -66,6 +68,25 @@ def _in_full(kernel: str, parts: Cell, namespace: Mapping[str, Any]) -> str:
         return word[0] if any(word[0] in item.names for item in parts.definitions + parts.included) else str(int(given))
 
     return name + bracket + re.sub(r"(?<![\w:])\w+", value, rest)
+
+
+def _with_deduced_types(options: Options, scope: reuse.Scope, namespace: Mapping[str, Any]) -> str | None:
+    """The kernel's name as given, or that of the instance which suits the arguments, if it is a template."""
+
+    def values(names: Sequence[str]) -> Sequence[object]:
+        if options.args is None:
+            return [namespace.get(name) for name in names]
+        value = expressions.evaluate("args", options.args, namespace)
+        return value if type(value) in (tuple, list) else (value,)
+
+    known = scope.cell.kernel_names
+    spelt = options.kernel or (known[0] if len(known) == 1 else "")
+    name = spelt.partition("<")[0].strip()
+    overloads = [item for item in scope.kernels(name.rpartition("::")[2]) if item.qualified_name == name]
+    if len(overloads) != 1 or not overloads[0].is_template:
+        return options.kernel
+    deduced = deduction.instance(overloads[0], spelt, values)
+    return options.kernel if deduced == spelt else deduced
 
 
 def _chosen_kernel(build: Build, name: str | None, parts: Cell) -> Kernel:

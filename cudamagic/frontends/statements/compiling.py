@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cudamagic.arguments import argument_rules
+from cudamagic.arguments import argument_rules, layouts
 from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.arguments.views import is_array
 from cudamagic.cell.tokens import spell
@@ -19,11 +19,12 @@ from cudamagic.frontends.statements.host_pass import host_program
 from cudamagic.frontends.statements.rewording import Rewording
 from cudamagic.frontends.statements.rewriting import LaunchSite
 from cudamagic.frontends.statements.script import Script, declared_parameters, template_parameters
-from cudamagic.frontends.statements.translation import ENTRY, STATE, Translation
+from cudamagic.frontends.statements.translation import ENTRY, GENERATED, STATE, Translation
 from cudamagic.frontends.statements.variables import Binding
 from cudamagic.model.build import Build, Kernel, Parameter
 from cudamagic.model.ctype import Opaque
 from cudamagic.model.options import Options
+from cudamagic.model.source import Source
 
 
 class Compilation:
@@ -82,7 +83,7 @@ class Compilation:
             self._options,
             names=names,
             before=[translation.prelude()] if needs_prelude else [],
-            after=[translation.statements] if with_statements else [],
+            after=[translation.statements] if with_statements else headers_for(names),
             originals=[part.cell.source for part in self._script.scope.parts],
             headers=self._script.scope.edited_headers,
             hidden=(ENTRY, STATE),
@@ -165,6 +166,12 @@ class Compilation:
         except CudaMagicError as error:
             return error.diagnostics
         return ()
+
+
+def headers_for(names: Sequence[str]) -> list[Source]:
+    """What must follow a cell for it to have kernels such as `copy<__half>`."""
+    needed = {header for type_, header in layouts.HEADERS.items() if any(type_ in name for name in names)}
+    return [Source(f"#include <{header}>", GENERATED) for header in sorted(needed)]
 
 
 def _lies_in(span: Span | None, launch: LaunchSite) -> bool:

@@ -10,7 +10,7 @@ from cudamagic.compiler import builder
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, Span, refuse
 from cudamagic.frontends.statements import hiding, instrumentation, reuse, statement_rules, syntax_hints
-from cudamagic.frontends.statements.compiling import Compilation
+from cudamagic.frontends.statements.compiling import Compilation, headers_for
 from cudamagic.frontends.statements.extraction import Program
 from cudamagic.frontends.statements.history import History
 from cudamagic.frontends.statements.host_thread import HostCode
@@ -93,7 +93,8 @@ def build_definitions(scope: reuse.Scope, device: Device, options: Options, name
         refuse(statement_rules.diagnose(script, History()) if script.definitions_need_prelude else ())
         with syntax_hints.explained(script):
             if not script.definitions_need_prelude and not scope.cell.statements and len(scope.parts) == 1:
-                return builder.build(scope.cell.source, device, options, names=names, headers=scope.edited_headers)
+                source, after = scope.cell.source, headers_for(names)
+                return builder.build(source, device, options, names=names, after=after, headers=scope.edited_headers)
             return Compilation(script, translate(script, (), options), device, options, {}).definitions(names)
 
     return _with_notes(*compile_what_is_used(scope, compiled))
