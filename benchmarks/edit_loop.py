@@ -45,7 +45,7 @@ def contestants(device: str, folder: Path) -> dict:
         y[:] = 0
         with capture_output() as shown:
             shell.run_cell(f"%%cuda_launch --device {device} {flags}\n{KERNEL % edit}{launch}").raise_error()
-        assert y[0] == edit and "text/html" in shown.outputs[-1].data
+        assert y[0] == edit and "text/html" in shown.outputs[0].data
 
     def bare_nvrtc() -> None:
         _, program = nvrtc.nvrtcCreateProgram((KERNEL % next(edits)).encode(), b"cell.cu", 0, [], [])

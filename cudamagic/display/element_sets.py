@@ -6,10 +6,9 @@ import numpy as np
 
 from cudamagic import phrases
 from cudamagic.display import pictures, plots, samples
+from cudamagic.display.pictures import Canvas, Colour
 from cudamagic.display.samples import Values
 from cudamagic.rounding import ceil_div
-
-Colour = tuple[int, int, int]
 
 _MOST_SLICES = 6
 _MOST_CHARACTERS = 16, 64  # the rows and columns of a grid
@@ -83,7 +82,7 @@ def as_text(levels: Values, characters: str) -> list[str]:
     return [gap.join(characters[level] for level in row) for row in plane.astype(int).tolist()]
 
 
-def picture(levels: Values, colours: Sequence[Colour], budget: int, sample: Values | None = None) -> pictures.Picture:
+def draw(title: str, levels: Values, colours: Sequence[Colour], sample: Values | None, coarseness: int) -> Canvas:
     """Elements of level 1 and up have these `colours`, and the rest show `sample`, the array's values, in grey.
 
     Where a cell of the picture stands for several elements, it shows the highest level, so that none is lost.
@@ -91,11 +90,11 @@ def picture(levels: Values, colours: Sequence[Colour], budget: int, sample: Valu
     plane = _plane(levels, levels.shape).astype(np.uint8, copy=False)
     cells = plane
     for axis, length in enumerate(plane.shape):
-        step = ceil_div(length, _MOST_CELLS * (4 if len(plane) == 1 else 1))
+        step = ceil_div(length, _MOST_CELLS * (4 if len(plane) == 1 else 1) // coarseness)
         cells = np.maximum.reduceat(cells, np.arange(0, length, step), axis)
     greys = np.full(cells.shape, _GREYS // 2)
     if sample is not None and sample.size and samples.is_numeric(sample.dtype):
-        heights = plots.fractions(_plane(plots.as_reals(sample), levels.shape))[0]
+        heights = plots.heights(_plane(np.abs(sample) if sample.dtype.kind == "c" else sample, levels.shape))
         rows, columns = (np.arange(new) * old // new for new, old in zip(cells.shape, heights.shape, strict=True))
         greys = (heights[np.ix_(rows, columns)] * (_GREYS - 1)).astype(int)
     size = (512, 24) if len(plane) == 1 else pictures.shown_size(len(plane), plane.shape[1])
@@ -110,4 +109,6 @@ def picture(levels: Values, colours: Sequence[Colour], budget: int, sample: Valu
         240,
         *np.ravel(colours).tolist(),
     ]
-    return pictures.raster(pixels, (pixels.shape[1], len(pixels)), budget, palette)
+    canvas = Canvas(title, (pixels.shape[1], len(pixels)))
+    canvas.raster(pixels, (pixels.shape[1], len(pixels)), palette)
+    return canvas

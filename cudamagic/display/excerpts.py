@@ -32,19 +32,42 @@ class Quote(NamedTuple):
         return self.before + self.marked + self.after
 
     @property
+    def indent(self) -> str:
+        return " " * _width(self.before)
+
+    @property
+    def carets(self) -> str:
+        return ("^" if self.primary else "-") * max(_width(self.marked), 1)
+
+    @property
     def marks(self) -> list[str]:
         """The line that underlines it, and another for a label that would run off the screen."""
-        indent = " " * _width(self.before)
-        underline = indent + ("^" if self.primary else "-") * max(_width(self.marked), 1)
+        underline = self.indent + self.carets
         if not self.label or len(underline) + len(self.label) < _SCREEN:
             return [f"{underline} {self.label}".rstrip()]
-        return [underline, indent[: max(_SCREEN - len(self.label), 0)] + self.label]
+        return [underline, self.indent[: max(_SCREEN - len(self.label), 0)] + self.label]
 
 
 class Excerpt(NamedTuple):
     file: str | None
     quotes: list[Quote]
     unquoted: list[Span]  # places whose text cannot be had
+
+    @property
+    def lines(self) -> list[list[Quote]]:
+        """The quotes of each line."""
+        return [list(alike) for _, alike in groupby(self.quotes, lambda quote: (quote.number, quote.text))]
+
+
+def underlined(quotes: list[Quote]) -> list[tuple[str, Quote | None]]:
+    """The text of one line in pieces, each with the quote that marks it. The primary one lies over the others."""
+    text = quotes[0].text + " "  # a missing semicolon is marked past the end
+    markers: list[Quote | None] = [None] * len(text)
+    for quote in sorted(quotes, key=lambda quote: quote.primary):
+        start, length = len(quote.before), max(len(quote.marked), 1)
+        markers[start : start + length] = [quote] * length
+    pieces = groupby(zip(text, markers, strict=True), lambda pair: pair[1])
+    return [("".join(character for character, _ in pairs), quote) for quote, pairs in pieces]
 
 
 def source_line(report: Report, file: str | None, number: int) -> str | None:

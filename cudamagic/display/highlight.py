@@ -35,8 +35,7 @@ def highlight(line: str) -> tuple[Piece, ...]:
     for at, token, text in _lexer().get_tokens_unprocessed(line + "\n"):
         kind = next((kind for prefix, kind in _KINDS.items() if str(token).startswith(prefix)), "")
         text = text[: max(len(line) - at, 0)]  # without the newline that the lexer needs
-        # nbconvert shrinks white space that stands alone between two tags to one space, which would move the marks.
-        if pieces and (pieces[-1][1] == kind or pieces[-1][0].isspace()):
+        if pieces and (pieces[-1][1] == kind or pieces[-1][0].isspace()):  # fewer pieces make less markup
             text = pieces.pop()[0] + text
         if text:
             pieces.append((text, kind))

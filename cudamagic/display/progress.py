@@ -28,7 +28,8 @@ class Progress(NamedTuple):
 
 
 class Indicator(Protocol):
-    def show(self, progress: Progress) -> None: ...
+    def show(self, progress: Progress, is_mid_line: bool) -> None:
+        """`is_mid_line` says that the printed text ends in an unfinished line, such as a prompt, to be left whole."""
 
     def make_way(self) -> None:
         """Other output follows."""
@@ -46,8 +47,9 @@ class TerminalLine:
         """A log has no use for one."""
         return cls(stream) if stream.isatty() else None
 
-    def show(self, progress: Progress) -> None:
-        self._write(progress.text())
+    def show(self, progress: Progress, is_mid_line: bool) -> None:
+        if not is_mid_line:
+            self._write(progress.text())
 
     def make_way(self) -> None:
         if self._width:
@@ -94,6 +96,6 @@ class Watcher:
         wait = PATIENCE_SECONDS
         while not self._ended.wait(wait):
             with self._writing:
-                if not self._ended.is_set() and not self._printer.is_mid_line:  # such as a prompt for input
-                    indicator.show(Progress(*self._latest, time.monotonic() - began))
+                if not self._ended.is_set():
+                    indicator.show(Progress(*self._latest, time.monotonic() - began), self._printer.is_mid_line)
             wait = _REFRESH_SECONDS

@@ -1,18 +1,20 @@
-"""Takes from an array the little that a preview needs: a sample, its range, and how much of it is not finite."""
+"""Takes from an array the little that a preview needs: its envelope, its range, and how much of it is not finite."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from cudamagic.children import CORES
-from cudamagic.model.report import ArrayReport
+from cudamagic.model.report import ArrayReport, Envelope
+from cudamagic.rounding import ceil_div
 
 Values = np.ndarray[Any, Any]
 
-_LINE_POINTS = 1024
-_PICTURE_SIDE = 512
+PICTURE_SIDE = 320
+LINE_POINTS = 360
+_MOST_VALUES = 64  # an array of up to this many may be given in numbers
 _PIECE_BYTES = 4 << 20  # small enough to be read from the cache the second time
 _MOST_THREADS = 12
 
@@ -30,65 +32,73 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biu" or is_floating(dtype)
 
 
-def drawn_axes(shape: tuple[int, ...]) -> list[int]:
-    """Of a stack of planes, only the first is drawn."""
-    return [0, 1, 2] if is_image(shape) else [axis for axis, length in enumerate(shape) if length > 1][-2:]
-
-
-def steps(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Every how many elements along each axis a preview takes one."""
-    drawn = drawn_axes(shape)
+def drawn_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """That of a vector, a matrix or an image. Any other stack of planes is drawn with one plane below another."""
     if is_image(shape):
-        step = _step(max(shape[:2]), _PICTURE_SIDE)  # the same on both axes, to keep the proportions
-        return step, step, 1
-    limit = _LINE_POINTS if len(drawn) == 1 else _PICTURE_SIDE
-    return tuple(_step(length, limit) if axis in drawn else max(length, 1) for axis, length in enumerate(shape))
-
-
-def _step(length: int, limit: int) -> int:
-    """Odd, since kernels work in powers of two: an even step can meet the same lane every time, and hide the rest."""
-    return math.ceil(length / limit) | 1
+        return shape
+    *rows, columns = [length for length in shape if length != 1] or [1]
+    return (math.prod(rows), columns) if rows else (columns,)
 
 
 def describe(name: str, data: Values, state: Literal["unchanged", "changed", "written", "damaged"]) -> ArrayReport:
-    step = steps(data.shape)
-    sample = np.array(data[tuple(slice(None, None, every) for every in step)])
+    values = np.array(data) if data.size <= _MOST_VALUES else None
     ends = np.concatenate([data.flat[:3], data.flat[-3:]]) if data.size > 6 else data.flatten()
-    found = _scan(data) if data.size and is_numeric(data.dtype) else _Scan(0, 0, None)
-    return ArrayReport(name, data.dtype, data.shape, state, sample, step, *found, ends)
+    if not data.size or not is_numeric(data.dtype):
+        return ArrayReport(name, data.dtype, data.shape, state, values, ends)
+    envelope, nans, infinities = _scan(data.reshape(drawn_shape(data.shape)))
+    extremes = None
+    if data.dtype.kind != "c" and nans + infinities < data.size:
+        extremes = np.nanmin(envelope.lows), np.nanmax(envelope.highs)
+    return ArrayReport(name, data.dtype, data.shape, state, values, ends, envelope, nans, infinities, extremes)
 
 
-class _Scan(NamedTuple):
-    nans: int
-    infinities: int
-    extremes: tuple[Any, Any] | None  # of the finite values
+def coarser(envelope: Envelope, factor: int) -> Envelope:
+    """`envelope` with `factor` times as many rows and columns in each bin."""
+    steps = (factor,) * len(envelope.steps)
+    return Envelope(
+        _binned(np.fmin, envelope.lows, steps),
+        _binned(np.fmax, envelope.highs, steps),
+        _binned(np.logical_or, envelope.unusual, steps),
+        tuple(step * factor for step in envelope.steps),
+    )
 
 
-def _scan(data: Values) -> _Scan:
-    """Reads the whole array, since one NaN among millions is the one worth finding."""
-    if data.nbytes <= _PIECE_BYTES:
-        return _scan_piece(data)
-    data = data.reshape(-1) if data.flags.c_contiguous else data
-    axis = int(np.argmax(data.shape))
-    pieces = np.array_split(data, min(data.nbytes // _PIECE_BYTES, data.shape[axis]), axis)
+def _scan(data: Values) -> tuple[Envelope, int, int]:
+    """Also counts NaN and infinity. It reads the whole array, since one NaN among millions is the one worth finding."""
+    steps = tuple(ceil_div(length, LINE_POINTS if data.ndim == 1 else PICTURE_SIDE) for length in data.shape[:2])
+    rows = steps[0] * max(_PIECE_BYTES // data[: steps[0]].nbytes, 1)
+    if rows >= len(data):
+        return _scan_piece(data, steps)
     with ThreadPoolExecutor(min(_MOST_THREADS, CORES)) as threads:
-        scans = list(threads.map(_scan_piece, pieces))
-    limits = [limit for scan in scans for limit in scan.extremes or ()]
-    extremes = (min(limits), max(limits)) if limits else None
-    return _Scan(sum(scan.nans for scan in scans), sum(scan.infinities for scan in scans), extremes)
+        scans = threads.map(lambda start: _scan_piece(data[start : start + rows], steps), range(0, len(data), rows))
+        envelopes, nans, infinities = zip(*scans, strict=True)
+    lows, highs, unusual = (np.concatenate([envelope[field] for envelope in envelopes]) for field in range(3))
+    return Envelope(lows, highs, unusual, steps), sum(nans), sum(infinities)
 
 
-def _scan_piece(data: Values) -> _Scan:
+def _scan_piece(data: Values, steps: tuple[int, ...]) -> tuple[Envelope, int, int]:
     """The extremes alone tell whether there is anything to count."""
-    is_ordered = data.dtype.kind != "c"
-    with np.errstate(invalid="ignore"):
-        if is_floating(data.dtype) and data.itemsize < 4:  # NumPy compares these without SIMD
+    with np.errstate(all="ignore"):
+        if data.dtype.kind == "c":
+            data = np.abs(data)
+        elif is_floating(data.dtype) and data.itemsize < 4:  # NumPy compares these without SIMD
             data = data.astype(np.float32)
-        if is_ordered and math.isfinite(low := data.min()) and math.isfinite(high := data.max()):
-            return _Scan(0, 0, (low, high))
-        finite = np.isfinite(data)
-        nans, finite_count = int(np.count_nonzero(np.isnan(data))), int(np.count_nonzero(finite))
-        extremes = None
-        if is_ordered and finite_count:
-            extremes = data.min(where=finite, initial=np.inf), data.max(where=finite, initial=-np.inf)
-    return _Scan(nans, data.size - finite_count - nans, extremes)
+        lows, highs = _binned(np.minimum, data, steps), _binned(np.maximum, data, steps)
+        unusual = ~(np.isfinite(lows) & np.isfinite(highs))
+        if not unusual.any():
+            return Envelope(lows, highs, unusual, steps), 0, 0
+        finite, nans = np.isfinite(data), int(np.count_nonzero(np.isnan(data)))
+        data = np.where(finite, data, np.nan)
+        lows, highs = _binned(np.fmin, data, steps), _binned(np.fmax, data, steps)
+    return Envelope(lows, highs, unusual, steps), nans, data.size - int(np.count_nonzero(finite)) - nans
+
+
+def _binned(combine: np.ufunc, data: Values, steps: tuple[int, ...]) -> Values:
+    """Combines each `steps[0]` rows, then each `steps[1]` columns. The last bin of an axis may be smaller."""
+    step, *others = steps
+    whole = len(data) // step * step
+    bins = [combine.reduce(data[:whole].reshape(-1, step, *data.shape[1:]), axis=1)]
+    if whole < len(data):
+        bins.append(combine.reduce(data[whole:], keepdims=True))
+    binned = np.concatenate(bins)
+    return combine.reduceat(binned, range(0, binned.shape[1], others[0]), axis=1) if others else binned

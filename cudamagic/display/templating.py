@@ -30,7 +30,7 @@ def _environment() -> "jinja2.Environment":
 
 def preload() -> None:
     """Compile the templates that nearly every result needs, and the highlighter's patterns."""
-    for name in ("card.html", "launches.html", "arrays.html", "line.svg", "details.html", "occupancy.svg"):
+    for name in ("card.html", "launches.html", "arrays.html", "details.html"):
         _environment().get_template(name)
     highlight("")
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cudamagic import phrases
-from cudamagic.display import pictures, samples
+from cudamagic.display import pictures, samples, wording
 from cudamagic.display.diagrams import GAP, SPELT_OUT, TINTS, Box, Diagram, abridged, position, tint_of
 from cudamagic.display.samples import Values
 from cudamagic.model.launch import Dim3
@@ -13,7 +13,7 @@ _STRIPES = (20, 20, 20, 255, 255, 255)
 _DOTS = (110, 110, 110, 200, 200, 200)
 _MOST_BOXES = 128
 _BOXES_IN_A_ROW = 16
-_SIDE = 320
+_STRIP = (640, 28)  # the size of a vector's picture
 _RAMP_STEPS = 64
 
 
@@ -25,8 +25,7 @@ def _plane(blocks: Values) -> Values:
     """The elements as a vector or a matrix: an image by its pixels, and any other stack of planes one below another."""
     if samples.is_image(blocks.shape):
         return np.where((blocks == NOBODY).all(axis=2), NOBODY, np.where(blocks == NOBODY, SEVERAL, blocks).max(axis=2))
-    blocks = np.atleast_1d(blocks.squeeze())
-    return blocks if blocks.ndim == 1 else blocks.reshape(-1, blocks.shape[-1])
+    return blocks.reshape(samples.drawn_shape(blocks.shape))
 
 
 def _bounds(mask: Values) -> str:
@@ -88,12 +87,18 @@ def diagram(owners: Owners, grid: Dim3) -> Diagram:
     return Diagram(f"Who wrote {owners.array}", key, rows)
 
 
-def picture(owners: Owners, grid: Dim3, budget: int) -> tuple[pictures.Picture, str] | None:
-    """With its key. A pixel is striped if any element in it is unwritten, so that no gap is too thin to see."""
+def picture(owners: Owners, grid: Dim3, budget: int) -> pictures.Picture | None:
     plane = _plane(owners.blocks)
     if _is_small(plane):
         return None
-    width, height = (2 * _SIDE, 28) if plane.ndim == 1 else pictures.shown_size(len(plane), plane.shape[1], _SIDE)
+    title = f"Who wrote {wording.shorten(owners.array, 60)}"
+    return pictures.fitted(lambda coarseness: _draw(title, plane, grid, coarseness), budget)
+
+
+def _draw(title: str, plane: Values, grid: Dim3, coarseness: int) -> pictures.Canvas:
+    """A pixel is striped if any element in it is unwritten, so that no gap is too thin to see."""
+    size = _STRIP if plane.ndim == 1 else pictures.shown_size(*plane.shape)
+    width, height = (max(side // coarseness, 1) for side in size)
     plane = np.atleast_2d(plane)
     ys, xs = np.arange(height) * plane.shape[0] // height, np.arange(width) * plane.shape[1] // width
     writer = plane[np.ix_(ys, xs)].astype(np.int64)
@@ -103,10 +108,11 @@ def picture(owners: Owners, grid: Dim3, budget: int) -> tuple[pictures.Picture, 
     patterns = len(palette)
     shades = np.where(writer == SEVERAL, patterns + 2 + (x // 2 % 2 & y // 2 % 2), shades)
     shades = np.where(unwritten, patterns + (x + y) // 3 % 2, shades).astype(np.uint8)
-    key += "; stripes were written by none" * bool(unwritten.any())
-    key += "; grey dots were written by several" * bool((writer == SEVERAL).any())
-    colours = [*palette.astype(int).ravel().tolist(), *_STRIPES, *_DOTS]
-    return pictures.raster(shades, (width, height), budget, colours), f"The whole array: {key}."
+    caption = [key, *["Stripes were written by none."] * bool(unwritten.any())]
+    caption += ["Grey dots were written by several."] * bool((writer == SEVERAL).any())
+    canvas = pictures.Canvas(title, size, caption)
+    canvas.raster(shades, size, [*palette.astype(int).ravel().tolist(), *_STRIPES, *_DOTS])
+    return canvas
 
 
 def _shades(writer: Values, grid: Dim3) -> tuple[Values, Values, str]:
@@ -115,6 +121,6 @@ def _shades(writer: Values, grid: Dim3) -> tuple[Values, Values, str]:
     if edges.mean() < 0.4:
         tints = np.array(TINTS)
         palette = np.concatenate([tints * 0.55 + 110, tints * 0.6])
-        return tint_of(writer, grid) + len(TINTS) * edges, palette, "a tile is one block's work"
+        return tint_of(writer, grid) + len(TINTS) * edges, palette, "A tile is one block's work."
     ramp = np.linspace((30, 58, 138), (191, 219, 254), _RAMP_STEPS)
-    return (writer * (_RAMP_STEPS / grid.size)).astype(int), ramp, "from dark for the first block to light for the last"
+    return (writer * (_RAMP_STEPS / grid.size)).astype(int), ramp, "Dark for the first block, light for the last."

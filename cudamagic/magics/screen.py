@@ -3,23 +3,21 @@
 import sys
 import uuid
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, Protocol
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from cudamagic.display import html, text
+from cudamagic.display import text
 from cudamagic.display.printed import Printer
 from cudamagic.display.progress import Progress, TerminalLine, Watcher
 from cudamagic.flags.parser import Line
+from cudamagic.magics.outputs import Output, outputs_of
 from cudamagic.model.report import Report
-
-Bundle = dict[str, str]
 
 # In characters. Together they keep a cell's output under about 100 KB.
 _PRINTED = 30_000
-_TEXT_BESIDE_HTML = 10_000
 _CELL = 90_000
 
 _REPEATS_SHOWN = 5  # of a magic in a Python loop; so many more would bury the notebook
@@ -39,25 +37,43 @@ class _Placeholder:
         self._id = ""
         self._is_last = False
 
-    def show(self, progress: Progress) -> None:
+    def show(self, progress: Progress, is_mid_line: bool) -> None:
         is_new = not self._id
         if is_new:
+            if is_mid_line:
+                return
             self._id, self._is_last = uuid.uuid4().hex, True
-        self._publish({"text/plain": progress.text(), "text/html": progress.html()}, update=not is_new)
+        self._publish(Output({"text/plain": progress.text(), "text/html": progress.html()}), update=not is_new)
 
     def make_way(self) -> None:
         self._is_last = False
 
-    def replace(self, bundle: Bundle | None) -> bool:
-        """Whether `bundle` took its place."""
-        is_taken = bool(self._id and self._is_last and bundle)
+    def replace(self, output: Output | None) -> bool:
+        """Whether `output` took its place."""
+        is_taken = bool(self._id and self._is_last and output)
         if self._id:
-            self._publish(bundle if bundle and is_taken else {"text/plain": "", "text/html": ""}, update=True)
+            self._publish(output if output and is_taken else Output({"text/plain": "", "text/html": ""}), update=True)
         self._id = ""
         return is_taken
 
-    def _publish(self, bundle: Bundle, *, update: bool) -> None:
-        self._shell.display_pub.publish(bundle, transient={"display_id": self._id}, update=update)
+    def _publish(self, output: Output, *, update: bool) -> None:
+        self._shell.display_pub.publish(*output, transient={"display_id": self._id}, update=update)
+
+
+@contextmanager
+def _hearing_clears(publisher: Any, hear: Callable[[bool], None]) -> Iterator[None]:
+    """Calls `hear(wait)` before each `clear_output(wait)`. IPython has no event for it, nor Colab's kernel a hook."""
+    clear = publisher.clear_output
+
+    def heard(wait: bool = False) -> None:
+        hear(wait)
+        clear(wait)
+
+    publisher.clear_output = heard
+    try:
+        yield
+    finally:
+        vars(publisher).pop("clear_output", None)
 
 
 class Screen:
@@ -68,24 +84,30 @@ class Screen:
         self._spent = 0
         self._runs: Counter[Line] = Counter()
         self._held: dict[Line, tuple[Report, bool, int]] = {}
+        self._runs_cleared: Counter[Line] = Counter()  # what `_runs` was at the last `clear_output`
+        self._is_clear_pending = False
+        self._until_cell_ends = ExitStack()
 
     @contextmanager
     def watching(self) -> Iterator[Watcher]:
         indicator = self._placeholder if hasattr(self._shell, "kernel") else TerminalLine.on(sys.stderr)
         try:
-            with Watcher(self._printer, indicator) as watcher:
+            # Progress would wipe the frame that an animation keeps until its next one.
+            with Watcher(self._printer, None if self._is_clear_pending else indicator) as watcher:
                 yield watcher
         except BaseException:
             self._placeholder.replace(None)
             raise
 
     def show(self, page: Showable) -> None:
-        self._publish({"text/plain": page.text(), **({"text/html": page.html()} if self._takes_html else {})})
+        self._publish(Output({"text/plain": page.text(), **({"text/html": page.html()} if self._takes_html else {})}))
 
     def show_report(self, report: Report, line: Line, *, quiet: bool) -> None:
-        """Of a magic that a loop runs again and again, the first few results and the last."""
+        """Of a magic that a loop runs again and again, the first few results since `clear_output`, and the last."""
+        if not self._runs:
+            self._until_cell_ends.enter_context(_hearing_clears(self._shell.display_pub, self._cleared))
         self._runs[line] += 1
-        is_repeat = self._runs[line] > (_REPEATS_SHOWN if self._spent < _CELL // 3 else 1)
+        is_repeat = self._runs[line] - self._runs_cleared[line] > (_REPEATS_SHOWN if self._spent < _CELL // 3 else 1)
         if text.View(quiet=quiet).is_empty(report):
             self._placeholder.replace(None)
         elif is_repeat and report.ok:
@@ -100,8 +122,15 @@ class Screen:
         self._printer.finish()
         for report, quiet, run in held.values():
             self._card(report, quiet, run)
-        self._printer, self._spent = Printer(_PRINTED), 0
+        self._until_cell_ends.close()
         self._runs.clear()
+        self._cleared(wait=False)
+
+    def _cleared(self, wait: bool) -> None:
+        """What was shown is gone, which leaves room for as much again."""
+        self._printer, self._spent, self._is_clear_pending = Printer(_PRINTED), 0, wait
+        self._runs_cleared = self._runs.copy()
+        self._held.clear()
 
     @property
     def _takes_html(self) -> bool:
@@ -111,13 +140,15 @@ class Screen:
     def _card(self, report: Report, quiet: bool, run: int) -> None:
         self._printer.finish()
         view = text.View(printed=False, quiet=quiet, remark=f"run {run:,} of this line" if run else "")
-        bundle = {"text/plain": text.render(report, view, _TEXT_BESIDE_HTML if self._takes_html else None)}
         if self._takes_html:
-            room = _CELL - self._printer.written - len(bundle["text/plain"])
-            bundle["text/html"] = html.render(report, view, room)
-        self._spent += sum(map(len, bundle.values()))
-        self._publish(bundle)
+            outputs = outputs_of(report, view, _CELL - self._printer.written)
+        else:
+            outputs = [Output({"text/plain": text.render(report, view)})]
+        for output in outputs:
+            self._spent += sum(map(len, output.data.values()))
+            self._publish(output)
 
-    def _publish(self, bundle: Bundle) -> None:
-        if not self._placeholder.replace(bundle):
-            self._shell.display_pub.publish(bundle)
+    def _publish(self, output: Output) -> None:
+        self._is_clear_pending = False
+        if not self._placeholder.replace(output):
+            self._shell.display_pub.publish(*output)

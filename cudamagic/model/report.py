@@ -39,6 +39,15 @@ class LaunchReport(NamedTuple):
         return cls(kernel.name, configuration.grid, block, shared, ran, held, None, span.line if span else None)
 
 
+class Envelope(NamedTuple):
+    """An array reduced to the size of a picture: its elements in bins, with the finite extremes of each bin."""
+
+    lows: np.ndarray[Any, Any]  # NaN where a bin has no finite value
+    highs: np.ndarray[Any, Any]
+    unusual: np.ndarray[Any, Any]  # whether a bin holds NaN or infinity
+    steps: tuple[int, ...]  # the rows and, of a matrix or an image, the columns in a bin
+
+
 @dataclass(frozen=True, eq=False)
 class ArrayReport:
     """What became of one of the notebook's arrays."""
@@ -48,12 +57,12 @@ class ArrayReport:
     shape: tuple[int, ...]
     # "written" and "damaged" are for device arrays that kernels could write in place, in a cell that succeeded or not.
     state: Literal["unchanged", "changed", "written", "damaged"]
-    sample: np.ndarray[Any, Any] | None = None  # a small copy for a preview: every `step`th element along each axis
-    step: tuple[int, ...] = ()
+    values: np.ndarray[Any, Any] | None = None  # a copy, if it is previewed and small
+    ends: np.ndarray[Any, Any] | None = None  # if it is previewed: its first three and last three elements
+    envelope: Envelope | None = None
     nans: int | None = None  # in the whole array, if counted
     infinities: int | None = None
     extremes: tuple[Any, Any] | None = None  # the least and greatest finite values of the whole array, if sought
-    ends: np.ndarray[Any, Any] | None = None  # its first three and last three elements, in row-major order
 
 
 @dataclass(frozen=True)
@@ -112,3 +121,8 @@ class Report:
         from cudamagic.display.html import render
 
         return render(self)
+
+    def _ipython_display_(self) -> None:
+        from cudamagic.magics.outputs import display_report
+
+        display_report(self)

@@ -1,7 +1,6 @@
 """A notebook with every kind of output, for the browser tests and the README's screenshot."""
 
 import nbformat
-from nbclient import NotebookClient
 
 SETUP = """\
 %load_ext cudamagic
@@ -26,16 +25,18 @@ ripple<<<gridSize, blockSize>>>(depth, side);"""
 OTHERS = [
     """\
 wave, small, table = np.zeros(1_000_000, "f4"), np.zeros(10, "i4"), np.zeros((4, 4), "f4")
-photo, holes = np.zeros((200, 300, 3), "u1"), np.zeros((100, 100), "f4")""",
+photo, holes = np.zeros((200, 300, 3), "u1"), np.zeros((100, 100), "f4")
+cross = np.zeros((1024, 1024), "f4")""",
     """\
 %%cuda_launch --size wave.size
-__global__ void shapes(float* wave, int* small, float* table, unsigned char* photo, float* holes) {
+__global__ void shapes(float* wave, int* small, float* table, unsigned char* photo, float* holes, float* cross) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < 1000000) wave[i] = i / 10000 == 70 ? NAN : sinf(i / 4e4f) * i;
     if (i < 10) small[i] = i * i;
     if (i < 16) table[i] = i / 3.f;
     if (i < 180000) photo[i] = i % 3 == 0 ? i / 3 % 300 * 255 / 300 : i % 3 == 1 ? i / 900 : 160;
     if (i < 10000) holes[i] = sqrtf(hypotf(i % 100 - 50, i / 100 - 50) - 12);
+    if (i < 1024) cross[500 * 1024 + i] = cross[i * 1024 + 700] = 1;
     if (i == 0) printf("<script>alert('$x$')</script>\\n");
 }""",
     """\
@@ -65,12 +66,17 @@ __global__ void shift(int* small) {
     s[threadIdx.x] = threadIdx.x;
     small[threadIdx.x % 10] = s[31 - threadIdx.x];
 }""",
+    """\
+%%cuda_launch --grid 4096//THREADS --block THREADS --tune THREADS=[64,256,2048]
+__global__ void same(float* wave) { wave[blockIdx.x * blockDim.x + threadIdx.x] *= 1; }""",
     "%cuda_device cpu:t4",
     "%cuda_device --list",
     "%cuda_explain block-too-large",
 ]
 
 
-def executed(cells):
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
-    return NotebookClient(notebook, kernel_name="python3", allow_errors=True, record_timing=False).execute()
+def notebook(cells):
+    """It ends with an empty cell."""
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    cells = [nbformat.v4.new_code_cell(cell) for cell in (*cells, "")]
+    return nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -10,7 +11,6 @@ import sys
 import time
 
 import nbformat
-from nbformat.sign import NotebookNotary
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 _BOX = """(card, text) => {
@@ -31,31 +31,84 @@ def chromium():
         yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
+class Tab:
+    """A notebook that is open in JupyterLab. Its last cell is for typing in."""
+
+    def __init__(self, page, path):
+        self.page, self._path = page, path
+        self.cell = page.locator(".jp-CodeCell").last
+        self.editor = self.cell.locator(".cm-content")
+
+    def run_all(self):
+        """Each cell is run, even after one that fails."""
+        self.page.get_by_text("| Idle").wait_for()
+        for cell in self.page.locator(".jp-CodeCell").all()[:-1]:
+            cell.locator(".cm-content").focus()
+            self.page.keyboard.press("Control+Enter")
+            self.wait(cell)
+
+    def wait(self, cell):
+        cell.locator(".jp-InputPrompt", has_text=re.compile(r"\d")).wait_for()
+
+    def write(self, text):
+        self.editor.focus()
+        self.page.keyboard.press("Control+a")
+        self.page.keyboard.insert_text(text)
+
+    def start(self, text=None):
+        """Runs the last cell, as it is or with this text, and does not wait for its end."""
+        prompt = self.cell.locator(".jp-InputPrompt")
+        before = prompt.inner_text()
+        if text is not None:
+            self.write(text)
+        self.editor.press("Control+Enter")
+        prompt.filter(has_not_text=before).wait_for()
+
+    def run(self, text=None):
+        self.start(text)
+        self.wait(self.cell)
+
+    @property
+    def text(self):
+        return "\n".join(self.editor.locator(".cm-line").all_text_contents())
+
+    def save(self):
+        with self.page.expect_response(
+            lambda response: response.request.method == "PUT" and "/contents/" in response.url
+        ):
+            self.page.keyboard.press("Control+s")
+        return nbformat.read(self._path, 4)
+
+
 class Lab:
     def __init__(self, folder, url, token):
         self._folder, self._url, self._token = folder, url, token
 
-    def open(self, page, notebook, *, theme, trusted):
-        """Returns once every cell is drawn."""
+    def open(self, page, notebook, theme):
+        """Returns once every cell is drawn. The outputs that `notebook` already has are not trusted."""
         settings = {
             "apputils-extension/themes": {"theme": f"JupyterLab {theme}"},
-            "notebook-extension/tracker": {"windowingMode": "none"},
+            "notebook-extension/tracker": {"windowingMode": "none"},  # else cells out of view are not drawn
         }
         for name, values in settings.items():
             path = self._folder / "lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(values))
-        name = f"{theme}-{trusted}.ipynb"
+        path = self._folder / f"{theme}.ipynb"
         notebook = nbformat.from_dict(notebook)
-        notebook.metadata["title"] = name  # trust goes by content
-        nbformat.write(notebook, self._folder / name)
-        if trusted:
-            notary = NotebookNotary(data_dir=str(self._folder))
-            notary.sign(nbformat.read(self._folder / name, 4))
-            notary.store.close()
-        page.goto(f"{self._url}doc/tree/{name}?token={self._token}")
-        page.locator(".jp-Cell").nth(len(notebook.cells) - 1).locator(".cudamagic").wait_for(timeout=120_000)
-        page.locator("#jupyterlab-splash").wait_for(state="detached", timeout=120_000)
+        notebook.metadata["title"] = theme  # trust goes by content
+        nbformat.write(notebook, path)
+        page.set_default_timeout(120_000)
+        page.goto(f"{self._url}doc/tree/{path.name}?token={self._token}")
+        page.locator(".jp-Cell").nth(len(notebook.cells) - 1).locator(".cm-content").wait_for()
+        page.locator("#jupyterlab-splash").wait_for(state="detached")
+        return Tab(page, path)
+
+    def export(self, page, theme):
+        """Shows what File > Save and Export > HTML makes of the notebook that was opened with `theme`."""
+        response = page.request.get(f"{self._url}nbconvert/html/{theme}.ipynb?sanitize_html=true&token={self._token}")
+        page.route("**/*", lambda route: route.abort())  # its scripts come from the web
+        page.set_content(response.text())
 
 
 @contextlib.contextmanager

@@ -44,8 +44,22 @@ class Page(HTMLParser):
     def has_picture(self, description):
         return description in self._images
 
-    def drawing(self, description):
-        return base64.b64decode(self._images[description].partition(",")[2])
+    def image(self, description):
+        return Image.open(io.BytesIO(base64.b64decode(self._images[description].partition(",")[2])))
 
     def pixels(self, description):
-        return np.asarray(Image.open(io.BytesIO(self.drawing(description))).convert("RGB")).astype(int)
+        return plotted(self.image(description))
+
+
+def plotted(image):
+    """The colours of a picture's first opaque rectangle, which is its plot."""
+    pixels = np.asarray(image.convert("RGBA")).astype(int)
+    is_opaque = np.pad(pixels[..., 3] == 255, (0, 1))
+    top = is_opaque[:, :24].all(axis=1).argmax()
+    return pixels[top : top + is_opaque[top:, 0].argmin(), : is_opaque[top].argmin(), :3]
+
+
+def inked(image, colour):
+    """The rows and the columns of the pixels that have this colour."""
+    pixels = np.asarray(image.convert("RGBA"))
+    return np.nonzero((pixels[..., :3] == colour).all(axis=2) & (pixels[..., 3] > 128))

@@ -12,11 +12,11 @@ TARGET = Path(__file__).parents[2] / "docs/images/notebook.png"
 
 
 def main():
-    notebook = gallery.executed([gallery.SETUP, gallery.REFUSED, gallery.FIXED])
+    notebook = gallery.notebook([gallery.SETUP, gallery.REFUSED, gallery.FIXED])
     with tempfile.TemporaryDirectory() as folder, lab.jupyterlab(Path(folder)) as server, lab.chromium() as browser:
         page = browser.new_page(viewport={"width": 980, "height": 1400}, device_scale_factor=1.5)
-        server.open(page, notebook, theme="Light", trusted=True)
-        first, last = (page.locator(".jp-Cell").nth(index).bounding_box() for index in (0, -1))
+        server.open(page, notebook, "Light").run_all()
+        first, last = (page.locator(".jp-Cell").nth(index).bounding_box() for index in (0, 2))
         page.add_style_tag(content=".jp-cell-toolbar { display: none }")
         shot = page.screenshot(clip=first | {"height": last["y"] + last["height"] - first["y"]})
     TARGET.parent.mkdir(parents=True, exist_ok=True)

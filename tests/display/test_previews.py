@@ -1,21 +1,50 @@
-from xml.etree import ElementTree
-
 import ml_dtypes
 import numpy as np
 import pytest
-from display.reports import Page, ran
+from display.reports import Page, inked, ran
 
 import cudamagic
+from cudamagic.display import pictures
 
-PICTURE = "A picture of a"
+PICTURE = "a"
 RED = [255, 32, 64]
 
 
 def test_a_vector_is_a_line_that_follows_it():
-    drawing = ElementTree.fromstring(Page(ran({"a": np.arange(5000)})).drawing(PICTURE))
-    points = np.array(drawing.find(".//{*}polyline").get("points").split(","), int).reshape(-1, 2)
-    assert np.corrcoef(*points.T)[0, 1] < -0.999  # a picture's y runs downwards
-    assert "4,999" in "".join(drawing.itertext())
+    image = Page(ran({"a": np.arange(5000)})).image(PICTURE)
+    assert np.corrcoef(*inked(image, pictures.BLUE))[0, 1] < -0.999  # a picture's y runs downwards
+    assert image.tobytes() != Page(ran({"a": np.linspace(0, 4999, 5040)})).image(PICTURE).tobytes()  # by its labels
+
+
+@pytest.mark.parametrize("length", [361, 100_003, 3_000_000])
+def test_a_long_vector_keeps_a_spike_a_dip_and_a_nan(length):
+    values = np.zeros(length, np.float32)
+    values[length // 4 + 1], values[length // 2 + 1], values[-1] = 5, np.nan, -5
+    image = Page(ran({"a": values})).image(PICTURE)
+    ys, xs = inked(image, pictures.BLUE)
+    assert np.ptp(ys) > 75
+    places = [xs[ys.argmin()], inked(image, pictures.RED)[1].mean(), xs[ys.argmax()]]
+    assert (np.array(places) - xs.min()) / np.ptp(xs) == pytest.approx([0.25, 0.5, 1], abs=0.03)
+
+
+@pytest.mark.parametrize(("ground", "ink"), [(0, 1), (1, 0)])
+@pytest.mark.parametrize("shape", [(1024, 1024), (641, 400), (4, 300, 1300), (700, 700, 3)])
+def test_a_large_array_keeps_one_row_one_column_and_one_element(shape, ground, ink):
+    values = np.full(shape, ground, np.float32)
+    plane = values if shape[-1] == 3 else values.reshape(-1, shape[-1])
+    plane[101], plane[:, 203], plane[-1, -1] = ink, ink, ink
+    pixels = Page(ran({"a": values})).pixels(PICTURE)
+    is_inked = (pixels == pixels[-1, -1]).all(axis=2)
+    assert is_inked.all(axis=1).any() and is_inked.all(axis=0).any()
+    assert is_inked.mean() < 0.03
+
+
+def test_a_nan_is_drawn_even_in_noise_that_must_be_drawn_coarsely():
+    values = np.random.default_rng(0).random((999, 999), np.float32)
+    values[500, 500] = np.nan
+    ys, xs = inked(Page(ran({"a": values})).image(PICTURE), RED)
+    assert 0 < len(ys) < 200
+    assert xs.mean() == pytest.approx(160, abs=4)
 
 
 def test_a_matrix_is_a_heat_map_from_dark_to_light():
@@ -61,7 +90,7 @@ def test_nan_and_infinity_are_counted_and_drawn(dtype):
 
 
 @pytest.mark.parametrize("view", [np.s_[:], np.s_[:, ::2]])
-def test_one_nan_between_the_samples_is_found(view):
+def test_one_nan_among_millions_is_found(view):
     values = np.zeros((2000, 3000), np.float32)
     values[1234, 1234], values[1, 2], values[-2, -4] = np.nan, -5, 7
     assert "from -5 to 7; holds 1 NaN" in str(ran({"a": values[view]}))
@@ -88,7 +117,7 @@ def test_show_picks_the_arrays(device):
     arrays = {"a": np.arange(32, dtype="f4"), "b": np.zeros(32, "f4")}
     page = Page(cudamagic.run(source, arrays, grid=1, block=32, show="a", device=device))
     assert page.has_picture(PICTURE)
-    assert not page.has_picture("A picture of b")
+    assert not page.has_picture("b")
 
 
 def test_a_second_run_keeps_the_picture_of_its_output(device):
@@ -97,7 +126,7 @@ def test_a_second_run_keeps_the_picture_of_its_output(device):
     report = cudamagic.run(source, arrays, grid=1, block=32, device=device)
     assert "a unchanged" in str(report)
     assert Page(report).has_picture(PICTURE)
-    assert not Page(report).has_picture("A picture of b")
+    assert not Page(report).has_picture("b")
 
 
 @pytest.mark.gpu

@@ -1,12 +1,18 @@
+import io
+import queue
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from display.reports import Page, launch, ran
 
 from cudamagic.diagnostics import Diagnostic, Span
+from cudamagic.display import progress
 from cudamagic.display.highlight import highlight
 from cudamagic.display.printed import Printer
 from cudamagic.display.text import View, render
 from cudamagic.model.build import Kernel
+from cudamagic.model.measurements import Trial
 from cudamagic.model.observations import NOBODY, SEVERAL, LineCounts, Owners, Profile
 from cudamagic.model.report import ArrayReport, Listing, Report
 from cudamagic.model.source import Source
@@ -29,8 +35,8 @@ def test_a_good_run_is_summed_up():
         "Bounds were checked.\n"
         "Ran (CPU engine, modelling Tesla T4)."
     )
-    assert "details" in Page(report).tags
-    assert b"now 256" in Page(report).drawing("Occupancy against block size")
+    assert "by block size: 32: 50% · 64: 100% · 128: 100% · 256: 100%" in " ".join(Page(report).text.split())
+    assert "<b>256: 100%</b>" in report._repr_html_()
 
 
 def test_an_error_quotes_its_lines():
@@ -103,8 +109,15 @@ def test_output_is_bounded_however_much_there_is():
 def test_noisy_pictures_share_a_budget():
     report = ran({name: np.random.default_rng(0).random((600, 600), "f4") for name in "abcdefgh"})
     assert len(report._repr_html_()) < 60_000
-    assert Page(report).has_picture("A picture of f")
+    assert Page(report).has_picture("f")
     assert "Not shown: g and h" in Page(report).text
+
+
+def test_a_stopped_sweep_says_so_and_not_that_nothing_ran():
+    trials = tuple(Trial({"N": size}, ran=True) for size in (1, 2))
+    text = str(Report(False, (Diagnostic("interrupted", "error", "stopped"),), tuning=trials))
+    assert "Tuning was stopped; so far 2 of 2 configurations work" in text
+    assert "Nothing was run" not in text
 
 
 def test_repeated_launches_are_one_row():
@@ -180,3 +193,18 @@ def test_indentation_never_stands_alone_between_tags():
     line = "    const   int n = 2000;"
     pieces = [text for text, _ in highlight(line)]
     assert "".join(pieces) == line and not any(text.isspace() for text in pieces)
+
+
+def test_progress_goes_on_below_an_unfinished_line_but_never_splits_it(monkeypatch):
+    monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0.01)
+    shown = queue.Queue()
+    indicator = SimpleNamespace(show=lambda *given: shown.put(given), make_way=lambda: None)
+    watcher = progress.Watcher(Printer(), indicator)
+    watcher.printed("working...")
+    watcher.progress("Running the program")
+    with watcher:
+        latest, is_mid_line = shown.get(timeout=60)
+    assert (latest.activity, is_mid_line) == ("Running the program", True)
+    terminal = io.StringIO()
+    progress.TerminalLine(terminal).show(latest, is_mid_line)
+    assert terminal.getvalue() == ""

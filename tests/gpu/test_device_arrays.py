@@ -135,13 +135,13 @@ def test_the_report_names_what_a_fault_may_have_damaged(cupy, sanitize, state):
 
 def test_show_fetches_a_device_array(cupy):
     report = run(NUMBER, {"x": cupy.zeros(64, "i4")[::2], "n": 32}, show=["x"])
-    assert report.arrays[0].sample.tolist() == list(range(32))
+    assert report.arrays[0].values.tolist() == list(range(32))
 
 
 def test_each_device_array_is_shown_from_its_own_memory(cupy):
     x, y = cupy.arange(40, dtype="i4"), cupy.full(64, 7, "i4")
     report = run(COPY, {"x": x, "y": y}, show=["x", "y"])
-    assert {each.name: each.sample.tolist() for each in report.arrays} == {"x": x.tolist(), "y": y.tolist()}
+    assert {each.name: each.values.tolist() for each in report.arrays} == {"x": x.tolist(), "y": y.tolist()}
 
 
 @pytest.mark.parametrize("library", ["numpy", "cupy"])

@@ -24,7 +24,8 @@ def cell(notebook):
     def run(text):
         with capture_output() as captured:
             result = notebook.run_cell(text)
-        texts, cards = ([each.data[kind] for each in captured.outputs] for kind in ("text/plain", "text/html"))
+        results = [each.data for each in captured.outputs if "text/html" in each.data]  # without the pictures
+        texts, cards = ([each[kind] for each in results] for kind in ("text/plain", "text/html"))
         return Shown(result.error_before_exec or result.error_in_exec, captured.stdout, texts, cards)
 
     run("x = np.ones(64, np.float32); n = x.size")

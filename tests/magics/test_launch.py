@@ -111,6 +111,15 @@ def test_a_loop_shows_its_first_results_and_its_last(cell, notebook):
     assert "1.04858e+06" in shown.texts[-1]
 
 
+def test_a_loop_that_clears_its_output_shows_every_frame(cell):
+    cell("%%cuda_launch\n" + TWICE)
+    loop = "for _ in range(9):\n    clear_output(wait=True)\n    %cuda_launch twice<<<2, 32>>>(x)"
+    cell("from IPython.display import clear_output; frames = []")
+    shown = cell(loop + "\n    frames.append(len(get_ipython().display_pub.outputs))")
+    assert cell("assert frames == [1] * 9").error is None
+    assert "all 512" in shown.text
+
+
 def test_quiet_shows_only_what_is_printed(cell):
     shown = cell('%%cuda_launch --grid 1 --block 1 --quiet\n__global__ void hi() { printf("<b>\\033[2J"); }')
     assert shown.stdout == "<b>\\x1b[2J\n"

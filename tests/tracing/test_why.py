@@ -13,7 +13,7 @@ def test_an_element_of_a_matmul_comes_from_a_row_and_a_column(device):
     why = report.why
     assert (why.block[:2], why.thread[:2], why.line, why.value) == ((1, 0), (2, 3), 11, names["c"][3, 6])
     assert why.inputs == {"a": [(3, k) for k in range(8)], "b": [(k, 6) for k in range(8)]}
-    assert "From a[3, :]" in str(report) and 'alt="Marked: b[:, 6]' in report._repr_html_()
+    assert "From a[3, :]" in str(report) and 'alt="From b"' in report._repr_html_()
 
 
 def test_it_is_followed_through_atomics_shuffles_and_an_earlier_launch(device):

@@ -1,10 +1,13 @@
 """The parts of a result, in the order shown.
 
 To add one, write a module with the two functions of `Section` and a template, and list it in `SECTIONS`.
+If it has pictures, list the function that draws them in `ILLUSTRATED`.
 """
 
+from collections.abc import Callable
 from typing import Protocol
 
+from cudamagic.display.pictures import Picture
 from cudamagic.display.sections import (
     arrays,
     details,
@@ -42,3 +45,9 @@ SECTIONS: tuple[Section, ...] = (
     listings,
     details,
 )
+ILLUSTRATED: dict[Section, Callable[[Report], list[Picture]]] = {
+    why: why.figures,
+    arrays: arrays.figures,
+    launch_map: launch_map.figures,
+    details: details.figures,
+}

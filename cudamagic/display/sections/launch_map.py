@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from cudamagic import phrases
 from cudamagic.display import diagrams, summary, writers
 from cudamagic.display.diagrams import Diagram
+from cudamagic.display.pictures import Picture
 from cudamagic.display.templating import fill
 from cudamagic.model.observations import Owners
 from cudamagic.model.report import LaunchReport, Report
@@ -55,11 +56,12 @@ def markup(report: Report) -> str:
     if not (drawn := _drawn(report)):
         return ""
     launch, owners, remark = drawn
-    figures = [
-        *((diagram, None) for diagram in _layout(launch)),
-        *(
-            (writers.diagram(each, launch.grid), writers.picture(each, launch.grid, _PICTURE_BUDGET // len(owners)))
-            for each in owners
-        ),
-    ]
-    return fill("map.html", figures=figures, remark=remark, tints=diagrams.TINTS)
+    every = [*_layout(launch), *(writers.diagram(each, launch.grid) for each in owners)]
+    return fill("map.html", diagrams=every, remark=remark, tints=diagrams.TINTS)
+
+
+def figures(report: Report) -> list[Picture]:
+    if not (drawn := _drawn(report)):
+        return []
+    launch, owners, _ = drawn
+    return list(filter(None, (writers.picture(each, launch.grid, _PICTURE_BUDGET // len(owners)) for each in owners)))

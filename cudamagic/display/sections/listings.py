@@ -8,7 +8,7 @@ from cudamagic.display.templating import fill
 from cudamagic.model.report import Listing, Report
 
 _MARKUP_BUDGET = 40_000  # characters, for all listings together
-_ROW_MARKUP = 450  # about what a row costs beside its instructions
+_ROW_MARKUP = 600  # about what a row costs beside its instructions
 _MOST_LISTINGS = 8
 
 

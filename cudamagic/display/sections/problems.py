@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.display import summary, wording
-from cudamagic.display.excerpts import Excerpt, excerpts
+from cudamagic.display.excerpts import Excerpt, excerpts, underlined
 from cudamagic.display.templating import fill
 from cudamagic.model.report import Report
 
@@ -47,12 +47,9 @@ def _excerpt_lines(excerpt: Excerpt, is_first: bool) -> Iterator[str]:
     width = max([3, *(len(str(quote.number)) for quote in excerpt.quotes)])
     if excerpt.quotes and (excerpt.file or not is_first):
         yield f"{'':{width}}--> {excerpt.file or 'this cell'}"
-    previous = None
-    for quote in excerpt.quotes:
-        if (quote.number, quote.text) != previous:
-            yield f"{quote.number:{width}} | {quote.text}"
-        yield from (f"{'':{width}} | {mark}" for mark in quote.marks)
-        previous = quote.number, quote.text
+    for quotes in excerpt.lines:
+        yield f"{quotes[0].number:{width}} | {quotes[0].text}"
+        yield from (f"{'':{width}} | {mark}" for quote in quotes for mark in quote.marks)
     for span in excerpt.unquoted:
         yield f"{'':{width}}--> {_place(span)}"
 
@@ -73,5 +70,7 @@ def markup(report: Report, most: int = _MOST_SHOWN) -> str:
     if not report.diagnostics and not outcome:
         return ""
     problems, left_out = _problems(report, most), _left_out(report, most)
-    part = fill("problems.html", problems=problems, left_out=left_out, outcome=outcome, place=_place)
+    part = fill(
+        "problems.html", problems=problems, left_out=left_out, outcome=outcome, place=_place, underlined=underlined
+    )
     return markup(report, most // 2) if len(part) > _MARKUP_BUDGET and most > 1 else part

@@ -9,7 +9,8 @@ from cudamagic.display.templating import fill
 from cudamagic.model.observations import LineCounts, Profile
 from cudamagic.model.report import Report
 
-HEADINGS = ("sectors per request (ideal)", "bank conflicts per request", "divergent branches")
+_HEADINGS = (("sectors/request", "conflicts", "divergent"), ("(ideal)", "/request", "branches"))
+_WIDTHS = (15, 10, 10)
 _MOST_ROWS = 80  # for all kernels together
 _LONGEST_GAP = 3  # lines without counts that are kept between two with counts
 _NOTHING = "It made no access to global or shared memory, and took no branch."
@@ -25,7 +26,7 @@ class Figure(NamedTuple):
 class Row(NamedTuple):
     place: str
     code: str
-    figures: tuple[Figure, ...] = (Figure(),) * len(HEADINGS)
+    figures: tuple[Figure, ...] = (Figure(),) * len(_WIDTHS)
 
 
 class Table(NamedTuple):
@@ -98,11 +99,14 @@ def lines(report: Report) -> list[str]:
             [*(f"{'! ' if figure.poor else ''}{figure.text}" for figure in row.figures), f"{row.place:>4} | {row.code}"]
             for row in table.rows
         ]
-        headings = [["sectors/request", "conflicts", "divergent", ""], ["(ideal)", "/request", "branches", ""]]
+        headings = [[*row, ""] for row in _HEADINGS]
         found += ["", table.title, *(wording.columns(headings + rows, ">>><") if rows else [_NOTHING])]
     return [*found, left_out] if left_out else found
 
 
 def markup(report: Report) -> str:
     tables, left_out = _tables(report)
-    return fill("profile.html", tables=tables, headings=HEADINGS, nothing=_NOTHING, left_out=left_out) if tables else ""
+    if not tables:
+        return ""
+    headings = ["".join(map(str.rjust, row, _WIDTHS)) for row in _HEADINGS]
+    return fill("profile.html", tables=tables, headings=headings, widths=_WIDTHS, nothing=_NOTHING, left_out=left_out)

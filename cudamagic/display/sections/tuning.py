@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cudamagic import phrases
 from cudamagic.display import wording
 from cudamagic.display.templating import fill
+from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.measurements import Trial
 from cudamagic.model.report import Report
 
@@ -52,7 +53,8 @@ def _table(report: Report) -> Table:
     headings = ["", *trials[0].values, *(["time", "spread"] if fastest else [])]
     headings += [*["largest error"] * verified, "registers", "shared", "occupancy"]
     claim = _claim(good)
-    title = f"Tuning: {len(good):,} of {phrases.count(len(trials), 'configuration')} {claim}"
+    stopped = " was stopped; so far" * any(found.code == INTERRUPTED for found in report.diagnostics)
+    title = f"Tuning{stopped or ':'} {len(good):,} of {phrases.count(len(trials), 'configuration')} {claim}"
     if good:
         values = ", ".join(f"{name}={_spelt(value)}" for name, value in good[0].values.items())
         title += f"; {'the fastest' if fastest else 'first by occupancy'} is {wording.shorten(values, 200)}"
@@ -105,4 +107,8 @@ def lines(report: Report) -> list[str]:
 
 
 def markup(report: Report) -> str:
-    return fill("tuning.html", table=_table(report)) if report.tuning else ""
+    if not report.tuning:
+        return ""
+    table = _table(report)
+    columns = zip(table.headings, *(row.cells for row in table.rows), strict=True)
+    return fill("tuning.html", table=table, widths=[max(map(len, column)) for column in columns])

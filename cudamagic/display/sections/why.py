@@ -1,9 +1,10 @@
 """`--why`: who wrote an element last, the lines that its value came through, and the inputs that it came from."""
 
+import functools
 from typing import NamedTuple
 
 from cudamagic import phrases
-from cudamagic.display import element_sets, steps
+from cudamagic.display import element_sets, pictures, steps, wording
 from cudamagic.display.templating import fill
 from cudamagic.model.report import Report
 from cudamagic.model.traces import Stage, Why
@@ -12,7 +13,6 @@ _MOST_STAGES = 24
 _MOST_INPUTS = 6
 _EXAMPLES = 4
 _PICTURE_BUDGET = 18_000
-_MARKED = (229, 72, 77)
 _ARROWS = {"read": "->", "wrote": "<-", "updated": "<-"}
 
 
@@ -99,20 +99,23 @@ def lines(report: Report) -> list[str]:
 def markup(report: Report) -> str:
     if not (why := report.why):
         return ""
-    inputs = list(why.inputs.items())[:_MOST_INPUTS]
-    figures = [
-        (
-            element_sets.spelt(name, each.mask),
-            each.mask.size > 1
-            and element_sets.picture(each.mask, [_MARKED], _PICTURE_BUDGET // len(inputs), each.sample),
-        )
-        for name, each in inputs
-    ]
     return fill(
         "why.html",
         headline=_headline(why),
         writer=_writer(report, why),
         rows=_rows(report, why),
-        figures=figures,
+        inputs=[element_sets.spelt(name, each.mask) for name, each in list(why.inputs.items())[:_MOST_INPUTS]],
         remark=_remark(report, why),
     )
+
+
+def figures(report: Report) -> list[pictures.Picture]:
+    inputs = list(report.why.inputs.items())[:_MOST_INPUTS] if report.why else []
+    drawings = [
+        functools.partial(
+            element_sets.draw, f"From {wording.shorten(name, 60)}", each.mask, [pictures.RED], each.sample
+        )
+        for name, each in inputs
+        if each.mask.size > 1
+    ]
+    return [pictures.fitted(draw, _PICTURE_BUDGET // len(drawings)) for draw in drawings]

@@ -1,0 +1,31 @@
+"""A Report as a cell's outputs: its card, and then each of its pictures."""
+
+from typing import Any, NamedTuple
+
+from IPython.display import publish_display_data
+
+from cudamagic.display import html, text
+from cudamagic.model.report import Report
+
+_TEXT_BESIDE_HTML = 10_000  # characters
+
+
+class Output(NamedTuple):
+    data: dict[str, str]  # by media type
+    metadata: dict[str, Any] | None = None
+
+
+def outputs_of(report: Report, view: text.View, room: int) -> list[Output]:
+    """Together they take about `room` characters at most."""
+    plain = text.render(report, view, _TEXT_BESIDE_HTML)
+    card = html.card(report, view, room - len(plain))
+    pictures = [
+        Output({kind: data, "text/plain": f"<picture: {title}>"}, {kind: {"alt": title}})
+        for title, kind, data in card.pictures
+    ]
+    return [Output({"text/plain": plain, "text/html": card.html}), *pictures]
+
+
+def display_report(report: Report) -> None:
+    for output in outputs_of(report, text.WHOLE, html.ROOM):
+        publish_display_data(*output)
