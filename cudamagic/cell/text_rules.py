@@ -20,7 +20,7 @@ _BUILT_IN_TOO = vocabulary(
 def diagnose(cell: Cell) -> list[Diagnostic]:
     if (pasted := pasted_magic(cell)) or cell.is_program:
         return pasted
-    return launch_in_kernel(cell) + call_across_spaces(cell) + host_variable_in_kernel(cell)
+    return texture_references(cell) or launch_in_kernel(cell) + call_across_spaces(cell) + host_variable_in_kernel(cell)
 
 
 @also("compiler-error")
@@ -34,6 +34,30 @@ def pasted_magic(cell: Cell) -> Iterator[Finding]:
             "delete the line: a cell has one magic, on its first line, and a file has none",
             cell.span(*magic.span(1)),
         )
+
+
+@also("compiler-error")
+def texture_references(cell: Cell) -> Iterator[Finding]:
+    """Older books declare them. The compiler would only say that `texture` is not a template."""
+    items = cell.definitions + cell.statements
+    for item in items:
+        words = [token for token in item.tokens if token.text not in ("static", "extern", "__device__")]
+        kind = text_at(words, 0)
+        if kind not in ("texture", "surface") or text_at(words, 1) != "<":
+            continue
+        if not any(kind in each.names for each in items + cell.included):
+            name, element = text_at(words, len(words) - 2), text_at(words, 2)
+            help = f"use a cuda{kind.title()}Object_t, in a whole program"
+            if kind == "texture":
+                help = (
+                    f"delete the declaration, give the kernel a parameter const {element}* __restrict__ {name}, and "
+                    f"write {name}[i] for tex1Dfetch({name}, i): such reads are cached too\nfor filtering, {help}"
+                )
+            yield Finding(
+                f"{name} is a {kind} reference, and those were removed in CUDA 12",
+                help,
+                cell.span(words[0].start, words[0].end),
+            )
 
 
 @rule("launch-in-kernel")

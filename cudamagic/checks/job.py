@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from cudamagic.checks import shapes, wording
+from cudamagic.checks.aliases import restricted_pointers_differ
 from cudamagic.checks.capacity import arrays_fit
 from cudamagic.checks.coverage.launches import check_coverage, skip_shared
 from cudamagic.checks.fields import fields_keep_their_names
@@ -16,13 +17,18 @@ from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.job import Job, Region
 from cudamagic.model.launch import Configuration, Launch
 
+_SEARCHED_FOR_ALIASES = 4  # launches, from each place in the source
+
 
 def check_job(job: Job, *, free_memory: int | None = None, regions: Sequence[Region] = ()) -> list[Diagnostic]:
     """What is wrong with the job, each cause once however often a loop repeats it. Errors hide the notes."""
     found: dict[object, Diagnostic] = {}
     for repeats in _by_place(job):
         kernel = next(iter(repeats)).kernel
-        for diagnostic in _check_place(job, repeats):
+        own = _check_place(job, repeats)
+        for launch in () if errors(own) else next(iter(repeats.values()))[:_SEARCHED_FOR_ALIASES]:
+            own += restricted_pointers_differ(job, launch, has_regions=bool(regions))
+        for diagnostic in own:
             found.setdefault(_cause(diagnostic) or (diagnostic.code, kernel.symbol), diagnostic)
     diagnostics = [*found.values(), *arrays_fit(job, regions, free_memory)]
     diagnostics += fields_keep_their_names(job) + strides_suit_the_copy(job, regions)

@@ -16,6 +16,7 @@ from cudamagic.compiler.processes import keep_alive
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
 from cudamagic.compiler.stand_in import own_architecture
 from cudamagic.compiler.targets import Target, choose_target
+from cudamagic.compiler.text import with_definitions
 from cudamagic.compiler.toolkit import find_toolkit
 from cudamagic.compiler.unit import Unit, join
 from cudamagic.devices.device import Device
@@ -113,7 +114,7 @@ def _compile(key: str, unit: Unit, target: Target, names: Sequence[str], hidden:
         messages.append(Message("error", None, f"with {' '.join(unit.flags)}, the compiler makes no code to run"))
 
     kernels = description.kernels(optimised.log, target) if description else ()
-    kernels = tuple(without_unused_dynamic(kernel, optimised.ptx) for kernel in kernels)
+    kernels = with_definitions([without_unused_dynamic(kernel, optimised.ptx) for kernel in kernels], unit.user_sources)
     variables = description.variables.values() if description else ()
     result = Build(
         key=key,

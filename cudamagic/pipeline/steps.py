@@ -6,6 +6,7 @@ from dataclasses import replace
 from cudamagic import cell
 from cudamagic.arguments.cell_arrays import Sealed
 from cudamagic.cell.formats import gpu_knows_format
+from cudamagic.cell.portability import helpers_are_marked
 from cudamagic.checks.job import check_job
 from cudamagic.checks.strides import mentioning_strides
 from cudamagic.compiler.listing import listings
@@ -35,7 +36,7 @@ def split(state: CellState, device: Device) -> cell.Cell:
     if state.name and (parts.needs_compiler or (parts.macros and state.history.helpers)):
         state.history.remember(state.name, state.source, state.options, parts)
     refuse(cell.diagnose(parts))
-    state.diagnostics += gpu_knows_format(parts)
+    state.diagnostics += gpu_knows_format(parts) + helpers_are_marked(parts)
     return parts
 
 

@@ -29,6 +29,7 @@ _MOST_STEPS = 5000
 _ACCESSES = ("ld", "ldu", "st", "atom", "red")
 # Each array gets a made-up address, from which an access tells its array. Shared addresses must fit in 32 bits.
 _WIDE_SHIFT, _SHARED_SHIFT = 44, 24
+_FIRST_WIDE = 1 << 10  # above any real address
 _PARAMETERS = object()
 
 Mask = NDArray[np.bool_]
@@ -230,7 +231,8 @@ class _Threads:
         self._registers[register] = value
 
     def _base(self, array: Hashable, shift: int = _WIDE_SHIFT) -> int:
-        return self._bases.setdefault(array, len(self._bases) + 1 << shift)
+        first = _FIRST_WIDE if shift == _WIDE_SHIFT else 1
+        return self._bases.setdefault(array, first + len(self._bases) << shift)
 
     def _value(self, operand: Operand | None) -> Value:
         match operand:
