@@ -50,7 +50,7 @@ def test_a_files_kernels_and_launchers_run_on_the_notebooks_arrays(cells, tmp_pa
     cells.clean(FILE, {**flags, "kernel": "ones", "grid": 1, "block": 32}, x=x)
     cells.clean(FILE + "scale(Span{x});", flags)
     assert (x == 2).all()
-    found = cells.complaint("set_up(); scale(Span{x});")
+    found = cells.run("set_up(); scale(Span{x});").diagnostics[0]
     assert (found.file, found.line) == (str(tmp_path / "common.h"), 4) and "whole program" in found.help
 
 
