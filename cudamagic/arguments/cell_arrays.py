@@ -153,7 +153,7 @@ class _Access(NamedTuple):
 
 
 def _accesses(steps: Sequence[Step], optimised_ptx: str) -> Iterator[_Access]:
-    seen = set()
+    seen: set[object] = set()
     for step in steps:
         if type(step) is Launch:
             key = id(step.relocations), step.configuration.kernel.symbol
@@ -163,7 +163,9 @@ def _accesses(steps: Sequence[Step], optimised_ptx: str) -> Iterator[_Access]:
                 for at, address, const in step.relocations:
                     yield _Access(address.target, not const, at in possible, at in likely, _argument_span(step, at))
         elif type(step) is Read:
-            yield _Access(step.source.target, False, False, False, step.span)
+            if id(step) not in seen:  # so may the reads of a loop be one
+                seen.add(id(step))
+                yield _Access(step.source.target, False, False, False, step.span)
         elif isinstance(step, Fill | Copy | Write):
             yield _Access(step.destination.target, True, True, True, step.span)
             if isinstance(step, Copy):

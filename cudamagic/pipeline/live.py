@@ -26,8 +26,14 @@ class LiveStatements:
     def run(self, exchange: Exchange, meanwhile: Callable[[], None]) -> Sequence[Step]:
         def checked(steps: Sequence[Step]) -> Answer:
             self._add(steps)
-            self._check(steps)
-            return exchange(self._for_the_worker(steps))
+            for step in steps:  # a loop comes here in each round, and mostly with steps like those of the last
+                likeness = (id(step[0]), id(step[2])) if type(step) is Launch else id(step)
+                if likeness not in known:
+                    known.add(likeness)
+                    self._check(step)
+            return exchange(self._for_the_worker(steps) if self._stderr else steps)
+
+        known: set[object] = set()  # identities are not used again, since `self.steps` keeps every step
 
         assert self._state.statements
         recording = self._state.statements.record(checked, meanwhile)
@@ -41,31 +47,30 @@ class LiveStatements:
         self.steps += steps
         self.launches += [step for step in steps if type(step) is Launch]
 
-    def _check(self, steps: Sequence[Step]) -> None:
-        """Only for what would do harm. A loop comes here in each round, so only what is new is looked at."""
-        known, arrays = len(self._uses), self._state.memory.arrays
-        for step in steps:
-            use: tuple[int | str, ...] = ()
-            if type(step) is Launch:
-                use = step.configuration.kernel.symbol, *[address.target for _, address, _ in step.relocations]
-                if step.configuration not in self._configurations:
-                    self._configurations.add(step.configuration)
-                    if errors(check_configuration(step.configuration, self._job.device)):
-                        self._check_all()
-            elif type(step) is Read:
-                use = "read", step.source.target
-            elif type(step) is Copy:
-                use = "copy", step.destination.target, step.source.target
-            elif isinstance(step, Fill | Write):
-                use = "write", step.destination.target
-            if use not in self._passed:
-                self._passed.add(use)
-                of_notebook = (
-                    each if isinstance(each, str) or arrays[each].region is not None else None for each in use
-                )
-                self._uses.setdefault(tuple(of_notebook), step)
-        if len(self._uses) > known:
-            self._state.memory.seal(list(self._uses.values()), self._job.build.ptx)
+    def _check(self, step: Step) -> None:
+        """Only for what would do harm."""
+        arrays = self._state.memory.arrays
+        use: tuple[int | str, ...] = ()
+        if type(step) is Launch:
+            use = step.configuration.kernel.symbol, *[address.target for _, address, _ in step.relocations]
+            if step.configuration not in self._configurations:
+                self._configurations.add(step.configuration)
+                if errors(check_configuration(step.configuration, self._job.device)):
+                    self._check_all()
+        elif type(step) is Read:
+            use = "read", step.source.target
+        elif type(step) is Copy:
+            use = "copy", step.destination.target, step.source.target
+        elif isinstance(step, Fill | Write):
+            use = "write", step.destination.target
+        if use not in self._passed:
+            self._passed.add(use)
+            of_notebook = tuple(
+                each if isinstance(each, str) or arrays[each].region is not None else None for each in use
+            )
+            if of_notebook not in self._uses:
+                self._uses[of_notebook] = step
+                self._state.memory.seal(list(self._uses.values()), self._job.build.ptx)
 
     def _check_all(self) -> list[Diagnostic]:
         sealed = self._state.memory.seal(self.steps, self._job.build.ptx)

@@ -1,7 +1,7 @@
 """What carries out the work that host code asks for. The checks above it are the same for all."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from cudamagic.devices.device import Device
@@ -37,6 +37,15 @@ class Box(NamedTuple):
     def rows(self, extent: Extent) -> Iterator[int]:
         for z in range(extent.depth):
             yield from (self.address + z * self.slice_pitch + y * self.pitch for y in range(extent.height))
+
+
+def pieces(destination: Box, source: Box, extent: Extent) -> Iterable[tuple[int, int, int]]:
+    """The address at each end, and the bytes, of each stretch of a copy that has no gaps."""
+    width, height, depth = extent
+    nbytes = width * height * depth
+    if nbytes in (0, width) or destination.reach(extent) == source.reach(extent) == nbytes:
+        return [(destination.address, source.address, nbytes)] if nbytes else []
+    return ((to, start, width) for to, start in zip(destination.rows(extent), source.rows(extent), strict=True))
 
 
 def memory_of(device: Device) -> int:

@@ -80,7 +80,9 @@ class RefusedError(Exception):
 class Call(abc.ABC):
     """Its pointers are the caller's own, so the memory behind them is reached through it."""
 
-    __slots__ = ("name", "words")
+    __slots__ = ("name", "passed", "words")
+    passed: tuple[int, Callable[[], None]] | None
+    """For a call that is repeated: the version of the allocations at which it passed its checks, and its work."""
     name: str  # without the suffixes of versions and of per-thread streams
     words: bytes  # its arguments, each in eight bytes
 

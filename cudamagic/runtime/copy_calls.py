@@ -1,5 +1,6 @@
 """Copies and fills, each checked against what its pointers point into."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Generic
@@ -103,7 +104,7 @@ class CopyCalls(Generic[C]):
         if all(extent) and not self._check_end(call, "sets", box, extent, 0):
             self._refuse_variable(box, "get that with cudaGetSymbolAddress")
             raise CallFailedError(Status.INVALID_VALUE, "its pointer is to host memory", "use memset for that")
-        self._submit(call.own_stream, lambda: self._backend.fill(call, box, value & 0xFF, extent))
+        self._carry_out(call, lambda: self._backend.fill(call, box, value & 0xFF, extent))
 
     def _copy(
         self, call: C, to: Box, source: Box, extent: Extent, kind: int, positions: tuple[int, int] | None = None
@@ -121,7 +122,11 @@ class CopyCalls(Generic[C]):
                 if kind & _FROM_DEVICE:
                     self._refuse_variable(source, "use cudaMemcpyFromSymbol")
                 self._check_direction(call, kind, (written, read), positions)
-        self._submit(call.own_stream, lambda: self._backend.copy(call, to, source, extent))
+        self._carry_out(call, lambda: self._backend.copy(call, to, source, extent))
+
+    def _carry_out(self, call: C, work: Work) -> None:
+        call.passed = self._allocations.version, functools.partial(self._submit, call.own_stream, work)
+        call.passed[1]()
 
     def _check_end(self, call: C, verb: str, box: Box, extent: Extent, position: int | None) -> Allocation | None:
         """The allocation that it lies in; None for ordinary host memory."""
@@ -184,7 +189,8 @@ class CopyCalls(Generic[C]):
     def _variable(self, call: C, symbol: int) -> Allocation:
         if variable := self._modules.variables.get(symbol):
             found = variable.at(self._backend.locate(variable))
-            self._allocations.add(found)
+            if not self._allocations.overlapping(found.address, 1):
+                self._allocations.add(found)
             return found
         for variable in self._modules.managed:
             if call.load(variable.placeholder, "Q")[0] == symbol:

@@ -37,7 +37,7 @@ class Session(Generic[C]):
         is_forwarded: bool = False,
     ) -> None:
         self.streams = None if is_forwarded else Streams(backend.mark, backend.seconds_between)
-        self._backend, self._otherwise = backend, otherwise
+        self._backend, self._allocations, self._otherwise = backend, allocations, otherwise
         self._launch_checks = LaunchChecks(allocations, modules, refuse)
         memory = MemoryCalls(device, backend, allocations, self.streams)
         self.release = memory.release
@@ -56,6 +56,9 @@ class Session(Generic[C]):
         if self.streams:
             check_flags(call)
             self.streams.check(call)
+        if call.passed and call.passed[0] == self._allocations.version:
+            call.passed[1]()
+            return Status.SUCCESS
         return self._handlers.get(call.name, self._otherwise)(call) or Status.SUCCESS
 
     def launch(self, cause: object, launch: Launch, stream: int) -> None:

@@ -53,6 +53,7 @@ class Services:
         self._calls: collections.Counter[tuple[int, int]] = collections.Counter()  # to print, by block and thread
         self._calls_before = self._calls.copy()
         self._formats: dict[int, Format] = {}
+        self._locators: dict[tuple[int, int], Locate] = {}  # by block and thread
         self._owner = threading.get_ident()
         self._callback = _SERVICE(self._serve)
         self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
@@ -60,7 +61,7 @@ class Services:
     def flush(self) -> None:
         """Hands over what was printed, block by block."""
         with self._flushing:
-            prints = [self._prints.popleft() for _ in range(len(self._prints))]
+            prints = [self._prints.popleft() for _ in range(len(self._prints))] if self._prints else ()
             if prints and self.printed:
                 self.printed("".join(text for _, text in sorted(prints, key=lambda each: each[0])))
 
@@ -81,7 +82,8 @@ class Services:
                 return self._memory.free(first)
             if request == records.PAUSE:
                 self.flush()
-                self.paused(locator(block, block.calling_thread))
+                caller = address, block.calling_thread
+                self.paused(self._locators.get(caller) or self._locators.setdefault(caller, locator(block, caller[1])))
                 return 1
             self.flush_trace()
         except BaseException as failure:  # noqa: BLE001  (it cannot cross native code, and is raised after it)

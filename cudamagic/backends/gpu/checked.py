@@ -15,6 +15,7 @@ from cudamagic.model.build import Kernel
 
 GRACE_SECONDS = 1.0
 """How long a kernel may go on after a failed test. Its other threads may wait for ever for the one that exited."""
+_NOT_READY = cuda.CUresult.CUDA_ERROR_NOT_READY
 
 
 class ViolationError(Exception):
@@ -45,7 +46,7 @@ class CheckedEngine(GpuEngine):
 
     def synchronize(self) -> None:
         try:
-            ended = await_checked(self._monitor, lambda: cuda.cuStreamQuery(self.stream))
+            ended = await_checked(self._monitor, self._stream)
             if ended:
                 super().synchronize()
         except DriverError:
@@ -73,10 +74,10 @@ def packed(bounds: Sequence[Bounds]) -> bytes:
     return struct.pack(f"{2 * len(bounds)}Q", *(word for each in bounds for word in each))
 
 
-def await_checked(monitor: Monitor, query: Callable[[], tuple[Any, ...]]) -> bool:
-    """Whether the work that `query` asks the driver about has ended, rather than outstayed its grace."""
+def await_checked(monitor: Monitor, stream: Any) -> bool:
+    """Whether the stream's work has ended, rather than outstayed its grace."""
     began = clean_at = time.monotonic()
-    while query()[0] == cuda.CUresult.CUDA_ERROR_NOT_READY:
+    while cuda.cuStreamQuery(stream)[0] == _NOT_READY:
         now = time.monotonic()
         if not monitor.alarm[0]:
             clean_at = now

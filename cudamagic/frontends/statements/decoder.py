@@ -70,9 +70,9 @@ class Decoder:
 
     def decode(self, entries: Sequence[log.Entry], printed: str) -> None:
         """Hands the launches and the prints to the backend. A call is left to the runtime's session."""
-        unmarked, *texts = printed.split(log.PRINT_MARK)
-        backend, steps, remaining = self._backend, self._backend.steps, iter(texts)
-        steps += prints(unmarked)
+        backend, steps, remaining = self._backend, self._backend.steps, iter(printed.split(log.PRINT_MARK))
+        if unmarked := next(remaining):
+            steps += prints(unmarked)
         latest = None
         for logged in entries:
             if logged is latest:  # a launch that is repeated as it stands
@@ -87,6 +87,8 @@ class Decoder:
                     steps.append(launch)
                 else:
                     self._launch(launch, entry.stream)
+            elif entry.name:  # a call
+                continue
             elif entry.kind == log.Kind.PRINT:
                 steps += prints(next(remaining, ""))
             elif entry.kind == log.Kind.VARIABLE:

@@ -19,6 +19,7 @@ STATE = struct.Struct("<6Q2iqQ")
 EXTREMES = struct.Struct("<qQ3d")
 DIM3 = struct.Struct("<3I4x3d")
 _MOST_COMPARED = 1 << 16  # bytes
+MOST_REMEMBERED_CALLS = 4096
 _RECORD = struct.Struct("<IIQ")
 _CALL_BYTES = _RECORD.size + 12 * 8
 _LAUNCH = struct.Struct("<4xIQQdQ8x" + f"{DIM3.size}s" * 2)
@@ -29,6 +30,9 @@ class Kind(enum.IntEnum):
     CALL = 2
     PRINT = 3
     VARIABLE = 4
+
+
+_LAUNCH_KIND = int(Kind.LAUNCH)
 
 
 class Ending(enum.IntEnum):
@@ -78,6 +82,7 @@ class Reader:
     def __init__(self, log: mmap.mmap, start: int, text_at: Callable[[int], str]) -> None:
         self._log, self._position, self._text_at = log, start, functools.cache(text_at)
         self._known: dict[bytes, tuple[Launched, int, int, int]] = {}
+        self._calls: dict[bytes, Entry] = {}  # by their records
         self._unfinished: list[int] = []  # launches whose arguments are still being evaluated, the innermost last
 
     def read(self, end: int) -> list[Entry]:
@@ -99,8 +104,11 @@ class Reader:
         log, known, header_size = self._log, self._known, _LAUNCH.size
         latest: Entry | None = None
         while position < end:
-            if log[position] != Kind.LAUNCH:
-                latest, position = self._noted(position)
+            if log[position] != _LAUNCH_KIND:
+                if latest := self._calls.get(log[position : position + _CALL_BYTES]):
+                    position += _CALL_BYTES
+                else:
+                    latest, position = self._noted(position)
                 entries.append(latest)
                 continue
             body = position + header_size
@@ -128,7 +136,10 @@ class Reader:
         if kind != Kind.CALL:
             return (Noted(Kind(kind), site, address), b""), body
         end = position + _CALL_BYTES
-        return (Noted(Kind.CALL, site, 0, self._text_at(address)), self._log[body:end]), end
+        entry = Noted(Kind.CALL, site, 0, self._text_at(address)), self._log[body:end]
+        if len(self._calls) < MOST_REMEMBERED_CALLS:
+            self._calls[self._log[position:end]] = entry
+        return entry, end
 
 
 def _repeats(log: mmap.mmap, start: int, size: int, end: int) -> int:

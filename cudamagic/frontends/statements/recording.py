@@ -78,6 +78,7 @@ class _Run:
         self._decoder = Decoder(statements.translation, targets, *names, options.cooperative, backend, self._launch)
         self._arithmetic = Arithmetic(thread, statements.program, script, statements.known, targets.kernels)
         self._launches: dict[object, log.Launched] = {}
+        self._calls: dict[log.Entry, StatementCall] = {}
         self._sent = 0
         self._reset: tuple[int, Span | None] | None = None  # the steps before a cudaDeviceReset, and its place
         self._span: Span | None = None  # of the latest call
@@ -119,17 +120,21 @@ class _Run:
 
     def _answer(self) -> None:
         """The thread has paused after a call, or after a launch that may use managed memory."""
-        entry, words = self._decode()[-1]
+        entry, words = logged = self._decode()[-1]
         if isinstance(entry, log.Launched):
             return
-        site = self._statements.translation.calls[entry.site - 1] if entry.site else NO_SITE
-        self._span = site.text.span or self._span
-        call = StatementCall(entry.name, words, entry.site, site, self._thread)
+        if (call := self._calls.get(logged)) is None:
+            site = self._statements.translation.calls[entry.site - 1] if entry.site else NO_SITE
+            call = StatementCall(entry.name, words, entry.site, site, self._thread)
+            if len(self._calls) < log.MOST_REMEMBERED_CALLS:
+                self._calls[logged] = call
+        text = call.site.text
+        self._span = text.span or self._span
         try:
             self._backend.prepare(call)
             self._session.answer(call)
         except CallFailedError as error:
-            raise CudaMagicError(failed_call(site.text.name or entry.name, error, site.text.span)) from None
+            raise CudaMagicError(failed_call(text.name or entry.name, error, text.span)) from None
 
     def _launch(self, launch: Launch, stream: int) -> None:
         self._session.launch(None, launch, stream)
@@ -140,7 +145,8 @@ class _Run:
         return entries
 
     def _ask(self) -> Answer:
-        refuse(self._arithmetic.divisions() or self._decoder.misfits(self._thread.extremes))
+        if found := self._arithmetic.divisions() or self._decoder.misfits(self._thread.extremes):
+            refuse(found)
         if self._exchange is None:
             raise _ResultNeededError
         steps, self._sent = self._backend.steps[self._sent :], len(self._backend.steps)

@@ -7,12 +7,12 @@ from cudamagic.runtime.calls import Call, CallFailedError, Status
 
 
 class StatementCall(Call):
-    """It is valid while the `thread` is paused."""
+    """It is valid while the `thread` is paused. A loop that repeats a call with the same arguments repeats this too."""
 
     __slots__ = ("_thread", "number", "site")
 
     def __init__(self, name: str, words: bytes, number: int, site: CallSite, thread: HostThread) -> None:
-        self.name, self.words = name, words
+        self.name, self.words, self.passed = name, words, None
         self.number, self.site, self._thread = number, site, thread
 
     @property

@@ -2,7 +2,7 @@
 
 import struct
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from cudamagic.diagnostics import Span, refuse
 from cudamagic.frontends.statements import pointers
 from cudamagic.frontends.statements.copy_checks import CopyChecks
 from cudamagic.frontends.statements.host_thread import HostThread
+from cudamagic.frontends.statements.log import MOST_REMEMBERED_CALLS
 from cudamagic.frontends.statements.managed import ManagedMemory
 from cudamagic.frontends.statements.pointer_types import check_copy_types
 from cudamagic.frontends.statements.statement_call import StatementCall
@@ -19,7 +20,7 @@ from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, Mark,
 from cudamagic.model.launch import Address, Launch
 from cudamagic.runtime import memory_rules
 from cudamagic.runtime.allocations import Allocation, Allocations, Kind
-from cudamagic.runtime.backend import Box, Extent
+from cudamagic.runtime.backend import Box, Extent, pieces
 from cudamagic.runtime.calls import CallFailedError, Status, handles
 from cudamagic.runtime.modules import DeviceVariable
 
@@ -49,6 +50,7 @@ class StepBackend:
         self._has_pointer_variables = any(pointers.holds_pointers(each.type) for each in thread.code.build.variables)
         self._own: dict[int | str, Allocation] = {}  # by index, freed or not
         self._borrowed: dict[int | str, Allocation] = {}
+        self._reads: dict[StatementCall, tuple[int, Read]] = {}  # the plain ones, with the allocations' version
         self._started = time.monotonic_ns()
         self._marks = self._written = 0
 
@@ -79,10 +81,11 @@ class StepBackend:
 
     def prepare(self, call: StatementCall) -> None:
         """Comes before the session answers a call."""
-        self.is_plain = self.is_plain and not call.name.startswith(("cudaMalloc", "cudaHost", "cudaStreamBegin"))
-        self.copy_checks.check(call)
-        check_copy_types(call)
-        if call.name in _WAITS:
+        if not call.passed:
+            self.is_plain = self.is_plain and not call.name.startswith(("cudaMalloc", "cudaHost", "cudaStreamBegin"))
+            self.copy_checks.check(call)
+            check_copy_types(call)
+        if self.managed.live and call.name in _WAITS:
             self.managed.download()
 
     def allocate(self, call: StatementCall, allocation: Allocation) -> None:
@@ -128,34 +131,38 @@ class StepBackend:
         return variable.placeholder ^ pointers.PLACEHOLDER_BIT
 
     def copy(self, call: StatementCall, destination: Box, source: Box, extent: Extent) -> None:
+        version, read = self._reads.get(call, (None, None))
+        if read and version == self.allocations.version and not (self.managed.live or self._targets.pointing):
+            call.write(destination.address, self.answer_to(read))
+            return
         if not all(extent):
             return
         to, start = self._on_device(destination, call), self._on_device(source, call)
+        parts = list(pieces(destination._replace(address=0), source._replace(address=0), extent))
         if to and start:
             self._targets.pointing.update([to.target] * (start.target in self._targets.pointing))
-            for at, offset, nbytes in _rows(destination, source, extent):
-                self.steps.append(Copy(to.moved(at), start.moved(offset), nbytes, call.text.span))
+            self.steps += [Copy(to.moved(at), start.moved(offset), size, call.text.span) for at, offset, size in parts]
             return
         if start:
             read = Read(start, source.reach(extent), start.target in self._targets.pointing, call.text.span)
+            if len(parts) == 1 and len(self._reads) < MOST_REMEMBERED_CALLS:
+                self._reads[call] = self.allocations.version, read
             data = self.answer_to(read)
         else:
             data = call.read(source.address, source.reach(extent))
-        for at, offset, nbytes in _rows(destination, source, extent):
+        for at, offset, nbytes in parts:
             if to:
                 self._write(to.moved(at), data[offset : offset + nbytes], call)
             else:
                 call.write(destination.address + at, data[offset : offset + nbytes])
 
     def fill(self, call: StatementCall, destination: Box, byte: int, extent: Extent) -> None:
-        if not all(extent):
-            return
-        to = self._on_device(destination, call)
-        for at, _, nbytes in _rows(destination, destination, extent):
+        to = self._on_device(destination, call) if all(extent) else None
+        for at, _, nbytes in pieces(destination, destination, extent):
             if to:
-                self.steps.append(Fill(to.moved(at), byte, nbytes, call.text.span))
+                self.steps.append(Fill(to.moved(at - destination.address), byte, nbytes, call.text.span))
             else:
-                call.write(destination.address + at, bytes([byte]) * nbytes)
+                call.write(at, bytes([byte]) * nbytes)
 
     def mark(self) -> int:
         self._marks += 1
@@ -222,12 +229,3 @@ class StepBackend:
             pointed_to.update(escaped if has_variables or not pointing.isdisjoint(written) else ())
         for target in written:
             self.managed.lend(target, launch.configuration)
-
-
-def _rows(destination: Box, source: Box, extent: Extent) -> Iterator[tuple[int, int, int]]:
-    """The offset at each end, and the bytes, of each piece of a copy."""
-    if destination.reach(extent) == source.reach(extent) == extent.width * extent.height * extent.depth:
-        yield 0, 0, source.reach(extent)
-        return
-    for to, start in zip(destination.rows(extent), source.rows(extent), strict=True):
-        yield to - destination.address, start - source.address, extent.width

@@ -64,6 +64,8 @@ class Targets:
 
     def write(self, destination: Address, data: bytes) -> Write:
         """A word of `data` is taken for a pointer if it lies within some target."""
+        if len(data) < 8:
+            return Write(destination, data)
         words = np.frombuffer(data, "<u8", len(data) // 8)
         is_like = (words >> 60 == pointer_to(0) >> 60) & (words >> OFFSET_BITS - 6 & 0x3F == 0x20)
         if self._on_heap:

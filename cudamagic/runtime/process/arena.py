@@ -13,9 +13,10 @@ import numpy as np
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.interruptions import Pace
 from cudamagic.runtime.process.failures import allocation_failed
+from cudamagic.runtime.process.mailbox import MAILBOX_BYTES, Mailbox
 from cudamagic.system import available_memory, memory_file
 
-HEADER_BYTES = mmap.PAGESIZE
+HEADER_BYTES = mmap.PAGESIZE + 2 * MAILBOX_BYTES
 RESTING_BYTES = 8 << 20
 """The size while no large arrays are about."""
 
@@ -27,7 +28,12 @@ class Arena:
         self.descriptor = descriptor
         self.bytes: np.ndarray[Any, Any] = np.empty(0, np.uint8)
         self.follow()
-        header = memoryview(mmap.mmap(descriptor, HEADER_BYTES)).cast("q")
+        self._map_header(memoryview(mmap.mmap(descriptor, HEADER_BYTES)))
+
+    def _map_header(self, memory: memoryview) -> None:
+        self.to_worker = Mailbox(memory[mmap.PAGESIZE :][:MAILBOX_BYTES])
+        self.to_notebook = Mailbox(memory[-MAILBOX_BYTES:])
+        header = memory.cast("q")
         self.launches_started = header[:1]
         """A counter that the worker advances, which can still be read after it was killed."""
         self.compiling = header[1:2]
@@ -46,7 +52,10 @@ class Arena:
     def create(cls) -> "Arena":
         descriptor = memory_file()
         os.ftruncate(descriptor, RESTING_BYTES)
-        return cls(descriptor)
+        arena = cls(descriptor)
+        arena.to_worker.create()
+        arena.to_notebook.create()
+        return arena
 
     @property
     def address(self) -> int:
@@ -77,5 +86,4 @@ class Arena:
     def close(self) -> None:
         os.close(self.descriptor)
         self.bytes = np.empty(0, np.uint8)
-        self.launches_started = self.compiling = memoryview(bytearray(8)).cast("q")  # unmaps the header
-        self._pace = memoryview(bytearray(24)).cast("q")
+        self._map_header(memoryview(bytearray(HEADER_BYTES)))  # unmaps the shared one

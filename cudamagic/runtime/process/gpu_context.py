@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cudamagic.backends.gpu.device_query import survey
-from cudamagic.backends.gpu.driver import DriverError, check, cuda, primary_context
+from cudamagic.backends.gpu.driver import DriverError, check, cuda, pinned_bytes, primary_context
 from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.backends.gpu.guards import Guards
 from cudamagic.backends.gpu.monitor import Monitor
@@ -22,6 +22,7 @@ from cudamagic.runtime.process.messages import Survey, Trouble
 from cudamagic.runtime.process.server import Server
 
 _MAY_PASS = ("OUT_OF_MEMORY", "DEVICE_UNAVAILABLE", "SYSTEM_NOT_READY")
+_LANDING_BYTES = 64 << 10
 _STACK = cuda.CUlimit.CU_LIMIT_STACK_SIZE
 
 
@@ -35,6 +36,7 @@ class Card:
         self.slots = slots_for(ordinal)
         self.guards = Guards(self.stream)
         self.monitor = Monitor()
+        self.landing = pinned_bytes(_LANDING_BYTES)  # see `Playback`
         self.idle_engines: dict[object, GpuEngine] = {}  # oldest first
         try:
             self.stopwatch: Stopwatch = GatedStopwatch(self.stream)

@@ -44,7 +44,7 @@ class GpuRun:
         self._server, self._card, self._engine, self._job = server, card, engine, job
         self._extents, self._checked, self._precheck = extents, checked, precheck
         self._settled: set[Configuration] = set()  # those that the CPU engine wants no more of
-        self._playback = Playback(GpuBackend(engine), job.device, arrays, print_text, self._launcher())
+        self._playback = Playback(GpuBackend(engine), job.device, arrays, print_text, self._launcher(), card.landing)
         self._published = -1  # the version of the arrays in the address map
 
     def variables(self) -> dict[str, Bounds]:
@@ -77,10 +77,10 @@ class GpuRun:
         launches = self._job.launches if steps is self._job.steps else [each for each in steps if type(each) is Launch]
         self.launches += launches
         if self._precheck:
-            self._precheck.count(sum(launch.configuration.grid.size for launch in launches))
+            self._precheck.count(sum([x * y * z for x, y, z in [launch[0].grid for launch in launches]]))
             if self._precheck.history:
                 self._precheck.history.plan(steps)
-        if self._job.is_open and any(type(step) is Mark for step in steps):  # nothing is to load between two marks
+        if self._job.is_open and Mark in map(type, steps):  # nothing is to load between two marks
             for launch in launches:
                 self._engine.prepare(launch.configuration)
         return self._playback.play(steps)

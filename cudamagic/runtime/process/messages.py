@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
-from cudamagic.model.job import Answer, Job, Step
+from cudamagic.model.job import Job, Step, Write
 from cudamagic.model.launch import Configuration, Launch, Relocation
 from cudamagic.runtime.process import garbage
 
@@ -58,53 +58,51 @@ class WriteBack(NamedTuple):
     """Asks leave to overwrite the notebook's device arrays. Once it is given, Stop and timeouts wait."""
 
 
-class Awaiting(NamedTuple):
-    """The worker has carried out an open job's steps so far, and waits for a `Batch`."""
+# The messages of an open job are plain tuples, which are pickled several times as fast as named ones.
+Awaiting = tuple[bytes, tuple[Relocation, ...]]
+"""The worker has carried out the steps so far, has this `Answer` to the last, and waits for a `Batch`."""
+Batch = tuple[list[Any], list[tuple[int, bytes | None]], bool, tuple[Diagnostic, ...]]
+"""New patterns; more steps; whether these are the last; and a failure of the statements, which ends the job.
 
-    answer: Answer
-
-
-class Batch(NamedTuple):
-    """More steps of an open job. A launch is the number of its head, and its parameters."""
-
-    heads: Sequence[tuple[Configuration | int, tuple[Relocation, ...]]] = ()  # the new ones
-    steps: Sequence[Step | tuple[int, bytes]] = ()
-    is_last: bool = True
-    failure: tuple[Diagnostic, ...] = ()  # of the statements, which ends the job
+A step is the number of its pattern, an earlier step like it, and the bytes that a `Launch` or a `Write` has of its own.
+"""
 
 
 class BatchWriter:
     """Launches that share a configuration must still do so when they have crossed in several batches."""
 
     def __init__(self) -> None:
-        self._configurations: dict[Configuration, int] = {}  # the number of the first head that has each
-        self._heads: dict[tuple[Configuration, tuple[Relocation, ...]], int] = {}
+        self._configurations: dict[Configuration, int] = {}  # the number of the first pattern that has each
+        self._patterns: dict[object, int] = {}
 
     def batch(self, steps: Sequence[Step], *, is_last: bool) -> Batch:
-        heads: list[tuple[Configuration | int, tuple[Relocation, ...]]] = []
-
-        def packed(configuration: Configuration, parameters: bytes, relocations: tuple[Relocation, ...]) -> Any:
-            if (number := self._heads.get((configuration, relocations))) is None:
-                number = self._heads[configuration, relocations] = len(self._heads)
-                heads.append((self._configurations.get(configuration, configuration), relocations))
-                self._configurations.setdefault(configuration, number)
-            return number, parameters
-
-        return Batch(heads, [packed(*step) if type(step) is Launch else step for step in steps], is_last)
+        new, numbered, patterns = [], [], self._patterns
+        step: Any
+        for step in steps:
+            kind = type(step)
+            key, data = ((step[0], step[2]), step[1]) if kind is Launch or kind is Write else ((kind, step), None)
+            if (number := patterns.get(key)) is None:
+                number = patterns[key] = len(patterns)
+                if kind is Launch and (first := self._configurations.setdefault(step[0], number)) != number:
+                    step = step._replace(configuration=first)
+                new.append(step._replace(data=b"") if kind is Write else step)
+            numbered.append((number, data))
+        return new, numbered, is_last, ()
 
 
 class BatchReader:
     def __init__(self) -> None:
-        self._heads: list[tuple[Configuration, tuple[Relocation, ...]]] = []
+        self._patterns: list[Any] = []
 
     def steps(self, batch: Batch) -> list[Step]:
-        heads = self._heads
-        for configuration, relocations in batch.heads:
-            heads.append((heads[configuration][0] if isinstance(configuration, int) else configuration, relocations))
-        given: Sequence[Any] = batch.steps
-        return [
-            Launch(heads[each[0]][0], each[1], heads[each[0]][1]) if type(each) is tuple else each for each in given
-        ]
+        patterns, steps = self._patterns, []
+        for step in batch[0]:
+            is_borrowed = type(step) is Launch and isinstance(step[0], int)
+            patterns.append(step._replace(configuration=patterns[step[0]][0]) if is_borrowed else step)
+        for number, data in batch[1]:
+            step = patterns[number]
+            steps.append(step if data is None else tuple.__new__(type(step), (step[0], data, *step[2:])))
+        return steps
 
 
 class SharingRefused:

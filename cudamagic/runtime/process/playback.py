@@ -53,7 +53,10 @@ def relocated(data: bytes, relocations: Sequence[Relocation], resolve: Callable[
 
 
 class Playback:
-    """`launch` takes the place of the backend's, for a caller that has checks or timing to put around it."""
+    """`launch` takes the place of the backend's, for a caller that has checks or timing to put around it.
+
+    `landing` is pinned memory, into which a read that fits is queued behind the kernels, so that one wait is enough.
+    """
 
     def __init__(
         self,
@@ -62,12 +65,15 @@ class Playback:
         arrays: Mapping[int, Placed],
         printed: Callable[[str], None],
         launch: Callable[[Step, Launch], None] | None = None,
+        landing: np.ndarray[Any, Any] | None = None,
     ) -> None:
         self.arrays = dict(arrays)
         """With those that the steps have allocated and not freed."""
         self.version = 0  # grows whenever `arrays` changes
         self._backend, self._device, self._printed = backend, device, printed
         self._launch = launch or backend.launch
+        self._landing = memoryview(b"") if landing is None else landing.data
+        self._landing_box = Box(0 if landing is None else landing.ctypes.data)
         self._allocations: dict[int, Allocation] = {}
         self._being_written: list[bytes] = []  # the driver may stage pageable memory at once, but does not promise to
         self._marks: dict[int, Any] = {}
@@ -79,7 +85,7 @@ class Playback:
         latest = placed = None
         for step in steps:
             if type(step) is not Launch:
-                answer = self._other(step) or answer
+                answer = self._read(step) if type(step) is Read else self._other(step) or answer
                 continue
             if step != latest or not placed:
                 latest = configuration, data, relocations = step
@@ -96,16 +102,23 @@ class Playback:
             self._backend.release(None, allocation)
             del self.arrays[number]
 
+    def _read(self, step: Read) -> Answer:
+        source, nbytes = Box(self._resolve(step.source)), step.nbytes
+        if nbytes <= len(self._landing):
+            self._backend.copy(step, self._landing_box, source, Extent(nbytes))
+            self._synchronize()
+            data = bytes(self._landing[:nbytes])
+        else:
+            into = ctypes.create_string_buffer(nbytes)
+            self._synchronize()  # the copy would wait without end for a kernel that a failed test has left stuck
+            self._backend.copy(step, Box(ctypes.addressof(into)), source, Extent(nbytes))
+            self._synchronize()
+            data = into.raw
+        return Answer(data, tuple(self._pointers_in(data)) if step.has_pointers else ())
+
     def _other(self, step: Step) -> Answer | None:
         backend, resolve = self._backend, self._resolve
         match step:
-            case Read(source, nbytes, has_pointers):
-                into = ctypes.create_string_buffer(nbytes)
-                self._synchronize()  # the copy would wait without end for a kernel that a failed test has left stuck
-                backend.copy(step, Box(ctypes.addressof(into)), Box(resolve(source)), Extent(nbytes))
-                backend.synchronize()
-                data = into.raw
-                return Answer(data, tuple(self._pointers_in(data)) if has_pointers else ())
             case Query():
                 self._synchronize()
                 return self._answer(step)

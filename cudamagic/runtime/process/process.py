@@ -1,6 +1,7 @@
 """The notebook's handle on one worker process."""
 
 import os
+import pickle
 import select
 import socket
 import subprocess
@@ -103,7 +104,7 @@ class Process:
             self._send(request)
             watch.begin()
             reply = self._await_reply(watch)
-            if isinstance(reply, Awaiting):
+            if not isinstance(reply, Reply):
                 assert host
                 reply = self._converse(host, watch)
         except BaseException:
@@ -138,27 +139,29 @@ class Process:
 
     def _converse(self, host: Host, watch: Watch) -> Reply:
         writer, is_idle = BatchWriter(), True
+        inbox, started = self.arena.to_notebook, self.arena.launches_started
         watch.answered()
 
         def exchange(steps: Sequence[Step]) -> Answer:
             nonlocal is_idle
             is_idle = False
-            self._send(writer.batch(steps, is_last=False))
-            message = self._await_reply(watch)
-            if isinstance(message, Reply):
+            inbox.open()
+            self._send_batch(writer.batch(steps, is_last=False))
+            message = pickle.loads(data) if (data := inbox.take()) else self._await_reply(watch)
+            if type(message) is Reply:
                 raise _EndedError(message)
-            is_idle = True
+            is_idle, watch.launches_started, watch.compiling = True, started[0], False
             watch.answered()
-            return message.answer
+            return tuple.__new__(Answer, message)
 
         try:
-            self._send(writer.batch(host.run(exchange, watch.tick), is_last=True))
+            self._send_batch(writer.batch(host.run(exchange, watch.tick), is_last=True))
         except _EndedError as ended:
             return ended.reply
         except CudaMagicError as error:
             if not is_idle:
                 raise
-            self._send(Batch(failure=error.diagnostics))
+            self._send_batch(([], [], True, error.diagnostics))
             watch = replace(watch, stop=Stop(), timeout=None)  # it ends at once, and can be kept
         reply = self._await_reply(watch)
         assert isinstance(reply, Reply)
@@ -172,9 +175,16 @@ class Process:
         self._unattended = True
         self._send(request)
 
+    def _send_batch(self, batch: Batch) -> None:
+        if not self.arena.to_worker.put(data := pickle.dumps(batch)):
+            self._send_bytes(data)
+
     def _send(self, message: object) -> None:
+        self._send_bytes(pickle.dumps(message))
+
+    def _send_bytes(self, data: bytes) -> None:
         try:
-            self._connection.send(message)
+            self._connection.send_bytes(data)
         except ConnectionError:  # it has died, which the wait for its reply finds out
             self._delivered = False
 

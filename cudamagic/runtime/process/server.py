@@ -1,6 +1,7 @@
 """The worker's main loop. The notebook starts it as `python -m cudamagic.runtime.process PARENT SOCKET ARENA`."""
 
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -11,11 +12,11 @@ from multiprocessing.connection import Connection
 from types import TracebackType
 
 from cudamagic import phrases
-from cudamagic.diagnostics import CudaMagicError, refuse
-from cudamagic.model.job import Answer, Job, Step
+from cudamagic.diagnostics import CudaMagicError
+from cudamagic.model.job import Answer, Job, Print, Step
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import allocation_failed
-from cudamagic.runtime.process.messages import Awaiting, Batch, BatchReader, Reply, Request, WriteBack
+from cudamagic.runtime.process.messages import Batch, BatchReader, Reply, Request, WriteBack
 from cudamagic.system import libc
 
 
@@ -59,12 +60,21 @@ class Server:
             play(job.steps)
             return
         reader, answer, is_last = BatchReader(), Answer(), False
+        inbox, outbox = self.arena.to_worker, self.arena.to_notebook
+        kernels_print = may_have_printed = "vprintf" in job.build.ptx
         while not is_last:
-            libc().fflush(None)
-            self._connection.send(Awaiting(answer))
-            batch: Batch = self._connection.recv()
-            refuse(batch.failure)
-            answer, is_last = play(reader.steps(batch)), batch.is_last
+            if may_have_printed:  # the notebook looks at its pipes only when it waits on the socket
+                libc().fflush(None)
+            inbox.open()
+            awaiting = pickle.dumps(tuple(answer))
+            if not outbox.put(b"" if may_have_printed else awaiting):
+                self._connection.send_bytes(awaiting)
+            batch: Batch = pickle.loads(inbox.take() or self._connection.recv_bytes())
+            _, _, is_last, failure = batch
+            if failure:
+                raise CudaMagicError(failure)
+            steps = reader.steps(batch)
+            answer, may_have_printed = play(steps), kernels_print or Print in map(type, steps)
 
     def await_write_back(self) -> None:
         self._connection.send(WriteBack())

@@ -58,7 +58,7 @@ class NativeCall(Call):
         self.data = ctypes.string_at(frame, Frame.size)
         name, self.caller = Frame.unpack(self.data)
         self.function = bridge.function(name)
-        self.name, self.words = self.function.name, self.data[_WORDS_START:]
+        self.name, self.words, self.passed = self.function.name, self.data[_WORDS_START:], None
 
     @property
     def text(self) -> CallText:

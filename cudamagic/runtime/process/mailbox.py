@@ -1,0 +1,64 @@
+"""Carries a short message between the notebook and a worker through shared memory, with no system call.
+
+Statements that read a result in each round of a loop exchange two messages a round, and to wake a process that sleeps
+on a socket takes several times as long as a small kernel. So the receiver first spins for a moment.
+
+It offers to do so by raising a semaphore. The sender writes its message, and then lowers the semaphore; the receiver
+lowers it itself to give up. Only one of them can, so each message comes either this way or through the socket.
+"""
+
+import ctypes
+import platform
+import time
+
+from cudamagic.children import CORES
+from cudamagic.system import libc
+
+MAILBOX_BYTES = 64 << 10
+_SEMAPHORE_BYTES, _TEXT_START = 64, 128
+_SPIN_SECONDS = 0.001
+_MOST_SKIPPED = 32
+# Other processors may make the lowered semaphore visible before the message.
+_IS_USABLE = CORES > 1 and platform.machine() == "x86_64"
+
+
+class Mailbox:
+    """One direction. `memory` is `MAILBOX_BYTES` that both processes map."""
+
+    def __init__(self, memory: memoryview) -> None:
+        self._length, self._text = memory[_SEMAPHORE_BYTES:][:8].cast("q"), memory[_TEXT_START:]
+        self._semaphore = ctypes.byref(ctypes.c_char.from_buffer(memory))
+        self._raise, self._lower, self._look = libc().sem_post, libc().sem_trywait, libc().sem_getvalue
+        self._is_raised = (ctypes.c_int * 1)()
+        self._is_open = False
+        self._to_skip = self._skipped = 0
+
+    def create(self) -> None:
+        """Once, before the other process starts."""
+        libc().sem_init(self._semaphore, 1, 0)
+
+    def open(self) -> None:
+        """For the receiver, before it asks for a message. After waits in vain, it offers less and less often."""
+        self._to_skip -= 1
+        self._is_open = _IS_USABLE and self._to_skip < 0
+        if self._is_open:
+            self._raise(self._semaphore)
+
+    def take(self) -> bytes:
+        """For the receiver, after `open`. Empty if the message is to come through the socket."""
+        if not self._is_open:
+            return b""
+        self._is_open, deadline = False, time.perf_counter() + _SPIN_SECONDS
+        look, semaphore, is_raised = self._look, self._semaphore, self._is_raised
+        while not look(semaphore, is_raised) and is_raised[0]:
+            if time.perf_counter() > deadline and not self._lower(semaphore):
+                self._to_skip, self._skipped = self._skipped, min(2 * self._skipped + 1, _MOST_SKIPPED)
+                return b""
+        self._skipped = 0
+        return bytes(self._text[: self._length[0]])
+
+    def put(self, message: bytes) -> bool:
+        """For the sender: whether the receiver has it. An empty or a long message only ends the receiver's spinning."""
+        length = self._length[0] = len(message) if len(message) <= len(self._text) else 0
+        self._text[:length] = message[:length]
+        return not self._lower(self._semaphore) and length > 0
