@@ -7,17 +7,24 @@ from typing import TextIO
 from cudamagic.cli import leave
 from cudamagic.display.printed import Printer
 from cudamagic.display.progress import TerminalLine, Watcher
-from cudamagic.model.job import Streams
+from cudamagic.model.job import MAX_PRINTED_CHARACTERS, Streams
 
 
 class Relay(Watcher):
     """A `Listener` that takes printed bytes as they are, and keeps the progress line out of their way."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_output: bool = False) -> None:
         super().__init__(Printer(), TerminalLine.on(sys.stderr))
         # Where both streams lead to one terminal or file, a single stream keeps their order.
+        # What is kept must not depend on that, so then they stay apart.
         self._together = os.path.sameopenfile(1, 2)
-        self.streams = Streams(self._output, None if self._together else self._error)
+        self.streams = Streams(self._output, None if self._together and not keeps_output else self._error)
+        self._kept, self._room = bytearray(), MAX_PRINTED_CHARACTERS * keeps_output
+
+    @property
+    def output(self) -> str:
+        """The start of standard output, if it is kept."""
+        return self._kept.decode(errors="replace")
 
     @property
     def is_mid_line(self) -> bool:
@@ -25,6 +32,7 @@ class Relay(Watcher):
         return self._printer.is_mid_line
 
     def _output(self, data: bytes) -> None:
+        self._kept += data[: self._room - len(self._kept)]
         self._write(sys.stdout, data, beside_report=self._together)
 
     def _error(self, data: bytes) -> None:

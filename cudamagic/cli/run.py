@@ -1,5 +1,6 @@
 """`cudamagic run`. The program's two streams pass through untouched, and the Report follows on standard error."""
 
+import json
 import os
 import shlex
 import sys
@@ -15,9 +16,9 @@ from cudamagic.cli import FAILED, INTERRUPTED, MISUSED
 from cudamagic.cli.relay import Relay
 from cudamagic.diagnostics import CudaMagicError, Finding, Span, refuse, rule
 from cudamagic.display import text
-from cudamagic.flags.parser import Line, parse
+from cudamagic.flags.parser import Line, Parsed, parse
 from cudamagic.flags.request import request
-from cudamagic.flags.table import FLAGS, Table, describe
+from cudamagic.flags.table import FLAGS, Flag, Kind, Table, describe
 from cudamagic.flags.words import from_arguments
 from cudamagic.model import interruptions
 from cudamagic.model.options import Expression, Options, bad_flag
@@ -30,7 +31,7 @@ _BUILT = {".o", ".a", ".so"}  # further files that nvcc links
 _FLAGS: Table = {
     heading: tuple(flag for flag in flags if flag.name not in ("-o", "--executor"))  # these need a notebook
     for heading, flags in FLAGS.items()
-}
+} | {"The command": (Flag("--json", "FILE", Kind.PATH, "json", "also write the report to this file", "report.json"),)}
 _HELP = f"""\
 Usage: cudamagic run FILE.cu [MORE FILES] [flags] [-- PROGRAM'S ARGUMENTS]
 
@@ -54,31 +55,53 @@ def run(arguments: Sequence[str]) -> int:
     if {"-h", "--help"} & set(arguments[:cut]):
         print(_HELP)
         return 0
-    joined, _ = from_arguments(arguments[:cut])
-    quoted = Source(_COMMAND + joined, _COMMAND_LINE)
+    joined, words = from_arguments(arguments[:cut])
+    quoted, line = Source(_COMMAND + joined, _COMMAND_LINE), Line(joined, 1, len(_COMMAND) + 1, _COMMAND_LINE)
+    parsed = parse(line, _FLAGS, words)
+    targets: list[Path] = []
     try:
-        source, options = _read(arguments[:cut], arguments[cut + 1 :])
+        targets = [_emptied(path, parsed) for path in parsed.values.pop("json", ())]
+        source, options = _read(line, parsed, arguments[cut + 1 :])
     except CudaMagicError as error:
-        print(Report(False, error.diagnostics, sources=(quoted,)), file=sys.stderr)
-        return MISUSED
+        report, status = Report(False, error.diagnostics, sources=(quoted,)), MISUSED
+        print(report, file=sys.stderr)
+    else:
+        with Relay(keeps_output=bool(targets)) as relay:
+            report = execute(source, {"np": np}, options, listener=relay)
+        report = replace(report, sources=(quoted, *report.sources), printed=relay.output)
+        status = conclude(report, quiet=options.quiet, is_mid_line=relay.is_mid_line)
+    for target in targets:
+        target.write_text(json.dumps(report.to_dict(), indent=2) + "\n", encoding="utf-8")
+    return status
 
-    with Relay() as relay:
-        report = execute(source, {"np": np}, options, listener=relay)
-    view = text.View(printed=False, quiet=options.quiet)
+
+def conclude(report: Report, *, quiet: bool, is_mid_line: bool = False) -> int:
+    """Prints the report, and returns the command's exit status."""
+    view = text.View(printed=False, quiet=quiet)
     if view.is_empty(report):
         return 0
-    shown = text.render(replace(report, sources=(quoted, *report.sources)), view)
-    print("\n" * relay.is_mid_line + shown, file=sys.stderr)
+    print("\n" * is_mid_line + text.render(report, view), file=sys.stderr)
     if any(found.code == interruptions.INTERRUPTED for found in report.diagnostics):
         return INTERRUPTED
     is_cut = any(found.code == "output-truncated" for found in report.diagnostics)  # a GPU's printf buffer was full
     return 0 if report.ok and not is_cut else FAILED
 
 
-def _read(arguments: Sequence[str], passed_on: Sequence[str]) -> tuple[Source, Options]:
-    joined, words = from_arguments(arguments)
-    line = Line(joined, 1, len(_COMMAND) + 1, _COMMAND_LINE)
-    parsed = parse(line, _FLAGS, words)
+def _emptied(path: str, parsed: Parsed) -> Path:
+    """The file of `--json`. It is opened before the run, so that an earlier report cannot be taken for this one."""
+    is_source = path.endswith((".cu", ".cuh", ".cpp", ".h"))
+    if is_source or os.path.realpath(path) in [os.path.realpath(word.text) for word in parsed.rest]:
+        refuse(
+            bad_flag(f"--json {path} would overwrite a source file", "name a file for the report: --json report.json")
+        )
+    try:
+        Path(path).write_bytes(b"")
+    except OSError as error:
+        refuse(bad_flag(f"--json {path} cannot be written: {error.strerror}"))
+    return Path(path)
+
+
+def _read(line: Line, parsed: Parsed, passed_on: Sequence[str]) -> tuple[Source, Options]:
     files = [word for index, word in enumerate(parsed.rest) if index == 0 or "." in word.text]
     parsed.rest = [word for word in parsed.rest if word not in files]
     asked = request(line, parsed, {})

@@ -97,6 +97,9 @@ class _Parser:
 
     def read_flag(self, word: Word) -> None:
         found = self.recognise(word)
+        if found is None and (parts := self.unjoined(word)):
+            self.words[:0] = parts
+            return
         if found is None:
             self.take(len(self.candidates()))
             raise self.unknown(word)
@@ -114,6 +117,14 @@ class _Parser:
         if value.unclosed:
             raise _Mistake(value, f"a {value.unclosed} in the value of {flag.name} is never closed", _example(flag))
         self.store(flag, value)
+
+    def unjoined(self, word: Word) -> list[Word]:
+        """`-t` and `-p` for `-tp`. Only the last of them may take a value."""
+        letters = word.text[1:] if re.fullmatch("-[a-z]{2,}", word.text) else ""
+        flags = [self.flags.get(f"-{letter}") for letter in letters]
+        if not all(flags) or any(flag and flag.kind is not Kind.ON for flag in flags[:-1]):
+            return []
+        return [Word(f"-{letter}", word.start + index) for index, letter in enumerate(letters)]
 
     def unknown(self, word: Word) -> _Mistake:
         text = plain(word.text)

@@ -11,6 +11,8 @@ from cudamagic.diagnostics import Finding, refuse, rule
 from cudamagic.model.source import Source
 
 SHARED = "shared"
+SRC = "src"
+"""Where `%%cuda --name` saves, in the working directory. Notebooks name this folder in their own nvcc lines."""
 _SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _HEADERS = (".h", ".cuh", ".hpp")
 _PLAIN_NAME = re.compile(r"\w[\w .+-]{0,60}")
@@ -31,12 +33,8 @@ class Groups:
         return TemporaryFolder()
 
     def save(self, group: str, name: str, source: Source) -> None:
-        if not name.endswith(_SOURCES + _HEADERS):
-            refuse(bad_group(f"{name} is neither a source file nor a header", f"name it {name}.cu or {name}.h"))
-        path = self._folder(group) / _plain(name)
-        path.parent.mkdir(parents=True, exist_ok=True)
         # Blank lines stand for the magic's, so that a diagnostic's line is the editor's.
-        path.write_text("\n" * (source.first_line - 1) + source.text, encoding="utf-8", errors="replace")
+        _save(self._folder(group), name, "\n" * (source.first_line - 1) + source.text)
 
     def delete(self, group: str) -> None:
         shutil.rmtree(self._folder(group), ignore_errors=True)
@@ -56,6 +54,26 @@ class Groups:
 
     def _folder(self, group: str) -> Path:
         return Path(self._root.name, _plain(group))
+
+
+def save_in_src(name: str, text: str) -> None:
+    _save(Path(SRC), name, text)
+
+
+def sources_in_src() -> list[str]:
+    if not (found := _sources_in(Path(SRC))):
+        refuse(bad_group(f"the folder {SRC} has no source file", "save one with %%cuda --name main.cu"))
+    return found
+
+
+def _save(folder: Path, name: str, text: str) -> None:
+    if not name.endswith(_SOURCES + _HEADERS):
+        refuse(bad_group(f"{name} is neither a source file nor a header", f"name it {name}.cu or {name}.h"))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _plain(name)).write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        refuse(bad_group(f"{name} cannot be saved in {folder}: {error.strerror}", "check that it can be written"))
 
 
 def _plain(name: str) -> str:

@@ -1,9 +1,10 @@
 """The magics of nvcc4jupyter, so that a course written for it changes only its `%load_ext` line."""
 
+import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
@@ -13,14 +14,15 @@ from cudamagic.diagnostics import CudaMagicError, Finding, refuse, rule
 from cudamagic.flags.parser import Parsed, parse
 from cudamagic.flags.request import Request, request
 from cudamagic.flags.table import FLAGS, Flag, Kind, Table, by_name
+from cudamagic.magics import groups
 from cudamagic.magics.cells import Place
-from cudamagic.magics.groups import Groups
 from cudamagic.magics.notebook import Notebook
 from cudamagic.magics.stopping import stopping_plainly
 from cudamagic.model.options import Options, bad_flag
 
 _GROUP = Flag("--group", "GROUP", Kind.TEXT, "group", "the group of files", "shared", "-g")
 _NAME = Flag("--name", "NAME", Kind.TEXT, "name", "the file's name", "main.cu", "-n")
+_COMPILE = Flag("--compile", "true", Kind.TEXT, "compile", "with --name, also build and run the file", "true")
 _THEIRS = (
     Flag("--compiler-args", "OPTIONS", Kind.OPTIONS, "compiler_options", "nvcc's options", '"-O3"', "-c"),
     Flag("--timeit", "", Kind.ON, "timeit", "time the whole program", alias="-t"),
@@ -30,7 +32,8 @@ _THEIRS = (
 )
 _RUNNING: Table = {"nvcc4jupyter": _THEIRS, **FLAGS}
 TABLES: dict[str, Table] = {
-    "%%cuda": _RUNNING,
+    "%%cuda": {"nvcc_plugin": (_NAME, _COMPILE), **_RUNNING},
+    "%%cuda_run": _RUNNING,
     "%%cu": _RUNNING,
     "%%cuda_group_save": {"Group": (_NAME, _GROUP)},
     "%cuda_group_run": {"Group": (_GROUP,), **_RUNNING},
@@ -57,7 +60,7 @@ class ProgramMagics(Magics):
     def __init__(self, notebook: Notebook) -> None:
         super().__init__(notebook.shell)
         self._notebook = notebook
-        self._groups = Groups()
+        self._groups = groups.Groups()
 
     @no_var_expand
     @cell_magic
@@ -71,8 +74,29 @@ class ProgramMagics(Magics):
           -c, --compiler-args   options for nvcc
           -t, --timeit          run the program several more times, and show how long it takes
           -p                    the same as --profile
+
+        As in the older nvcc_plugin, %%cuda --name FILE saves the cell as src/FILE; --compile true also runs it.
         """
-        self._run(*self._read("%%cuda", line, cell))
+        place, parsed = self._read("%%cuda", line, cell)
+        values = parsed.values
+        runs = values.pop("compile", "false").lower() not in ("false", "0")
+        if name := values.pop("name", None):
+            if values.get("compiler_options") in (["true"], ["True"]):  # there, -c stood for --compile
+                runs = bool(values.pop("compiler_options"))
+            saving = Parsed({"name": name, "text": place.body.text}, parsed.rest, parsed.diagnostics)
+            self._change(place, saving, groups.save_in_src)
+            if not runs:
+                print(f"File written in {os.path.abspath(os.path.join(groups.SRC, name))}")
+                return
+        self._run(place, parsed, folders=[groups.SRC] * bool(name))
+
+    @no_var_expand
+    @cell_magic
+    @stopping_plainly()
+    def cuda_run(self, line: str, cell: str) -> None:
+        """Build and run all the files that %%cuda --name saved in src/. The cell's own text is ignored."""
+        place, parsed = self._read("%%cuda_run", line)
+        self._run(place, parsed, from_src=True)
 
     @no_var_expand
     @cell_magic
@@ -118,7 +142,7 @@ class ProgramMagics(Magics):
     def _read(self, magic: str, line: str, cell: str = "") -> tuple[Place, Parsed]:
         place = self._notebook.cells.place(magic, line, cell)
         parsed = parse(place.line, TABLES[magic])
-        for flag in (_NAME, _GROUP):
+        for flag in (_NAME, _GROUP) if "group" in magic else ():
             if flag.name in by_name(TABLES[magic]) and flag.field not in parsed.values and not parsed.diagnostics:
                 parsed.diagnostics += bad_flag(
                     f"{magic} needs {flag.alias} {flag.value}", f"for example, {flag.alias} {flag.example}"
@@ -135,7 +159,7 @@ class ProgramMagics(Magics):
             bodiless = place._replace(body=replace(place.body, text=""))  # a group's file replaces no cell's kernel
             self._notebook.runner.run(bodiless, Request(Options(), diagnostics=error.diagnostics))
 
-    def _run(self, place: Place, parsed: Parsed) -> None:
+    def _run(self, place: Place, parsed: Parsed, folders: Sequence[str] = (), *, from_src: bool = False) -> None:
         values = parsed.values
         group, is_timed = values.pop("group", None), values.pop("timeit", False)
         nsight = {field: values.pop(field) for field in ("nsight", "profiler", "profiler_args") if field in values}
@@ -145,10 +169,10 @@ class ProgramMagics(Magics):
         if "nsight" in nsight:
             values["profile"] = True
         try:
-            values["files"] = self._groups.sources(group)
+            values["files"] = groups.sources_in_src() if from_src else self._groups.sources(group)
         except CudaMagicError as error:
             parsed.diagnostics += error.diagnostics
-        values["include_dirs"] = [*self._groups.folders(group), *values.get("include_dirs", ())]
+        values["include_dirs"] = [*folders, *self._groups.folders(group), *values.get("include_dirs", ())]
         asked = request(place.line, parsed, self._notebook.defaults())
         notes = nsight_not_run() if nsight else []
         report = self._notebook.runner.run(place, replace(asked, diagnostics=(*asked.diagnostics, *notes)))

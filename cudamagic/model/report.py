@@ -14,6 +14,7 @@ from cudamagic.model.build import Kernel
 from cudamagic.model.launch import Configuration, Dim3
 from cudamagic.model.measurements import Benchmark, Match, Trial
 from cudamagic.model.observations import Owners, Profile
+from cudamagic.model.plain_data import plain
 from cudamagic.model.source import Source
 from cudamagic.model.traces import Trace, Why
 
@@ -109,6 +110,10 @@ class Report:
     def raise_for_errors(self) -> None:
         if not self.ok:
             raise CudaMagicError(errors(self.diagnostics))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The public attributes as dicts, lists, text and numbers, ready for `json.dump`."""
+        return dict(plain(self))
 
     def __str__(self) -> str:
         from cudamagic.display.text import render

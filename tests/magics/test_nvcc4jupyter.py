@@ -19,6 +19,30 @@ def test_a_program_takes_compiler_arguments_and_is_timed(cell, device):
     assert re.fullmatch(r"hello 42\n[\d.]+ m?s \u00b1 .* for the whole program.*\n", shown.stdout)
 
 
+def test_short_flags_can_be_joined(cell, notebook):
+    shown = cell('%%cuda -tpc "-DN=1" --grid 1 --block 1 --device cpu -o r\n__global__ void k() { printf("%d", N); }')
+    assert (notebook.user_ns["r"].printed, bool(notebook.user_ns["r"].profiles)) == ("1", True)
+    assert "for the whole program" in shown.stdout
+    assert "there is no flag -tx" in cell("%%cuda -tx\nint a;").text
+
+
+@needs_nvcc
+def test_the_older_plugins_names_save_in_src(cell, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "no source file" in cell("%%cuda_run\n#").text
+    assert "cannot name" in cell("%%cuda --name ../a.cu\nint a;").text
+    cell("%%cuda --name answer.h\n#define ANSWER 5")
+    assert "File written in" in cell(f'%%cuda --name main.cu\n#include "answer.h"\n{PROGRAM}').stdout
+    assert (tmp_path / "src" / "main.cu").read_text().endswith(PROGRAM)
+    assert cell("%%cuda_run --device cpu\n# anything").stdout == "hello 5\n"
+    assert "expected a" in cell('%%cuda -n b.cu --compile true\n#include "answer.h"\nint a = ANSWER int b;').text
+
+
+def test_loading_the_older_plugin_names_its_replacement(notebook, capsys):
+    notebook.run_cell("%load_ext nvcc_plugin")
+    assert "%load_ext cudamagic replaces %load_ext nvcc_plugin" in capsys.readouterr().err
+
+
 def test_a_cell_that_runs_nothing_is_not_timed(cell):
     shown = cell("%%cuda -t\n__global__ void idle() {}")
     assert (shown.error, shown.stdout) == (None, "")
