@@ -92,10 +92,10 @@ class Loaded:
             if stream != self.stream:
                 self.stream = self.engine.stream = stream
             try:
-                self.engine.launch(launch.configuration, parameters)
+                self.engine.launch(launch[0], parameters)
             except DriverError:  # most likely this thread has another context, or none
                 with _driver_errors(launch), current(self.context):
-                    self.engine.launch(launch.configuration, parameters)
+                    self.engine.launch(launch[0], parameters)
 
     def launch_among(self, launch: Launch, others: Sequence[Finder], parameters: bytes, stream: int) -> None:
         """For arrays of several libraries, each of which may be on a stream of its own."""
@@ -170,7 +170,7 @@ class Launcher:
             pass
         else:
             for index in repeat.written_tensors:
-                autograd.note_write(arguments[index])
+                autograd.note_tensor_write(arguments[index])
             return repeat.launch(parameters, repeat.stream())
         # Outside the handler, so that a refusal is not shown as the sequel to a KeyError.
         return self._check_and_launch(arguments, tuple(layout), words)

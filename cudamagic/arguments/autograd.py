@@ -12,5 +12,10 @@ def note_write(value: Any) -> None:
     """Advance the version counter, which a tensor shares with its views. Any other array is left alone."""
     while isinstance(value, np.ndarray):  # `tensor.numpy()` has the tensor as its base
         value = value.base
-    if is_tensor(value) and not value.is_inference():  # a tensor made in inference mode has no counter
-        sys.modules["torch"].autograd.graph.increment_version(value)
+    if is_tensor(value):
+        note_tensor_write(value)
+
+
+def note_tensor_write(tensor: Any) -> None:
+    if not tensor.is_inference():  # a tensor made in inference mode has no counter
+        sys.modules["torch"].autograd.graph.increment_version(tensor)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +19,8 @@ from cudamagic.model.job import Job, Region
 from cudamagic.model.launch import Configuration, Launch
 
 _SEARCHED_FOR_ALIASES = 4  # launches, from each place in the source
+
+_FIRST = operator.itemgetter(0)
 
 
 def check_job(job: Job, *, free_memory: int | None = None, regions: Sequence[Region] = ()) -> list[Diagnostic]:
@@ -38,8 +41,9 @@ def check_job(job: Job, *, free_memory: int | None = None, regions: Sequence[Reg
 def _by_place(job: Job) -> Iterator[dict[Configuration, list[Launch]]]:
     """The launches of each kernel from each place in the source."""
     launches: dict[Configuration, list[Launch]] = defaultdict(list)
-    for launch, _ in itertools.groupby(job.launches):  # a launch that is repeated as it stands counts once
-        launches[launch.configuration].append(launch)
+    distinct = map(_FIRST, itertools.groupby(job.launches))  # a launch that is repeated as it stands counts once
+    for configuration, stretch in itertools.groupby(distinct, _FIRST):
+        launches[configuration] += stretch
     places: dict[object, dict[Configuration, list[Launch]]] = defaultdict(dict)
     for configuration, repeats in launches.items():
         places[configuration.kernel.symbol, configuration.site.span][configuration] = repeats

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,10 +14,12 @@ from cudamagic.model.job import TensorMap
 __all__ = [
     "DriverError",
     "check",
+    "check_status",
     "cuda",
     "current",
     "elapsed_time",
     "home_of",
+    "launch_function",
     "pinned_bytes",
     "primary_context",
     "tiled_tensor_map",
@@ -40,6 +42,20 @@ def check(result: tuple[Any, ...]) -> Any:
     if result[0]:
         raise DriverError(result[0])
     return result[1] if len(result) == 2 else result[1:]
+
+
+def check_status(status: int) -> None:
+    """For a function of the driver's library that is called without cuda-bindings."""
+    if status:
+        raise DriverError(cuda.CUresult(status))
+
+
+@functools.cache
+def launch_function() -> Callable[..., int]:
+    """`cuLaunchKernelEx`, which takes addresses. Through cuda-bindings, a launch takes a fifth longer."""
+    function = _library().cuLaunchKernelEx
+    function.argtypes = (ctypes.c_void_p,) * 4
+    return function
 
 
 def elapsed_time(start: Any, end: Any) -> tuple[Any, float]:
@@ -68,7 +84,7 @@ def tiled_tensor_map(tensor: TensorMap, pointer: int) -> bytes:
     )
     if status == cuda.CUresult.CUDA_ERROR_INVALID_VALUE:
         return b""
-    check((cuda.CUresult(status),))
+    check_status(status)
     encoded = ctypes.string_at(start, _TENSOR_MAP_BYTES)
     assert encoded[:8] == pointer.to_bytes(8, "little"), "this driver's tensor maps do not start with their address"
     return encoded

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cudamagic.backends.gpu.driver import check, cuda
+from cudamagic.backends.gpu.driver import check, check_status, cuda, launch_function
 from cudamagic.devices.architectures import STATIC_SHARED_LIMIT
 from cudamagic.model.build import Kernel
 from cudamagic.model.launch import Configuration
@@ -39,6 +39,7 @@ class Entry:
 class Prepared(NamedTuple):
     entry: Entry
     config: Any  # a CUlaunchConfig
+    arguments: tuple[int, int, int, None]  # of `launch_function`
 
 
 class GpuEngine:
@@ -49,7 +50,7 @@ class GpuEngine:
     """
 
     def __init__(self, image: bytes | Callable[[], bytes], stream: int = 0) -> None:
-        self._image = image
+        self._image, self._launch = image, launch_function()
         if isinstance(image, bytes):
             self._module = self._load(image)
         self._entries: dict[str, Entry] = {}
@@ -85,11 +86,10 @@ class GpuEngine:
         check(cuda.cuMemcpyHtoDAsync(pointer, data, len(data), self._stream))
 
     def launch(self, configuration: Configuration, parameters: bytes) -> None:
-        entry, config = self._prepared.get(configuration) or self.prepare(configuration)
+        entry, _, arguments = self._prepared.get(configuration) or self.prepare(configuration)
         entry.parameters.raw = parameters
-        result = cuda.cuLaunchKernelEx(config, entry.function, entry.table, 0)
-        if result[0]:
-            check(result)
+        if status := self._launch(*arguments):
+            check_status(status)
 
     def prepare(self, configuration: Configuration) -> Prepared:
         """Do ahead of time all that the first launch of `configuration` would, so that a timing leaves it out."""
@@ -98,7 +98,9 @@ class GpuEngine:
             entry.allow_shared(configuration.shared)
             if len(self._prepared) >= MAX_PREPARED:
                 self._prepared.clear()
-            self._prepared[configuration] = Prepared(entry, _launch_config(configuration, self._stream))
+            config = _launch_config(configuration, self._stream)
+            arguments = config.getPtr(), int(entry.function), entry.table, None
+            self._prepared[configuration] = Prepared(entry, config, arguments)
         return self._prepared[configuration]
 
     def entry(self, kernel: Kernel) -> Entry:

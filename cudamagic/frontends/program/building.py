@@ -220,7 +220,11 @@ class _Builder:
         entries = [name for name in names if re.match("(__)?cuda", name) and name not in _DONE_BY_THE_BRIDGE]
         (self._folder / "entries.inc").write_text("".join(f"ENTRY({name})\n" for name in entries))
         flags = ["-shared", "-Xcompiler=-fPIC", f"-I{self._folder}", f"-Xlinker=-soname={BRIDGE_FILE}", "-ldl"]
-        return self._start([*flags, *linking.BARE, *sorted(_HERE.glob("native/*.cpp"))], self._folder / BRIDGE_FILE)
+        # One translation unit is twice as fast to compile. The entries stay apart, since the others replace some.
+        weak, together = _HERE / "native" / "entries.cpp", self._folder / "bridge.cpp"
+        others = sorted({*_HERE.glob("native/*.cpp")} - {weak})
+        together.write_text("".join(f"#include <{each.name}>\n" for each in others))
+        return self._start([*flags, f"-I{weak.parent}", *linking.BARE, weak, together], self._folder / BRIDGE_FILE)
 
     @functools.cached_property
     def _cells(self) -> list[cell.Cell]:

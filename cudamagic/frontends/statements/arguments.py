@@ -1,8 +1,9 @@
 """Turns the parameter bytes that the statements wrote into those of a Launch, and checks what went into them."""
 
+import itertools
 import struct
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -105,14 +106,15 @@ class Parameters:
         self._relocations: dict[tuple[int, ...], tuple[Relocation, ...]] = {}
         self._suited: dict[tuple[int, int], tuple[int | str, int, bool]] = {}  # by place and a pointer's top bits
 
-    def launch(self, configuration: Configuration, data: bytes) -> Launch:
-        words = self._words.unpack_from(data)
-        relocations = self._relocations.get(words)
-        if relocations is None:
-            relocations = self._relocations[words] = self._relocate(words)
-        for place, packed in self._packed:
-            data = data[: place.start] + packed + data[place.stop :]
-        return tuple.__new__(Launch, (configuration, data, relocations))  # twice as fast as its constructor
+    def launches(self, configuration: Configuration, data: Sequence[bytes]) -> Iterable[Launch]:
+        """One for each of `data`. Those that are equal, or have the same pointers, are made much faster."""
+        first = self._launch(configuration, data[0])
+        if data.count(data[0]) == len(data):
+            return [first] * len(data)
+        if self._packed or len(set(map(self._words.unpack_from, data))) > 1:
+            return [self._launch(configuration, each) for each in data]
+        fields = zip(itertools.repeat(configuration), data, itertools.repeat(first.relocations))
+        return map(tuple.__new__, itertools.repeat(Launch), fields)
 
     def misfits(self, extremes: Sequence[Sequence[int | float]]) -> list[Diagnostic]:
         """The numbers that their parameters cannot hold. Any number converts to bool."""
@@ -124,6 +126,15 @@ class Parameters:
                 reports = (argument_rules.scalar_does_not_fit(self._passing(number), value, type_) for value in values)
                 found += next(filter(None, reports), [])
         return found
+
+    def _launch(self, configuration: Configuration, data: bytes) -> Launch:
+        words = self._words.unpack_from(data)
+        relocations = self._relocations.get(words)
+        if relocations is None:
+            relocations = self._relocations[words] = self._relocate(words)
+        for place, packed in self._packed:
+            data = data[: place.start] + packed + data[place.stop :]
+        return tuple.__new__(Launch, (configuration, data, relocations))  # twice as fast as its constructor
 
     def _values(self, argument: Argument, type_: Scalar, extremes: Sequence[Sequence[int | float]]) -> list[Any]:
         if argument.mode == "known":

@@ -1,5 +1,7 @@
 """Turns the entries of the log into steps."""
 
+import itertools
+import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +23,7 @@ from cudamagic.runtime.call_rules import failed_call
 from cudamagic.runtime.calls import LEGACY_STREAM, CallFailedError
 
 VALUE_NAME = re.compile(r"(?<![\w.])(?:len\(\w+\)|[^\W\d]\w*(?:\.\w+(?:\[\d\])?)?)")
+_WHAT, _DATA = operator.itemgetter(0), operator.itemgetter(1)  # of a `log.Entry`
 
 
 @rule("statements-failed")
@@ -73,24 +76,19 @@ class Decoder:
         backend, steps, remaining = self._backend, self._backend.steps, iter(printed.split(log.PRINT_MARK))
         if unmarked := next(remaining):
             steps += prints(unmarked)
-        latest = None
-        for logged in entries:
-            if logged is latest:  # a launch that is repeated as it stands
-                steps.append(steps[-1])
-                continue
-            entry, data = logged
-            if isinstance(entry, log.Launched):
+        for entry, alike in itertools.groupby(entries, _WHAT):
+            if type(entry) is log.Launched:
                 configuration, parameters = self._configurations.get(entry) or self._configure(entry)
-                launch = parameters.launch(configuration, data)
+                launches = parameters.launches(configuration, [*map(_DATA, alike)])
                 if backend.is_plain and not entry.stream:
-                    latest = logged
-                    steps.append(launch)
+                    steps += launches
                 else:
-                    self._launch(launch, entry.stream)
+                    for launch in launches:
+                        self._launch(launch, entry.stream)
             elif entry.name:  # a call
                 continue
             elif entry.kind == log.Kind.PRINT:
-                steps += prints(next(remaining, ""))
+                steps += [step for _ in alike for step in prints(next(remaining, ""))]
             elif entry.kind == log.Kind.VARIABLE:
                 backend.copy_checks.add_variable(entry.address, self._translation.bindings[entry.site])
 

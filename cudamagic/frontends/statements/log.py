@@ -2,12 +2,15 @@
 
 import enum
 import functools
+import itertools
 import math
 import mmap
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from cudamagic.model.launch import Dim3
 from cudamagic.rounding import round_up
@@ -20,6 +23,7 @@ EXTREMES = struct.Struct("<qQ3d")
 DIM3 = struct.Struct("<3I4x3d")
 _MOST_COMPARED = 1 << 16  # bytes
 MOST_REMEMBERED_CALLS = 4096
+_FEWEST_ALIKE = 32
 _RECORD = struct.Struct("<IIQ")
 _CALL_BYTES = _RECORD.size + 12 * 8
 _LAUNCH = struct.Struct("<4xIQQdQ8x" + f"{DIM3.size}s" * 2)
@@ -103,6 +107,7 @@ class Reader:
         entries: list[Entry] = []
         log, known, header_size = self._log, self._known, _LAUNCH.size
         latest: Entry | None = None
+        next_try = 0
         while position < end:
             if log[position] != _LAUNCH_KIND:
                 if latest := self._calls.get(log[position : position + _CALL_BYTES]):
@@ -123,8 +128,14 @@ class Reader:
                 entries += self._between(position + size, position + length)
             elif latest == entry:
                 count = _repeats(log, position, size, end)
-                entries += [entries[-1]] * count
+                entries += [latest] * count
                 position += size * count
+                continue
+            elif latest and latest[0] is launched and position >= next_try and end - position > _FEWEST_ALIKE * size:
+                alike = _alike(log[position : min(end, position + _MOST_COMPARED)], size, parameter_bytes)
+                entries += zip(itertools.repeat(launched), alike)
+                latest, position = entries[-1], position + size * len(alike)
+                next_try = position + _MOST_COMPARED * (len(alike) < _FEWEST_ALIKE)
                 continue
             position += length
             entries.append(latest := entry)
@@ -150,6 +161,15 @@ def _repeats(log: mmap.mmap, start: int, size: int, end: int) -> int:
             break
         length *= 2
     return length // size
+
+
+def _alike(records: bytes, size: int, parameter_bytes: int) -> list[bytes]:
+    """The parameters of the launches at the start of `records` that differ in nothing else."""
+    count = len(records) // size
+    headers = np.frombuffer(records, np.uint64, count * size // 8).reshape(count, -1)[:, : _LAUNCH.size // 8]
+    count = int(np.append((headers != headers[0]).any(axis=1), True).argmax())
+    layout = f"{_LAUNCH.size}x{parameter_bytes}s{size - _LAUNCH.size - parameter_bytes}x"
+    return [data for (data,) in struct.iter_unpack(layout, records[: count * size])]
 
 
 def _launch(header: bytes) -> tuple[Launched, int, int, int]:

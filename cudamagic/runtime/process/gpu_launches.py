@@ -1,9 +1,12 @@
 """One run of a job's steps on a card, with the checks and the timing around each launch."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds, Extent
+from cudamagic.backends.gpu.bulk_launches import Pattern, launch_all
 from cudamagic.backends.gpu.checked import CheckedEngine, ViolationError, packed
 from cudamagic.backends.gpu.driver import DriverError
 from cudamagic.backends.gpu.engine import GpuEngine
@@ -22,6 +25,9 @@ from cudamagic.runtime.process.server import Server, print_text
 
 TIMED_LAUNCHES = 100
 """Timing a launch costs more than making it, so those after so many are not timed."""
+_BULK_LAUNCHES = 512
+"""So many are queued at once in a long loop, and the first failed test is looked for between them."""
+_FEWEST_FOR_A_PATTERN = 8
 
 
 class GpuRun:
@@ -40,10 +46,13 @@ class GpuRun:
     ) -> None:
         self.log = EventLog()
         self.suspicions: tuple[Diagnostic, ...] = ()  # of the CPU engine, about the latest launch
+        self.prechecks_repeats = True  # else the CPU engine gets only the first launch of each configuration
         self.launches: list[Launch] = []  # all that it has been given so far
         self._server, self._card, self._engine, self._job = server, card, engine, job
         self._extents, self._checked, self._precheck = extents, checked, precheck
         self._settled: set[Configuration] = set()  # those that the CPU engine wants no more of
+        self._looks_up = bool(checked and checked.looks_up)
+        self._timed = 0 if job.has_passed else TIMED_LAUNCHES  # the stopwatch would add to the statements' own times
         self._playback = Playback(GpuBackend(engine), job.device, arrays, print_text, self._launcher(), card.landing)
         self._published = -1  # the version of the arrays in the address map
 
@@ -83,13 +92,53 @@ class GpuRun:
         if self._job.is_open and Mark in map(type, steps):  # nothing is to load between two marks
             for launch in launches:
                 self._engine.prepare(launch.configuration)
-        return self._playback.play(steps)
+        if len(launches) < _BULK_LAUNCHES:
+            return self._playback.play(steps)
+        answer = Answer()
+        for kind, group in itertools.groupby(steps, type):
+            same, start = list(group), 0
+            while start < len(same):
+                if kind is Launch and self._launched_in_bulk(same[start : start + _BULK_LAUNCHES]):
+                    start += _BULK_LAUNCHES
+                else:  # the first are timed, and the CPU engine may want some
+                    count = TIMED_LAUNCHES if start == 0 else _BULK_LAUNCHES
+                    answer, start = self._playback.play(same[start : start + count]), start + count
+        return answer
+
+    def _launched_in_bulk(self, launches: Sequence[Any]) -> bool:
+        """Queues them all, unless one needs more than that or they have too little in common."""
+        engine, started = self._engine, self._server.arena.launches_started
+        if started[0] < self._timed or len(launches) < TIMED_LAUNCHES:
+            return False
+        configurations, parameters, relocations = zip(*launches, strict=True)
+        if self._precheck and not self._settled.issuperset(configurations):
+            return False
+        keys = list(zip(configurations, map(id, relocations), strict=True))
+        examples = dict(zip(keys, launches, strict=True))
+        if len(examples) * _FEWEST_FOR_A_PATTERN > len(launches):
+            return False
+        if self._card.monitor.alarm[0]:
+            engine.synchronize()
+        if self._looks_up and self._published != self._playback.version:
+            self._publish()
+        patterns = [
+            Pattern(each[0], *self._playback.overlay(each[2])[:2], self._trailer(each)) for each in examples.values()
+        ]
+        numbers = dict(zip(examples, itertools.count()))
+        started[0] += len(launches)
+        launch_all(engine, patterns, list(map(numbers.__getitem__, keys)), parameters)
+        return True
+
+    def _trailer(self, launch: Launch) -> bytes:
+        """The bounds of its pointers, for a checked kernel."""
+        if not isinstance(self._engine, CheckedEngine):
+            return b""
+        return packed(self._bounds(launch, self._engine.pointers(launch.configuration.kernel)))
 
     def _launcher(self) -> Callable[[Step, Launch], None]:
         """A closure, since it runs for each of up to a million launches."""
         engine, started, alarm = self._engine, self._server.arena.launches_started, self._card.monitor.alarm
-        precheck, settled, looks_up = self._precheck, self._settled, self._checked and self._checked.looks_up
-        timed = 0 if self._job.has_passed else TIMED_LAUNCHES  # the stopwatch would add to the statements' own times
+        precheck, settled, looks_up, timed = self._precheck, self._settled, self._looks_up, self._timed
         told: dict[tuple[int, int], bytes] = {}  # by identity, since the launches of a loop share both parts
         latest: tuple[object, object] = (None, None)
 
@@ -104,7 +153,7 @@ class GpuRun:
             if isinstance(engine, CheckedEngine) and (configuration is not latest[0] or step[2] is not latest[1]):
                 latest, key = (configuration, step[2]), (id(configuration), id(step[2]))
                 if key not in told:
-                    told[key] = packed(self._bounds(step, engine.pointers(configuration.kernel)))
+                    told[key] = self._trailer(step)
                 engine.tell(configuration.kernel, told[key])
             started[0] = number + 1
             if number >= timed:
@@ -132,6 +181,8 @@ class GpuRun:
         if not precheck.wants(launch.configuration):
             self._settled.add(launch.configuration)
             return False
+        if not self.prechecks_repeats:
+            self._settled.add(launch.configuration)
         self._engine.synchronize()
         variables = {symbol: bounds.start for symbol, bounds in self.variables().items()}
         arrays = self._playback.arrays

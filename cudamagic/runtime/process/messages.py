@@ -1,5 +1,8 @@
 """What crosses between the notebook and a worker. Both sides import this, so it stays light."""
 
+import copyreg
+import functools
+import io
 import itertools
 import pickle
 from collections.abc import Callable, Mapping, Sequence
@@ -8,11 +11,39 @@ from typing import Any, NamedTuple
 
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
+from cudamagic.model.build import Build, Kernel
 from cudamagic.model.job import Job, Step, Write
 from cudamagic.model.launch import Configuration, Launch, Relocation
 from cudamagic.runtime.process import garbage
 
 STEPS_IN_A_BATCH = 20_000
+_MOST_REMEMBERED = 16
+_pickled: dict[int, tuple[object, bytes]] = {}  # by the identity of the first, which this keeps alive
+
+
+def dumps(message: object) -> bytes:
+    """As `pickle.dumps`. Job after job has the same build, kernels and device, and each side converts those once."""
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file)
+    pickler.dispatch_table = copyreg.dispatch_table | _REMEMBERED_TYPES
+    pickler.dump(message)
+    return file.getvalue()
+
+
+def _as_remembered(value: object) -> tuple[Any, ...]:
+    if not (known := _pickled.get(id(value))):
+        if len(_pickled) >= _MOST_REMEMBERED:
+            _pickled.clear()
+        known = _pickled[id(value)] = value, pickle.dumps(value)
+    return _unpickled, known[1:]
+
+
+@functools.lru_cache(maxsize=_MOST_REMEMBERED)
+def _unpickled(data: bytes) -> Any:
+    return pickle.loads(data)
+
+
+_REMEMBERED_TYPES = dict.fromkeys((Build, Kernel, Device), _as_remembered)
 
 
 class Request(NamedTuple):
@@ -34,7 +65,7 @@ class Parcel:
         for start in range(0, len(job.steps), STEPS_IN_A_BATCH):
             check()
             runs = itertools.groupby(job.steps[start : start + STEPS_IN_A_BATCH], type)
-            self._batches.append(pickle.dumps([(kind, *zip(*steps, strict=True)) for kind, steps in runs]))
+            self._batches.append(dumps([(kind, *zip(*steps, strict=True)) for kind, steps in runs]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unwrap, (self._rest, self._batches)

@@ -1,5 +1,7 @@
 """Remembers which jobs have passed all checks on a GPU, so that their repeats get only the tests of their writes."""
 
+import operator
+
 from cudamagic.compiler.cache import MemoryCache
 from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.job import Job
@@ -23,14 +25,16 @@ class Novelty:
 
     def __init__(self, job: Job) -> None:
         launches = job.launches
-        configurations = [each[0] for each in launches]
+        configurations = list(map(operator.itemgetter(0), launches))
         last = dict(zip(configurations, launches, strict=True))
         first = dict(zip(reversed(configurations), reversed(launches), strict=True))
         shapes = [(each.kernel.symbol, each.grid, each.block, each.shared, each.cluster) for each in last]
         sizes = [(each.shape, each.nbytes, each.region, each.offset) for each in job.arrays]
         self._shape = str(hash((job.build.key, job.is_open, job.waivers, *shapes, *sizes)))
         self._whole = str(hash((self._shape, len(launches), *map(_arguments, (*first.values(), *last.values())))))
-        self.is_new = not (job.has_passed if job.is_open else _passed.get(self._whole))
+        self.has_run = bool(_passed.get(self._whole))
+        """Of an open job, this says only that its code, its arrays' sizes and its first launches were the same."""
+        self.is_new = not (job.has_passed if job.is_open else self.has_run)
         self.needs_precheck = self.is_new and (
             job.is_open or (_seconds_spent.get(self._shape) or 0) < _SECONDS_FOR_A_SHAPE
         )

@@ -118,6 +118,8 @@ class GpuWorkspace:
         engine = self.card.idle_engines.pop(self._build.key, None) or self.load(job)
         extents = list(self._extents()) if checked and checked.looks_up else []
         run = GpuRun(self._server, self.card, engine, job, self.arrays(job), extents, checked, precheck)
+        if self._novelty and self._novelty.has_run and not (job.sanitize or wanted.observes or history):
+            run.prechecks_repeats = False
         kept, changes, log = self.restore_variables(engine, job), {}, run.log
         try:
             run.carry_out()

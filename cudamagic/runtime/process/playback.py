@@ -89,7 +89,7 @@ class Playback:
                 continue
             if step != latest or not placed:
                 latest = configuration, data, relocations = step
-                kept, filled, _ = overlays.get(id(relocations)) or self._overlay(relocations)
+                kept, filled, _ = overlays.get(id(relocations)) or self.overlay(relocations)
                 data = (int.from_bytes(data, "little") & kept | filled).to_bytes(len(data), "little")
                 placed = tuple.__new__(Launch, (configuration, data, relocations))  # twice as fast as its constructor
             launch(step, placed)
@@ -174,7 +174,7 @@ class Playback:
             return (self._backend.locate(DeviceVariable(0, target)) + offset) % 2**64
         return (self.arrays[target].pointer + offset) % 2**64 if target in self.arrays else 0
 
-    def _overlay(self, relocations: tuple[Relocation, ...]) -> tuple[int, int, object]:
+    def overlay(self, relocations: tuple[Relocation, ...]) -> tuple[int, int, object]:
         """For parameter bytes that are read as one number, which is faster: the bits that stay, and the pointers'."""
         kept, filled = -1, 0
         for at, address, _ in relocations:

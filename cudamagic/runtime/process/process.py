@@ -18,7 +18,7 @@ from cudamagic.runtime.process import tasks
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import worker_died
 from cudamagic.runtime.process.gpu_faults import failed_assertion
-from cudamagic.runtime.process.messages import Awaiting, Batch, BatchWriter, Reply, Request, WriteBack
+from cudamagic.runtime.process.messages import Awaiting, Batch, BatchWriter, Reply, Request, WriteBack, dumps
 from cudamagic.runtime.process.stop import Stop
 from cudamagic.runtime.process.watch import TICK_SECONDS, Watch
 
@@ -180,7 +180,7 @@ class Process:
             self._send_bytes(data)
 
     def _send(self, message: object) -> None:
-        self._send_bytes(pickle.dumps(message))
+        self._send_bytes(dumps(message))
 
     def _send_bytes(self, data: bytes) -> None:
         try:

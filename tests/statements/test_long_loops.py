@@ -1,0 +1,74 @@
+"""Loops of very many launches and reads, which take shorter ways through the planner and the worker."""
+
+import numpy as np
+import pytest
+
+import cudamagic
+from cudamagic.runtime.process.mailbox import MAILBOX_BYTES, Mailbox
+
+KERNELS = """
+__global__ void mix(unsigned* to, const unsigned* from, int step) { to[threadIdx.x] = from[threadIdx.x] * 3 + step; }
+__global__ void add(char small, unsigned* x, long long big, int at) { x[at] += small + big; }
+"""
+LOOPS = """
+for (int step = 0; step < 700; step++) add<<<1, 1>>>(step % 5, a, step, step % 4);
+for (int step = 0; step < 600; step++) {
+    mix<<<1, 4>>>(step % 2 ? a : b, step % 2 ? b : a, step);
+    add<<<1, 1>>>(1, step % 2 ? a : b, 0, step == wrong ? 4 : 0);
+}
+"""
+
+
+def test_each_launch_of_a_long_loop_has_its_own_arguments(device):
+    a, b = np.zeros(4, np.uint32), np.zeros(4, np.uint32)
+    arrays = [np.zeros(4, np.uint32), np.zeros(4, np.uint32)]
+    for step in range(700):
+        arrays[0][step % 4] += step % 5 + step
+    for step in range(600):
+        arrays[1 - step % 2][:] = arrays[step % 2] * 3 + step + np.array([1, 0, 0, 0], np.uint32)
+    for _ in range(2):  # on a GPU, the CPU engine takes part only the first time
+        a[:] = b[:] = 0
+        report = cudamagic.run(KERNELS + LOOPS, {"a": a, "b": b, "wrong": -1}, device=device)
+        assert report.ok, str(report)
+        assert [each.ran for each in report.launches] == [True] * 1900
+        assert [a.tolist(), b.tolist()] == [each.tolist() for each in arrays]
+
+
+@pytest.mark.gpu
+def test_a_bad_write_late_in_a_long_loop_is_named():
+    a, b = np.zeros(4, np.uint32), np.zeros(4, np.uint32)
+    (found,) = cudamagic.run(KERNELS + LOOPS, {"a": a, "b": b, "wrong": 591}, device="gpu").diagnostics
+    assert (found.code, found.line) == ("out-of-bounds", 3)
+    assert "a[4]" in found.message
+    assert not a.any()
+
+
+def test_a_repeated_copy_is_checked_again_once_its_memory_is_freed(device):
+    cell = """__global__ void count(int* x) { ++*x; }
+        int *counter, seen;
+        cudaMalloc(&counter, sizeof(int));
+        cudaMemset(counter, 0, sizeof(int));
+        for (int round = 0; round < 300; round++) {
+            if (round < freed) count<<<1, 1>>>(counter);
+            if (round == freed) cudaFree(counter);
+            cudaMemcpy(&seen, counter, sizeof seen, cudaMemcpyDeviceToHost);
+            if (seen != round + 1) exit(1);
+            if (round % 100 == 0) printf("%d ", seen);
+        }"""
+    report = cudamagic.run(cell, {"freed": 300}, device=device)
+    assert (report.ok, report.printed) == (True, "1 101 201 ")
+    (found,) = cudamagic.run(cell, {"freed": 7}, device=device).diagnostics
+    assert (found.code, found.line) == ("use-after-free", 8)
+
+
+def test_a_message_is_in_the_mailbox_only_if_its_sender_is_told_so():
+    memory = memoryview(bytearray(MAILBOX_BYTES))
+    sender, receiver = Mailbox(memory), Mailbox(memory)
+    receiver.create()
+    for message in (b"short", bytes(MAILBOX_BYTES), b"", b"again"):
+        receiver.open()
+        is_delivered = sender.put(message)
+        assert receiver.take() == (message if is_delivered else b"")
+    receiver.open()
+    assert receiver.take() == b""  # it gave up, so the sender must use the socket
+    assert not sender.put(b"late")
