@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import re
 import signal
@@ -45,6 +46,13 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Importing every test file takes as long as a good part of the quick tests."""
+    if re.fullmatch(r"quick( and (not )?\w+)*", config.option.markexpr) and collection_path.suffix == ".py":
+        return collection_path.relative_to(Path(__file__).parent).as_posix() not in QUICK or None
+    return None
+
+
 def pytest_itemcollected(item):
     pattern = QUICK.get(item.path.relative_to(Path(__file__).parent).as_posix())
     if pattern is not None and re.search(pattern, item.name):
@@ -54,6 +62,10 @@ def pytest_itemcollected(item):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("no NVIDIA GPU on this machine")
+    # IPython's reset runs a full collection, which takes most of a second once PyTorch and many tests are loaded.
+    # With what earlier tests left frozen, a collection visits only the objects of one test.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
