@@ -29,6 +29,7 @@ class Allocation:
     outlives_reset: bool = False  # as memory from a pool does
     has_slack: bool = False  # whether unused bytes follow it on a GPU, so that a pointer just outside is in no other
     array: Array | None = None  # its elements, if they are known
+    size_text: str = ""  # its size, as the user wrote that
     is_held_by_graph: bool = False  # as memory is that a capture frees: each launch of the graph uses it
     freed_by: str = ""  # the call
     freed_at: Span | None = None

@@ -1,6 +1,7 @@
 """Copies and fills, each checked against what its pointers point into."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Generic
@@ -11,9 +12,13 @@ from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import Backend, Box, Extent
 from cudamagic.runtime.calls import C, CallFailedError, Handler, Int, Refuse, Status, handles
 from cudamagic.runtime.captures import Work
+from cudamagic.runtime.fill_values import value_is_a_byte
 from cudamagic.runtime.modules import Modules
+from cudamagic.runtime.ordering.operations import End, copy_waits
+from cudamagic.runtime.ordering.order import Order
 
 _TO_DEVICE, _FROM_DEVICE, _DEVICE_TO_DEVICE, _DEFAULT = 1, 2, 3, 4
+_ON_DEVICE = ("device", "notebook")
 _MEMCPY_3D_PARAMETERS = "19Qi"  # for the source, then the destination: array, position, pitched pointer
 _BAD_EXTENT = (
     "its extent does not fit the rows or the slices of a cudaPitchedPtr",
@@ -29,12 +34,13 @@ class CopyCalls(Generic[C]):
         backend: Backend[C],
         allocations: Allocations,
         modules: Modules,
+        order: Order,
         refuse: Refuse,
         submit: Callable[[int, Work], None],
         otherwise: Handler,
     ) -> None:
         self._backend, self._allocations, self._modules = backend, allocations, modules
-        self._refuse, self._submit, self._otherwise = refuse, submit, otherwise
+        self._order, self._refuse, self._submit, self._otherwise = order, refuse, submit, otherwise
 
     @handles("cudaMemcpy", "cudaMemcpyAsync")
     def copy(self, call: C, destination: int, source: int, nbytes: int, kind: Int) -> None:
@@ -101,19 +107,25 @@ class CopyCalls(Generic[C]):
         raise CallFailedError(Status.INVALID_VALUE, *_BAD_EXTENT)
 
     def _fill(self, call: C, box: Box, value: int, extent: Extent) -> None:
-        if all(extent) and not self._check_end(call, "sets", box, extent, 0):
+        allocation = self._check_end(call, "sets", box, extent, 0) if all(extent) else None
+        if all(extent) and not allocation:
             self._refuse_variable(box, "get that with cudaGetSymbolAddress")
-            raise CallFailedError(Status.INVALID_VALUE, "its pointer is to host memory", "use memset for that")
-        self._carry_out(call, lambda: self._backend.fill(call, box, value & 0xFF, extent))
+            raise CallFailedError(Status.INVALID_VALUE, *_host_memory_set(call.text.argument(0).text))
+        if allocation and value:
+            self._refuse(value_is_a_byte(call.text, 2 if "2D" in call.name else 1, value, allocation))
+        waits = not call.name.endswith("Async") and allocation is not None and allocation.kind not in _ON_DEVICE
+        note = functools.partial(self._order.transfer, call, End(allocation, box), None, extent, waits)
+        self._carry_out(call, note, lambda: self._backend.fill(call, box, value & 0xFF, extent))
 
     def _copy(
         self, call: C, to: Box, source: Box, extent: Extent, kind: int, positions: tuple[int, int] | None = None
     ) -> None:
         """`positions` are those of the two pointers among the call's arguments."""
+        written = read = None
+        first, second = positions or (None, None)
         if all(extent):
             if not 0 <= kind <= _DEFAULT:
                 raise CallFailedError(Status.INVALID_MEMCPY_DIRECTION)
-            first, second = positions or (None, None)
             written = self._check_end(call, "writes", to, extent, first)
             read = self._check_end(call, "reads", source, extent, second)
             if kind != _DEFAULT:
@@ -122,11 +134,21 @@ class CopyCalls(Generic[C]):
                 if kind & _FROM_DEVICE:
                     self._refuse_variable(source, "use cudaMemcpyFromSymbol")
                 self._check_direction(call, kind, (written, read), positions)
-        self._carry_out(call, lambda: self._backend.copy(call, to, source, extent))
+        texts = ["" if each is None else call.text.argument(each).text for each in (first, second)]
+        ends = End(written, to, texts[0]), End(read, source, texts[1])
+        note = functools.partial(self._order.transfer, call, *ends, extent, copy_waits(call.name, kind, written, read))
+        self._carry_out(call, note, lambda: self._backend.copy(call, to, source, extent))
 
-    def _carry_out(self, call: C, work: Work) -> None:
-        call.passed = self._allocations.version, functools.partial(self._submit, call.own_stream, work)
-        call.passed[1]()
+    def _carry_out(self, call: C, note: Callable[[], None], work: Work) -> None:
+        """`note` tells the order of the work."""
+
+        def both() -> None:
+            note()
+            self._submit(stream, work)
+
+        stream = call.own_stream
+        both()
+        call.passed = self._allocations.version, both
 
     def _check_end(self, call: C, verb: str, box: Box, extent: Extent, position: int | None) -> Allocation | None:
         """The allocation that it lies in; None for ordinary host memory."""
@@ -197,6 +219,15 @@ class CopyCalls(Generic[C]):
                 return variable.at(symbol)
         reason = "its symbol is not a __device__ or __constant__ variable"
         raise CallFailedError(Status.INVALID_SYMBOL, reason, "pass the variable itself, with no & and no quotes")
+
+
+def _host_memory_set(pointer: str) -> tuple[str, str]:
+    """The reason and the help for a `cudaMemset` of what the user wrote as `pointer`."""
+    if variable := re.fullmatch(r"(?:\([^()]*\)\s*)?&\s*([\w.]+)", pointer):
+        name = variable[1]
+        reason = f"it is given the address of the variable {name}, which lies in host memory"
+        return reason, f"if {name} is a pointer from cudaMalloc, remove the & before it: write {name}"
+    return f"{pointer or 'its pointer'} points to host memory", "give it a pointer from cudaMalloc, or use memset"
 
 
 def _as_checked(kind: int) -> int:

@@ -82,6 +82,7 @@ class MemoryCalls(Generic[C]):
         allocation = Allocation(
             0, nbytes, kind, text.pointer_name(), text.span, outlives_reset=call.name.endswith("Async")
         )
+        allocation.size_text = " ".join(each.text for each in text.arguments[1:])
         try:
             if self._streams and self._allocations.device_bytes + allocation.device_bytes > memory_of(self._device):
                 raise MemoryError

@@ -3,6 +3,7 @@
 from typing import Generic
 
 from cudamagic.devices.device import Device
+from cudamagic.model.build import Build
 from cudamagic.model.launch import Launch
 from cudamagic.runtime.allocations import Allocations
 from cudamagic.runtime.backend import Backend
@@ -13,12 +14,13 @@ from cudamagic.runtime.copy_calls import CopyCalls
 from cudamagic.runtime.launch_checks import LaunchChecks
 from cudamagic.runtime.memory_calls import MemoryCalls
 from cudamagic.runtime.modules import Modules
+from cudamagic.runtime.ordering.order import Order
 from cudamagic.runtime.pointer_calls import Pointers
 from cudamagic.runtime.streams import Streams
 
 
 class Session(Generic[C]):
-    """Checks each call against the allocations, puts its work in its stream, and has the `backend` carry that out.
+    """Checks each call against the allocations and the `order`, and has the `backend` carry out its work in its stream.
 
     `otherwise` answers the calls that have no handler. `version` is the runtime's, as in 13000. With `is_forwarded`,
     the backend hands each call on to NVIDIA's runtime, which then keeps the streams and answers the queries.
@@ -30,6 +32,7 @@ class Session(Generic[C]):
         backend: Backend[C],
         allocations: Allocations,
         modules: Modules,
+        order: Order,
         refuse: Refuse,
         otherwise: Handler,
         *,
@@ -38,10 +41,13 @@ class Session(Generic[C]):
     ) -> None:
         self.streams = None if is_forwarded else Streams(backend.mark, backend.seconds_between)
         self._backend, self._allocations, self._otherwise = backend, allocations, otherwise
+        self._order = order
         self._launch_checks = LaunchChecks(allocations, modules, refuse)
         memory = MemoryCalls(device, backend, allocations, self.streams)
         self.release = memory.release
-        self._handlers = handlers(memory, CopyCalls(backend, allocations, modules, refuse, self._submit, otherwise))
+        self._handlers = handlers(
+            memory, CopyCalls(backend, allocations, modules, order, refuse, self._submit, otherwise)
+        )
         if self.streams:
             self.add_handlers(self.streams, Pointers(allocations, self.streams, version))
         else:
@@ -58,12 +64,17 @@ class Session(Generic[C]):
             self.streams.check(call)
         if call.passed and call.passed[0] == self._allocations.version:
             call.passed[1]()
+            self._order.notify()
             return Status.SUCCESS
-        return self._handlers.get(call.name, self._otherwise)(call) or Status.SUCCESS
+        self._order.before(call)
+        result = self._handlers.get(call.name, self._otherwise)(call) or Status.SUCCESS
+        self._order.after(call)
+        return result
 
-    def launch(self, cause: object, launch: Launch, stream: int) -> None:
+    def launch(self, cause: object, launch: Launch, build: Build, stream: int) -> None:
         """Raises as `answer` does. `cause` is for the backend, and `stream` is what `Call.stream` gives."""
         self._launch_checks.check_pointers(launch)
+        self._order.launch(launch, build, stream)
         self._submit(stream, lambda: self._backend.launch(cause, launch))
 
     def _submit(self, stream: int, work: Work) -> None:

@@ -102,7 +102,12 @@ class Streams:
     def wait_in_stream(self, call: Call, handle: int, awaited: int, external: Int) -> None:
         stream, event = self._use(call.stream(handle)), self._event(awaited)
         _require_capture_if(external, stream)
+        if stream.capture and not external and not event.capture and event.when is not None:
+            help = "record the event inside the capture; or wait for it before the capture begins"
+            stream.capture.spoil(Status.CAPTURE_ISOLATION, help)
         if event.capture in self._captures:
+            if stream.capture and stream.capture is not event.capture:
+                stream.capture.spoil(Status.CAPTURE_MERGE, "a capture can wait only for events of its own")
             stream.capture = event.capture
             stream.follows |= event.follows
 

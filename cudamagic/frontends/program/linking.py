@@ -24,6 +24,9 @@ _ALLOCATORS = ("malloc", "calloc", "realloc", "free", "_Znwm", "_Znam", "_ZdlPv"
 """See heap.cpp."""
 _SHARED_WITH_PYTHON = ("close", "closefrom", "fwrite", "pthread_create", "pthread_exit")
 """See sharing.cpp."""
+_CLOCKS = ("clock", "clock_gettime", "gettimeofday", "timespec_get", "omp_get_wtime")
+_CLOCKS_OF_CHRONO = ("_ZNSt6chrono3_V212steady_clock3nowEv", "_ZNSt6chrono3_V212system_clock3nowEv")
+"""See clocks.cpp."""
 
 # By the prefix of their functions' names. They are linked without being asked for.
 _LIBRARIES = {
@@ -75,7 +78,8 @@ def flags(nvcc: Nvcc, inputs: Inputs, calls: Sequence[str]) -> list[str]:
         "-Xcompiler=-fPIC",
         "-Xlinker=-Bsymbolic,--as-needed,--no-undefined,--require-defined=main,--trace",
     ]
-    found.append("-Xlinker=" + ",".join(f"--wrap={name}" for name in (*_ALLOCATORS, *_SHARED_WITH_PYTHON)))
+    wrapped = (*_ALLOCATORS, *_SHARED_WITH_PYTHON, *_CLOCKS, *_CLOCKS_OF_CHRONO)
+    found.append("-Xlinker=" + ",".join(f"--wrap={name}" for name in wrapped))
     asked = [flag[2:] for flag in inputs.flags if re.match(_LINKS, flag)]
     needed = [_LIBRARIES[match[1]] for match in map(_LIBRARY_CALL.match, calls) if match]
     for name in dict.fromkeys((*asked, *needed)):

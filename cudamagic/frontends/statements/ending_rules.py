@@ -139,7 +139,7 @@ def _of_an_allocation(pointer: int, span: Span | None, targets: Targets, backend
     if allocation.kind == "device":
         return memory_rules.device_pointer(allocation, address.offset, span)
     if writer := backend.managed.writer_of(address.target):
-        return result_rules.not_waited_for(allocation, writer.kernel.name, writer.site.span, span)
+        return result_rules.not_waited_for(allocation, writer.name, writer.span, span)
     item = targets.end(address).element.size
     problem = (
         f"the statements use {allocation}[{address.offset // item}], but it has {allocation.nbytes // item:,} elements"

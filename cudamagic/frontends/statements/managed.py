@@ -1,24 +1,26 @@
 """Managed and pinned memory, which statements and kernels both use.
 
 The statements have it on their own heap. A launch that may reach it is given a copy on the device, which comes back
-when the statements wait. Until then they cannot touch what the kernel may write.
+when the statements wait for that launch. Until then they cannot touch what the kernel may write.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cudamagic.frontends.statements.host_thread import HostThread
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.model.job import Allocate, Read, Step
-from cudamagic.model.launch import Address, Configuration
+from cudamagic.model.launch import Address
 from cudamagic.runtime.allocations import Allocation
+from cudamagic.runtime.ordering.happens_before import Stream
+from cudamagic.runtime.ordering.operations import Operation
 
 
 @dataclass
 class _Shared:
     allocation: Allocation
     on_device: bytes | None = None  # what the device's copy held when both were last alike; None until it has one
-    writer: Configuration | None = None  # the launch that may have changed that copy since
+    writers: dict[Stream, Operation] = field(default_factory=dict)  # each stream's first to change that copy since
 
 
 class ManagedMemory:
@@ -40,10 +42,10 @@ class ManagedMemory:
         return shared.on_device is not None
 
     def is_with_host(self, target: int | str) -> bool:
-        return target in self.live and self.live[target].writer is None
+        return target in self.live and not self.live[target].writers
 
-    def writer_of(self, target: int | str) -> Configuration | None:
-        return self.live[target].writer if target in self.live else None
+    def writer_of(self, target: int | str) -> Operation | None:
+        return next(iter(self.live[target].writers.values()), None) if target in self.live else None
 
     def upload(self, targets: Iterable[int | str]) -> None:
         """Bring the device's copies up to date, and those of all that they point to."""
@@ -63,16 +65,17 @@ class ManagedMemory:
                 pending += (each.address.target for each in writes[-1].relocations)
         self._steps += writes  # last, since a write needs what it points to allocated
 
-    def lend(self, target: int | str, writer: Configuration) -> None:
+    def lend(self, target: int | str, writer: Operation) -> None:
         """After an `upload`."""
         if shared := self.live.get(target):
-            shared.writer = writer
+            shared.writers.setdefault(writer.position.stream, writer)
             self._thread.machine.hide(shared.allocation.address, hidden=True)
 
-    def download(self) -> None:
+    def download(self, *, everything: bool = False) -> None:
+        """An allocation comes back whole, so one of its writers having been waited for is enough."""
         for index, shared in self.live.items():
-            if shared.writer:
-                allocation, shared.writer = shared.allocation, None
+            if any(everything or each.position.is_awaited for each in shared.writers.values()):
+                allocation, shared.writers = shared.allocation, {}
                 shared.on_device = self._read(Read(Address(index), allocation.nbytes, index in self._targets.pointing))
                 self._thread.machine.hide(allocation.address, hidden=False)
                 self._thread.write(allocation.address, shared.on_device)

@@ -24,12 +24,11 @@ from cudamagic.frontends.statements.unsupported import reset_between_steps
 from cudamagic.model.job import Answer, Exchange, Free, Print, Query, Step
 from cudamagic.model.launch import Dim3, Launch
 from cudamagic.model.options import Options
+from cudamagic.model.waivers import Waivers
 from cudamagic.runtime.backend import parameter_bytes
 from cudamagic.runtime.call_rules import failed_call
 from cudamagic.runtime.calls import Call, CallFailedError, Handler, Int, handlers, handles
 from cudamagic.runtime.session import Session
-
-_WAIVER = "missing-synchronize"
 
 
 class Recording(NamedTuple):
@@ -72,8 +71,9 @@ class _Run:
         code, options, script = statements.code, statements.options, statements.script
         self._statements, self._thread, self._exchange = statements, thread, exchange
         targets = self._targets = Targets(code.build, statements.program.symbols, statements.memory)
-        is_blocking = options.sanitize is False or _WAIVER in options.allow or script.mentions(_WAIVER)
-        backend = self._backend = StepBackend(thread, targets, self._ask, is_blocking=is_blocking)
+        self._sources = [part.cell.source for part in script.scope.parts]
+        waivers = Waivers.of(options.allow, self._sources)
+        backend = self._backend = StepBackend(thread, targets, self._ask, waivers, checks=options.sanitize is not False)
         names = statements.namespace, statements.known
         self._decoder = Decoder(statements.translation, targets, *names, options.cooperative, backend, self._launch)
         self._arithmetic = Arithmetic(thread, statements.program, script, statements.known, targets.kernels)
@@ -100,6 +100,9 @@ class _Run:
                 )
             )
             self._decode()
+            if self._calls:
+                backend.catch_up()
+                backend.order.finish(self._sources)
         except _ResultNeededError:
             is_whole = False
         except CudaMagicError as error:
@@ -137,7 +140,8 @@ class _Run:
             raise CudaMagicError(failed_call(text.name or entry.name, error, text.span)) from None
 
     def _launch(self, launch: Launch, stream: int) -> None:
-        self._session.launch(None, launch, stream)
+        self._backend.catch_up()
+        self._session.launch(None, launch, self._statements.code.build, stream)
 
     def _decode(self) -> Sequence[log.Entry]:
         entries = self._thread.catch_up()
@@ -156,7 +160,13 @@ class _Run:
     def _session(self) -> Session[StatementCall]:
         backend, device, targets = self._backend, self._statements.code.device, self._targets
         session = Session(
-            device, backend, backend.allocations, targets.modules, backend.copy_checks.refuse, self._answer_query
+            device,
+            backend,
+            backend.allocations,
+            targets.modules,
+            backend.order,
+            backend.copy_checks.refuse,
+            self._answer_query,
         )
         session.add_handlers(self, backend, TensorMaps(backend, targets, device, self._statements.script.scope))
         return session

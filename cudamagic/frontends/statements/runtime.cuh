@@ -78,9 +78,11 @@ namespace runtime {
 #define CUDAMAGIC_CALL(name, parameters, ...) \
     inline cudaError_t name CUDAMAGIC_SITE_AND parameters { return call(site, #name, __VA_ARGS__); }
 
-#ifdef CUDAMAGIC_SHARES_MEMORY
+#ifdef CUDAMAGIC_WAITS_MATTER
+inline cudaError_t wait_for_default_stream() { return call(0, "cudaStreamSynchronize", 0); }
 inline cudaError_t cudaDeviceSynchronize() { return call(0, "cudaDeviceSynchronize"); }
 #else
+inline cudaError_t wait_for_default_stream() { return cudaSuccess; }
 inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 #endif
 inline cudaError_t cudaThreadSynchronize() { return runtime::cudaDeviceSynchronize(); }
@@ -186,7 +188,7 @@ CUDAMAGIC_CALL(cudaStreamDestroy, (cudaStream_t stream), stream)
 CUDAMAGIC_CALL(cudaStreamQuery, (cudaStream_t stream), stream)
 CUDAMAGIC_CALL(cudaStreamWaitEvent, (cudaStream_t stream, cudaEvent_t event, unsigned flags = 0), stream, event, flags)
 inline cudaError_t cudaStreamSynchronize(int site, cudaStream_t stream) {
-    return stream ? call(site, "cudaStreamSynchronize", stream) : runtime::cudaDeviceSynchronize();
+    return stream ? call(site, "cudaStreamSynchronize", stream) : wait_for_default_stream();
 }
 inline cudaError_t cudaEventCreate(int site, cudaEvent_t* event, unsigned flags = 0) {
     return call(site, flags ? "cudaEventCreateWithFlags" : "cudaEventCreate", event, flags);

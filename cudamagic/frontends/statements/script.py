@@ -24,6 +24,7 @@ CALLS_WITHOUT_EFFECT = vocabulary(
 LOGGED_CALLS = frozenset(re.findall(r"(?:_CALL\(\s*|_LAUNCH\(|(?= \w+\(int site) )(cuda\w+)", shipped("runtime.cuh")))
 """Those that are given their site, and handed to Python."""
 _SHARED_MEMORY = vocabulary("cudaMallocManaged cudaMallocHost cudaHostAlloc")
+_OTHER_STREAM = re.compile("cudaStream(Create|PerThread)")
 _OUTPUT = vocabulary("fprintf fflush puts fputs putchar exit abort stdout stderr cout cerr endl")
 _PAIRS_OF_HALVES = vocabulary("half2 __half2 nv_bfloat162 __nv_bfloat162")
 _PAIR = re.compile(r"\bmake_pair\b|:: ?pair\b|\bpair ?<[^;]*,[^;]*>")
@@ -73,6 +74,8 @@ class Script:
         self.shares_memory = not words.isdisjoint(_SHARED_MEMORY)
         self.has_heap_data = self.shares_memory or not words.isdisjoint({"malloc", "calloc", "new", "vector"})
         self.reads_time = "cudaEventElapsedTime" in words or not TIMERS.isdisjoint(self.library.names)
+        # Otherwise a wait orders nothing that the default stream does not, and need not pause the statements.
+        self.waits_matter = self.shares_memory or self.reads_time or any(map(_OTHER_STREAM.match, words))
         prints = "iostream" in self.library.headers or bool(words & (_OUTPUT | {"printf"}) - scope.names)
         self.uses_output = prints or self._calls_printing_function(words)
         self.has_launches_as_typed = any("<<<" in item.words for item in scope.definitions if item not in self.helpers)
@@ -129,10 +132,6 @@ class Script:
             if (has_references and may_be_bound) or is_assigned or (before == "&" and text_at(tokens, after) != "["):
                 changing.add(tokens[index].text)
         return frozenset(changing)
-
-    def mentions(self, text: str) -> bool:
-        """Whether any of its cells does, in a comment too."""
-        return any(text in part.cell.source.text for part in self.scope.parts)
 
     def keeps(self, name: str) -> bool:
         """Whether a message may quote the notebook's value for a name such as "n" or "x.size"."""

@@ -1,5 +1,6 @@
 """The `Backend` of statements: it records their work as steps, which go to a worker when a result is needed."""
 
+import math
 import struct
 import time
 from collections.abc import Callable, Iterable
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from cudamagic.arguments.writes import writes_of
-from cudamagic.diagnostics import Span, refuse
+from cudamagic.diagnostics import Diagnostic, Span, refuse
 from cudamagic.frontends.statements import pointers
 from cudamagic.frontends.statements.copy_checks import CopyChecks
 from cudamagic.frontends.statements.host_thread import HostThread
@@ -18,34 +19,39 @@ from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, Mark, Query, Read, Step
 from cudamagic.model.launch import Address, Launch
+from cudamagic.model.waivers import Waivers
 from cudamagic.runtime import memory_rules
 from cudamagic.runtime.allocations import Allocation, Allocations, Kind
 from cudamagic.runtime.backend import Box, Extent, pieces
-from cudamagic.runtime.calls import CallFailedError, Status, handles
+from cudamagic.runtime.calls import LEGACY_STREAM, CallFailedError, Status, handles
 from cudamagic.runtime.modules import DeviceVariable
+from cudamagic.runtime.ordering.order import Order
 
 MAX_WRITTEN_BYTES = 2 << 30
 _ELEMENT_WORD, _BLOCK_WORD = 4, 5  # see `allocate` in runtime.cuh
-_WAITS = frozenset(
-    {"cudaMemcpy", "cudaMemcpy2D", "cudaMemcpyToSymbol", "cudaMemcpyFromSymbol", "cudaFree", "cudaFreeHost"}
-    | {f"cuda{what}{how}" for what in ("Device", "Stream", "Event") for how in ("Synchronize", "Query")}
-)
+_PLAIN_STEPS_FOLLOWED = 16
 
 
 class StepBackend:
     """`ask` has the `steps` carried out that have not been yet, the last of which is a `Read` or a `Query`.
 
-    With `is_blocking`, managed memory comes back after each launch, so that no wait can be missing.
+    Without `checks`, or if the `waivers` allow a missing wait, managed memory comes back after each launch.
     """
 
-    def __init__(self, thread: HostThread, targets: Targets, ask: Callable[[], Answer], *, is_blocking: bool) -> None:
+    def __init__(
+        self, thread: HostThread, targets: Targets, ask: Callable[[], Answer], waivers: Waivers, *, checks: bool
+    ) -> None:
         self.steps: list[Step] = []
         self.allocations = Allocations(self.discover, lambda pointer: targets.address(pointer) is None)
         self.copy_checks = CopyChecks(targets)
         self.managed = ManagedMemory(thread, targets, self.steps, self.answer_to)
         self.is_plain = True
         """Whether a launch in the default stream can just be added to `steps`."""
-        self._targets, self._ask, self._is_blocking = targets, ask, is_blocking
+        self.order = Order(self.allocations, self._read_on_host, self._report, checks=checks)
+        self.order.observers.append(self._after_call)
+        self._targets, self._ask, self._thread, self._waivers = targets, ask, thread, waivers
+        self._is_blocking = not checks or "missing-synchronize" in waivers.codes
+        self._followed = 0  # the steps that the order has been told of
         self._ptx = thread.code.build.ptx
         self._has_pointer_variables = any(pointers.holds_pointers(each.type) for each in thread.code.build.variables)
         self._own: dict[int | str, Allocation] = {}  # by index, freed or not
@@ -61,8 +67,17 @@ class StepBackend:
         if self.managed.live:
             self._share(launch, given)
         self.steps.append(launch)
-        if self._is_blocking:
-            self.managed.download()
+        self._after_call()
+
+    def catch_up(self) -> None:
+        """Tells the order of the latest plain launches."""
+        start, self._followed = self._followed, len(self.steps)
+        if self._followed - start > _PLAIN_STEPS_FOLLOWED:
+            start = self._followed - _PLAIN_STEPS_FOLLOWED
+            self.order.launches_unseen()
+        for step in self.steps[start:]:
+            if type(step) is Launch:
+                self.order.launch(step, self._thread.code.build, LEGACY_STREAM)
 
     def allocated(self, target: int | str) -> Allocation | None:
         """The statements' own allocation of that index, freed or not."""
@@ -82,11 +97,10 @@ class StepBackend:
     def prepare(self, call: StatementCall) -> None:
         """Comes before the session answers a call."""
         if not call.passed:
-            self.is_plain = self.is_plain and not call.name.startswith(("cudaMalloc", "cudaHost", "cudaStreamBegin"))
+            self.is_plain = self.is_plain and not call.name.startswith(("cudaMalloc", "cudaHost", "cudaStream"))
             self.copy_checks.check(call)
             check_copy_types(call)
-        if self.managed.live and call.name in _WAITS:
-            self.managed.download()
+        self.catch_up()
 
     def allocate(self, call: StatementCall, allocation: Allocation) -> None:
         if not allocation.nbytes:
@@ -98,7 +112,7 @@ class StepBackend:
         dtype = np.dtype("u1" if size == 1 else f"{chr(kind).replace('P', 'u')}{size}")
         array = Array(str(allocation), dtype, (allocation.nbytes // size,), allocation.nbytes, region=None)
         index, allocation.address = self._targets.add_allocation(array, block)
-        self._own[index] = allocation
+        self._own[index], allocation.array = allocation, array
         if chr(kind) == "P":
             self._targets.pointing.add(index)
         if on_device:
@@ -124,7 +138,8 @@ class StepBackend:
         if target not in self._borrowed:
             name, nbytes, is_variable = self._targets.name(address), self._targets.size(address), type(target) is str
             kind: Kind = "device" if is_variable else "notebook"
-            self._borrowed[target] = Allocation(start, nbytes, kind, name, is_variable=is_variable)
+            array = self._targets.memory.arrays[target] if isinstance(target, int) else None
+            self._borrowed[target] = Allocation(start, nbytes, kind, name, is_variable=is_variable, array=array)
         return self._borrowed[target]
 
     def locate(self, variable: DeviceVariable) -> int:
@@ -137,6 +152,8 @@ class StepBackend:
             return
         if not all(extent):
             return
+        if self.managed.live:
+            self._lend_to_copy(destination, source, extent)
         to, start = self._on_device(destination, call), self._on_device(source, call)
         parts = list(pieces(destination._replace(address=0), source._replace(address=0), extent))
         if to and start:
@@ -187,6 +204,27 @@ class StepBackend:
         steady = time.monotonic_ns()
         call.store(result, "q", (time.time_ns(), steady, steady - self._started)[epoch])
 
+    def _after_call(self) -> None:
+        if self.managed.live:
+            self.managed.download(everything=self._is_blocking)
+        self._followed = len(self.steps)
+
+    def _report(self, found: list[Diagnostic]) -> None:
+        self.copy_checks.refuse([each for each in found if not self._waivers.cover(each)])
+
+    def _read_on_host(self, pointer: int, nbytes: int) -> bytes | None:
+        address = self._targets.address(pointer)
+        return self._thread.read(pointer, nbytes) if address and self.managed.is_with_host(address.target) else None
+
+    def _lend_to_copy(self, destination: Box, source: Box, extent: Extent) -> None:
+        """Memory is hidden whole, so only from a copy that fills all of it and that has not been waited for."""
+        to, start, copy = *map(self._targets.address, (destination.address, source.address)), self.order.latest
+        if not (to and start) or copy.position.is_awaited or start.target in self.managed.live:
+            return
+        if self.managed.is_with_host(to.target) and self._own[to.target].nbytes == math.prod(extent):
+            self.managed.upload([to.target])
+            self.managed.lend(to.target, copy)
+
     def _refuse_freed(self, user: str, targets: Iterable[int | str], span: Span | None) -> None:
         for target in targets:
             if (own := self._own.get(target)) and own.freed_by and not own.is_held_by_graph:
@@ -228,4 +266,4 @@ class StepBackend:
             pointing.update(written - escaped)
             pointed_to.update(escaped if has_variables or not pointing.isdisjoint(written) else ())
         for target in written:
-            self.managed.lend(target, launch.configuration)
+            self.managed.lend(target, self.order.latest)

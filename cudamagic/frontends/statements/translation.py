@@ -64,6 +64,7 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
         "#include <utility>\n": script.uses_pairs,
         "#define CUDAMAGIC_LAUNCHES_AS_TYPED\n": script.has_launches_as_typed,
         "#define CUDAMAGIC_SHARES_MEMORY\n": script.shares_memory,
+        "#define CUDAMAGIC_WAITS_MATTER\n": script.waits_matter,
         shipped("statements.cuh"): True,
         shipped("objects.cuh"): rewriter.passes_objects,
         shipped("runtime.cuh"): script.uses_runtime,

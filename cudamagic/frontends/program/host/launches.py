@@ -152,7 +152,7 @@ class LaunchCalls:
         try:
             if checked.refusal:
                 raise RefusedError(checked.refusal)
-            self._session.launch(cause, launch, cause.stream)
+            self._session.launch(cause, launch, self._program.builds[function.build], cause.stream)
         except (RefusedError, CallFailedError):
             self._outbox.send(Refused(cause.place))
             raise

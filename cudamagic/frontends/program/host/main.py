@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from cudamagic.compiler.compile_errors import compiler_error
-from cudamagic.diagnostics import CudaMagicError, Finding
-from cudamagic.frontends.program.host.bridge import Bridge, NativeCall
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding
+from cudamagic.frontends.program.host.bridge import Bridge, NativeCall, read_bytes
 from cudamagic.frontends.program.host.crashes import watch_for_crash
 from cudamagic.frontends.program.host.host_memory import HostMemoryCalls
 from cudamagic.frontends.program.host.launches import LaunchCalls
@@ -25,6 +25,7 @@ from cudamagic.frontends.program.messages import Noticed, Request
 from cudamagic.runtime.allocations import Allocations, is_readable
 from cudamagic.runtime.call_rules import Failure
 from cudamagic.runtime.calls import CallFailedError, Handler, RefusedError, Status, handles
+from cudamagic.runtime.ordering.order import CLOCK_CALL, Order
 from cudamagic.runtime.process.failures import worker_died
 from cudamagic.runtime.session import Session
 from cudamagic.system import memory_file
@@ -77,6 +78,10 @@ class ProgramHost:
         modules = RegisteredModules(request.program.builds)
         allocations, device, version = self._allocations, request.device, ctypes.c_int()
         self._bridge.runtime.cudaRuntimeGetVersion(ctypes.byref(version))
+        # A library such as cuBLAS gives work and waits for it unseen.
+        checks = request.sanitize is not False and not request.program.library_calls
+        checks &= request.environment.get("CUDA_LAUNCH_BLOCKING") != "1"
+        order = self._order = Order(allocations, read_bytes, self._report, checks=checks, is_live=device.is_gpu)
         backend = self._backend = (
             ForwardingBackend(request, self._bridge, allocations, modules, outbox, self._lock)
             if device.is_gpu
@@ -88,6 +93,7 @@ class ProgramHost:
             backend,
             allocations,
             modules,
+            order,
             outbox.refuse,
             other,
             version=version.value,
@@ -128,7 +134,10 @@ class ProgramHost:
         try:
             if self._unheeded and "Launch" in call.name:
                 self._outbox.halt()  # further kernels would only work on wrong data
+            launches = self._outbox.launches
             self._backend.prepare(call)
+            if self._outbox.launches > launches:  # the bridge has repeated some by itself
+                self._order.launches_unseen()
             return self._session.answer(call)
         except RefusedError as refusal:
             status = refusal.status
@@ -143,6 +152,13 @@ class ProgramHost:
         self._bridge.library.cudamagic_forbid_repeats()
         self._last_errors[threading.get_native_id()] = status
         return status
+
+    def _report(self, found: list[Diagnostic]) -> None:
+        self._outbox.report(each for each in found if not self._request.waivers.cover(each))
+
+    @handles(CLOCK_CALL)
+    def clock_was_read(self, call: NativeCall) -> None:
+        """It matters only to the order."""
 
     @handles("cudaGetLastError", "cudaPeekAtLastError")
     def last_error(self, call: NativeCall) -> int:
@@ -161,4 +177,5 @@ class ProgramHost:
     @handles("cudamagicExit")
     def exit(self, call: NativeCall) -> None:
         self._backend.finish()
+        self._order.finish(self._request.program.sources)
         self._outbox.flush()

@@ -34,7 +34,7 @@ class Outbox:
         self._connection = connection
         self._waiting: list[Message] = []
         self._said: set[object] = set()
-        self._launches = 0
+        self.launches = 0
         self._held = bytearray()
         self._awaited: list[Iterable[Launch]] | None = None
         self._lock = threading.RLock()
@@ -70,11 +70,11 @@ class Outbox:
     def launched(self, configuration: int) -> int:
         """Returns the launch's place among all of the program's."""
         self.repeated([configuration])
-        return self._launches - 1
+        return self.launches - 1
 
     def repeated(self, configurations: list[int]) -> None:
         self.add(Asked(configurations))
-        self._launches += len(configurations)
+        self.launches += len(configurations)
 
     def send(self, *messages: Message) -> None:
         with self._lock:

@@ -31,5 +31,8 @@ const void* take_launch_site();
 // Hands a call to Python.
 Word dispatch(const Frame& frame);
 
+// Tells Python that this thread has read a clock, if it has called the runtime since it last did.
+void note_clock_reading(const void* caller);
+
 // sharing.cpp: called before the program starts.
 void note_our_descriptors();

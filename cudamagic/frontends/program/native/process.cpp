@@ -27,6 +27,7 @@ struct Crash {
 Word (*handler)(const Frame*);
 int crash_pipe;
 pid_t process;
+thread_local bool has_called_since_clock;
 char signal_stack[1 << 16];
 char output_buffer[BUFSIZ];
 
@@ -87,8 +88,18 @@ struct ExitNotice {
 
 Word dispatch(const Frame& frame) {
     Frame placed = frame;
+    has_called_since_clock = true;
     if (const void* site = take_launch_site()) placed.caller = site;
     return succeeds_as_repeat(placed) ? 0 : handler(&placed);
+}
+
+void note_clock_reading(const void* caller) {
+    if (!has_called_since_clock || getpid() != process) return;
+    has_called_since_clock = false;
+    int saved_errno = errno;
+    Frame frame = {"cudamagicClock", caller, {0, 0, true}};  // as in time.cuh
+    handler(&frame);
+    errno = saved_errno;
 }
 
 // Returns only if the program cannot be loaded, with the reason.

@@ -22,7 +22,7 @@ from cudamagic.runtime.result_rules import not_waited_for
 
 # Any other call counts as a wait for everything, which can only hide a mistake.
 _QUEUES = re.compile(r".*Launch\w*Kernel\w*|cudaMemcpy\w*Async")
-_IDLE = re.compile(r".*(LastError|GetError\w+|GetKernel|EventRecord|PrefetchAsync|Probe\w+)")
+_IDLE = re.compile(r".*(LastError|GetError\w+|GetKernel|EventRecord|PrefetchAsync|Probe\w+|Clock)")
 _MOST_BYTES = 256 << 20
 _TIMES_WATCHED = 3  # for each writer, so that a loop does not pay for a copy in every turn
 _NEIGHBOURS = 16
