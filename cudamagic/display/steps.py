@@ -56,7 +56,7 @@ def accesses(some: Sequence[Access], arrow: str, total: int = 0) -> list[str]:
 
 def facts(step: TraceStep) -> list[str]:
     """What the thread read, assigned and wrote, and which way it went."""
-    assigned = [f"{name} = {value(number)}" for name, number in step.values.items() if not _is_plain(name, number)]
+    assigned = [f"{name} = {value(number)}" for name, number in step.values.items() if not is_plain(name, number)]
     found = [
         *accesses(step.reads, "->", len(step.reads)),
         *_first_few(assigned[: 2 * _MOST_OF_A_KIND], len(assigned)),
@@ -67,7 +67,7 @@ def facts(step: TraceStep) -> list[str]:
     return [*found, "waits for the block"] if step.barrier else found
 
 
-def _is_plain(name: str, number: object) -> bool:
+def is_plain(name: str, number: object) -> bool:
     """Whether it only says that a pointer parameter points at the array which is named after it."""
     return isinstance(number, str) and number == f"&{name}[0]"
 

@@ -1,8 +1,9 @@
 """A Report as a cell's outputs: its card, and then each of its pictures."""
 
+import importlib.util
 from typing import Any, NamedTuple
 
-from IPython.display import publish_display_data
+from IPython.display import display, publish_display_data
 
 from cudamagic.display import html, text
 from cudamagic.model.report import Report
@@ -24,6 +25,14 @@ def outputs_of(report: Report, view: text.View, room: int) -> list[Output]:
         for title, kind, data in card.pictures
     ]
     return [Output({"text/plain": plain, "text/html": card.html}), *pictures]
+
+
+def display_stepper(report: Report) -> None:
+    """If the Report has a trace, and anywidget is installed."""
+    if any(each.steps for each in report.traces) and importlib.util.find_spec("anywidget"):
+        from cudamagic.display.stepper import Stepper
+
+        display(Stepper(report))
 
 
 def display_report(report: Report) -> None:

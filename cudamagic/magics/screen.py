@@ -13,7 +13,7 @@ from cudamagic.display import text
 from cudamagic.display.printed import Printer
 from cudamagic.display.progress import Progress, TerminalLine, Watcher
 from cudamagic.flags.parser import Line
-from cudamagic.magics.outputs import Output, outputs_of
+from cudamagic.magics.outputs import Output, display_stepper, outputs_of
 from cudamagic.model.report import Report
 
 # In characters. Together they keep a cell's output under about 100 KB.
@@ -147,6 +147,8 @@ class Screen:
         for output in outputs:
             self._spent += sum(map(len, output.data.values()))
             self._publish(output)
+        if hasattr(self._shell, "kernel") and not quiet:
+            display_stepper(report)
 
     def _publish(self, output: Output) -> None:
         self._is_clear_pending = False

@@ -81,7 +81,7 @@ class Trace:
     warp_size: int  # the lanes that its warp has, which are fewer than 32 at the end of some blocks
     steps: tuple[TraceStep, ...] = field(repr=False)
     note: str = ""  # what was cut, or why the thread did not reach its end
-    # For the stepper: each variable's value in each lane, by the index of the step that assigns it.
+    # For the stepper: by a step's index, what the warp assigned since the step before, by variable and lane.
     lane_values: Mapping[int, Mapping[str, Mapping[int, Any]]] = field(default_factory=dict, repr=False)
     shared: tuple[SharedArray, ...] = field(default=(), repr=False)
     # With `--map`: for each array that its block read, `BY_THREAD`, `BY_WARP`, `BY_BLOCK` or 0 for each element.

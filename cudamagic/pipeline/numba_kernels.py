@@ -62,7 +62,7 @@ def compile_and_plan(state: CellState, launched: Launched, device: Device) -> Bu
     fingerprint = Fingerprint(function)
     files = building.Files(fingerprint, state.namespace)
     state.sources = files.sources
-    build = state.build = building.build(function, fingerprint, files, signature, device, options.fast_math)
+    build = state.build = building.build(function, fingerprint, files, signature, device, options)
     refuse(check_static_shared(build.kernels, device, ()))
     if stated or launches:
         if "%envreg" in build.ptx:  # it uses `cuda.cg`, for which Numba too launches cooperatively

@@ -18,7 +18,7 @@ from cudamagic.frontends.program.record import Record
 from cudamagic.model.job import Listener, Outcome, print_limit
 from cudamagic.model.options import Expression, Options
 from cudamagic.model.waivers import Waivers
-from cudamagic.pipeline import flag_rules, reporting
+from cudamagic.pipeline import flag_rules, reporting, trace_flags
 from cudamagic.pipeline.state import CellState
 from cudamagic.runtime.process.stop import Stop
 from cudamagic.runtime.process.watch import Watch
@@ -29,6 +29,7 @@ NOT_RUN = "The program was built. Its launches are known, and checked, only when
 def run_program(state: CellState, device: Device) -> None:
     options = state.options
     refuse(flag_rules.flags_for_cells_only(options))
+    threads = trace_flags.chosen_threads(options.trace, state.namespace)
     arguments, nvcc = _command_line(state), find_nvcc()
     if not options.check_only:
         process.warm_up()
@@ -41,11 +42,18 @@ def run_program(state: CellState, device: Device) -> None:
         state.outcome = Outcome(checked=(NOT_RUN,))
     else:
         record = Record(program, device)
-        _run(record, options, arguments, state.transcript)
+        _run(
+            record,
+            _request(record, options, arguments, state.transcript)._replace(traces=threads),
+            options,
+            state.transcript,
+        )
         state.steps, state.outcome = tuple(record.launches), record.outcome()
     found = state.outcome.diagnostics
     blamed = {(at.file, at.line) for each in errors(found) for at in (each.span, *each.related) if at}
     state.diagnostics += [*(each for each in program.diagnostics if (each.file, each.line) not in blamed), *found]
+    if threads and not (options.check_only or errors(found)):
+        state.diagnostics += trace_flags.missing_traces(threads, reporting.launches(state), state.outcome.traces)
     for language in ("ptx", "sass"):
         for build in program.builds if getattr(options, language) else ():
             made, problems = listings(
@@ -74,7 +82,7 @@ def _command_line(state: CellState) -> list[str]:
         ) from error
 
 
-def _run(record: Record, options: Options, arguments: Sequence[str], listener: Listener) -> None:
+def _run(record: Record, request: Request, options: Options, listener: Listener) -> None:
     def hear(message: Message) -> None:
         record.hear(message)
         if isinstance(message, Waiting):
@@ -84,7 +92,7 @@ def _run(record: Record, options: Options, arguments: Sequence[str], listener: L
     with Stop() as stop:
         watch = Watch(stop, listener, options.timeout, "Running the program", subject=Waiting().what)
         try:
-            record.output_tail = process.run(_request(record, options, arguments, listener), options.stdin, watch, hear)
+            record.output_tail = process.run(request, options.stdin, watch, hear)
         except CudaMagicError as error:
             record.cut_short = error.diagnostics
     if watch.overflowed:

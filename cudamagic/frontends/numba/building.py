@@ -19,6 +19,7 @@ from cudamagic.frontends.numba.lowering import lower
 from cudamagic.frontends.numba.signature import Signature
 from cudamagic.model.build import Build, Parameter, Variable
 from cudamagic.model.ctype import Opaque, Pointer
+from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 from cudamagic.ptx import parse
 from cudamagic.ptx.analysis.pointers import READS, pointer_uses
@@ -54,26 +55,26 @@ _built: MemoryCache[_Entry] = MemoryCache(max_entries=32)
 
 
 def build(
-    function: Any, fingerprint: Fingerprint, files: Files, signature: Signature, device: Device, fast_math: bool
+    function: Any, fingerprint: Fingerprint, files: Files, signature: Signature, device: Device, options: Options
 ) -> Build:
     """Raises `CudaMagicError`. Globals are compiled in as they are now, not as at the first launch."""
     target = choose_target(device)
-    fast_math = fast_math or bool(function.targetoptions.get("fastmath"))
-    key = digest(fingerprint.parts, files.sources, signature.types, signature.parameters, target, fast_math)
+    fast_math, traced = options.fast_math or bool(function.targetoptions.get("fastmath")), bool(options.trace)
+    key = digest(fingerprint.parts, files.sources, signature.types, signature.parameters, target, fast_math, traced)
     if not (entry := _built.get(key)):
-        entry = _Entry(_compile(function, files, signature, target, fast_math), fingerprint)
+        entry = _Entry(_compile(function, files, signature, target, fast_math, traced), fingerprint)
         _built.put(key, entry)
     return entry.build
 
 
-def _compile(function: Any, files: Files, signature: Signature, target: Target, fast_math: bool) -> Build:
+def _compile(function: Any, files: Files, signature: Signature, target: Target, fast_math: bool, traced: bool) -> Build:
     nvvm.find_tools()
     code, options = function.py_func.__code__, function.targetoptions
     source = files.find(code.co_filename)
     span = definition(code, source) if source else None
     virtual = min(target.number, _NEWEST_FOR_NVVM)
     try:
-        lowered = lower(function, signature.types, divmod(virtual, 10), fast_math)
+        lowered = lower(function, signature.types, divmod(virtual, 10), fast_math, traced=traced)
     except Exception as error:  # Numba passes on whatever the code that it compiles, or imports, raises
         raise CudaMagicError(failures.explain(error, files.find, span)) from error
 

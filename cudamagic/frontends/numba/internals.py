@@ -5,6 +5,7 @@ import ctypes
 import functools
 import inspect
 import pkgutil
+import re
 import sys
 import types
 import warnings
@@ -16,9 +17,11 @@ from cudamagic.compiler.toolkit import pip_install
 from cudamagic.diagnostics import refuse
 from cudamagic.frontends.numba.numba_rules import unavailable
 from cudamagic.frontends.numba.nvvm import find_tools
+from cudamagic.ptx.marks import CALL, CONDITION, RETURN
 
 ACCESS_MARK = "cudamagic access"
 INDEX_MARK = "cudamagic index"
+STEP_MARK = "cudamagic step"
 """These start comments in the IR, so they change nothing in the library functions that Numba keeps for later."""
 
 _NAMES = (  # of `numba.cuda`
@@ -180,6 +183,44 @@ def without_a_device(capability: tuple[int, int]) -> Iterator[None]:
         warnings.catch_warnings(action="ignore"),
     ):
         yield
+
+
+def marking_steps() -> contextlib.AbstractContextManager[None]:
+    """Within `without_a_device`: leaves a comment at each call, return, branch and assignment to a named variable."""
+    import numba
+
+    try:
+        lowering = _find("lowering:Lower")
+    except (ImportError, AttributeError):  # the built-in `numba.cuda` has none of its own
+        lowering = pkgutil.resolve_name("numba.core.lowering:Lower")
+    lower_inst, begun = lowering.lower_inst, set()
+
+    def mark(lower: Any, name: str, line: int, variable: Any = None) -> None:
+        lower.debuginfo.mark_location(lower.builder, line)
+        if place := lower.builder.debug_metadata:
+            kind, value = "bool", "i1 1"
+            if variable is not None:
+                kind, loaded = numba.types.unliteral(lower.typeof(variable.name)), lower.loadvar(variable.name)
+                value = f"{loaded.type} {loaded.get_reference()}"
+            lower.builder.comment(f"{STEP_MARK} {name} {place.get_reference()} {kind} {value}".replace("\n", " "))
+
+    def marked(lower: Any, statement: Any) -> None:
+        kind, function = type(statement).__name__, lower.func_ir.func_id
+        if lower not in begun:
+            begun.add(lower)
+            mark(lower, CALL + re.sub(r"\W", "", function.func_name, flags=re.ASCII), lower.defn_loc.line)
+        if kind == "Branch":
+            mark(lower, CONDITION, statement.loc.line, statement.cond)
+        elif kind == "Return":
+            mark(lower, RETURN, statement.loc.line)
+        lower_inst(lower, statement)
+        if kind == "Assign" and (name := statement.target.name.partition(".")[0]) in function.code.co_varnames:
+            source = type(statement.value).__name__
+            is_merge = source == "Var" and statement.value.name.partition(".")[0] == name  # of its versions
+            if not (is_merge or getattr(statement.value, "op", "") in ("null", "undef")):
+                mark(lower, name, (lower.defn_loc if source == "Arg" else statement.loc).line, statement.target)
+
+    return replaced(lowering, "lower_inst", marked)
 
 
 def _finding_nvvm(driver: Any) -> contextlib.AbstractContextManager[object]:

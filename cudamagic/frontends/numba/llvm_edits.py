@@ -15,6 +15,7 @@ import numpy as np
 from cudamagic.diagnostics import Span
 from cudamagic.frontends.numba.internals import ACCESS_MARK, INDEX_MARK, Lowered
 from cudamagic.frontends.numba.signature import element_type
+from cudamagic.frontends.numba.trace_marks import with_marks
 from cudamagic.model.build import Variable
 from cudamagic.model.ctype import CType, FixedArray, Opaque
 from cudamagic.model.source import Source
@@ -138,7 +139,8 @@ class _Module:
             return self._call(f"cudamagic_check({mark['operands']}, ", condition, mark["place"])
 
         text = self._text.replace(f"; {ACCESS_MARK}", _FENCE) if checked else self._text
-        text = _INDEX.sub(check, text) if checked and self._source else text
+        if checked and self._source:
+            text = with_marks(_INDEX.sub(check, text), lambda place: self._code(self._lines.get(place, 0)))
         for string, index in self._strings.items():
             text += f'\n@cudamagic_text_{index} = private constant {_string_type(string)} c"{_escaped(string)}\\00"'
         return f"{text}\n{_file('failing.ll')}"

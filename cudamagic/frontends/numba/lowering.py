@@ -2,6 +2,7 @@
 
 import types
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from cudamagic.frontends.numba import internals
@@ -9,10 +10,10 @@ from cudamagic.frontends.numba.functions import Fingerprint, is_jitted, is_users
 
 
 def lower(
-    kernel: Any, argument_types: Sequence[Any], capability: tuple[int, int], fast_math: bool
+    kernel: Any, argument_types: Sequence[Any], capability: tuple[int, int], fast_math: bool, *, traced: bool = False
 ) -> internals.Lowered:
     """Raises whatever Numba does. The user's own objects are not changed."""
-    with internals.without_a_device(capability):
+    with internals.without_a_device(capability), internals.marking_steps() if traced else nullcontext():
         copier = _Copier(kernel)
         function = copier.function(kernel.py_func)
         for original, copy in copier.device_functions.items():

@@ -9,6 +9,7 @@ from cudamagic.frontends.program.program import Program
 from cudamagic.model.interruptions import Pace
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Launch
+from cudamagic.model.traces import ThreadChoice
 from cudamagic.model.waivers import Waivers
 from cudamagic.runtime.call_rules import Failure
 from cudamagic.runtime.events import Event
@@ -26,6 +27,7 @@ class Request(NamedTuple):
     environment: dict[str, str]
     most_printed: int  # characters, by one launch
     waivers: Waivers
+    traces: tuple[ThreadChoice, ...] = ()
 
 
 class Launched(NamedTuple):

@@ -23,12 +23,14 @@ from cudamagic.model.build import Build
 from cudamagic.model.ctype import FixedArray
 from cudamagic.model.launch import Configuration
 from cudamagic.model.traces import STEPPED, Access, SharedArray, Trace, TraceStep
+from cudamagic.ptx import marks
 from cudamagic.ptx.syntax import BITS
 
 _PASSES = (2048, 128, 8)
 """Of each instruction, in each lane. If the rows do not fit, the next is tried."""
 _ROWS_A_LANE = 1 << 15
 _OTHER_STORES = 1 << 15
+_LANE_ROWS_A_STEP = 1 << 10
 _FIELDS = ("site", "block", "thread", "allocation", "offset", "barrier")
 _ROW = np.dtype([*((name, "i8") for name in _FIELDS), ("data", f"V{DATA_BYTES}")])
 
@@ -62,6 +64,11 @@ def trace(replay: Replay, build: Build, configuration: Configuration, block: int
     )
 
 
+def _assigns(site: Site, allocation: int) -> bool:
+    """Whether it sets a variable, in a register or on the stack."""
+    return site.kind == "assignment" or bool(WHOLE_STACK <= allocation < FIRST_GLOBAL and site.how & WRITES)
+
+
 class _JournalRecorder(Recorder):
     kind = "steps"
 
@@ -86,7 +93,9 @@ class _Reader:
         self.lane_values: dict[int, dict[str, dict[int, Any]]] = collections.defaultdict(dict)
         self._prepared, self._sites = recorder.prepared, recorder.layout.sites
         self._elements, self._variables = Elements(recorder.prepared, build), variables_of(recorder.layout.module)
-        self._callers = [recorder.layout.kernel.name]
+        self._is_marked = marks.NAMED_REGISTER in recorder.layout.module.text  # then marks tell calls and branches
+        self._callers = [] if self._is_marked else [recorder.layout.kernel.name]
+        self._noted = 0  # rows of the warp, in the order of their moments, that are in `lane_values`
         self._ends: list[tuple[int, int]] = []  # of each step: its last moment, and the barrier before that
 
         rows = recorder.rows[: recorder.journal.length]
@@ -106,16 +115,20 @@ class _Reader:
     def _add(self, row: tuple[Any, ...], moment: int, lanes: tuple[int, ...]) -> None:
         number, _, _, allocation, _, barrier, data = row
         site, found = self._sites[number], self._numbers(row)
-        is_assignment = site.kind == "assignment" or (WHOLE_STACK <= allocation < FIRST_GLOBAL and site.how & WRITES)
+        is_assignment = _assigns(site, allocation)
         is_variable = WHOLE_STACK <= allocation < FIRST_GLOBAL and not (is_assignment or (found and found[0].index))
         if site.kind == "step" or (site.kind == "access" and not found) or is_variable or not (site.span or self.steps):
             return
+        if self._is_marked and (site.kind in ("branch", "call") or self._follows_call(found)):
+            return
         step = self._step_for(site, lanes, found if is_assignment else [])
         self._ends[-1] = moment, barrier
-        if is_assignment:
+        if len(self.steps) <= STEPPED:
+            self._note_lanes(moment, site)
+        if found and found[0].element == marks.CONDITION:
+            step.condition = found[0].value
+        elif is_assignment:
             step.values |= {each.element: each.value for each in found}
-            if len(self.steps) <= STEPPED:
-                self._note_lanes(moment)
         elif site.kind == "access":
             (step.writes if site.how & WRITES else step.reads).extend(found)
         elif site.kind == "branch":
@@ -123,17 +136,26 @@ class _Reader:
         elif site.kind == "barrier":
             step.barrier = True
 
+    def _follows_call(self, found: list[Access]) -> bool:
+        """Whether it is the mark of a call or of a return, which then takes effect."""
+        name = found[0].element if found else ""
+        if name.startswith(marks.CALL):
+            self._callers.append(name.removeprefix(marks.CALL))
+        elif name == marks.RETURN and len(self._callers) > 1:
+            self._callers.pop()
+        return name.startswith((marks.CALL, marks.RETURN))
+
     def _step_for(self, site: Site, lanes: tuple[int, ...], assigned: list[Access]) -> TraceStep:
         """The latest step if it goes on, or else a new one."""
         last = self.steps[-1] if self.steps else None
-        if not site.in_library:
+        if not (site.in_library or self._is_marked):
             function = self._variables.function_of(site.source).name
             if function not in self._callers:
                 self._callers.append(function)
             del self._callers[self._callers.index(function) + 1 :]
         place = site.span or last
         assert place
-        new = TraceStep(place.line, place.file, "", len(self._callers) - 1, lanes)
+        new = TraceStep(place.line, place.file, "", max(len(self._callers) - 1, 0), lanes)
         if (
             last
             and (last.line, last.file, last.depth, last.lanes) == (new.line, new.file, new.depth, lanes)
@@ -165,11 +187,15 @@ class _Reader:
             return [each for part in parts for each in self._elements.numbers(part, data, ptx_type)]
         return self._elements.accessed(site, allocation, offset, data[: site.nbytes]) if site.nbytes else []
 
-    def _note_lanes(self, moment: int) -> None:
-        values = self.lane_values[len(self.steps) - 1]
-        for row in self._warp[self._by_moment[self._firsts[moment] : self._firsts[moment + 1]]].tolist():
-            for each in self._numbers(row):
-                values.setdefault(each.element, {})[row[2] % WARP_SIZE] = each.value
+    def _note_lanes(self, moment: int, site: Site) -> None:
+        """What the warp has assigned in this function up to `moment`, also in branches that the thread did not take."""
+        values, function = self.lane_values[len(self.steps) - 1], self._variables.function_of(site.source)
+        start, self._noted = self._noted, max(self._noted, self._firsts[moment + 1])
+        for row in self._warp[self._by_moment[start : self._noted][-_LANE_ROWS_A_STEP:]].tolist():
+            other = self._sites[row[0]]
+            if _assigns(other, row[3]) and self._variables.function_of(other.source) is function:
+                for each in self._numbers(row):
+                    values.setdefault(each.element, {})[row[2] % WARP_SIZE] = each.value
 
     def shared_arrays(self) -> Iterator[SharedArray]:
         """The warp's own stores are there from their step on, and those of other warps from the next barrier on."""

@@ -181,6 +181,7 @@ class NativeCpuBackend(CpuBackend):
             request.device,
             sanitize=self._sanitize,
             profile=request.profile,
+            traces=request.traces,
             printed=self._outbox.hold,
             most_printed=request.most_printed,
             waivers=request.waivers,

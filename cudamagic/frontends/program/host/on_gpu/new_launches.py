@@ -51,8 +51,8 @@ class NewLaunches:
         self.allows_repeats = not request.sanitize
         self._program, self._allocations, self._modules = request.program, allocations, modules
         self._locate, self._outbox, self._kernels = locate, outbox, kernels
-        self._wanted = Wanted(request.sanitize, request.profile, request.map, request.waivers)
-        self._precheck = Precheck(request.device, self._wanted) if kernels or request.profile or request.map else None
+        self._wanted = Wanted(request.sanitize, request.profile, request.map, request.waivers, request.traces)
+        self._precheck = Precheck(request.device, self._wanted) if kernels or self._wanted.observes else None
         self._seen: set[object] = set()
         self._arguments: Counter[object] = Counter()
         self._unread = self._new = 0
@@ -126,11 +126,11 @@ class NewLaunches:
             self._sizes(launch),
             lambda failed: explain_fault(failed, launch, self._allocations),
         )
+        self._outbox.send(*observations(execution, place))
         if is_fatal(execution.diagnostics):
             self._outbox.halt(execution.diagnostics)
         self._outbox.report(execution.diagnostics)
         self.may_not_end = any(each.code in _MAY_HANG_OR_FAULT for each in execution.diagnostics)
-        self._outbox.send(*observations(execution, place))
 
     def _run_on_copies(self, call: NativeCall, function: DeviceFunction, launch: Launch) -> bool:
         """Test the reads in a run of their own, which the program's events leave out. False if that cannot be done."""
