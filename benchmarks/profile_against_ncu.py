@@ -40,21 +40,22 @@ def launch_with_cupy() -> None:
     cupy.cuda.runtime.deviceSynchronize()
 
 
-def counted_by_ncu() -> Counts:
-    metrics = ",".join(metric for parts in METRICS.values() for metric in parts)
+def run_ncu(script: str, kernels: list[str], counts: dict[str, dict[str, int]]) -> Counts:
+    """Profiles `script --launch`. Each of `counts` is a sum of metrics, each times its weight."""
+    metrics = ",".join(metric for parts in counts.values() for metric in parts)
     command = ["ncu", "--csv", "--page", "raw", "--print-units", "base", "--clock-control", "none"]
-    command += ["--metrics", metrics, sys.executable, __file__, "--launch"]
+    command += ["--metrics", metrics, sys.executable, script, "--launch"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     if done.returncode:
         sys.exit(done.stdout + done.stderr)
     rows = csv.DictReader(line for line in done.stdout.splitlines() if line.startswith('"'))
     return {
         row["Kernel Name"]: {
-            count: sum(round(float(row[metric].replace(",", ""))) for metric in parts)
-            for count, parts in METRICS.items()
+            count: sum(weight * round(float(row[metric].replace(",", ""))) for metric, weight in parts.items())
+            for count, parts in counts.items()
         }
         for row in rows
-        if row["Kernel Name"] in KERNELS
+        if row["Kernel Name"] in kernels
     }
 
 
@@ -80,7 +81,7 @@ def main() -> None:
     if arguments.launch:
         launch_with_cupy()
         return
-    theirs = counted_by_ncu()
+    theirs = run_ncu(__file__, KERNELS, {count: dict.fromkeys(parts, 1) for count, parts in METRICS.items()})
     if arguments.record:
         arguments.record.write_text(json.dumps(theirs, indent=1) + "\n")
     ours = counted_by_us()

@@ -22,7 +22,7 @@ RELEASED = tomllib.loads(Path(__file__).with_name("public_surface.toml").read_te
 RESULTS = (
     *(cudamagic.Report, cudamagic.Diagnostic, LaunchReport, Device, Occupancy),
     *(measurements.Benchmark, measurements.Timing, measurements.Trial),
-    *(observations.Profile, observations.LineCounts, observations.Owners),
+    *(observations.Profile, observations.Totals, observations.LineCounts, observations.Owners),
     *(traces.Trace, traces.TraceStep, traces.Access, traces.Why),
 )
 

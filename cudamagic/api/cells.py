@@ -54,7 +54,7 @@ def execute(
     """The Report of a cell. Neither a mistake of the user's nor Stop is raised."""
     variables = history.variables if history else None
     state = CellState(source, namespace, options, history or History(), name, Transcript(listener), variables)
-    with nullcontext() if options.tune else garbage.postponed():  # a sweep makes garbage without bound
+    with nullcontext() if options.varied else garbage.postponed():  # a sweep makes garbage without bound
         report = _report(state)
     if history and name:
         history.forget_unreachable_variables()

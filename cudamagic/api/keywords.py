@@ -61,6 +61,7 @@ _KINDS = {
     "timeout": _Kind("a number of seconds above zero", lambda value: _is_amount(value) and value > 0, float),
     "defines": _Kind('a dict such as {"TILE": 16}', lambda value: _is_table(value, rf"{_NAME}(\([\w, .]*\))?"), dict),
     "expect": _Kind('a dict such as {"y": want}', lambda value: _is_table(value, ".+"), dict),
+    "sweep": _Kind('a dict such as {"n": [256, 512]}', lambda value: _is_table(value, _NAME), dict),
     "tune": _Kind('a dict such as {"TILE": [8, 16]}', lambda value: _is_table(value, _NAME), dict),
 }
 

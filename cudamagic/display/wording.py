@@ -39,6 +39,14 @@ def number(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float | complex) else shorten(" ".join(str(value).split()), 40)
 
 
+def scaled(amount: float, unit: str) -> str:
+    """With a decimal prefix, as in "4.19 MFLOP"."""
+    for prefix, scale in (("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if amount >= 0.9995 * scale:
+            return f"{amount / scale:.3g} {prefix}{unit}"
+    return f"{amount:.3g} {unit}"
+
+
 def columns(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
     """`rows` as a table. `alignments` has "<" or ">" for each column; the last one stands for the rest."""
     widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]

@@ -76,7 +76,7 @@ FLAGS: Table = {
     "Look": (
         Flag("--show", "NAMES", Kind.NAMES, "show", "preview these arrays, instead of those that changed", "x,y"),
         Flag("--map", "", Kind.ON, "map", "draw the blocks, their threads, and who wrote each element"),
-        Flag("--profile", "", Kind.ON, "profile", "count sectors, bank conflicts and divergence for each line"),
+        Flag("--profile", "", Kind.ON, "profile", "count traffic and arithmetic, and what each line costs"),
         Flag("--ptx", "", Kind.ON, "ptx", "show the PTX beside the source"),
         Flag("--sass", "", Kind.ON, "sass", "show the machine code beside the source"),
         Flag("--quiet", "", Kind.ON, "quiet", "show only printed text, warnings and errors"),
@@ -90,7 +90,10 @@ FLAGS: Table = {
         Flag("--atol", "NUMBER", Kind.NUMBER, "atol", "the absolute tolerance of --expect", "1e-8"),
         Flag("--bench", "", Kind.ON, "bench", "time the launches carefully, on a GPU"),
         Flag("--vs", "EXPR", Kind.EXPRESSION, "vs", "time this CuPy or PyTorch expression too", "a@b"),
-        Flag("--tune", "NAME=EXPR", Kind.ASSIGNMENT, "tune", "try each value of a macro or a name", "TILE=[8,16,32]"),
+        Flag(
+            "--tune", "NAME=EXPR", Kind.ASSIGNMENT, "tune", "try each value or kernel, and rank them", "TILE=[8,16,32]"
+        ),
+        Flag("--sweep", "NAME=EXPR", Kind.ASSIGNMENT, "sweep", "try each size of the problem", "n=[256,512]"),
         Flag("--executor", "EXPR", Kind.EXPRESSION, "executor", "run --tune on a concurrent.futures.Executor", "pool"),
     ),
 }

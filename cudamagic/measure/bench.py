@@ -1,14 +1,18 @@
 """`--bench`: a cell's launches timed with care, on copies of its arrays."""
 
-from collections.abc import Iterator, Sequence
+import functools
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Finding, errors, refuse, rule
 from cudamagic.measure import tasks
 from cudamagic.measure.tolerance import Values
 from cudamagic.measure.traffic import bytes_moved
+from cudamagic.measure.variants import values_used
 from cudamagic.model.job import Job, Listener, Outcome
-from cudamagic.model.measurements import Benchmark
+from cudamagic.model.measurements import Benchmark, Timing
 from cudamagic.model.options import Expression
 from cudamagic.pipeline.state import CellState
 from cudamagic.runtime.process import client
@@ -21,11 +25,20 @@ _PATIENCE = 100
 
 
 def try_once(
-    state: CellState, job: Job, wanted: Sequence[int], timeout: float | None, listener: Listener | None = None
+    state: CellState,
+    job: Job,
+    wanted: Sequence[int],
+    timeout: float | None,
+    listener: Listener | None = None,
+    *,
+    counts: bool = False,
 ) -> tuple[Outcome, list[Values]]:
-    """Runs the job on copies. Raises if it faults; else also returns what the `wanted` arrays would hold."""
+    """Runs the job on copies. Raises if it faults; else also returns what the `wanted` arrays would hold.
+
+    With `counts`, the outcome has profiles, for their totals.
+    """
     assert state.sealed
-    job = job.unobserved()
+    job = replace(job.unobserved(), profile=counts)
     outcome, results = client.call(
         tasks.try_once, job, state.sealed.regions, wanted, timeout=timeout, listener=listener, activity="Running"
     )
@@ -54,18 +67,26 @@ def time_launches(state: CellState, job: Job, first: Outcome, seconds: float) ->
     return times
 
 
-def benchmark(state: CellState, job: Job) -> tuple[Benchmark, tuple[float, ...]]:
-    """Also the median of each launch, if they are few enough to be timed apart."""
+def benchmark(state: CellState, job: Job, values: Mapping[str, object]) -> tuple[Benchmark, tuple[float, ...]]:
+    """Also the median of each launch, if they are few enough to be timed apart. `values` are a sweep's best."""
     first, _ = try_once(state, job, (), state.options.timeout)
     state.diagnostics += first.diagnostics  # a GPU gives a new kernel its full checks once, and this was that run
     times = time_launches(state, job, first, SECONDS)
     found = Benchmark(times.whole, bytes_moved(job), job.device.peak_bandwidth)
     if (given := state.options.vs) is not None:
-        from cudamagic.measure.peer import time_peer
-
-        timing = time_peer(given, state.namespace, state.memory.values, job.device.ordinal or 0, SECONDS)
+        timing = peer_timing(state, values, job.device)
         found = replace(found, peer=given.text if isinstance(given, Expression) else "vs", peer_timing=timing)
     return found, times.launches
+
+
+def peer_timing(state: CellState, values: Mapping[str, object], device: Device) -> Timing:
+    """Of `--vs`, which sees these `values` of tuned and swept names."""
+    from cudamagic.measure.peer import time_peer
+
+    given, namespace = state.options.vs, {**state.namespace, **values}
+    if inspect.isfunction(given):
+        given = functools.partial(given, **values_used(given, values))
+    return time_peer(given, namespace, state.memory.values, device.ordinal or 0, SECONDS)
 
 
 @rule("timing-needs-gpu", "note")
@@ -86,5 +107,5 @@ def timing_needs_gpu(flag: str) -> Iterator[Finding]:
     """
     yield Finding(
         f"timing needs a GPU, so {flag} measured no times on the CPU engine",
-        "--profile needs none: it counts memory sectors, bank conflicts and divergence for each line",
+        "--profile needs none: it counts each kernel's traffic, and each line's sectors, conflicts and divergence",
     )

@@ -14,11 +14,13 @@ from cudamagic.measure.host import on_host
 from cudamagic.measure.leftovers import Digest, Leftover, digest
 from cudamagic.measure.resemblance import resemblances
 from cudamagic.measure.tolerance import Differences, Values
+from cudamagic.measure.variants import values_used
 from cudamagic.model.options import Options
 from cudamagic.pipeline import flag_rules
 from cudamagic.pipeline.state import CellState
 
 STALE_RESULT = "stale-result"
+_KEPT = 8  # references of one array, for different values
 
 
 class Reference(NamedTuple):
@@ -26,17 +28,39 @@ class Reference(NamedTuple):
     values: Values  # our own copy: the launch may change what it was computed from
     span: Span | None
     digest: Digest  # of the values as they were given
+    may_be_part: bool = False  # whether it may be for the array's first elements only, as in a sweep over sizes
     leftover: Leftover | None = None  # for an executor, which gets the array without the notebook's record of it
 
 
 Target = tuple[int, Reference]
-"""An array's index in the cell, and a reference in that array's shape."""
+"""An array's index in the cell, and a reference in that array's shape, or for its first elements."""
 
 
-def references(options: Options, namespace: Mapping[str, Any]) -> list[Reference]:
-    found = []
-    for name, given in options.expect.items():
-        value = expressions.evaluate("expect", given, namespace)
+class References:
+    """Those of a cell. One that uses a tuned or swept name is evaluated anew for each of that name's values."""
+
+    def __init__(self, options: Options, namespace: Mapping[str, Any]) -> None:
+        self._options, self._namespace = options, namespace
+        self._known: dict[str, Reference] = {}
+
+    def given(self, values: Mapping[str, object]) -> list[Reference]:
+        found = []
+        for name, given in self._options.expect.items():
+            used = values_used(given, values)
+            key = repr((name, used))
+            self._known[key] = self._known.pop(key) if key in self._known else self._evaluated(name, given, used)
+            found.append(self._known[key])
+        for key in list(self._known)[: -_KEPT * len(found)]:
+            del self._known[key]
+        return found
+
+    def _evaluated(self, name: str, given: Any, used: Mapping[str, object]) -> Reference:
+        value = expressions.evaluate("expect", given, {**self._namespace, **used})
+        if callable(given) and used:
+            try:
+                value = given(**used)
+            except Exception as error:
+                raise CudaMagicError(expressions.bad_expression("expect", given, f"raised {error!r}")) from error
         try:
             values = np.array(on_host(name, value) if is_array(value) else value)
         except ValueError:  # a ragged list
@@ -44,8 +68,8 @@ def references(options: Options, namespace: Mapping[str, Any]) -> list[Reference
         if values.dtype.kind in "OSUMm":
             problem = f"gives {argument_rules.describe(value)}, where an array or a number is needed"
             raise CudaMagicError(expressions.bad_expression("expect", given, problem))
-        found.append(Reference(name, values, flag_rules.span_of(given), digest(values)))
-    return found
+        is_swept = bool(used.keys() & self._options.sweep.keys())
+        return Reference(name, values, flag_rules.span_of(given), digest(values), may_be_part=is_swept)
 
 
 def targets(state: CellState, wanted: list[Reference]) -> list[Target]:
@@ -68,6 +92,8 @@ def _shaped(reference: Reference, shape: tuple[int, ...], dtype: np.dtype[Any]) 
         lengths = [[length for length in each if length != 1] for each in (given, shape)]
         if values.size == np.prod(shape) and (lengths[0] == lengths[1] or min(map(len, lengths)) <= 1):
             return values.reshape(shape)
+        if reference.may_be_part and given and 0 < values.size < np.prod(shape):
+            return values
         if len(given) <= len(shape) and all(a in (1, b) for a, b in zip(given[::-1], shape[::-1], strict=False)):
             return np.broadcast_to(values, shape)
     raise CudaMagicError(incomparable(reference, shape, dtype))

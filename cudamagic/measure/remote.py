@@ -39,8 +39,8 @@ class Packer:
     """The launch flags are evaluated here, so only data travels: not the notebook's functions or modules."""
 
     def __init__(self, subject: Subject, references: list[Reference]) -> None:
-        self._subject = subject
-        self._references = [_with_leftover(each, subject.namespace.get(each.name)) for each in references]
+        """`references` are those of any one configuration."""
+        self._subject, self._references = subject, references
         self._copies: dict[int, tuple[object, object]] = {}
         words = {*subject.words, *(reference.name for reference in references)}
         namespace = subject.namespace
@@ -53,7 +53,7 @@ class Packer:
         arrays = [*self._portable(self._variables).values(), *(each.values for each in self._references)]
         return sum(getattr(each, "nbytes", 0) for each in arrays)
 
-    def pack(self, values: Values) -> bytes:
+    def pack(self, values: Values, references: list[Reference]) -> bytes:
         options, namespace = self._subject.options, {**self._subject.namespace, **values}
         source, self._met = self._subject.source, Memory()
         if self._subject.jitted and source.text.strip():  # its launch is Python too, and travels as flags
@@ -68,13 +68,14 @@ class Packer:
             name = jitted.name.rpartition(".")[2]
             options, kernels = replace(options, kernel=name), {name: jitted.function}
         folders = [os.path.abspath(folder) for folder in (*options.include_dirs, ".")]
-        options = replace(options, **self._portable(flags), include_dirs=folders, expect={}, tune={}, vs=None)
+        options = replace(options, **self._portable(flags), include_dirs=folders, expect={}, tune={}, sweep={}, vs=None)
         variables = self._portable(self._variables) | kernels
         subject = replace(
             self._subject, source=source, namespace=variables, options=replace(options, executor=None), jitted=None
         )
         packed = io.BytesIO()
-        _Pickler(packed, self._met).dump((subject, values, self._references))
+        references = [_with_leftover(each, self._subject.namespace.get(each.name)) for each in references]
+        _Pickler(packed, self._met).dump((subject, values, references))
         return packed.getvalue()
 
     def _portable(self, value: Any) -> Any:

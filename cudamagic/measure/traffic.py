@@ -2,9 +2,10 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from cudamagic.model.job import Copy, Fill, Job, Read, Write
+from cudamagic.model.observations import Profile, Totals
 from cudamagic.ptx import PtxError
 from cudamagic.ptx.analysis.pointers import ESCAPES, READS, WRITES, pointer_uses
 from cudamagic.ptx.parser import parse
@@ -17,6 +18,14 @@ def bytes_moved(job: Job) -> int:
         for repeats, by_array in _launch_uses(job)
         for index, ways in by_array.items()
     )
+
+
+def totals_of(job: Job, profiles: Sequence[Profile]) -> Totals | None:
+    """Of all its launches, each of which counts as the first of its shape did. None if one was not counted."""
+    counted = {(each.kernel, each.blocks, each.threads): each.totals for each in profiles}
+    shapes = Counter((each.kernel.name, each.grid.size, each.block.size) for each, _, _ in job.launches)
+    parts = [totals * repeats for shape, repeats in shapes.items() if (totals := counted.get(shape))]
+    return sum(parts, Totals()) if parts and len(parts) == len(shapes) else None
 
 
 def array_uses(job: Job) -> dict[int, set[str]]:

@@ -10,6 +10,7 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.measure import bench, expect
 from cudamagic.measure.host import contents
+from cudamagic.measure.traffic import bytes_moved, totals_of
 from cudamagic.measure.variants import Subject, Values
 from cudamagic.measure.verification import Verification
 from cudamagic.model.build import Build
@@ -31,15 +32,16 @@ class Prepared(NamedTuple):
     values: Values
     state: CellState
     job: Job | None  # None if it was refused
+    counts: bool = False  # whether its traffic and arithmetic are to be counted
 
 
 def prepare(subject: Subject, values: Values, device: Device) -> Prepared:
     """Compiles and checks. Many threads may do so at once."""
     state = subject.state(values)
-    state.device = device
+    state.device, state.options = device, replace(state.options, trace=None, why=None)  # those are for the final run
     try:
         build = steps.compile_and_plan(state, steps.split(state, device), device)
-        return Prepared(values, state, steps.check(state, build, device))
+        return Prepared(values, state, steps.check(state, build, device), subject.compares or not device.is_gpu)
     except CudaMagicError as error:
         state.diagnostics += error.diagnostics
         return Prepared(values, state, None)
@@ -47,13 +49,13 @@ def prepare(subject: Subject, values: Values, device: Device) -> Prepared:
 
 def attempt(prepared: Prepared, references: list[expect.Reference]) -> Trial:
     """Only Stop, and a reference that suits no configuration, are raised."""
-    values, state, job = prepared
+    values, state, job, counts = prepared
     trial = Trial(values, str(state.device))
     if job and job.steps and not state.options.check_only:
         targets = expect.targets(state, references)
         try:
             state, job = steps.recorded(state, job, *_hang_limits(state, job))
-            trial = _run(state, job, targets, trial)
+            trial = _run(state, job, targets, trial, counts=counts)
         except CudaMagicError as error:
             state.diagnostics += error.diagnostics
     refuse(found for found in state.diagnostics if found.code == INTERRUPTED)
@@ -84,12 +86,12 @@ def _digest(build: Build, planned: Sequence[Step]) -> bytes:
     return digest.digest()
 
 
-def _run(state: CellState, job: Job, targets: list[expect.Target], trial: Trial) -> Trial:
+def _run(state: CellState, job: Job, targets: list[expect.Target], trial: Trial, *, counts: bool) -> Trial:
     """Runs the whole job with its checks, verifies it, and only then times it."""
     options, on_gpu = state.options, job.device.is_gpu
     assert state.sealed
     verification = Verification(state, job, targets)
-    outcome, results = bench.try_once(state, job, verification.expected, *_hang_limits(state, job))
+    outcome, results = bench.try_once(state, job, verification.expected, *_hang_limits(state, job), counts=counts)
     after = {
         index: values if index in state.sealed.used else contents(state.memory, index)
         for index, values in zip(verification.expected, results, strict=True)
@@ -101,7 +103,9 @@ def _run(state: CellState, job: Job, targets: list[expect.Target], trial: Trial)
         return replace(trial, ran=True, error=replace(failures[0], severity="error"))
     timing = bench.time_launches(state, job, outcome, TIMING_SECONDS).whole if on_gpu and outcome.seconds else None
     largest_error = max((match.largest_error for match in matches), default=None)
-    return replace(trial, ran=True, timing=timing, largest_error=largest_error)
+    totals, nbytes = totals_of(job, outcome.profiles), bytes_moved(job)
+    nbytes = min(nbytes, totals.global_bytes) if totals else nbytes
+    return replace(trial, ran=True, timing=timing, largest_error=largest_error, totals=totals, nbytes=nbytes)
 
 
 def _hang_limits(state: CellState, job: Job) -> tuple[float | None, Listener | None]:

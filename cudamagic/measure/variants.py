@@ -1,11 +1,12 @@
 """The configurations of a sweep, and how their values get into a cell."""
 
+import builtins
 import inspect
 import itertools
 import math
 import re
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from cudamagic import cell, phrases
 from cudamagic.arguments import expressions
 from cudamagic.cell.tokens import lex, spell
 from cudamagic.diagnostics import CudaMagicError, Finding, refuse, rule
+from cudamagic.frontends.numba.functions import is_jitted
 from cudamagic.frontends.statements.device_variables import DeviceVariables
 from cudamagic.frontends.statements.entry import Entry
 from cudamagic.frontends.statements.history import History
@@ -27,25 +29,55 @@ from cudamagic.pipeline.transcript import Transcript
 
 MAX_CONFIGURATIONS = 10_000
 _TUNED_FLAGS = ("grid", "block", "shared", "cluster")
+_KERNEL = "kernel"
+"""As a tuned name, it is the kernel of a launch by flags."""
 
 Values = Mapping[str, object]
 
 
-def configurations(options: Options, namespace: Mapping[str, Any]) -> list[Values]:
-    choices = {name: _choices(given, namespace) for name, given in options.tune.items()}
-    refuse(sweep_too_large(math.prod(map(len, choices.values()))))
+def configurations(state: CellState, parts: cell.Cell) -> list[Values]:
+    """Those of one problem come together. Among the values, a function's bare name stands for itself."""
+    options, choices = state.options, {}
+    for name, given in options.varied.items():
+        words = expressions.names(given) if isinstance(given, Expression) else []
+        functions = {word: word for word in words if _is_function(word, state, parts)}
+        choices[name] = _choices(options.flag_of(name), given, {**state.namespace, **functions})
+    refuse(sweep_too_large(math.prod(map(len, choices.values())), "tune" if options.tune else "sweep"))
     return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
 
 
-def _choices(given: object, namespace: Mapping[str, Any]) -> list[object]:
-    value = expressions.evaluate("tune", given, namespace)
+def _is_function(word: str, state: CellState, parts: cell.Cell) -> bool:
+    """Whether it names one of the cell's kernels, or else a C++ function that no Python name hides."""
+    if word in parts.kernel_names:
+        return True
+    if word in state.namespace or hasattr(builtins, word):
+        return False
+    is_called = re.search(rf"\b{word}\s*\(", parts.source.text)
+    return bool(is_called or state.history.find(word) or state.history.helpers.find(word))
+
+
+def _names_a_function(value: object, state: CellState, parts: cell.Cell) -> bool:
+    name = re.match(r"[^\W\d]\w*", value) if isinstance(value, str) else None
+    return bool(name and _is_function(name[0], state, parts))
+
+
+def values_used(given: object, values: Values) -> Values:
+    """Those that an expression names, or that a function passed from Python has as parameters."""
+    names: Iterable[str] = expressions.names(given) if isinstance(given, Expression) else ()
+    if inspect.isfunction(given):
+        names = inspect.signature(given).parameters
+    return {name: values[name] for name in names if name in values}
+
+
+def _choices(flag: str, given: object, namespace: Mapping[str, Any]) -> list[object]:
+    value = expressions.evaluate(flag, given, namespace)
     try:
         several = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
         found = list(itertools.islice(several, MAX_CONFIGURATIONS + 1))
     except Exception as error:  # a generator runs the user's code
-        raise CudaMagicError(expressions.bad_expression("tune", given, f"raised {error!r}")) from error
+        raise CudaMagicError(expressions.bad_expression(flag, given, f"raised {error!r}")) from error
     if not found:
-        raise CudaMagicError(expressions.bad_expression("tune", given, "gives no values", "list some: [8, 16, 32]"))
+        raise CudaMagicError(expressions.bad_expression(flag, given, "gives no values", "list some: [8, 16, 32]"))
     return [each.tolist() if isinstance(each, np.generic | np.ndarray) else each for each in found]
 
 
@@ -64,20 +96,28 @@ class Subject:
     history: History  # of those cells alone
     jitted: numba_kernels.Launched | None
     variables: DeviceVariables | None
+    compares: bool  # whether it is a comparison of kernels or of problems, which shows throughput
 
     @classmethod
-    def of(cls, state: CellState, parts: cell.Cell) -> Self:
+    def of(cls, state: CellState, parts: cell.Cell, todo: Sequence[Values]) -> Self:
         options, history = state.options, state.history
+        if _KERNEL in options.varied and not options.kernel and flag_rules.launch_flags(options):
+            options = replace(options, kernel=_KERNEL)
+        texts = " ".join({value: None for values in todo for value in values.values() if isinstance(value, str)})
         earlier = _named_cells(f"{parts.source.text}\n{options.kernel or ''}", history, launches=not parts.kernel_names)
+        earlier = tuple(dict.fromkeys((*earlier, *_named_cells(texts, history, launches=True))))
         needed = history.edited(lambda entry: entry if entry in earlier else None)
         # Each trial has a history of its own, which would not know that these Numba kernels were replaced by C++.
         replaced = {name: None for name, kernel in history.replaced.items() if state.namespace.get(name) is kernel}
         namespace = ChainMap(replaced, state.namespace) if replaced else state.namespace  # type: ignore[arg-type]
         variables = state.variables and state.variables.of([entry.source.name for entry in earlier])
-        subject = cls(parts.source, namespace, options, earlier, needed, numba_kernels.find(state, parts), variables)
-        for name, given in options.tune.items():
+        jitted = numba_kernels.find(replace(state, options=options, namespace={**namespace, **todo[0]}), parts)
+        kernels = (value for value in todo[0].values() if is_jitted(value) or _names_a_function(value, state, parts))
+        compares = bool(options.sweep or options.profile or any(kernels))
+        subject = cls(parts.source, namespace, options, earlier, needed, jitted, variables, compares)
+        for name, given in options.varied.items():
             if name not in subject.words and not subject._is_flag(name) and not subject._has_headers:
-                refuse(_unused(name, given, subject.words))
+                refuse(_unused(options.flag_of(name), name, given, subject.words))
         return subject
 
     @property
@@ -95,10 +135,10 @@ class Subject:
 
     def state(self, values: Values) -> CellState:
         macros = {name: constants.spelt(value) for name, value in values.items() if self._is_macro(name)}
-        options = replace(self.options, defines={**self.options.defines, **macros}, tune={}, executor=None)
+        options = replace(self.options, defines={**self.options.defines, **macros}, tune={}, sweep={}, executor=None)
         options = replace(options, defaulted=options.defaulted.difference(macros))
         options = replace(options, **{name: value for name, value in values.items() if self._is_flag(name)})  # type: ignore[arg-type]
-        if options.kernel:
+        if options.kernel and not is_jitted(values.get(options.kernel)):
             kernel = re.sub(r"\w+", lambda word: constants.spelt(values.get(word[0], word[0])), options.kernel)
             options = replace(options, kernel=kernel)
         in_code = {name: value for name, value in values.items() if not self._is_flag(name)}
@@ -114,6 +154,8 @@ class Subject:
         if types := {name: value for name, value in in_code.items() if self._is_type(name, value)}:
             source = constants.with_types(source, types, self._cells[0].statements)
         source = constants.with_values(source, in_code)
+        if options.kernel != self.options.kernel and self._is_earlier(options.kernel or ""):
+            source = replace(source, text="")
         return CellState(source, namespace, options, history, transcript=Transcript(), variables=self.variables)
 
     @property
@@ -137,6 +179,11 @@ class Subject:
     @property
     def _has_headers(self) -> bool:
         return any(re.search(r'#\s*include\s*"', text) for text in self._texts)
+
+    def _is_earlier(self, kernel: str) -> bool:
+        """Whether a kernel is an earlier cell's, which flags can launch only from a cell that has no kernels."""
+        name = kernel.partition("<")[0].rpartition("::")[2].strip()
+        return name not in self._cells[0].kernel_names and bool(self.history.find(name))
 
     def _is_flag(self, name: str) -> bool:
         """`--tune block=...` needs no `--block block`."""
@@ -180,16 +227,16 @@ def _words(text: str) -> list[str]:
     return list(dict.fromkeys(token.text for token in lex(text) if token.kind == "name"))
 
 
-def _unused(name: str, given: object, words: list[str]) -> list[Any]:
+def _unused(flag: str, name: str, given: object, words: list[str]) -> list[Any]:
     near = phrases.nearest(name, words)
     remedy = f"did you mean {near}?" if near else f"use {name} in the kernel or in the launch"
     if name in _TUNED_FLAGS:
         remedy = f"write {name} where the launch now has its own {name} size"
-    return flag_rules.flag_does_not_apply(f"--tune names {name}, but the cell never uses it", remedy, given)
+    return flag_rules.flag_does_not_apply(f"--{flag} names {name}, but the cell never uses it", remedy, given)
 
 
 @rule("sweep-too-large")
-def sweep_too_large(count: int) -> Iterator[Finding]:
+def sweep_too_large(count: int, flag: str) -> Iterator[Finding]:
     """A sweep tries every combination of its values, and may have at most 10,000.
 
     Setup:
@@ -203,6 +250,6 @@ def sweep_too_large(count: int) -> Iterator[Finding]:
     """
     if count > MAX_CONFIGURATIONS:
         yield Finding(
-            f"--tune asks for {count:,} configurations or more; a sweep may have {MAX_CONFIGURATIONS:,}",
+            f"--{flag} asks for {count:,} configurations or more; a sweep may have {MAX_CONFIGURATIONS:,}",
             "try fewer values, such as powers of two, or tune one name at a time",
         )

@@ -38,7 +38,10 @@ class _Field(NamedTuple):
     reference: Reference
 
     def of(self, arrays: Contents) -> Values:
-        return functools.reduce(lambda values, name: values[name], self.path, arrays[self.index_of_array])
+        """Only the first elements, if the reference has no more."""
+        whole = functools.reduce(lambda values, name: values[name], self.path, arrays[self.index_of_array])
+        want = self.reference.values
+        return whole if whole.shape == want.shape else whole.reshape(-1)[: want.size].reshape(want.shape)
 
 
 class _Rerun(NamedTuple):

@@ -1,11 +1,21 @@
-"""What `--expect`, `--bench` and `--tune` find."""
+"""What `--expect`, `--bench`, `--tune` and `--sweep` find."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cudamagic.devices.device import Occupancy
 from cudamagic.diagnostics import Diagnostic
+from cudamagic.model.observations import Totals
+
+
+def spelt_value(value: object) -> str:
+    """One value of a tuned or swept name. A type or a Numba kernel goes by its name."""
+    return str(getattr(value, "__name__", value))
+
+
+def spelt_values(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={spelt_value(value)}" for name, value in values.items())
 
 
 class Match(NamedTuple):
@@ -57,7 +67,16 @@ class Trial:
     occupancy: Occupancy | None = None
     ran: bool = False  # whether its kernels ran to their end; not so with `--check-only`
     largest_error: float | None = None  # against the references of `--expect`, if it matched them
+    totals: Totals | None = None  # of all its launches, if they were counted
+    nbytes: int = 0  # as for a `Benchmark`, but no more than the counted traffic
+    swept: tuple[str, ...] = ()  # the names in `values` that `--sweep` gave
+    peer_timing: Timing | None = None  # of `--vs`, for the same problem
     digest: bytes = field(default=b"", repr=False)  # of its code and launches, if those passed the checks
+
+    @property
+    def problem(self) -> dict[str, object]:
+        """The swept values. Only rows that share them are rivals."""
+        return {name: self.values[name] for name in self.swept}
 
     @property
     def ok(self) -> bool:
@@ -66,3 +85,11 @@ class Trial:
     @property
     def seconds(self) -> float | None:
         return self.timing.median if self.timing else None
+
+
+def by_problem(trials: Iterable[Trial]) -> list[list[Trial]]:
+    """The rivals for each problem, in their order. Without `--sweep` there is one problem."""
+    found: dict[str, list[Trial]] = {}
+    for each in trials:
+        found.setdefault(repr(each.problem), []).append(each)
+    return list(found.values())

@@ -56,6 +56,10 @@ class Totals:
         """Both kinds of traffic, as the global bytes that would take as long."""
         return self.global_bytes + self.shared_bytes / SHARED_BYTES_A_GLOBAL_BYTE
 
+    def __mul__(self, times: int) -> "Totals":
+        flops = {precision: times * amount for precision, amount in self.flops_by_precision.items()}
+        return Totals(times * self.global_bytes, times * self.shared_bytes, flops)
+
     def __add__(self, other: "Totals") -> "Totals":
         flops = Counter(self.flops_by_precision) + Counter(other.flops_by_precision)
         return Totals(self.global_bytes + other.global_bytes, self.shared_bytes + other.shared_bytes, dict(flops))
@@ -70,6 +74,7 @@ class Profile:
     cut_short: bool = False  # a block ran so long that only the first passes of its loops were counted
     totals: Totals | None = None  # scaled up to all blocks; None if no block finished in the time that there was
     optimised: bool = True  # False if the optimised build could not run, so that memory was counted in the `-G` build
+    threads: int = 0  # in a block
 
 
 @dataclass(frozen=True, eq=False)

@@ -60,7 +60,17 @@ class Options:
     bench: bool = False
     vs: Any = None
     tune: Mapping[str, Any] = field(default_factory=dict)
+    sweep: Mapping[str, Any] = field(default_factory=dict)
     executor: Any = None
+
+    @property
+    def varied(self) -> Mapping[str, Any]:
+        """The names that take several values: those of `sweep`, and then those of `tune`."""
+        return {**self.sweep, **self.tune}
+
+    def flag_of(self, name: str) -> str:
+        """The flag that gives one of the `varied` names its values."""
+        return "sweep" if name in self.sweep else "tune"
 
 
 @rule("bad-flag")

@@ -60,7 +60,7 @@ def flags_for_cells_only(options: Options) -> list[Diagnostic]:
     remedy = "put the kernels and their launch statements in a cell without main"
     if found := nothing_to_measure(options, "is a whole program", remedy):
         return found
-    if flag := "--show" if options.show else "--why" if options.why else "--trace" if options.trace else "":
+    if flag := "--show" if options.show else "--why" if options.why is not None else "":
         message = f"the cell is a whole program, which has none of the notebook's arrays, so {flag} would be ignored"
         return flag_does_not_apply(message, f"print the values, or {remedy}")
     return []
@@ -84,12 +84,15 @@ def passed_arrays(flag: str, named: Sequence[str], passed: Sequence[str]) -> lis
 
 
 def measure_flags(options: Options) -> list[str]:
-    flags = [flag for flag in ("tune", "bench", "expect") if getattr(options, flag)]
+    flags = [flag for flag in ("tune", "sweep", "bench", "expect") if getattr(options, flag)]
     return flags + [flag for flag in ("vs", "executor", "rtol", "atol") if getattr(options, flag) is not None]
 
 
 def lone_measure_flags(options: Options) -> list[Diagnostic]:
-    given = measure_flags(options)
+    for name in options.tune.keys() & options.sweep.keys():
+        remedy = "keep --sweep if its values are different problems, or --tune if they are ways to solve one"
+        return flag_does_not_apply(f"both --tune and --sweep name {name}", remedy, options.sweep[name])
+    given = measure_flags(options) + ["tune"] * bool(options.sweep)
     for flag, needed in (("rtol", "expect"), ("atol", "expect"), ("executor", "tune")):
         if flag in given and needed not in given:
             message = f"--{flag} applies to --{needed}, which the cell does not have"

@@ -45,6 +45,7 @@ def test_counts_are_nsight_computes(patterns, kernel):
     profile = patterns[kernel]
     totals = {name: sum(getattr(line, name) for line in profile.lines) for name in NCU[kernel]}
     assert {name: total * profile.blocks / profile.blocks_counted for name, total in totals.items()} == NCU[kernel]
+    assert profile.totals.global_bytes == 32 * NCU[kernel]["sectors"]
 
 
 def test_sectors_against_the_ideal_by_line(device):

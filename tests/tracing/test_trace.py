@@ -72,3 +72,16 @@ def test_folding_accounts_for_every_step(room):
     rows = fold([TraceStep(line, None, "k", 0, (0,)) for line in lines], room)
     covered = [index for row in rows for index in (row.steps if isinstance(row, Fold) else [row])]
     assert len(rows) <= room and covered == list(range(len(lines)))
+
+
+def test_a_map_shows_what_the_thread_and_its_block_read(device):
+    report = cudamagic.run(MATMUL, matrices(), trace=((1, 0), (2, 3)), map=True, device=device)
+    for text in (str(report), report._repr_html_()):
+        assert "the thread: a[3, 2], a[3, 6]" in text and "its block: b[:, 4:8]" in text
+    assert 'alt="Reads of a around thread (2, 3) of block (1, 0)' in report._repr_html_()
+
+
+def test_lanes_have_the_values_of_branches_that_the_traced_thread_skipped():
+    trace = cudamagic.run(TOTAL, vectors(), trace=(1, 0), device="cpu").traces[1]
+    skipped = next(number for number, step in enumerate(trace.steps) if step.values.get("i") == 5184 + 128)
+    assert set(trace.lane_values[skipped]["s"]) == set(range(1, 32))

@@ -1,13 +1,15 @@
-"""`--tune`: the ranked table, whose bars are its chart."""
+"""`--tune`: the ranked table, whose bars are its chart. With `--sweep`, `comparison` takes its place."""
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
 from cudamagic import phrases
 from cudamagic.display import wording
+from cudamagic.display.figures_of_merit import TRAFFIC_KEY, Merits, cost
 from cudamagic.display.templating import fill
 from cudamagic.model.interruptions import INTERRUPTED
-from cudamagic.model.measurements import Trial
+from cudamagic.model.measurements import Trial, spelt_value, spelt_values
 from cudamagic.model.report import Report
 
 _MOST_GOOD, _MOST_FAILED = 24, 12
@@ -31,38 +33,38 @@ class Table(NamedTuple):
 def _table(report: Report) -> Table:
     trials = report.tuning
     good, failed = [each for each in trials if each.ok], [each for each in trials if not each.ok]
-    fastest = good[0].seconds if good else None
+    merits, least = Merits(trials), cost(good[0]) if good else None
     devices = list(dict.fromkeys(each.device for each in trials if each.device))
     verified = any(each.largest_error is not None for each in good)
     elsewhere = devices != [str(report.device)]
 
     def row(rank: str, trial: Trial) -> Row:
-        cells = [rank, *(wording.shorten(_spelt(value), 24) for value in trial.values.values())]
-        cells += _times(trial) if fastest else []
+        cells = [rank, *(wording.shorten(spelt_value(value), 24) for value in trial.values.values())]
+        cells += [*(figure.of(trial) for figure in merits.figures), *[_spread(trial)] * merits.is_timed]
         cells += ["" if trial.largest_error is None else f"{trial.largest_error:.2g}"] if verified else []
-        cells += _resources(trial)
+        cells += resources(trial)
         cells += [trial.device] if elsewhere else []
         if trial.error:
             return Row(cells, reason=wording.shorten(f"{trial.error.code}: {trial.error.message}", 200))
-        if fastest:
-            return Row(cells, fastest / trial.seconds if trial.seconds else 0)
+        if least:
+            return Row(cells, min(least / (cost(trial) or math.inf), 1))
         return Row(cells, trial.occupancy.fraction if trial.occupancy else 0)
 
     rows = [row(str(rank), trial) for rank, trial in enumerate(good[:_MOST_GOOD], 1)]
     rows += [row("x", trial) for trial in failed[:_MOST_FAILED]]
-    headings = ["", *trials[0].values, *(["time", "spread"] if fastest else [])]
+    headings = ["", *trials[0].values, *(figure.heading for figure in merits.figures), *["spread"] * merits.is_timed]
     headings += [*["largest error"] * verified, "registers", "shared", "occupancy"]
-    claim = _claim(good)
     stopped = " was stopped; so far" * any(found.code == INTERRUPTED for found in report.diagnostics)
-    title = f"Tuning{stopped or ':'} {len(good):,} of {phrases.count(len(trials), 'configuration')} {claim}"
+    title = f"Tuning{stopped or ':'} {len(good):,} of {phrases.count(len(trials), 'configuration')} {claim(good)}"
     if good:
-        values = ", ".join(f"{name}={_spelt(value)}" for name, value in good[0].values.items())
-        title += f"; {'the fastest' if fastest else 'first by occupancy'} is {wording.shorten(values, 200)}"
-    bar = "speed" if fastest else ""
-    return Table(title, headings + ["device"] * elsewhere, bar, rows, _left_out(good, failed))
+        first = "the fastest" if good[0].seconds else "first by traffic" if good[0].totals else "first by occupancy"
+        title += f"; {first} is {wording.shorten(spelt_values(good[0].values), 200)}"
+    bar = "speed" if merits.is_timed else "economy" if least else ""
+    remark = f"{TRAFFIC_KEY * (bar == 'economy')} {_left_out(good, failed)}".strip()
+    return Table(title, headings + ["device"] * elsewhere, bar, rows, remark)
 
 
-def _claim(good: list[Trial]) -> str:
+def claim(good: list[Trial]) -> str:
     """No more than was found out about the rows that have no error."""
     is_one = len(good) == 1
     if not all(each.ran for each in good):
@@ -72,17 +74,11 @@ def _claim(good: list[Trial]) -> str:
     )
 
 
-def _spelt(value: object) -> str:
-    return value.__name__ if isinstance(value, type) else str(value)
+def _spread(trial: Trial) -> str:
+    return f"{(timing.high - timing.low) / timing.median:.1%}" if (timing := trial.timing) else ""
 
 
-def _times(trial: Trial) -> list[str]:
-    if not (timing := trial.timing):
-        return ["", ""]
-    return [phrases.duration(timing.median), f"{(timing.high - timing.low) / timing.median:.1%}"]
-
-
-def _resources(trial: Trial) -> list[str]:
+def resources(trial: Trial) -> list[str]:
     return [
         "" if trial.registers is None else str(trial.registers),
         "" if trial.shared is None else phrases.size(trial.shared) if trial.shared else "0",
@@ -98,7 +94,7 @@ def _left_out(good: list[Trial], failed: list[Trial]) -> str:
 
 
 def lines(report: Report) -> list[str]:
-    if not report.tuning:
+    if not report.tuning or report.tuning[0].swept:
         return []
     table = _table(report)
     rows = [[*row.cells, row.reason or "#" * round(row.bar * _BAR_CHARACTERS)] for row in table.rows]
@@ -107,7 +103,7 @@ def lines(report: Report) -> list[str]:
 
 
 def markup(report: Report) -> str:
-    if not report.tuning:
+    if not report.tuning or report.tuning[0].swept:
         return ""
     table = _table(report)
     columns = zip(table.headings, *(row.cells for row in table.rows), strict=True)

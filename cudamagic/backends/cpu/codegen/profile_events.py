@@ -13,8 +13,10 @@ from cudamagic.backends.cpu.runtime.records import WRITES
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.ptx.syntax import Instruction, Register
 
-_OPERATIONS = dict.fromkeys(("add", "sub", "mul", "div", "rcp", "sqrt", "rsqrt", "sin", "cos", "lg2", "ex2", "tanh"), 1)
-_OPERATIONS |= {"fma": 2, "mad": 2}
+_OPERATIONS = {"add": 1, "sub": 1, "mul": 1, "fma": 2, "mad": 2, "div": 1, "sin": 1, "cos": 1}
+"""As Nsight Compute counts them: the special function unit's work is none, but the multiplication beside it is one."""
+_EXPANSIONS = {"f32": {"div": 10, "rcp": 5, "sqrt": 6}, "f64": {"div": 17, "rcp": 10, "sqrt": 13}}
+"""The operations with which the assembler refines an approximation, where the result must be correctly rounded."""
 _PRECISIONS = {"f32": "float", "f64": "double", "f16": "half", "bf16": "half"}
 
 
@@ -72,6 +74,8 @@ def _operations(step: Instruction) -> tuple[str, int] | None:
         shape = re.search(r"\.m(\d+)n(\d+)k(\d+)", step.name)
         return ("tensor", 2 * math.prod(map(int, shape.groups())) // WARP_SIZE) if shape else None
     element, is_pair, _ = (step.types or ("",))[0].partition("x2")
+    if step.opcode in _EXPANSIONS.get(element, ()) and not {"approx", "full"} & {*step.modifiers}:
+        return _PRECISIONS[element], _EXPANSIONS[element][step.opcode]
     if step.opcode in _OPERATIONS and element in _PRECISIONS:
         return _PRECISIONS[element], _OPERATIONS[step.opcode] * (2 if is_pair else 1)
     return None

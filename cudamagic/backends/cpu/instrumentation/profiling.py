@@ -17,12 +17,17 @@ from cudamagic.model.launch import Configuration
 from cudamagic.model.observations import LineCounts, Profile, Totals
 
 _Counts = dict[Span, dict[str, int]]
+_FEW_BLOCKS = 32
+"""If time runs out before so many have finished, the half-counted one would spoil the totals, so they run again."""
 
 
 def profile(replay: Replay, configuration: Configuration) -> Profile | None:
     """Memory and arithmetic are counted in the optimised build, and branches in the `-G` build, which has them all."""
     optimised = Sample(configuration, optimised=True)
     ran = replay(optimised, optimised.blocks)
+    if ran.stopped and 0 < ran.blocks_run < _FEW_BLOCKS and not optimised.prepared.blocks_are_linked:
+        finished, optimised = optimised.blocks[: ran.blocks_run], Sample(configuration, optimised=True)
+        ran = replay(optimised, finished[: len(finished) * 2 // 3 + 1])
     written = Sample(configuration, optimised.stride)
     ran_as_written = replay(written, written.blocks)
     if errors(ran_as_written.diagnostics):
@@ -49,6 +54,7 @@ def profile(replay: Replay, configuration: Configuration) -> Profile | None:
         optimised.cut_short or written.cut_short,
         totals if ran.blocks_run else None,
         optimised is not written,
+        configuration.block.size,
     )
 
 

@@ -8,9 +8,11 @@ from cudamagic.backends.cpu.instrumentation.events import EVENT, Events, starts
 from cudamagic.backends.cpu.instrumentation.recorders import AccessRecorder
 from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.model.launch import Configuration
+from cudamagic.rounding import ceil_div
 
 MAX_EVENTS = 1 << 19
 _MAX_THREADS = 1 << 18  # that run, and whose passes are counted
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Sample(AccessRecorder):
@@ -26,7 +28,9 @@ class Sample(AccessRecorder):
         # A stride that shared a factor with the grid would always land on the same column of it.
         self._factor = next(n for n in itertools.count(2) if np.gcd(n, self._blocks) == 1)
         self._repeats = MAX_EVENTS
-        while self.stride < self._blocks and len(self.blocks) * configuration.block.size > _MAX_THREADS:
+        while (
+            self.stride < self._blocks and ceil_div(self._blocks, self.stride) * configuration.block.size > _MAX_THREADS
+        ):
             self.stride *= self._factor
         super().__init__(self._add, stride=self.stride)
         self._batches: list[Events] = [np.empty(0, EVENT)]
@@ -37,8 +41,10 @@ class Sample(AccessRecorder):
         self._full = np.zeros((len(self.layout.sites), prepared.configuration.block.size), bool)
 
     @property
-    def blocks(self) -> range:
-        return range(0, self._blocks, self.stride)
+    def blocks(self) -> list[int]:
+        """In an order of which every beginning is spread over the grid, since time may run out."""
+        chosen = np.arange(0, self._blocks, self.stride)
+        return chosen[np.argsort(np.arange(len(chosen)) * _GOLDEN_RATIO % 1)].tolist()  # type: ignore[no-any-return]
 
     @property
     def cut_short(self) -> bool:
