@@ -231,7 +231,7 @@ class Streams:
         return _look_up(self._streams, handle, "stream", "cudaStreamCreate")
 
     def _use(self, handle: int) -> _Stream:
-        if capture := self._blocked_by(handle):
+        if self._captures and (capture := self._blocked_by(handle)):
             capture.spoil(Status.CAPTURE_IMPLICIT, "give it the captured stream; a copy or a set needs its Async form")
         return self._stream(handle)
 

@@ -10,6 +10,7 @@ from cudamagic.backends.gpu.address_map import Bounds
 from cudamagic.backends.gpu.driver import DriverError, check, cuda
 from cudamagic.backends.gpu.engine import Entry, GpuEngine
 from cudamagic.backends.gpu.monitor import MONITOR_VARIABLE, Monitor, Violation
+from cudamagic.backends.gpu.printing import prints
 from cudamagic.backends.gpu.rewrite import CheckedModule, Variant
 from cudamagic.model.build import Kernel
 
@@ -31,6 +32,7 @@ class CheckedEngine(GpuEngine):
     ) -> None:
         super().__init__(image, stream)
         self._checked, self._variant, self._monitor = checked, variant, monitor
+        self._prints = prints(checked.ptx)
 
     def pointers(self, kernel: Kernel) -> tuple[int, ...]:
         """The offsets of the pointers in its parameter bytes, whose bounds it must be told."""
@@ -46,8 +48,9 @@ class CheckedEngine(GpuEngine):
 
     def synchronize(self) -> None:
         try:
-            ended = await_checked(self._monitor, self._stream)
-            if ended:
+            status = await_checked(self._monitor, self._stream)
+            ended = status is not None
+            if ended and (status or self._prints or self._being_written):  # else the query has done all that this would
                 super().synchronize()
         except DriverError:
             if not self._monitor.alarm[0]:
@@ -74,15 +77,15 @@ def packed(bounds: Sequence[Bounds]) -> bytes:
     return struct.pack(f"{2 * len(bounds)}Q", *(word for each in bounds for word in each))
 
 
-def await_checked(monitor: Monitor, stream: Any) -> bool:
-    """Whether the stream's work has ended, rather than outstayed its grace."""
+def await_checked(monitor: Monitor, stream: Any) -> int | None:
+    """The driver's status once the stream's work has ended; None if that has outstayed its grace."""
     began = clean_at = time.monotonic()
-    while cuda.cuStreamQuery(stream)[0] == _NOT_READY:
+    while (status := cuda.cuStreamQuery(stream)[0]) == _NOT_READY:
         now = time.monotonic()
         if not monitor.alarm[0]:
             clean_at = now
         elif now - clean_at > GRACE_SECONDS:
-            return False
+            return None
         if now - began > 0.01:
             time.sleep(0.0005)
-    return True
+    return int(status)

@@ -32,7 +32,7 @@ class DeviceArray:
         self._copy = 0
 
     def wait(self, meanwhile: Callable[[], None]) -> None:
-        wait_for(self.region.pointer, self.region.streams, meanwhile)
+        wait_for(self._context, self.region.streams, meanwhile)
 
     def share(self) -> Shared | None:
         """The array itself, for another process to open; None if it is strided or its memory cannot be shared."""

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 
-from cudamagic.backends.gpu.driver import check, cuda, current, home_of
+from cudamagic.backends.gpu.driver import check, cuda, current
 
 
-def wait_for(pointer: int, streams: Iterable[int], meanwhile: Callable[[], None]) -> None:
-    """Return once `streams`, of the context of `pointer`, are done. `meanwhile` is called often, and may raise."""
-    with current(home_of(pointer).context):
+def wait_for(context: object, streams: Iterable[int], meanwhile: Callable[[], None]) -> None:
+    """Return once `streams`, of that `context`, are done. `meanwhile` is called often, and may raise."""
+    with current(context):
         for stream in streams:
             while (result := cuda.cuStreamQuery(stream))[0] == cuda.CUresult.CUDA_ERROR_NOT_READY:
                 meanwhile()

@@ -103,6 +103,13 @@ class Parameters:
         self._words = struct.Struct(
             "<" + "".join(f"{at - end}xQ" for (at, _, _), end in zip(self._places, ends, strict=False))
         )
+        self._numbers = [  # those still to be watched, with what they can hold; any number converts to bool
+            (number, parameter.type, numbers.is_floating(parameter.type), *numbers.limits(parameter.type))
+            for number, parameter in enumerate(kernel.parameters)
+            if self._mode(number) in ("number", "known")
+            and isinstance(parameter.type, Scalar)
+            and parameter.type.kind != "bool"
+        ]
         self._relocations: dict[tuple[int, ...], tuple[Relocation, ...]] = {}
         self._suited: dict[tuple[int, int], tuple[int | str, int, bool]] = {}  # by place and a pointer's top bits
 
@@ -117,14 +124,27 @@ class Parameters:
         return map(tuple.__new__, itertools.repeat(Launch), fields)
 
     def misfits(self, extremes: Sequence[Sequence[int | float]]) -> list[Diagnostic]:
-        """The numbers that their parameters cannot hold. Any number converts to bool."""
+        """The numbers that their parameters cannot hold. A loop that reads results asks in each round."""
         found = []
-        for number, (parameter, argument) in enumerate(zip(self._kernel.parameters, self._arguments, strict=False)):
-            type_ = parameter.type
-            if argument.mode in ("number", "known") and isinstance(type_, Scalar) and type_.kind != "bool":
-                values = filter(None, self._values(argument, type_, extremes))
-                reports = (argument_rules.scalar_does_not_fit(self._passing(number), value, type_) for value in values)
-                found += next(filter(None, reports), [])
+        for number, type_, is_floating, low, high in self._numbers:
+            argument = self._arguments[number]
+            values: Sequence[Any]
+            if argument.mode == "known":
+                values = [
+                    numbers.as_number(self._namespace[argument.variable]) if argument.variable else argument.literal
+                ]
+            else:  # a computed value may fade to 0 in a float, as it would in any program
+                values = [
+                    each
+                    for each in extremes[argument.slot]
+                    if each < low or each > high or (not is_floating and each % 1)
+                ]
+            for value in filter(None, values):
+                if misfit := argument_rules.scalar_does_not_fit(self._passing(number), value, type_):
+                    found += misfit
+                    break
+        if not found:
+            self._numbers = [each for each in self._numbers if self._arguments[each[0]].mode != "known"]
         return found
 
     def _launch(self, configuration: Configuration, data: bytes) -> Launch:
@@ -135,12 +155,6 @@ class Parameters:
         for place, packed in self._packed:
             data = data[: place.start] + packed + data[place.stop :]
         return tuple.__new__(Launch, (configuration, data, relocations))  # twice as fast as its constructor
-
-    def _values(self, argument: Argument, type_: Scalar, extremes: Sequence[Sequence[int | float]]) -> list[Any]:
-        if argument.mode == "known":
-            return [numbers.as_number(self._namespace[argument.variable]) if argument.variable else argument.literal]
-        # A computed value may fade to 0 in a float, as it would in any program.
-        return [each for each in extremes[argument.slot] if abs(each) >= 1 or not numbers.is_floating(type_)]
 
     def _relocate(self, words: tuple[int, ...]) -> tuple[Relocation, ...]:
         relocations: list[Relocation] = []

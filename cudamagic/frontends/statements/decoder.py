@@ -3,7 +3,6 @@
 import itertools
 import operator
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -69,6 +68,7 @@ class Decoder:
         self._backend, self._submit = backend, launch
         self._extremes: bytes | None = None  # as they were when last found to fit
         self._sites: dict[tuple[int, int], tuple[Site, Parameters]] = {}
+        self._by_site: dict[int, Parameters | None] = {}  # None for a site that launches several kernels
         self._configurations: dict[log.Launched, tuple[Configuration, Parameters]] = {}
 
     def decode(self, entries: Sequence[log.Entry], printed: str) -> None:
@@ -96,10 +96,10 @@ class Decoder:
         """A site in a template may launch several kernels, and then its extremes are not any one's."""
         if extremes == self._extremes:
             return []
-        self._extremes, slots = extremes, list(log.EXTREMES.iter_unpack(extremes))
-        kernels = Counter(number for number, _ in self._sites)
-        single = (parameters for (number, _), (_, parameters) in self._sites.items() if kernels[number] == 1)
-        return [found for parameters in single for found in parameters.misfits(slots)]
+        self._extremes, slots, found = extremes, list(log.EXTREMES.iter_unpack(extremes)), []
+        for parameters in self._by_site.values():
+            found += parameters.misfits(slots) if parameters else []
+        return found
 
     def forget_configurations(self) -> None:
         """A kernel's attributes have changed."""
@@ -121,6 +121,7 @@ class Decoder:
         key = (entry.site, entry.kernel)
         if key not in self._sites:
             self._sites[key], self._extremes = self._site(entry.site, kernel), None
+            self._by_site[entry.site] = None if entry.site in self._by_site else self._sites[key][1]
         site, parameters = self._sites[key]
         function = self._targets.modules.function(entry.kernel)
         sizes = entry.grid, entry.block, entry.shared, entry.cluster

@@ -56,7 +56,8 @@ class StepBackend:
         self._has_pointer_variables = any(pointers.holds_pointers(each.type) for each in thread.code.build.variables)
         self._own: dict[int | str, Allocation] = {}  # by index, freed or not
         self._borrowed: dict[int | str, Allocation] = {}
-        self._reads: dict[StatementCall, tuple[int, Read]] = {}  # the plain ones, with the allocations' version
+        self._repeats: dict[StatementCall, tuple[int, Step]] = {}  # with the allocations' version
+        self._pointer_places: dict[str, list[int]] = {}  # of those to pointers, in each kernel's parameters
         self._started = time.monotonic_ns()
         self._marks = self._written = 0
 
@@ -146,8 +147,7 @@ class StepBackend:
         return variable.placeholder ^ pointers.PLACEHOLDER_BIT
 
     def copy(self, call: StatementCall, destination: Box, source: Box, extent: Extent) -> None:
-        version, read = self._reads.get(call, (None, None))
-        if read and version == self.allocations.version and not (self.managed.live or self._targets.pointing):
+        if type(read := self._repeated(call)) is Read and not self._targets.pointing:
             call.write(destination.address, self.answer_to(read))
             return
         if not all(extent):
@@ -162,8 +162,8 @@ class StepBackend:
             return
         if start:
             read = Read(start, source.reach(extent), start.target in self._targets.pointing, call.text.span)
-            if len(parts) == 1 and len(self._reads) < MOST_REMEMBERED_CALLS:
-                self._reads[call] = self.allocations.version, read
+            if len(parts) == 1:
+                self._remember(call, read)
             data = self.answer_to(read)
         else:
             data = call.read(source.address, source.reach(extent))
@@ -174,12 +174,17 @@ class StepBackend:
                 call.write(destination.address + at, data[offset : offset + nbytes])
 
     def fill(self, call: StatementCall, destination: Box, byte: int, extent: Extent) -> None:
+        if step := self._repeated(call):
+            self.steps.append(step)
+            return
         to = self._on_device(destination, call) if all(extent) else None
         for at, _, nbytes in pieces(destination, destination, extent):
             if to:
                 self.steps.append(Fill(to.moved(at - destination.address), byte, nbytes, call.text.span))
             else:
                 call.write(at, bytes([byte]) * nbytes)
+        if to and extent.height == extent.depth == 1:
+            self._remember(call, self.steps[-1])
 
     def mark(self) -> int:
         self._marks += 1
@@ -225,6 +230,15 @@ class StepBackend:
             self.managed.upload([to.target])
             self.managed.lend(to.target, copy)
 
+    def _remember(self, call: StatementCall, step: Step) -> None:
+        """For a call whose whole work is that one step. A loop that repeats the call then repeats the step."""
+        if len(self._repeats) < MOST_REMEMBERED_CALLS:
+            self._repeats[call] = self.allocations.version, step
+
+    def _repeated(self, call: StatementCall) -> Step | None:
+        version, step = self._repeats.get(call, (None, None))
+        return step if version == self.allocations.version and not self.managed.live else None
+
     def _refuse_freed(self, user: str, targets: Iterable[int | str], span: Span | None) -> None:
         for target in targets:
             if (own := self._own.get(target)) and own.freed_by and not own.is_held_by_graph:
@@ -247,9 +261,12 @@ class StepBackend:
 
     def _note_pointers(self, launch: Launch) -> None:
         """A kernel may store pointers in an array whose elements have room for them."""
-        for parameter in launch.configuration.kernel.parameters:
-            for place in pointers.to_pointers(parameter.type, parameter.offset):
-                self._targets.pointing.update(to.target for at, to, _ in launch.relocations if at == place)
+        kernel = launch.configuration.kernel
+        if (places := self._pointer_places.get(kernel.symbol)) is None:
+            places = [place for each in kernel.parameters for place in pointers.to_pointers(each.type, each.offset)]
+            self._pointer_places[kernel.symbol] = places
+        if places:
+            self._targets.pointing.update(to.target for at, to, _ in launch.relocations if at in places)
 
     def _share(self, launch: Launch, given: list[int | str]) -> None:
         self.managed.upload(given)

@@ -149,6 +149,8 @@ class Order:
         self._is_explained = True
         if waits and call.passed and self._is_simple:
             self._put_off, self._has_skipped, self._has_skipped_wait = None, True, True
+        elif source is None and call.passed and self._is_simple:
+            self._has_skipped = True
         elif all(extent):
             self._catch_up()
             self._is_simple &= call.own_stream == LEGACY_STREAM

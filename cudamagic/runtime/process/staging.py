@@ -87,10 +87,11 @@ class Staging:
                 if placement := self._place_on_device(index, region, skew):
                     return placement
         elif region.streams:
+            from cudamagic.backends.gpu.driver import home_of
             from cudamagic.backends.gpu.streams import wait_for
 
             with device_errors(region):
-                wait_for(region.data.ctypes.data, region.streams, self._stop.check)
+                wait_for(home_of(region.data.ctypes.data).context, region.streams, self._stop.check)
         offset = round_up(self._end, ALIGNMENT) + skew
         self._end = offset + region.nbytes
         return Placement(offset, region.nbytes, region.writable, skew=skew)
