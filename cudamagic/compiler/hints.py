@@ -75,7 +75,9 @@ _BY_TEXT = {
 }
 
 
-# The start of the compiler's text, a pattern for the line that it quotes, and the help.
+# After code, or before anything but a directive; of `if` and `else`, a space tells those that an editor commented out.
+_PYTHON_COMMENT = r"\S\s+#(?!#)|^\s*#(?: +(?:if|else)\b|(?!\s*(?:def|undef|incl|if|el|end|pragma|error|line)))"
+# Patterns for the start of the compiler's text and for the line that it quotes, and the help.
 _BY_LINE = (
     (
         "this declaration has no storage",
@@ -99,6 +101,7 @@ _BY_LINE = (
         r"\b(thread|block|grid)(Idx|Dim)(\.[xyz])?\s*[-+*/]?=[^=]",
         "only a launch sets threadIdx, blockIdx, blockDim and gridDim: use a variable of your own",
     ),
+    (r'.*(preprocessing|directive|"#")', _PYTHON_COMMENT, "in C++, # starts no comment: write // instead"),
     ("expected a declaration", r"^\s*\d+\b", "if the code was copied with its line numbers, delete them"),
     ("unrecognized token", r"^\s*```", "``` belongs to the page that the code was copied from: delete those lines"),
 )
@@ -122,7 +125,7 @@ def hint(message: Message, sources: Sequence[Source]) -> str:
     if message.text == "unrecognized token" and (letter := _FOREIGN_LETTER.search(message.quoted)):
         name = f"{letter[0]} is U+{ord(letter[0]):04X}, {unicodedata.name(letter[0], 'no letter of C++').lower()}"
         return f"names can have only the letters a to z and A to Z, digits and _; {name}"
-    helps = [help for start, line, help in _BY_LINE if text.startswith(start) and re.search(line, message.quoted)]
+    helps = [help for start, line, help in _BY_LINE if re.match(start, text) and re.search(line, message.quoted)]
     helps += [help for pattern, help in _BY_TEXT.items() if re.search(pattern, text)]
     return helps[0] if helps else ""
 

@@ -105,13 +105,16 @@ def excerpts(report: Report, diagnostic: Diagnostic) -> list[Excerpt]:
     return found
 
 
-def _quote(line: str, span: Span, primary: bool) -> Quote:
+def marked_range(line: str, span: Span) -> tuple[int, int]:
     if span.column is None:
-        start, end = len(line) - len(line.lstrip()), len(line.rstrip())
-    else:
-        start = min(max(span.column - 1, 0), len(line))
-        token = _TOKEN.match(line, start)
-        end = start + (span.length or (len(token[0]) if token else 1))
+        return len(line) - len(line.lstrip()), len(line.rstrip())
+    start = min(max(span.column - 1, 0), len(line))
+    token = _TOKEN.match(line, start)
+    return start, start + (span.length or (len(token[0]) if token else 1))
+
+
+def _quote(line: str, span: Span, primary: bool) -> Quote:
+    start, end = marked_range(line, span)
     before, marked, after = line[:start], line[start:end], line[end:].rstrip()
     if len(line) > _LONGEST_LINE:
         before = shorten(before[::-1], _LONGEST_LINE // 3)[::-1]

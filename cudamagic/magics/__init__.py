@@ -7,16 +7,17 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from cudamagic.magics import completion, hints
+from cudamagic.magics import hints
+from cudamagic.magics.editor import Editor
 from cudamagic.magics.launch import CudaMagics
 from cudamagic.magics.nvcc4jupyter import ProgramMagics
 
 
 @functools.cache
-def _magics_of(shell: InteractiveShell) -> tuple[CudaMagics, ProgramMagics]:
+def _magics_of(shell: InteractiveShell) -> tuple[CudaMagics, ProgramMagics, Editor]:
     """One set for each shell, so that `%reload_ext` keeps its kernels, groups and settings."""
     magics = CudaMagics(shell)
-    return magics, ProgramMagics(magics.notebook)
+    return magics, ProgramMagics(magics.notebook), Editor(magics.notebook)
 
 
 def _callbacks(magics: CudaMagics) -> list[tuple[str, Callable[..., Any]]]:
@@ -28,18 +29,18 @@ def _callbacks(magics: CudaMagics) -> list[tuple[str, Callable[..., Any]]]:
 
 
 def register(shell: InteractiveShell) -> None:
-    magics, programs = _magics_of(shell)
+    magics, programs, editor = _magics_of(shell)
     shell.register_magics(magics)
     if not any(name in shell.magics_manager.magics["cell"] for name in programs.magics["cell"]):
         shell.register_magics(programs)  # unless nvcc4jupyter, or one of its forks, has these names
     for event, callback in _callbacks(magics):
         shell.events.register(event, callback)
     shell.input_transformers_cleanup.insert(0, magics.notebook.cells.keep_whole)
-    completion.register(shell)
+    editor.attach()
 
 
 def unregister(shell: InteractiveShell) -> None:
-    magics, programs = _magics_of(shell)
+    magics, programs, editor = _magics_of(shell)
     for owner in (magics, programs):
         for kind, table in shell.magics_manager.magics.items():
             for name, function in owner.magics[kind].items():
@@ -48,6 +49,6 @@ def unregister(shell: InteractiveShell) -> None:
     for event, callback in _callbacks(magics):
         shell.events.unregister(event, callback)
     shell.input_transformers_cleanup.remove(magics.notebook.cells.keep_whole)
-    completion.unregister(shell)
+    editor.detach()
     if switches := sys.modules.get("cudamagic.api.switches"):
         switches.turn_off()

@@ -11,7 +11,7 @@ from cudamagic.model.source import Source
 
 _BLANK = rf"[ \t{SPACES}]"
 _COMMENTS = rf"(?:{_BLANK}*(?:(?:#[ @|]|//).*)?\r?\n)*+"  # such as Colab's #@title
-_CELL_MAGIC = re.compile(
+CELL_MAGIC = re.compile(
     rf"{_COMMENTS}{_BLANK}*(%%?)(cuda_launch|cuda_group_save|cuda|cu)(?:{_BLANK}(.*?))?(?:\r\n?|\n)"
 )
 _KERNEL = re.compile(r'^\s*(?:template *<.*> *|extern "C" +|static +)?__global__ ', re.MULTILINE)
@@ -37,7 +37,7 @@ class Cells:
         IPython deletes a `>>>` that starts a line, and takes a pasted non-breaking space for part of the magic's name.
         """
         text = "".join(lines)
-        match = _CELL_MAGIC.match(text)
+        match = CELL_MAGIC.match(text)
         is_cell = match and (match[1] == "%%" or _defines_kernel(text[match.end() :]))
         if not (match and is_cell and is_ours(self._shell, "cell", match[2])):
             return [_LINE_MAGIC.sub(r"\1 ", line) for line in lines]

@@ -29,6 +29,13 @@ class Notebook:
             self._runner = Runner(self.shell, self.cells)
         return self._runner
 
+    def defined_names(self, *, helpers: bool) -> list[str]:
+        """The kernels of the cells that have run, and perhaps their helpers."""
+        return self._runner.defined_names(helpers=helpers) if self._runner else []
+
+    def pause_warming(self) -> None:
+        self._warming.pause()
+
     def cell_starting(self, info: ExecutionInfo) -> None:
         self.cells.text = info.raw_cell or ""
         self._warming.pause()

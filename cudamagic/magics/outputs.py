@@ -1,11 +1,12 @@
 """A Report as a cell's outputs: its card, and then each of its pictures."""
 
 import importlib.util
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from IPython.display import display, publish_display_data
 
-from cudamagic.display import html, text
+from cudamagic.display import editor_marks, html, text
 from cudamagic.model.report import Report
 
 _TEXT_BESIDE_HTML = 10_000  # characters
@@ -16,15 +17,19 @@ class Output(NamedTuple):
     metadata: dict[str, Any] | None = None
 
 
-def outputs_of(report: Report, view: text.View, room: int) -> list[Output]:
-    """Together they take about `room` characters at most."""
+def outputs_of(report: Report, view: text.View, room: int, cell: str = "") -> list[Output]:
+    """Together they take about `room` characters at most. `cell` is the text in the editor, for it to mark."""
     plain = text.render(report, view, _TEXT_BESIDE_HTML)
     card = html.card(report, view, room - len(plain))
     pictures = [
         Output({kind: data, "text/plain": f"<picture: {title}>"}, {kind: {"alt": title}})
         for title, kind, data in card.pictures
     ]
-    return [Output({"text/plain": plain, "text/html": card.html}), *pictures]
+    marks = [asdict(mark) for mark in editor_marks.marks(view.of(report).diagnostics, cell)]
+    return [
+        Output({"text/plain": plain, "text/html": card.html}, {"cudamagic": {"marks": marks}} if marks else None),
+        *pictures,
+    ]
 
 
 def display_stepper(report: Report) -> None:

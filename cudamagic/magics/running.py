@@ -53,7 +53,10 @@ class Runner:
         self._latest = ""  # the name of the latest magic that the running cell has called
         self._defined: dict[str, str] = {}  # by the id of a notebook's cell: the same, when it last ran
         self._edited: dict[str | None, list[Symbol]] = {}  # by the id of a running cell: the helpers that it had
-        self.screen = Screen(shell)
+        self.screen = Screen(shell, cells)
+
+    def defined_names(self, *, helpers: bool) -> list[str]:
+        return [*self._history.kernel_names, *(self._history.helpers.names if helpers else ())]
 
     def start_cell(self, cell: str | None) -> None:
         """A helper cell's names go when it is deleted, and when it runs again, since the edit may have removed some."""

@@ -5,7 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, Protocol
+from typing import Protocol
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -13,7 +13,9 @@ from cudamagic.display import text
 from cudamagic.display.printed import Printer
 from cudamagic.display.progress import Progress, TerminalLine, Watcher
 from cudamagic.flags.parser import Line
+from cudamagic.magics.cells import Cells
 from cudamagic.magics.outputs import Output, display_stepper, outputs_of
+from cudamagic.magics.wrapping import wrapped
 from cudamagic.model.report import Report
 
 # In characters. Together they keep a cell's output under about 100 KB.
@@ -60,25 +62,10 @@ class _Placeholder:
         self._shell.display_pub.publish(*output, transient={"display_id": self._id}, update=update)
 
 
-@contextmanager
-def _hearing_clears(publisher: Any, hear: Callable[[bool], None]) -> Iterator[None]:
-    """Calls `hear(wait)` before each `clear_output(wait)`. IPython has no event for it, nor Colab's kernel a hook."""
-    clear = publisher.clear_output
-
-    def heard(wait: bool = False) -> None:
-        hear(wait)
-        clear(wait)
-
-    publisher.clear_output = heard
-    try:
-        yield
-    finally:
-        vars(publisher).pop("clear_output", None)
-
-
 class Screen:
-    def __init__(self, shell: InteractiveShell) -> None:
+    def __init__(self, shell: InteractiveShell, cells: Cells) -> None:
         self._shell = shell
+        self._cells = cells
         self._placeholder = _Placeholder(shell)
         self._printer = Printer(_PRINTED)
         self._spent = 0
@@ -105,7 +92,7 @@ class Screen:
     def show_report(self, report: Report, line: Line, *, quiet: bool) -> None:
         """Of a magic that a loop runs again and again, the first few results since `clear_output`, and the last."""
         if not self._runs:
-            self._until_cell_ends.enter_context(_hearing_clears(self._shell.display_pub, self._cleared))
+            self._until_cell_ends.enter_context(wrapped(self._shell.display_pub, "clear_output", self._clear_output))
         self._runs[line] += 1
         is_repeat = self._runs[line] - self._runs_cleared[line] > (_REPEATS_SHOWN if self._spent < _CELL // 3 else 1)
         if text.View(quiet=quiet).is_empty(report):
@@ -126,6 +113,10 @@ class Screen:
         self._runs.clear()
         self._cleared(wait=False)
 
+    def _clear_output(self, clear: Callable[[bool], None], wait: bool = False) -> None:
+        self._cleared(wait)
+        clear(wait)
+
     def _cleared(self, wait: bool) -> None:
         """What was shown is gone, which leaves room for as much again."""
         self._printer, self._spent, self._is_clear_pending = Printer(_PRINTED), 0, wait
@@ -141,7 +132,7 @@ class Screen:
         self._printer.finish()
         view = text.View(printed=False, quiet=quiet, remark=f"run {run:,} of this line" if run else "")
         if self._takes_html:
-            outputs = outputs_of(report, view, _CELL - self._printer.written)
+            outputs = outputs_of(report, view, _CELL - self._printer.written, self._cells.text or "")
         else:
             outputs = [Output({"text/plain": text.render(report, view)})]
         for output in outputs:

@@ -9,9 +9,11 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import nbformat
 
+EXTENSION = Path(__file__).parents[2] / "labextension"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 _BOX = """(card, text) => {
     const nodes = document.createTreeWalker(card, NodeFilter.SHOW_TEXT), range = document.createRange();
@@ -114,6 +116,7 @@ class Lab:
 @contextlib.contextmanager
 def jupyterlab(folder):
     token = secrets.token_hex()
+    shutil.copytree(EXTENSION, folder / "labextensions/cudamagic")  # an editable install has an older copy
     homes = dict.fromkeys(("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"), str(folder))
     options = [
         "--no-browser",

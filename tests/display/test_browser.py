@@ -88,6 +88,7 @@ def test_cards_in_an_untrusted_notebook_with_the_dark_theme(server, tab, page):
     expect(page.locator(".cudamagic")).to_have_count(12)
     check_outputs(page)
     check_styles(page, is_dark=True)
+    expect(page.locator(".cm-cudaMark-error").first).to_have_text("gridSize")
 
 
 def test_a_sanitised_export_keeps_pictures_and_carets_and_shows_no_markup(server, tab, page):
@@ -131,3 +132,61 @@ while not os.path.exists("{tmp_path}/seen"): time.sleep(0.02)""")
     finally:
         (tmp_path / "seen").touch()
     tab.wait(tab.cell)
+
+
+def colour_of(tab, text):
+    return tab.editor.get_by_text(text, exact=True).evaluate("each => getComputedStyle(each).color")
+
+
+def test_a_cuda_cell_is_coloured_indented_and_commented_as_cuda(tab):
+    keyboard = tab.page.keyboard
+    tab.write("# a remark\nif x: 'text'")
+    comment, keyword, string = (colour_of(tab, text) for text in ("# a remark", "if", "'text'"))
+    tab.write("%%cuda_launch\n#include <cstdio>\n// each thread's pixel\n__global__ void k() {")
+    assert (colour_of(tab, "// each thread's pixel"), colour_of(tab, "__global__")) == (comment, keyword)
+    assert colour_of(tab, "#include <cstdio>") not in (comment, string)
+    keyboard.type("\nint i;")
+    keyboard.press("Control+/")
+    keyboard.type("\n}")
+    assert tab.text.endswith("{\n    // int i;\n}")
+    tab.write("x = 1")
+    keyboard.press("Control+/")
+    assert tab.text == "# x = 1"
+
+
+def test_a_diagnostic_is_underlined_and_its_button_mends_the_cell(tab):
+    tab.run(gallery.FIXED.replace("<gridSize, blockSize>", "<blockSize, gridSize>"))
+    mark = tab.editor.locator(".cm-cudaMark-error")
+    expect(mark).to_have_text("gridSize")
+    assert "1089 threads" in mark.get_attribute("title")
+    tab.page.keyboard.press("Enter")  # into the editor, whose cursor is at the end
+    tab.page.keyboard.type("\n// an edit elsewhere")
+    tab.editor.get_by_role("button", name="Apply: ripple<<<gridSize, blockSize>>>").click()
+    assert tab.text == gallery.FIXED + "\n// an edit elsewhere"
+    assert mark.count() == 0
+    tab.run()
+    expect(tab.cell.locator(".cudamagic")).to_contain_text("Ran")
+
+
+def test_tab_offers_what_fits_and_shift_tab_explains(tab):
+    keyboard, offers = (
+        tab.page.keyboard,
+        tab.page.locator(".jp-Completer:visible .jp-Completer-item .jp-Completer-match"),
+    )
+    for typed, expected in (
+        ("%%cuda_launch --c", ["--check-only", "--cluster", "--cooperative"]),
+        ("%%cuda_launch\nw", ["warpSize", "wave", "while"]),
+    ):
+        tab.write(typed)
+        keyboard.press("Tab")
+        expect(offers).to_have_count(len(expected))
+        assert sorted(offers.all_inner_texts()) == expected
+        keyboard.press("Escape")
+    for typed, explained in (
+        ("%%cuda_launch --grid", "Blocks in the grid"),
+        ("%%cuda_launch\n__syncthreads", "A barrier"),
+    ):
+        tab.write(typed)
+        keyboard.press("Shift+Tab")
+        expect(tab.page.locator(".jp-Tooltip")).to_contain_text(explained)
+        keyboard.press("Escape")

@@ -1,5 +1,4 @@
 import pytest
-from IPython.core.completer import provisionalcompleter
 
 NOTHING = "%%cuda_launch\n__global__ void nothing() {}"
 
@@ -48,29 +47,3 @@ def test_explain_lists_the_codes_and_corrects_a_wrong_one(cell):
     shown = cell("%cuda_explain block-to-large")
     assert shown.error
     assert "did you mean block-too-large?" in shown.stdout
-
-
-@pytest.mark.parametrize(
-    ("typed", "completed"),
-    [
-        ("%%cuda_launch --gr", {"%%cuda_launch --grid"}),
-        (
-            "%cuda_launch k --s",
-            {f"%cuda_launch k --s{rest}" for rest in ("ize", "hared", "td", "anitize", "how", "ass")},
-        ),
-        ("%%cuda_launch --device rtx4", {"%%cuda_launch --device rtx4090"}),
-        ("%%cuda_launch --device=cpu:t", {"%%cuda_launch --device=cpu:t4"}),
-        ("%cuda_device h2", {"%cuda_device h200"}),
-        ("%cuda_device --l", {"%cuda_device --list"}),
-        ("%%cuda_launch --raises bad-fl", {"%%cuda_launch --raises bad-flag"}),
-        ("%cuda_explain bad-fl", {"%cuda_explain bad-flag"}),
-        ("%%cuda --comp", {"%%cuda --compiler-args"}),
-        ("%%cuda_launch --size sample_c", {"%%cuda_launch --size sample_count"}),
-    ],
-)
-def test_tab_completes(notebook, monkeypatch, typed, completed):
-    notebook.user_ns["sample_count"] = 1
-    monkeypatch.setattr(notebook.Completer, "use_jedi", False)
-    with provisionalcompleter():
-        found = {typed[: each.start] + each.text for each in notebook.Completer.completions(typed, len(typed))}
-    assert found == completed

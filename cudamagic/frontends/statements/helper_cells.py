@@ -39,6 +39,10 @@ class HelperCells:
     def entries(self) -> list[Entry]:
         return list(dict.fromkeys(self._latest.values()))
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._by_name)
+
     def find(self, name: str) -> dict[Symbol, Entry]:
         """The definitions that a use of `name` may call for."""
         return self._by_name.get(name, {})
