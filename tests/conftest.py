@@ -13,7 +13,7 @@ import pytest
 COUNT_GPUS = "from cuda.bindings import driver as d; d.cuInit(0); assert d.cuDeviceGetCount()[1]"
 QUICK = {  # the files whose tests are marked `quick`, each with a pattern for the names of those tests
     "arguments/test_what_arrays_carry.py": "",
-    "checks/test_launch_rules.py": "",
+    "checks/test_launch_rules.py": r"^(?!.*-program)|\[swapped",  # each other program takes nvcc two seconds
     "cli/test_cli.py": "doctor_tries|header_beside",
     "cpu/test_machine.py": "",
     "cpu/test_printing.py": "",
