@@ -41,7 +41,7 @@ def offered(notebook):
         ("%cuda_device --l", {"%cuda_device --list"}),
         ("%%cuda_launch --raises bad-fl", {"%%cuda_launch --raises bad-flag"}),
         ("%cuda_explain bad-fl", {"%cuda_explain bad-flag"}),
-        ("%%cuda --comp", {"%%cuda --compiler-args"}),
+        ("%%cuda --compiler", {"%%cuda --compiler-args"}),
         ("%%cuda_launch --size sample_c", {"%%cuda_launch --size sample_count"}),
         ("%%cuda_launch --args (photo, sa", {"%%cuda_launch --args (photo, sample_count"}),
         ("%%cuda_launch --size photo.nby", {"%%cuda_launch --size photo.nbytes"}),
