@@ -99,6 +99,33 @@ def test_signatures_convert_and_choose(plain, names):
     assert "signature" in plain("store[1, 1](np.zeros(2), 1)", fails="numba-launch")
 
 
+def test_a_kernel_tells_of_its_compiled_forms(plain, names):
+    shown = plain("""
+        import enum
+        Side = enum.IntEnum("Side", "left right")
+        @cuda.jit
+        def mark(row, side, days):
+            tile = cuda.shared.array(8, float32)
+            tile[cuda.threadIdx.x] = side == Side.right
+            cuda.syncthreads()
+            row.value, row.days = tile[row.index], days
+        rows = np.zeros(2, np.dtype([("index", "i4"), ("value", "f4"), ("days", "m8[D]")], align=True))
+        arguments = rows[1], Side.right, np.timedelta64(3, "D")
+        mark[1, 1](*arguments)
+        mark.inspect_types()
+        @cuda.jit("void(float32[:])")
+        def clear(x):
+            x[0] = 0
+    """)
+    assert [(row["value"], row["days"].item().days) for row in names["rows"]] == [(0, 0), (1, 3)]
+    assert "array(float32, 1d, C)" in shown
+    mark = names["mark"]
+    assert "bar.sync" in mark.inspect_asm(mark.signatures[0])
+    assert list(mark.get_shared_mem_per_block().values()) == [32]
+    assert 0 < names["clear"].get_regs_per_thread() < 32
+    assert names["clear"].specialize(np.zeros(3, "f4")).get_shared_mem_per_block() == 0
+
+
 def test_ufuncs_reductions_and_random_states(plain, names):
     shown = plain("""
         from numba.cuda.random import create_xoroshiro128p_states, xoroshiro128p_uniform_float32

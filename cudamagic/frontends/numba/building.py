@@ -15,6 +15,7 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.frontends.numba import failures, llvm_edits, nvvm
 from cudamagic.frontends.numba.functions import Fingerprint, definition, is_users, source_of
+from cudamagic.frontends.numba.inspection import Compiled, forms_of
 from cudamagic.frontends.numba.lowering import lower
 from cudamagic.frontends.numba.signature import Signature
 from cudamagic.model.build import Build, Parameter, Variable
@@ -47,7 +48,7 @@ def _jitted(fingerprint: Fingerprint) -> list[Any]:
 
 
 class _Entry(NamedTuple):
-    build: Build
+    compiled: Compiled
     fingerprint: Fingerprint  # keeps alive the objects whose ids are in the key
 
 
@@ -64,10 +65,11 @@ def build(
     if not (entry := _built.get(key)):
         entry = _Entry(_compile(function, files, signature, target, fast_math, traced), fingerprint)
         _built.put(key, entry)
-    return entry.build
+    forms_of(function)[tuple(signature.types)] = entry.compiled
+    return entry.compiled.build
 
 
-def _compile(function: Any, files: Files, signature: Signature, target: Target, fast_math: bool, traced: bool) -> Build:
+def _compile(function: Any, files: Files, signature: Signature, target: Target, fast_math: bool, traced: bool) -> Compiled:
     nvvm.find_tools()
     code, options = function.py_func.__code__, function.targetoptions
     source = files.find(code.co_filename)
@@ -98,7 +100,8 @@ def _compile(function: Any, files: Files, signature: Signature, target: Target, 
         span=span,
     )
     key = digest(ptx, debug_ptx, target.architecture, kernel)
-    return Build(key, b"" if target.stands_in_for else cubin, ptx, debug_ptx, (kernel,), shared, target.notes)
+    made = Build(key, b"" if target.stands_in_for else cubin, ptx, debug_ptx, (kernel,), shared, target.notes)
+    return Compiled(made, lowered)
 
 
 def _with_constness(parameters: Sequence[Parameter], ptx: str) -> tuple[Parameter, ...]:

@@ -48,6 +48,7 @@ _DECLARED = "_cudamagic_signatures"
 class Lowered(NamedTuple):
     modules: tuple[str, ...]
     function: str  # the symbol of the function itself, which is not a kernel yet
+    annotation: object  # its `str` is the source, with the type of each variable
 
 
 def versions() -> str:
@@ -139,6 +140,11 @@ def declare(kernel: Any, signatures: Sequence[Sequence[Any]]) -> None:
     setattr(kernel, _DECLARED, signatures)
 
 
+def twin(kernel: Any) -> Any:
+    """A kernel of the same function and options that has compiled nothing."""
+    return kernel_class()(kernel.py_func, targetoptions=kernel.targetoptions)
+
+
 def declared_types(kernel: Any) -> Sequence[Sequence[Any]]:
     """The arguments' types in each signature that `@cuda.jit` was given."""
     return getattr(kernel, _DECLARED, None) or (() if kernel._can_compile else list(kernel.overloads))
@@ -159,9 +165,8 @@ def to_llvm(function: Callable[..., Any], argument_types: Sequence[Any], **optio
     result = _find("compiler:compile_cuda")(
         function, numba.types.void, tuple(argument_types), nvvm_options={}, **options
     )
-    return Lowered(
-        tuple(map(_find("cudadrv.nvvm:llvm_replace"), result.library.llvm_strs)), result.fndesc.llvm_func_name
-    )
+    modules = tuple(map(_find("cudadrv.nvvm:llvm_replace"), result.library.llvm_strs))
+    return Lowered(modules, result.fndesc.llvm_func_name, result.type_annotation)
 
 
 def places_in(frame: types.FrameType) -> Iterator[Any]:

@@ -56,6 +56,8 @@ class DeviceArray:
     def copy_to_device(self, ary: Any, stream: object = 0) -> None:
         if ary.size:
             internals.require_contiguous(self.elements)
+            if isinstance(ary, DeviceArray):
+                internals.require_contiguous(ary.elements)
             given = np.asarray(elements_of(ary), order="C" if self.is_c_contiguous() else "F")
             internals.require_alike(self.elements, given)
             self.elements[...] = given.reshape(self.shape)

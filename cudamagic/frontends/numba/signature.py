@@ -3,6 +3,7 @@
 An array is five parameters, then its shape and its strides. A tuple or a complex number is its parts in turn.
 """
 
+import enum
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -88,6 +89,16 @@ class Signature:
                 self._add(name + path, item, _part(written, path)) for path, item in zip(paths, value, strict=True)
             ]
             return types.BaseTuple.from_types(parts, type(value))
+        if isinstance(value, enum.Enum):
+            self._add(name, value.value, written)
+            return numba.typeof(value)
+        if isinstance(value, np.datetime64 | np.timedelta64):
+            self._put(name, _INDEX, value.view(np.int64), written)
+            return numba.from_dtype(value.dtype)
+        if isinstance(value, np.void) and value.dtype.names:  # a row of a structured array, which is passed by address
+            row = np.asarray(value).reshape(1)
+            self._put(name, Pointer("record", element_type(row.dtype), const=not row.flags.writeable), row, written)
+            return numba.from_dtype(value.dtype)
         if is_array(value) and not isinstance(value, bytes):
             return self._array(name, value, written, declared)
         if not isinstance(value, bool | int | float | complex | np.number | np.bool):

@@ -18,7 +18,7 @@ import numpy as np
 from cudamagic.arguments.views import view_of
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
-from cudamagic.frontends.numba import internals, modelled_api, numba_rules
+from cudamagic.frontends.numba import inspection, internals, modelled_api, numba_rules
 from cudamagic.frontends.numba.modelled_arrays import DeviceArray
 from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.report import Report
@@ -28,7 +28,7 @@ _OLDEST_FOR_NVVM = (7, 5)  # a device function with a signature is compiled for 
 
 class Call(NamedTuple):
     kernel: Any
-    sizes: dict[str, Any]  # by the names of `Options`
+    sizes: dict[str, Any]  # by the names of `Options`; with none, the kernel is only compiled
     arguments: tuple[object, ...]
 
 
@@ -83,7 +83,13 @@ class Takeover:
         self._replace(kernels, "__getitem__", self._subscript)
         self._replace(kernels, "configure", self._configure)
         self._replace(kernels, "forall", self._forall)
-        self._replace(kernels, "specialize", lambda _, kernel, *arguments: kernel)
+        self._replace(kernels, "specialize", self._specialize)
+        self._replace(kernels, "inspect_types", functools.partial(self._inspect, "inspect_types"))
+        for name in inspection.ANSWERS:
+            self._replace(kernels, name, functools.partial(self._inspect, name))
+        signatures = kernels.signatures.fget
+        ours = property(lambda kernel: signatures(kernel) or list(inspection.forms_of(kernel)))
+        self._undo.enter_context(internals.replaced(kernels, "signatures", ours))
         self._replace(cuda, "jit", _jit)
         self._replace(cuda, "event", lambda _, timing=True: Event(lambda: time.perf_counter() - self._overhead))
         self._replace(cuda, "event_elapsed_time", lambda _, evtstart, evtend: evtstart.elapsed_time(evtend))
@@ -145,6 +151,26 @@ class Takeover:
                 )
 
         return launch
+
+    def _specialize(self, theirs: Any, kernel: Any, *arguments: object) -> Any:
+        special = internals.twin(kernel)
+        self._compile(special, arguments)
+        internals.declare(special, list(inspection.forms_of(special)))
+        return special
+
+    def _compile(self, kernel: Any, arguments: Sequence[object]) -> None:
+        self._launcher.conclude(self._launcher.launch(Call(kernel, {}, tuple(map(_plain, arguments)))))
+
+    def _inspect(self, method: str, theirs: Any, kernel: Any, *arguments: Any, **keywords: Any) -> Any:
+        if kernel.targetoptions.get("device"):
+            return theirs(kernel, *arguments, **keywords)
+        declared = internals.declared_types(kernel)
+        for types in declared:
+            self._compile(kernel, inspection.examples(types))
+        if method == "inspect_types":
+            return inspection.print_types(kernel, *arguments, **keywords)
+        signature = arguments[0] if arguments else keywords.get("signature")
+        return inspection.answer(method, kernel, signature, is_specialized=len(declared) == 1)
 
     def _launch(self, call: Call, stream: Any) -> None:
         if mistakes := [*_fractions(call.sizes), *_not_a_stream(stream)]:
