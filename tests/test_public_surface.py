@@ -35,7 +35,7 @@ def names():
         "line_magics": [name for owner in owners for name in owner.magics["line"]],
         "flags": {name for table in TABLES.values() for name in by_name(table)},
         "settings": CudaMagics.class_own_traits(config=True),
-        "keywords": {each.name for each in dataclasses.fields(Options)} - {"stdin", "defaulted"},
+        "keywords": {each.name for each in dataclasses.fields(Options)} - {"defaulted"},
         "models": MODELS,
     }
 

@@ -1,9 +1,9 @@
 """Runs a cell of any kind."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cudamagic.api import failures, keywords, verdict
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
@@ -19,6 +19,9 @@ from cudamagic.pipeline import flag_rules, reporting, steps
 from cudamagic.pipeline.state import CellState
 from cudamagic.pipeline.transcript import Transcript
 from cudamagic.runtime.process import garbage
+
+if TYPE_CHECKING:
+    from cudamagic.frontends.program.program import Program
 
 
 def run(source: str, namespace: Mapping[str, Any] | None = None, **flags: Any) -> Report:
@@ -50,14 +53,21 @@ def execute(
     listener: Listener | None = None,
     history: History | None = None,
     name: str = "",
+    program: "Program | None" = None,
+    ask: Callable[[], str] | None = None,
 ) -> Report:
-    """The Report of a cell. Neither a mistake of the user's nor Stop is raised."""
+    """The Report of a cell. Neither a mistake of the user's nor Stop is raised.
+
+    `program` is `options.files`, already built. `ask` gets a line of a program's input from the user.
+    """
     variables = history.variables if history else None
     state = CellState(source, namespace, options, history or History(), name, Transcript(listener), variables)
+    state.program, state.ask = program, ask
     with nullcontext() if options.varied else garbage.postponed():  # a sweep makes garbage without bound
         report = _report(state)
     if history and name:
         history.forget_unreachable_variables()
+    report = replace(report, exit_status=state.outcome.exit_status)
     return verdict.judge(replace(report, diagnostics=naming_the_notebook(report.diagnostics, namespace)), options)
 
 
@@ -75,6 +85,11 @@ def _report(state: CellState) -> Report:
             refuse(commas_in_program(parts))
             is_program = True
             run_program(state, device)
+        elif options.stdin is not None:
+            message = "only a whole program has input, and this cell has no main, so --stdin would be ignored"
+            refuse(
+                flag_rules.flag_does_not_apply(message, "pass the values as variables of the notebook", options.stdin)
+            )
         elif flag_rules.measure_flags(options):
             from cudamagic.measure.cells import run_measured
 

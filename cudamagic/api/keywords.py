@@ -84,7 +84,7 @@ def source_from(text: object) -> Source:
 
 
 def options_from(flags: Mapping[str, Any]) -> Options:
-    known = [each.name for each in fields(Options) if each.name not in ("stdin", "defaulted")]
+    known = [each.name for each in fields(Options) if each.name != "defaulted"]
     for flag in flags:
         if flag not in known:
             near = phrases.nearest(flag, known)

@@ -4,9 +4,9 @@ import linecache
 import sys
 import traceback
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from cudamagic.api.cells import execute
+from cudamagic.api.switches import Audience, in_terms_of
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Span
 from cudamagic.frontends.numba.functions import source_of
@@ -16,14 +16,11 @@ from cudamagic.model.report import Report
 from cudamagic.model.source import Source
 from cudamagic.runtime.process import devices
 
-if TYPE_CHECKING:
-    from cudamagic.api.switches import Audience
-
 _MACHINERY = ("cudamagic", "numba", "numba_cuda", "IPython", "decorator", "contextlib", "timeit")
 
 
 class NumbaLauncher:
-    def __init__(self, audience: "Audience") -> None:
+    def __init__(self, audience: Audience) -> None:
         self._audience = audience
 
     def device(self) -> Device:
@@ -39,7 +36,7 @@ class NumbaLauncher:
     def conclude(self, report: Report) -> None:
         if not all(found.span for found in report.diagnostics if found.severity != "note"):
             report = self._at_the_caller(report)
-        self._audience.conclude(report, self._options())
+        self._audience.conclude(in_terms_of("numba", report), self._options())
 
     def _options(self) -> Options:
         """Numba says nothing of a launch that works."""

@@ -1,22 +1,21 @@
 """`cudamagic.enable` and `%cuda_enable`: code that was written for another tool runs through the checks."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
 from cudamagic import phrases
-from cudamagic.api import keywords, verdict
+from cudamagic.api import keywords, subprocesses, verdict
 from cudamagic.api.cells import stop_if_interrupted
 from cudamagic.diagnostics import refuse
 from cudamagic.model.job import Listener
-from cudamagic.model.options import Options, bad_flag
+from cudamagic.model.options import SWITCH_KEYWORDS, Options, bad_flag
 from cudamagic.model.report import Report
 
 NAMES = ("numba", "nvcc")
-KEYWORDS = ("device", "timeout", "fast_math", "sanitize", "allow", "map", "profile")
-"""Those of `cudamagic.run` that make sense for every launch alike."""
 
 
 class Audience(Protocol):
@@ -34,8 +33,27 @@ class Audience(Protocol):
         """Shows what there is to say, and raises if the launch failed or was stopped."""
 
 
-class Switch(Protocol):
-    def close(self) -> None: ...
+class _Switch:
+    """One that is on, in this process and for the commands that it starts."""
+
+    def __init__(self, name: str, audience: Audience) -> None:
+        self._audience = audience
+        self._undo = contextlib.ExitStack()
+        if name == "numba":
+            from cudamagic.api.numba_launches import NumbaLauncher
+            from cudamagic.frontends.numba.takeover import Takeover
+
+            self._undo.callback(Takeover(NumbaLauncher(audience)).close)
+        self._export = subprocesses.numba_export() if name == "numba" else subprocesses.NvccExport()
+        self._undo.callback(self._export.close)
+        self.refresh()
+
+    def refresh(self) -> None:
+        options = self._audience.options()
+        self._export.refresh({keyword: getattr(options, keyword) for keyword in SWITCH_KEYWORDS})
+
+    def close(self) -> None:
+        self._undo.close()
 
 
 class _Script:
@@ -57,7 +75,7 @@ class _Script:
         verdict.warn(report.diagnostics, options, stacklevel=5)
 
 
-_on: dict[str, Switch] = {}
+_on: dict[str, _Switch] = {}
 
 
 def enable(name: str, state: str | bool = "on", **flags: Any) -> None:
@@ -66,8 +84,10 @@ def enable(name: str, state: str | bool = "on", **flags: Any) -> None:
     The keywords `device`, `timeout`, `fast_math`, `sanitize`, `allow`, `map` and `profile` apply to every launch.
     """
     options = keywords.options_from(flags)
-    for flag in flags.keys() - KEYWORDS:
-        refuse(bad_flag(f"{flag} cannot apply to every launch", f"the keywords here are {phrases.listed(KEYWORDS)}"))
+    for flag in flags.keys() - SWITCH_KEYWORDS:
+        refuse(
+            bad_flag(f"{flag} cannot apply to every launch", f"the keywords here are {phrases.listed(SWITCH_KEYWORDS)}")
+        )
     said = ("on" if state else "off") if isinstance(state, bool) else state
     switch([*str(name).split(), *([] if said == "on" else [str(said)])], _Script(options))
 
@@ -85,7 +105,7 @@ def switch(words: list[str], audience: Audience) -> None:
     refuse(verdict.check_codes(audience.options()))
     turn_off(names)
     for name in dict.fromkeys(names) if words[-1] != "off" else ():
-        _on[name] = _start(name, audience)
+        _on[name] = _Switch(name, audience)
 
 
 def turn_off(names: Sequence[str] = NAMES) -> None:
@@ -98,8 +118,13 @@ def enabled() -> list[str]:
     return list(_on)
 
 
-def _start(name: str, audience: Audience) -> Switch:
-    from cudamagic.api.numba_launches import NumbaLauncher
-    from cudamagic.frontends.numba.takeover import Takeover
+def refresh() -> None:
+    for each in _on.values():
+        each.refresh()
 
-    return Takeover(NumbaLauncher(audience))
+
+def in_terms_of(name: str, report: Report) -> Report:
+    """Advice to add a flag, where there is no magic's line to add it to."""
+    flag = re.compile(r"\badd (?=--(allow|no-sanitize|sanitize|timeout|profile)\b)")
+    found = (replace(each, help=flag.sub(f"run %cuda_enable {name} ", each.help)) for each in report.diagnostics)
+    return replace(report, diagnostics=tuple(found))

@@ -59,6 +59,10 @@ def _dispatch(arguments: list[str]) -> int:
             from cudamagic.cli.run import run
 
             return run(rest)
+        case ["--as", tool, *rest]:  # only the scripts of `%cuda_enable nvcc` say this
+            from cudamagic.cli.stand_ins import stand_in
+
+            return stand_in(tool, rest)
         case ["doctor"]:
             from cudamagic.cli.doctor import doctor
 

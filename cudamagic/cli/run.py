@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,7 @@ from cudamagic.flags.request import request
 from cudamagic.flags.table import FLAGS, Flag, Kind, Table, describe
 from cudamagic.flags.words import from_arguments
 from cudamagic.model import interruptions
-from cudamagic.model.options import Expression, Options, bad_flag
+from cudamagic.model.options import INHERITED_INPUT, Expression, Options, bad_flag
 from cudamagic.model.report import Report
 from cudamagic.model.source import Source
 
@@ -119,7 +120,14 @@ def _read(line: Line, parsed: Parsed, passed_on: Sequence[str]) -> tuple[Source,
     if passed_on and options.args is not None:
         refuse(bad_flag("the program's arguments are given twice", "keep either --args or those after --"))
     given = options.args.text if isinstance(options.args, Expression) else list(passed_on)
-    return Source(""), replace(options, files=paths, args=given, stdin=0)
+    return Source(""), replace(options, files=paths, args=given, stdin=_input(options.stdin))
+
+
+def _input(given: Expression | None) -> object:
+    """The shell has taken the quotes off `--stdin "3 4\\n"`, so a space or a `\\n` is what marks it as text."""
+    if given and re.search(r"\s|\\n", given.text) and given.text[0] not in "\"'" and not os.path.exists(given.text):
+        return given.text.replace("\\n", "\n")
+    return given or INHERITED_INPUT
 
 
 def _source(path: str, span: Span) -> Source:

@@ -1,8 +1,11 @@
 """While a cell works: passes on what it prints and, after a second, says what it is doing."""
 
 import contextvars
+import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Protocol, Self, TextIO
 
 from cudamagic.display import wording
@@ -82,6 +85,16 @@ class Watcher:
             self._ended.set()
             if isinstance(self._indicator, TerminalLine):
                 self._indicator.make_way()
+
+    @contextmanager
+    def paused(self) -> Iterator[bool]:
+        """Keeps the indicator still while the user types a line. Gives whether a prompt has been printed."""
+        with self._writing:
+            if self._indicator:
+                self._indicator.make_way()
+            sys.stdout.flush()
+            yield self._printer.is_mid_line
+            self._printer.is_mid_line = False
 
     def printed(self, text: str) -> None:
         with self._writing:

@@ -159,7 +159,7 @@ class _Parser:
         count = 1
         if flag.kind is Kind.ARGUMENTS:
             count = len(words)
-        elif flag.kind in (Kind.EXPRESSION, Kind.EXPRESSIONS, Kind.ASSIGNMENT):
+        elif flag.kind in (Kind.EXPRESSION, Kind.LITERAL, Kind.EXPRESSIONS, Kind.ASSIGNMENT):
             # Unquoted spaces are allowed: the value runs as far as it is Python, and a kernel's name may follow.
             lengths = range(min(len(words), _LONGEST_EXPRESSION), 1, -1)
             count = next((n for n in lengths if self.is_python(flag, self.line.join(words[:n]))), 1)
@@ -182,7 +182,7 @@ class _Parser:
 
     def store(self, flag: Flag, word: Word) -> None:
         values = self.parsed.values
-        word = self.unquote(word)
+        word = word if flag.kind is Kind.LITERAL else self.unquote(word)
         text = plain(word.text)
         match flag.kind:
             case Kind.TEXT:
@@ -193,7 +193,7 @@ class _Parser:
                 values[flag.field] = text
             case Kind.NUMBER | Kind.SECONDS:
                 values[flag.field] = _number(flag, word)
-            case Kind.EXPRESSION | Kind.ARGUMENTS:
+            case Kind.EXPRESSION | Kind.LITERAL | Kind.ARGUMENTS:
                 values[flag.field] = self.expression(flag, word)
             case Kind.EXPRESSIONS:
                 values.setdefault(flag.field, []).append(self.expression(flag, word))

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
+from cudamagic.model.options import SWITCH_KEYWORDS
+
 
 class Kind(Enum):
     """How a flag's value is read."""
@@ -15,6 +17,7 @@ class Kind(Enum):
     NUMBER = auto()  # zero or more
     SECONDS = auto()  # more than zero
     EXPRESSION = auto()
+    LITERAL = auto()  # an expression whose quotes are its own, since it is most often a string
     ARGUMENTS = auto()  # everything up to the next flag: a kernel's are Python, a program's are not
     # These may be repeated, and add up.
     EXPRESSIONS = auto()
@@ -50,6 +53,7 @@ FLAGS: Table = {
         Flag("--size", "EXPR", Kind.EXPRESSION, "size", "the problem's size (x, y, z); picks grid and block", "x.size"),
         Flag("--shared", "EXPR", Kind.EXPRESSION, "shared", "bytes of dynamic shared memory for each block", "1024"),
         Flag("--args", "EXPR", Kind.ARGUMENTS, "args", "the kernel's arguments, or a program's command line", "(x, n)"),
+        Flag("--stdin", "EXPR", Kind.LITERAL, "stdin", "a program's input: text, bytes or a path", '"3 4\\n"'),
         Flag("--cluster", "EXPR", Kind.EXPRESSION, "cluster", "blocks in a cluster: a number or (x, y, z)", "2"),
         Flag("--cooperative", "", Kind.ON, "cooperative", "launch so that the whole grid can synchronise"),
     ),
@@ -97,6 +101,8 @@ FLAGS: Table = {
         Flag("--executor", "EXPR", Kind.EXPRESSION, "executor", "run --tune on a concurrent.futures.Executor", "pool"),
     ),
 }
+
+SWITCH_FLAGS: Table = {"": tuple(flag for flags in FLAGS.values() for flag in flags if flag.field in SWITCH_KEYWORDS)}
 
 
 def by_name(table: Table) -> dict[str, Flag]:

@@ -1,13 +1,12 @@
 """The IPython magics. No other part of cudamagic imports IPython."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from cudamagic.magics import hints
+from cudamagic.magics import hints, shell_lines
 from cudamagic.magics.editor import Editor
 from cudamagic.magics.launch import CudaMagics
 from cudamagic.magics.nvcc4jupyter import ProgramMagics
@@ -17,12 +16,14 @@ from cudamagic.magics.nvcc4jupyter import ProgramMagics
 def _magics_of(shell: InteractiveShell) -> tuple[CudaMagics, ProgramMagics, Editor]:
     """One set for each shell, so that `%reload_ext` keeps its kernels, groups and settings."""
     magics = CudaMagics(shell)
+    magics.observe(shell_lines.refresh)
     return magics, ProgramMagics(magics.notebook), Editor(magics.notebook)
 
 
 def _callbacks(magics: CudaMagics) -> list[tuple[str, Callable[..., Any]]]:
     return [
         ("pre_run_cell", magics.notebook.cell_starting),
+        ("pre_run_cell", shell_lines.refresh),
         ("post_run_cell", hints.after_cell),  # it imports, so it comes before the warm-up resumes
         ("post_run_cell", magics.notebook.cell_ended),
     ]
@@ -36,6 +37,7 @@ def register(shell: InteractiveShell) -> None:
     for event, callback in _callbacks(magics):
         shell.events.register(event, callback)
     shell.input_transformers_cleanup.insert(0, magics.notebook.cells.keep_whole)
+    shell.input_transformers_cleanup.append(shell_lines.without_toolkit_paths)
     editor.attach()
 
 
@@ -50,5 +52,5 @@ def unregister(shell: InteractiveShell) -> None:
         shell.events.unregister(event, callback)
     shell.input_transformers_cleanup.remove(magics.notebook.cells.keep_whole)
     editor.detach()
-    if switches := sys.modules.get("cudamagic.api.switches"):
-        switches.turn_off()
+    shell.input_transformers_cleanup.remove(shell_lines.without_toolkit_paths)
+    shell_lines.turn_off()

@@ -16,7 +16,7 @@ from cudamagic.magics.notebook import Notebook
 Choices = dict[str, str]
 """Each name, with the kind that the editor shows beside it."""
 
-_PYTHON_VALUES = (Kind.EXPRESSION, Kind.ARGUMENTS, Kind.ASSIGNMENT)
+_PYTHON_VALUES = (Kind.EXPRESSION, Kind.LITERAL, Kind.ARGUMENTS, Kind.ASSIGNMENT)
 _ARRAY_MEMBERS = ("size", "shape", "nbytes")
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from cudamagic.flags.table import FLAGS, Flag, Kind, Table, by_name
+from cudamagic.flags.table import FLAGS, SWITCH_FLAGS, Flag, Kind, Table, by_name
 from cudamagic.magics import nvcc4jupyter
 from cudamagic.magics.cells import CELL_MAGIC
 
@@ -11,7 +11,7 @@ _TABLES: dict[str, Table] = {
     "%%cuda_launch": FLAGS,
     "%cuda_launch": FLAGS,
     "%cuda_device": {"": (Flag("--list", "", Kind.ON, "list", "list the devices"),)},
-    "%cuda_enable": FLAGS,
+    "%cuda_enable": SWITCH_FLAGS,
     "%cuda_explain": {},
     **nvcc4jupyter.TABLES,
 }

@@ -10,7 +10,7 @@ from cudamagic.api.cells import stop_if_interrupted
 from cudamagic.diagnostics import errors, refuse
 from cudamagic.flags.parser import Line, Parsed, parse
 from cudamagic.flags.request import request
-from cudamagic.flags.table import FLAGS, Table
+from cudamagic.flags.table import SWITCH_FLAGS
 from cudamagic.flags.words import plain
 from cudamagic.magics.notebook import Notebook
 from cudamagic.magics.running import CellFailed, failing_plainly
@@ -20,9 +20,6 @@ from cudamagic.model.options import Options
 from cudamagic.model.report import Report
 from cudamagic.runtime.process import devices
 
-_FLAGS: Table = {
-    name: tuple(each for each in flags if each.field in switches.KEYWORDS) for name, flags in FLAGS.items()
-}
 _WHAT = {"numba": "Numba's launches", "nvcc": "Programs that nvcc builds"}
 _LINE = Line("%cuda_enable")  # all such launches count as repeats of one magic, of which a cell shows only a few
 
@@ -59,7 +56,7 @@ class _Audience:
 
 
 def cuda_enable(notebook: Notebook, line: Line) -> None:
-    parsed = parse(line, _FLAGS)
+    parsed = parse(line, SWITCH_FLAGS)
     audience = _Audience(notebook, parsed.values)
     words = [plain(word.text).strip("\"',").lower() for word in parsed.rest]
     with failing_plainly():

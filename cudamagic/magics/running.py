@@ -1,5 +1,6 @@
 """Runs what a magic asks for, shows the result, and fails the cell if it failed."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
 from cudamagic.display.wording import shorten, visible
 from cudamagic.flags.request import Request
 from cudamagic.frontends.statements.history import History
+from cudamagic.magics import keyboard
 from cudamagic.magics.cells import Cells, Place
 from cudamagic.magics.scopes import calling_scope
 from cudamagic.magics.screen import Screen
@@ -96,7 +98,10 @@ class Runner:
             scope = calling_scope(self._shell.user_ns, local_names)
             namespace = scope.over(self._shell.user_ns)
             with self.screen.watching() as watcher:
-                report = execute(source, namespace, asked.options, listener=watcher, history=self._history, name=name)
+                ask = functools.partial(keyboard.ask, self._shell, watcher)
+                report = execute(
+                    source, namespace, asked.options, listener=watcher, ask=ask, history=self._history, name=name
+                )
             report = replace(report, diagnostics=tuple(scope.explain(report.diagnostics)))
         said = tuple(found for found in asked.diagnostics if found.code not in asked.options.allow)
         report = replace(report, diagnostics=(*said, *report.diagnostics), sources=(place.quoted, *report.sources))

@@ -215,6 +215,7 @@ class Outcome:
     variables: Mapping[str, Contents] = field(default_factory=dict)  # those of `Job.kept` that changed, by symbol
     traces: tuple[Trace, ...] = ()
     why: Why | None = None
+    exit_status: int | None = None  # of a whole program; negative for a signal
 
 
 class Listener(Protocol):

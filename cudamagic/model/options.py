@@ -15,6 +15,13 @@ class Expression:
     span: Span | None = None
 
 
+SWITCH_KEYWORDS = ("device", "timeout", "fast_math", "sanitize", "allow", "map", "profile")
+"""The options that `%cuda_enable` takes, since they make sense for every launch alike."""
+
+INHERITED_INPUT = object()
+"""As `Options.stdin`: the program reads the standard input of this process. Only the command sets it."""
+
+
 @dataclass(frozen=True)
 class Options:
     """Each `Any`, the mappings' values included, is a value or an `Expression` for one."""
@@ -39,7 +46,7 @@ class Options:
     compiler_options: Sequence[str] = ()
     defaulted: frozenset[str] = frozenset()  # the macros, and "--std", whose values come from %config
     files: Sequence[str] = ()  # paths of further source files, built into a whole program
-    stdin: int | None = None  # the file descriptor that a whole program reads; only the command sets it
+    stdin: Any = None
 
     sanitize: bool | None = None
     allow: Sequence[str] = ()

@@ -14,8 +14,10 @@ PUBLIC = {  # by the name of a class
     "Occupancy": "blocks_per_sm fraction limited_by",
     "Benchmark": "timing nbytes bandwidth peer_timing speedup",
     "Timing": "median low high runs",
-    "Trial": "values ok error ran largest_error seconds timing registers shared occupancy device",
-    "Profile": "kernel blocks blocks_counted cut_short lines",
+    "Trial": "values ok error ran largest_error seconds timing registers shared occupancy device "
+    "totals peer_timing problem",
+    "Profile": "kernel blocks blocks_counted cut_short lines totals",
+    "Totals": "global_bytes shared_bytes flops intensity",
     "LineCounts": "line file global_requests sectors ideal_sectors shared_requests bank_conflicts branches "
     "divergent_branches",
     "Trace": "kernel block thread steps note",

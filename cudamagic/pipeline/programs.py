@@ -11,14 +11,14 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.frontends.program import process
 from cudamagic.frontends.program.building import build_program
-from cudamagic.frontends.program.exit_rules import printed_too_much
+from cudamagic.frontends.program.exit_rules import printed_too_much, read_input
 from cudamagic.frontends.program.messages import Message, Request, Waiting
 from cudamagic.frontends.program.nvcc import find_nvcc
 from cudamagic.frontends.program.record import Record
 from cudamagic.model.job import Listener, Outcome, print_limit
 from cudamagic.model.options import Expression, Options
 from cudamagic.model.waivers import Waivers
-from cudamagic.pipeline import flag_rules, reporting, trace_flags
+from cudamagic.pipeline import flag_rules, reporting, standard_input, trace_flags
 from cudamagic.pipeline.state import CellState
 from cudamagic.runtime.process.stop import Stop
 from cudamagic.runtime.process.watch import Watch
@@ -30,11 +30,12 @@ def run_program(state: CellState, device: Device) -> None:
     options = state.options
     refuse(flag_rules.flags_for_cells_only(options))
     threads = trace_flags.chosen_threads(options.trace, state.namespace)
-    arguments, nvcc = _command_line(state), find_nvcc()
+    arguments, given_input = _command_line(state), standard_input.contents(options.stdin, state.namespace)
+    nvcc = find_nvcc()
     if not options.check_only:
         process.warm_up()
     try:
-        program = state.program = build_program(nvcc, state.source, device, options, state.transcript)
+        program = state.program = state.program or build_program(nvcc, state.source, device, options, state.transcript)
     except CudaMagicError as error:
         raise CudaMagicError(list(state.history.helpers.explain_in_program(error.diagnostics))) from None
 
@@ -42,12 +43,9 @@ def run_program(state: CellState, device: Device) -> None:
         state.outcome = Outcome(checked=(NOT_RUN,))
     else:
         record = Record(program, device)
-        _run(
-            record,
-            _request(record, options, arguments, state.transcript)._replace(traces=threads),
-            options,
-            state.transcript,
-        )
+        request = _request(record, options, arguments, state.transcript)._replace(traces=threads)
+        with standard_input.opened(given_input, options.stdin) as descriptor:
+            _run(state, record, request, descriptor)
         state.steps, state.outcome = tuple(record.launches), record.outcome()
     found = state.outcome.diagnostics
     blamed = {(at.file, at.line) for each in errors(found) for at in (each.span, *each.related) if at}
@@ -82,17 +80,28 @@ def _command_line(state: CellState) -> list[str]:
         ) from error
 
 
-def _run(record: Record, request: Request, options: Options, listener: Listener) -> None:
+def _run(state: CellState, record: Record, request: Request, stdin: int | None) -> None:
+    def type_line() -> bytes | None:
+        assert state.ask
+        try:
+            with watch.paused():
+                return state.ask().encode(errors="replace") or None
+        except NotImplementedError:
+            record.notices += read_input()
+            return None
+
     def hear(message: Message) -> None:
         record.hear(message)
         if isinstance(message, Waiting):
             watch.activity = f"Running {message.what}"
             watch.subject, watch.site, watch.pace = message
 
+    if stdin is None and state.ask and standard_input.may_read(record.program):
+        request = request._replace(input="asked")
     with Stop() as stop:
-        watch = Watch(stop, listener, options.timeout, "Running the program", subject=Waiting().what)
+        watch = Watch(stop, state.transcript, state.options.timeout, "Running the program", subject=Waiting().what)
         try:
-            record.output_tail = process.run(request, options.stdin, watch, hear)
+            record.output_tail = process.run(request, stdin, watch, hear, type_line)
         except CudaMagicError as error:
             record.cut_short = error.diagnostics
     if watch.overflowed:
@@ -107,7 +116,7 @@ def _request(record: Record, options: Options, arguments: Sequence[str], listene
         options.sanitize,
         options.profile,
         options.map,
-        options.stdin is not None,
+        "none" if options.stdin is None else "given",
         working_directory(),
         dict(os.environ),
         print_limit(listener),

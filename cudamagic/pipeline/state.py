@@ -40,6 +40,8 @@ class CellState:
     reword: Callable[[Iterable[Diagnostic]], Iterable[Diagnostic]] = iter  # into the language of the kernel
     sources: tuple[Source, ...] = ()  # the earlier cells that it was compiled with
     cells: tuple[Cell, ...] = ()  # those that it was compiled from
+    # Returns a line that the user types, as `readline` would. It raises `NotImplementedError` if nobody is there.
+    ask: Callable[[], str] | None = None
     device: Device | None = None
     build: Build | None = None
     program: "Program | None" = None  # in place of `build`, for a whole program

@@ -108,7 +108,7 @@ def test_repeatable_flags_add_to_their_defaults_and_others_replace_them():
 def test_every_option_has_a_flag():
     fields = {field.name for field in dataclasses.fields(Options)}
     assert {flag.field for flag in EVERY_FLAG} - fields == {"output"}
-    assert fields - {flag.field for flag in EVERY_FLAG} <= {"kernel", "files", "stdin", "defaulted"}
+    assert fields - {flag.field for flag in EVERY_FLAG} <= {"kernel", "files", "defaulted"}
 
 
 pieces = st.sampled_from([*by_name(FLAGS), *"()[]{}<>\"'=,-#\\ \t\u00a0\u201c\u2014\0", " ", "<<<", ">>>", "x", "1"])

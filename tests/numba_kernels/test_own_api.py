@@ -1,5 +1,6 @@
 """After `%cuda_enable numba`, code that was written for Numba runs unedited, and is checked."""
 
+import subprocess
 import sys
 import textwrap
 import types
@@ -193,6 +194,13 @@ def test_stop_loses_no_array_in_silence(plain, notebook, device):
     assert isinstance(stopped.error_in_exec, KeyboardInterrupt)
     shown = plain("print(d.copy_to_host())")
     assert "[1.]" in shown if device == "cpu" else "warning[partly-written]" in shown
+
+
+def test_a_script_in_a_shell_line_has_the_switch_too(plain, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(f"import numpy\nfrom numba import cuda\n{textwrap.dedent(BUMP)}bump[1, 2000](numpy.ones(1))")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert "error[block-too-large]" in done.stderr
 
 
 def test_off_restores_numba():

@@ -69,7 +69,9 @@ def build(
     return entry.compiled.build
 
 
-def _compile(function: Any, files: Files, signature: Signature, target: Target, fast_math: bool, traced: bool) -> Compiled:
+def _compile(
+    function: Any, files: Files, signature: Signature, target: Target, fast_math: bool, traced: bool
+) -> Compiled:
     nvvm.find_tools()
     code, options = function.py_func.__code__, function.targetoptions
     source = files.find(code.co_filename)

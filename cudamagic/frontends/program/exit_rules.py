@@ -91,7 +91,9 @@ def printed_too_much() -> list[Diagnostic]:
 
 @rule("no-input", "note")
 def read_input() -> Iterator[Finding]:
-    """The program read standard input, which is empty in a notebook. `scanf` and `std::cin` left their variables unset.
+    """The program read standard input, and found it empty. `scanf` and `std::cin` left their variables unset.
+
+    Jupyter asks for each line in its input box. Nobody can be asked under nbconvert, or by `cudamagic.run`.
 
     Wrong:
         %%cuda_launch
@@ -99,8 +101,10 @@ def read_input() -> Iterator[Finding]:
         int main() { int n = 1; scanf("%d", &n); printf("%d", n); }
 
     Right:
-        %%cuda_launch --args 5
+        %%cuda_launch --stdin "5"
         #include <cstdio>
-        int main(int argc, char** argv) { printf("%d", atoi(argv[1])); }
+        int main() { int n = 1; scanf("%d", &n); printf("%d", n); }
     """
-    yield Finding("the program read standard input, which is empty here", "pass the values with --args, or in a file")
+    yield Finding(
+        "the program read standard input, which is empty here", 'give it with --stdin "3 4\\n", or --stdin FILE'
+    )

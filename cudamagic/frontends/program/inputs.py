@@ -16,9 +16,9 @@ from cudamagic.frontends.program.nvcc import Nvcc
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 
-_SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _LINKED_SUFFIXES = (".o", ".a", ".so")
-_SUFFIXES = _SOURCE_SUFFIXES + _LINKED_SUFFIXES
+_SUFFIXES = SOURCE_SUFFIXES + _LINKED_SUFFIXES
 # The device decides the architecture, and we decide what is made and which runtime it links.
 _OURS_WITH_A_VALUE = re.compile(r"(-o|--output-file|--?cudart)(?P<value>[= ].*)?")
 # The macros left out are those that the toolkit's own headers, which come first, must see.
@@ -70,7 +70,7 @@ def gather(source: Source, options: Options, nvcc: Nvcc) -> Inputs:
     folders = [*values_of("-I", words), *(os.path.dirname(os.path.abspath(path)) for path in options.files)]
 
     sources = [replace(source, text=clean(source.text))] if source.text.strip() else []
-    compiled = sources + [_read(path) for path in files if path.lower().endswith(_SOURCE_SUFFIXES)]
+    compiled = sources + [_read(path) for path in files if path.lower().endswith(SOURCE_SUFFIXES)]
     headers = UserHeaders([folder for folder in folders if not nvcc.owns(Path(folder))])
     units = tuple(_unit(each, headers, is_cell=each in sources, is_cuda="-x=cu" in given) for each in compiled)
     linked = tuple(path for path in files if path.endswith(_LINKED_SUFFIXES))

@@ -1,7 +1,7 @@
 """What the notebook asks of a program's process, and what it hears back."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, Span
@@ -22,7 +22,7 @@ class Request(NamedTuple):
     sanitize: bool | None
     profile: bool
     map: bool
-    has_input: bool
+    input: Literal["none", "given", "asked"]  # the last: each line is asked for, with `WantsInput`
     working_directory: str
     environment: dict[str, str]
     most_printed: int  # characters, by one launch
@@ -70,6 +70,10 @@ class Noticed(NamedTuple):
     """The program asked for the last error, so it knows that something failed."""
 
 
+class WantsInput(NamedTuple):
+    """The program waits for a line. The answer is its bytes, or None for the end of input."""
+
+
 class Crashed(NamedTuple):
     signal: int
     address: int | None = None
@@ -81,4 +85,6 @@ class Exited(NamedTuple):
     status: int  # negative for a signal
 
 
-Message = Event | Array | Launched | Asked | Waiting | Suspected | Located | Noticed | Crashed | Exited | Failure
+Message = (
+    Event | Array | Launched | Asked | Waiting | Suspected | Located | Noticed | WantsInput | Crashed | Exited | Failure
+)

@@ -17,6 +17,8 @@ from cudamagic.compiler.drivers import driver_version
 from cudamagic.compiler.toolkit import Toolkit, in_wheels, most_suitable, pip_install, toolkit_folders
 from cudamagic.diagnostics import CudaMagicError, Finding, rule
 
+STAND_IN_MARK = ".cudamagic"
+"""A file in the folder that `%cuda_enable nvcc` puts on the PATH."""
 _HOST_TOOLS = ("g++", "nm", "addr2line")
 
 
@@ -64,12 +66,21 @@ class Nvcc(Toolkit):
         return any(header.resolve().is_relative_to(folder) for folder in self.folders)
 
 
+def real_search_path() -> str:
+    """The PATH, without our own stand-ins."""
+    return os.pathsep.join(each for each in os.get_exec_path() if not os.path.exists(os.path.join(each, STAND_IN_MARK)))
+
+
 def find_nvcc() -> Nvcc:
     """Raises `CudaMagicError` saying what to install."""
     if sys.platform != "linux":
         help = "use WSL, a Linux container or Colab; or drop main, and launch the kernels from the cell"
         raise CudaMagicError(missing("whole programs can be built only on Linux", help))
-    places = [None, *(home / "bin" for home in toolkit_folders()), *in_wheels("cu[0-9]*/bin")]  # None is the PATH
+    places: list[str | Path] = [
+        real_search_path(),
+        *(home / "bin" for home in toolkit_folders()),
+        *in_wheels("cu[0-9]*/bin"),
+    ]
     commands = [command for place in places if (command := shutil.which("nvcc", path=place))]
     absent = [tool for tool in _HOST_TOOLS if not shutil.which(tool)]
     problems = [] if commands else missing("a whole program needs nvcc, which is not installed", _install_advice())

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 
 from cudamagic import children
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.frontends.program.messages import Message, Request
+from cudamagic.frontends.program.messages import Message, Request, WantsInput
 from cudamagic.model.job import streams_of
 from cudamagic.runtime.process.failures import worker_died
 from cudamagic.runtime.process.process import PIPE_BYTES
@@ -68,11 +68,19 @@ def warm_up() -> None:
     _server.start()
 
 
-def run(request: Request, stdin: int | None, watch: Watch, hear: Callable[[Message], None]) -> str:
+def run(
+    request: Request, stdin: int | None, watch: Watch, hear: Callable[[Message], None], ask: Callable[[], bytes | None]
+) -> str:
     """Run a program to its end, and return the last of its standard error. Stop and a timeout raise `CudaMagicError`.
 
     Standard output and standard error share a pipe, which keeps their order, unless the listener takes them apart.
     """
+
+    def answer(message: Message) -> None:
+        hear(message)
+        if isinstance(message, WantsInput):
+            messages.send(ask())
+
     streams = streams_of(watch.listener)
     takers = [watch.hear, streams.error] if streams and streams.error else [watch.hear]
     with contextlib.ExitStack() as ours:
@@ -90,7 +98,7 @@ def run(request: Request, stdin: int | None, watch: Watch, hear: Callable[[Messa
         with contextlib.suppress(ConnectionError):  # the lifeline tells of that
             messages.send(request)
         try:
-            return _listen(lifeline, messages, dict(zip(readers, takers, strict=True)), watch, hear)
+            return _listen(lifeline, messages, dict(zip(readers, takers, strict=True)), watch, answer)
         finally:
             watch.flush()
 

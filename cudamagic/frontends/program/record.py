@@ -16,6 +16,7 @@ from cudamagic.frontends.program.messages import (
     Noticed,
     Suspected,
     Waiting,
+    WantsInput,
 )
 from cudamagic.frontends.program.program import Program
 from cudamagic.model.job import Array, Outcome
@@ -71,7 +72,7 @@ class Record:
                 self._crash = message
             case Exited(status):
                 self._status = status
-            case _ if not isinstance(message, Waiting):
+            case _ if not isinstance(message, Waiting | WantsInput):
                 self._log.add(message)
 
     def outcome(self) -> Outcome:
@@ -83,6 +84,7 @@ class Record:
             checked=self._searched if errors(found) else outcome.checked,
             profiles=outcome.profiles[:_MOST_PROFILES],
             owners=tuple(each for each in outcome.owners if each.launch == outcome.owners[0].launch),
+            exit_status=None if self.cut_short else self._status,
             timed_with_checks=bool(self.program.checked),
         )
 

@@ -2,6 +2,8 @@
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Self
 
@@ -25,6 +27,19 @@ class Stop:
     def __exit__(self, *_: object) -> None:
         if self._listens:
             signal.signal(signal.SIGINT, self._previous)
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """For a wait that cannot look at the flag. An interrupt ends it with `CudaMagicError`."""
+        self.check()
+        try:
+            self.__exit__()
+            yield
+        except KeyboardInterrupt:
+            self.pressed = True
+        finally:
+            self.__enter__()
+        self.check()
 
     def check(self) -> None:
         if self.pressed:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from cudamagic.diagnostics import CudaMagicError, Finding, Span, rule
@@ -55,6 +56,15 @@ class Watch:
 
     def answered(self) -> None:
         self._answered, self.launches_answered = time.monotonic(), self.launches_started
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While the user is asked for something. That time does not count towards the timeout, and Stop ends it."""
+        self.flush()
+        began = time.monotonic()
+        with self.stop.at_once():
+            yield
+        self._began += time.monotonic() - began
 
     def hear(self, printed: bytes) -> None:
         if self.silent or self.overflowed or not printed:

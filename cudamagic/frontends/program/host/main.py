@@ -14,6 +14,7 @@ from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding
 from cudamagic.frontends.program.host.bridge import Bridge, NativeCall, read_bytes
 from cudamagic.frontends.program.host.crashes import watch_for_crash
 from cudamagic.frontends.program.host.host_memory import HostMemoryCalls
+from cudamagic.frontends.program.host.input_requests import ask_when_read
 from cudamagic.frontends.program.host.launches import LaunchCalls
 from cudamagic.frontends.program.host.on_cpu.backend import NativeCpuBackend
 from cudamagic.frontends.program.host.on_gpu.backend import ForwardingBackend
@@ -39,8 +40,10 @@ def run(connection: Connection) -> NoReturn:
         request: Request = connection.recv()
     except EOFError:  # the notebook was stopped before it had asked
         os._exit(1)
-    outbox = Outbox(connection, request.has_input)
+    outbox = Outbox(connection, has_input=request.input != "none")
     try:
+        if request.input == "asked":
+            ask_when_read(connection, outbox)
         ProgramHost(request, outbox).run()
     except Exception:  # noqa: BLE001
         _give_up(outbox)
