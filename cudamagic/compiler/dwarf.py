@@ -70,6 +70,11 @@ class Entry:
     def name(self) -> str:
         return str(self.attributes.get(Attribute.NAME, ""))
 
+    @property
+    def declared(self) -> tuple[int, int]:
+        """The number of the file, as in `.loc`, and the line."""
+        return self.attributes.get(Attribute.FILE, 0), self.attributes.get(Attribute.LINE, 0)
+
 
 def read_entries(ptx: str) -> dict[int, Entry]:
     """Every entry, by its offset."""

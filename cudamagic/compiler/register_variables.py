@@ -22,7 +22,8 @@ _ADDRESSES_BYTES, _LENGTH_BYTES = 16, 2
 class RegisterVariable(NamedTuple):
     name: str
     type: CType
-    registers: frozenset[str]
+    registers: frozenset[str]  # none if it is on the stack, or is never set
+    declared: tuple[int, int]  # see `Entry.declared`
 
 
 class RegisterVariables:
@@ -47,8 +48,9 @@ class RegisterVariables:
             location = entry.attributes.get(Attribute.LOCATION)
             expressions = self._lists.get(location, []) if isinstance(location, int) else [location or b""]
             declared = self._entries.get(entry.attributes.get(_ABSTRACT_ORIGIN, -1), entry)
-            if declared.name and (registers := frozenset(filter(None, map(_register, expressions)))):
-                yield RegisterVariable(declared.name, self._types.of(declared), registers)
+            if declared.name and entry.tag in (Tag.VARIABLE, Tag.PARAMETER):
+                registers = frozenset(filter(None, map(_register, expressions)))
+                yield RegisterVariable(declared.name, self._types.of(declared), registers, declared.declared)
 
 
 def _register(expression: bytes) -> str:

@@ -29,6 +29,12 @@ class Dim3(NamedTuple):
         """Without the 1s at the end."""
         return self[: 3 if self.z != 1 else 2 if self.y != 1 else 1]
 
+    @property
+    def corners(self) -> list[int]:
+        """Of a grid: the first block and its neighbours, with which it would race, and the last, at the data's end."""
+        blocks = (0, self.size - 1, 1, self.x, self.x * self.y, self.x - 1)
+        return [each for each in dict.fromkeys(blocks) if each < self.size]
+
     def unravel(self, index: int) -> "Dim3":
         """The place that has this linear index, in which x varies fastest."""
         return Dim3(index % self.x, index // self.x % self.y, index // self.x // self.y)

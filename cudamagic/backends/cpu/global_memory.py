@@ -15,6 +15,7 @@ import numpy as np
 from cudamagic.backends.cpu.codegen.layout import function_pointer
 from cudamagic.backends.cpu.runtime.records import FIRST_GLOBAL, GLOBAL, NUMBER_SHIFT, NUMBERS, Allocation
 from cudamagic.model.job import ALIGNMENT, Array
+from cudamagic.model.poison import poison
 from cudamagic.ptx.constants import number as read_number
 from cudamagic.ptx.parser import initial_values
 from cudamagic.ptx.syntax import BITS, Integer, Module, Variable
@@ -61,6 +62,7 @@ class Memory:
         self._storage: dict[int, object] = {}
         self._fresh = FIRST_GLOBAL
         self._freed: collections.deque[int] = collections.deque()
+        self.poisons_heap = False
         self.heap_limit = HEAP_BYTES
         self._heap_bytes = 0
         self._kept: dict[int, bytes] = {}  # see `heap_restored`
@@ -152,6 +154,8 @@ class Memory:
         self._heap_bytes += nbytes
         pointer = self._allocate("", nbytes, writable=True)
         self.heap.add(pointer >> NUMBER_SHIFT)
+        if self.poisons_heap:
+            poison(pointer & _ADDRESS_MASK, nbytes)
         return pointer
 
     def free(self, pointer: int) -> bool:

@@ -5,14 +5,17 @@ import ctypes
 import functools
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cudamagic.backends.cpu import dispatch
+from cudamagic.backends.cpu.audits.auditor import Auditor
+from cudamagic.backends.cpu.audits.subject import Subject
 from cudamagic.backends.cpu.block_memory import Workspace, borrowed_workspace
 from cudamagic.backends.cpu.codegen.layout import ALIGNMENT, Recording, Variant, thread_index_masks
 from cudamagic.backends.cpu.codegen.program import program_for
+from cudamagic.backends.cpu.execution import Execution as Execution
 from cudamagic.backends.cpu.faults.reading import read_fault
 from cudamagic.backends.cpu.faults.sharing import races_not_checked
 from cudamagic.backends.cpu.faults.traps import unsupported
@@ -26,13 +29,13 @@ from cudamagic.backends.cpu.services import Locate, Services
 from cudamagic.children import CORES
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.devices.device import Device
-from cudamagic.diagnostics import Diagnostic, errors
+from cudamagic.diagnostics import errors
 from cudamagic.model.build import Build
 from cudamagic.model.interruptions import Pace
 from cudamagic.model.job import MAX_PRINTED_CHARACTERS, Array
 from cudamagic.model.launch import Configuration
-from cudamagic.model.observations import Observations, Owners, Profile
-from cudamagic.model.traces import ThreadChoice, Trace
+from cudamagic.model.observations import Observations
+from cudamagic.model.traces import ThreadChoice
 from cudamagic.model.waivers import NO_WAIVERS, SURVIVABLE, Waivers
 from cudamagic.ptx import Module, PtxError, parse
 from cudamagic.ptx.analysis.vectors import with_vectors
@@ -45,21 +48,6 @@ _SECONDS_AFTER_A_FAULT = 1.0
 _PREPARATIONS = 64
 _NOTHING_SEEN = Observations()
 _ALL_WAIVED = Waivers(frozenset(SURVIVABLE))
-
-
-@dataclass(frozen=True)
-class Execution:
-    seconds: float = 0.0
-    diagnostics: tuple[Diagnostic, ...] = ()
-    blocks_run: int = 0  # to their end
-    address: int | None = None  # the pointer of an access, or of a `free`, that faulted
-    stopped: bool = False  # by the budget, or since a sample's blocks wait for others
-    # With the sanitizer: the host addresses of the arrays that its code uses, and of those that it may write.
-    read: Collection[int] = ()
-    written: Collection[int] = ()
-    profile: Profile | None = None
-    owners: tuple[Owners, ...] = ()
-    traces: tuple[Trace, ...] = ()
 
 
 def warm_up() -> None:
@@ -104,6 +92,8 @@ class Machine:
         self._observed: set[object] = set()
         self._module = ptx or with_vectors(build.debug_ptx, build.ptx)
         self._memory = Memory(self._module)
+        self._memory.poisons_heap = sanitize
+        self._auditor = Auditor(keep_going=keep_going)
         self._preparations: dict[object, Preparation] = {}
         self._brief: set[Configuration] = set()
 
@@ -201,8 +191,12 @@ class Machine:
         self._paced, self._paused, self._meanwhile = paced, paused, meanwhile
         limits = None if budget is None else Budget(budget, at_least, patience)
         seen = self._observe(configuration, parameters, budget)
+        subject = Subject(self._build, prepared, functools.partial(self.replay, configuration, parameters))
         with borrowed_workspace() as workspace:
-            execution = self._run(prepared, lambda: prepare(tracks_taint=True), parameters, workspace, limits)
+            run = functools.partial(
+                self._run, prepared, lambda: prepare(tracks_taint=True), parameters, workspace, limits
+            )
+            execution = self._auditor.around(run, subject) if self._sanitize else run()
         if self._keep_going and errors(execution.diagnostics):
             self._found_wrong.add(configuration.kernel.symbol)
         is_brief = execution.seconds < dispatch.ALONE_SECONDS and blocks is None
@@ -226,6 +220,7 @@ class Machine:
         try:
             module = parse(self._build.ptx) if recorder.optimised else self._module
             prepare = functools.partial(self._prepare, configuration, parameters, trace=recorder.kind, module=module)
+            prepare = functools.partial(prepare, tracks_taint=recorder.tracks_taint)
             prepared = prepare(None if blocks is None else tuple(blocks))
             prepared = prepare(None) if prepared.blocks_are_linked else prepared
         except (PtxError, OverflowError, KeyError) as error:

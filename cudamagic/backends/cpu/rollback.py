@@ -1,7 +1,8 @@
 """Puts global memory back as it was before a launch, from the pages that `runtime/undo_log.py` has copied."""
 
+import contextlib
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,25 @@ class Rollback:
             index += len(extent.pages)
 
     def undo(self) -> None:
+        for first, end, copy_offset in self._saved_runs():
+            ctypes.memmove(first, first + copy_offset, end - first)
+
+    def written(self) -> list[tuple[int, int]]:
+        """The start and the end of each run of pages that the launch has written."""
+        return [(first, end) for first, end, _ in self._saved_runs()]
+
+    @contextlib.contextmanager
+    def undone(self) -> Iterator[None]:
+        """Afterwards, memory has the launch's results again."""
+        results = {first: ctypes.string_at(first, end - first) for first, end in self.written()}
+        self.undo()
+        try:
+            yield
+        finally:
+            for first, data in results.items():
+                ctypes.memmove(first, data, len(data))
+
+    def _saved_runs(self) -> Iterator[tuple[int, int, int]]:
         index = 0
         for extent in self._extents:
             stamps = (ctypes.c_int64 * len(extent.pages)).from_address(self._stamps + 8 * index)
@@ -52,5 +72,5 @@ class Rollback:
             runs = np.flatnonzero(np.diff(is_saved, prepend=False, append=False)).reshape(-1, 2)
             copy_offset = self._copies + (index - extent.pages.start << PAGE_SHIFT)
             for first, end in ((runs + extent.pages.start) << PAGE_SHIFT).clip(extent.start, extent.end).tolist():
-                ctypes.memmove(first, first + copy_offset, end - first)
+                yield first, end, copy_offset
             index += len(extent.pages)

@@ -20,7 +20,7 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.build import Build
 from cudamagic.model.job import Array
-from cudamagic.model.launch import Configuration, Dim3, Launch
+from cudamagic.model.launch import Configuration, Launch
 from cudamagic.model.traces import ThreadChoice
 from cudamagic.model.waivers import Waivers
 from cudamagic.runtime.process.launch_history import LaunchHistory
@@ -157,7 +157,7 @@ class Precheck:
     ) -> Execution:
         wanted, configuration, groups = self._wanted, launch.configuration, _overlapping(memory.arrays)
         is_observed = is_new and wanted.observes
-        corners = _corners(configuration.grid)
+        corners = configuration.grid.corners
         sample = None
         if not (is_observed or in_order or configuration.cooperative):
             most = max(_SAMPLED_THREADS[self._is_thorough] // configuration.block.size, len(corners))
@@ -205,12 +205,6 @@ def _is_unsure(finding: Diagnostic, build: Build, memory: DeviceMemory) -> bool:
 
 def _shape(configuration: Configuration, sizes: object) -> object:
     return configuration.kernel.symbol, configuration.grid, configuration.block, configuration.shared, sizes
-
-
-def _corners(grid: Dim3) -> list[int]:
-    """The first block and its neighbours, with which it would race, and the last, which meets the arrays' ends."""
-    blocks = (0, grid.size - 1, 1, grid.x, grid.x * grid.y, grid.x - 1)
-    return [each for each in dict.fromkeys(blocks) if each < grid.size]
 
 
 def _overlapping(arrays: Mapping[int, Placed]) -> list[tuple[int, int, list[int]]]:

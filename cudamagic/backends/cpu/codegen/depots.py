@@ -15,6 +15,7 @@ class StackVariable(NamedTuple):
     name: str
     type: CType
     start: int
+    declared: tuple[int, int]  # see `Entry.declared`
 
 
 def part_starts(module: Module, function: Function, size: int) -> list[int] | None:
@@ -45,7 +46,8 @@ def stack_variables(module: Module, function: str) -> list[StackVariable]:
     """Those that the debugging entries name."""
     types, functions = described(module)
     entries = (each for each in _descendants(functions[function]) if each.name) if function in functions else ()
-    return [StackVariable(each.name, types.of(each), at) for each in entries if (at := stack_offset(each)) is not None]
+    placed = ((each, stack_offset(each)) for each in entries)
+    return [StackVariable(each.name, types.of(each), at, each.declared) for each, at in placed if at is not None]
 
 
 def is_one_variable(module: Module, part: str, size: int | None) -> bool:

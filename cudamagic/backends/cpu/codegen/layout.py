@@ -18,8 +18,8 @@ RESERVED_SHARED_BYTES = 1024
 ALIGNMENT = 16
 
 
-Recording = Literal["", "accesses", "steps", "origins"]
-"""What a replay records: for `--profile` and `--map`, for `--trace`, or for `--why`. Empty for the launch itself."""
+Recording = Literal["", "accesses", "steps", "origins", "unset", "not finite", "rows"]
+"""What a replay records: for `--profile` and `--map`, `--trace`, `--why`, or an audit. Empty for the launch itself."""
 
 
 class Variant(NamedTuple):
@@ -76,6 +76,8 @@ SiteKind = Literal[
     "mask",
     "use",
     "unsupported",
+    "variable",
+    "fence",
 ]
 
 
@@ -91,6 +93,7 @@ class Site:
     source: Instruction = field(default=Instruction("", (), ()))
     flops: dict[str, int] = field(default_factory=dict)  # from an "arithmetic" site to the next branch, by precision
     register: Register | None = None  # that an "assignment" sets
+    variable: str = ""  # that it declares, with `nbytes` if that is an array; or that its line assigns
     negated: bool = False  # whether a "branch" is taken when the condition in the source is false
     nbytes: int = 0
     how: int = 0  # flags from records.py
@@ -135,14 +138,14 @@ class Layout:
 
     def add_site(self, kind: SiteKind, instruction: Instruction) -> tuple[int, Site]:
         self.sites.append(
-            Site(kind, instruction.name, self._span(instruction), instruction.in_library, source=instruction)
+            Site(kind, instruction.name, self.span_of(instruction), instruction.in_library, source=instruction)
         )
         return len(self.sites) - 1, self.sites[-1]
 
     def waives(self, finding: int, instruction: Instruction) -> bool:
-        return self.variant.waivers.allow(records.FINDING_CODES[finding], self._span(instruction))
+        return self.variant.waivers.allow(records.FINDING_CODES[finding], self.span_of(instruction))
 
-    def _span(self, instruction: Instruction) -> Span | None:
+    def span_of(self, instruction: Instruction) -> Span | None:
         place = instruction.location
         place = place and (place.inlined_at or place)
         return Span.compiled(self.module.files.get(place.file, ""), place.line) if place and place.line else None

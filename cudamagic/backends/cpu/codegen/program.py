@@ -43,7 +43,7 @@ class Program:
 
     def __init__(self, module: Module, kernel: str, variant: Variant) -> None:
         self._flat = flattened(module, module.functions[kernel], part_starts)
-        self._variant = variant
+        self.routines, self._variant = self._flat.routines, variant
         self._size = sum(len(routine.instructions) for routine in self._flat.routines)
         self._seconds_to_optimise = (
             _SECONDS_TO_OPTIMISE * (self._size + 30) * (_TAINT_COST if variant.tracks_taint else 1)
@@ -103,6 +103,7 @@ def _flags(site: Site, waivers: Waivers) -> int:
     waived = sum(1 << kind for kind, code in records.FINDING_CODES.items() if waivers.allow(code, site.span))
     only_reads = site.how & (records.READS | records.WRITES) == records.READS
     kind = records.ONLY_READS * only_reads | records.LATER_FIELD * site.later_field
+    kind |= records.BLOCK_SCOPED * ("cta" in site.source.modifiers)
     return waived | kind | (0 if site.span else records.LACKS_A_LINE)
 
 

@@ -28,7 +28,8 @@ class UndoLog(Hooks):
 class RaceChecks(Hooks):
     def fence(self) -> None:
         self._writer.layout.uses.add("fence")
-        self._writer.runtime(clocks.fence, "%block", "%thread")
+        self._writer.site("fence")
+        self._writer.runtime(clocks.fence, "%block", "%thread", int("cta" in self._writer.instruction.modifiers))
 
     def access(self, done: Access, changed: str) -> None:
         if not done.site:

@@ -7,10 +7,10 @@ use of the user's: whatever such a function computes from then on has the label 
 
 import collections
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from cudamagic.backends.cpu.codegen.accesses import Access, RoutineWriter
-from cudamagic.backends.cpu.codegen.layout import Layout
+from cudamagic.backends.cpu.codegen.layout import Layout, Origin
 from cudamagic.backends.cpu.codegen.padding import byte_roles
 from cudamagic.backends.cpu.codegen.writer import UNLIKELY
 from cudamagic.backends.cpu.emitter import CARRY
@@ -48,13 +48,13 @@ def read_operands(step: Instruction) -> tuple[Operand, ...]:
     return (*step.operands[has_result(step) :], *[CARRY] * (step.opcode in _TAKES_CARRY))
 
 
-def suspects(steps: Sequence[Instruction]) -> set[Register]:
-    """The registers that may get a label."""
+def suspects(steps: Sequence[Instruction], labelled: Collection[Register] = ()) -> set[Register]:
+    """The registers that may get a label, if those that are `labelled` have one from the start."""
     readers = collections.defaultdict(list)
     for step in steps:
         for register in registers(*read_operands(step)):
             readers[register].append(step)
-    found: set[Register] = set()
+    found = set(labelled)
 
     def spread(sources: Iterable[Instruction]) -> None:
         pending = list(sources)
@@ -63,6 +63,7 @@ def suspects(steps: Sequence[Instruction]) -> set[Register]:
                 found.add(register)
                 pending += readers[register]
 
+    spread(step for register in labelled for step in readers[register])
     spread(each for each in steps if each.opcode in EXCHANGES or any(isinstance(at, Memory) for at in each.operands))
     if any(each.in_library and not found.isdisjoint(_conditions(each)) for each in steps):
         found.add(_PATH)
@@ -268,9 +269,12 @@ class TaintingWriter(RoutineWriter):
                 wide, first = self.convert((label, "i32"), "i64"), self.value(f"add i64 {at}, {index * size}")
                 self.runtime_rarely(taint.write_label, "%block", host, size, wide, site, roles, period, first)
 
+    def _byte_roles(self, origin: Origin | None) -> tuple[int, ...]:
+        return byte_roles(self.layout, origin)
+
     def _roles(self, done: Access) -> tuple[str, int, str]:
         """The last three arguments of `taint.write_label`."""
-        roles = byte_roles(self.layout, done.origin)
+        roles = self._byte_roles(done.origin)
         name, table = f"roles.{''.join(map(str, roles))}", f"[{len(roles)} x i32]"
         self.define(name, f"@{name} = private constant {table} [{', '.join(f'i32 {each}' for each in roles)}]")
         at = "0"

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from cudamagic.backends.cpu.codegen.depots import stack_variables
 from cudamagic.compiler.register_variables import RegisterVariables
-from cudamagic.model.ctype import CType, Opaque
+from cudamagic.diagnostics import Span
+from cudamagic.model.ctype import CType, Opaque, Pointer, Scalar
 from cudamagic.ptx.analysis.definitions import DefUse
 from cudamagic.ptx.syntax import Function, Instruction, Module, Register
 from cudamagic.ptx.uses import DEPOT
@@ -29,6 +30,12 @@ class Part(NamedTuple):
     name: str
     type: CType
     offset: int = 0
+    declared: tuple[int, int] = (0, 0)  # see `Entry.declared`
+
+    def span(self, module: Module) -> Span | None:
+        """Of its declaration."""
+        file, line = self.declared
+        return Span.compiled(module.files.get(file, ""), line) if line else None
 
 
 class Variables:
@@ -36,6 +43,7 @@ class Variables:
         self._in_registers = RegisterVariables(module.text)
         self._functions = sorted((each for each in module.functions.values() if each.defined), key=lambda f: f.start)
         self._assignments = functools.cache(self._find_assignments)
+        self._declared = functools.cache(lambda function: list(self._in_registers.of(function.name)))
         self._on_stack = functools.cache(lambda function: stack_variables(module, function))
 
     def function_of(self, instruction: Instruction) -> Function:
@@ -52,19 +60,38 @@ class Variables:
             return [Part(register.name.removeprefix(NAMED_REGISTER), Opaque("", 0))]
         return self._assignments(self.function_of(instruction)).get((instruction.start, register.name), [])
 
+    def held(self, instruction: Instruction, register: Register) -> Part | None:
+        """The variable whose value a register of this instruction has. Of several, the one declared first."""
+        if slot := _PROMOTED.fullmatch(register.name):
+            return self.in_frame(slot[1], int(slot[2]), instruction)
+        holders = (each for each in self._declared(self.function_of(instruction)) if register.name in each.registers)
+        first = min(holders, key=lambda each: each.declared, default=None)
+        return first and Part(first.name, first.type, declared=first.declared)
+
+    def scalar_named(self, instruction: Instruction, name: str) -> Part | None:
+        """The number or pointer, not on the stack, that a name on the instruction's line most likely means."""
+        function, place = self.function_of(instruction), instruction.location
+        on_stack = {each.declared for each in self._on_stack(function.name) if each.name == name}
+        earlier = (
+            each for each in self._declared(function) if each.name == name and place and each.declared <= place[:2]
+        )
+        last = max(earlier, key=lambda each: each.declared, default=None)
+        is_scalar = last and isinstance(last.type, Scalar | Pointer) and last.declared not in on_stack
+        return Part(name, last.type, declared=last.declared) if last and is_scalar else None
+
     def in_frame(self, name: str, offset: int, instruction: Instruction | None = None) -> Part | None:
         """What lies `offset` bytes into a variable of a frame, as `inlining.py` names those."""
         function, _, start = name.partition("+")
         function = self.function_of(instruction).name if instruction and function.startswith(DEPOT) else function
         offset += int(start or 0)
         found = (each for each in self._on_stack(function) if 0 <= offset - each.start < each.type.size)
-        return next((Part(each.name, each.type, offset - each.start) for each in found), None)
+        return next((Part(each.name, each.type, offset - each.start, each.declared) for each in found), None)
 
     def _find_assignments(self, function: Function) -> dict[tuple[int, str], list[Part]]:
         """By the instruction's start and the register's name."""
         flow, found = DefUse(function.instructions), collections.defaultdict(list)
         by_name = {register.name: register for register in flow.definitions}
-        for variable in self._in_registers.of(function.name):
+        for variable in self._declared(function):
             own = {by_name[name] for name in variable.registers if name in by_name}
             for register in own:
                 for each in flow.definitions[register]:

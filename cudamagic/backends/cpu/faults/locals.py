@@ -19,5 +19,5 @@ def local_variable(module: Module, part: str, nbytes: int) -> tuple[Target, int]
         variables = [each for each in variables if isinstance(each.type, FixedArray)] or variables
     if not variables:
         return Target("", nbytes, 0, "local"), 0
-    name, type_, start = min(variables, key=lambda each: abs(int(offset) - each.start))
+    name, type_, start, _ = min(variables, key=lambda each: abs(int(offset) - each.start))
     return Target.of_type(name, type_, type_.size or nbytes, "local"), int(offset) - start

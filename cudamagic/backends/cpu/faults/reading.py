@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from cudamagic.backends.cpu.block_memory import BlockMemory
 from cudamagic.backends.cpu.codegen.layout import Origin, Site
-from cudamagic.backends.cpu.faults import race_causes, sharing, traps, waits
+from cudamagic.backends.cpu.faults import non_finite, race_causes, scopes, sharing, traps, unset, waits
 from cudamagic.backends.cpu.faults.bounds import BadAccess, diagnose_access, null_parameters
 from cudamagic.backends.cpu.faults.locals import local_variable
-from cudamagic.backends.cpu.faults.naming import Target, Thread, and_others, labelled, warp_function
+from cudamagic.backends.cpu.faults.naming import Target, Thread, and_others, labelled, line_of, warp_function
 from cudamagic.backends.cpu.global_memory import Place
 from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.backends.cpu.printing import read_text
@@ -37,6 +37,13 @@ _USES = {
     taint.ADDRESS: "what was read decides an address here",
     taint.OUTPUT: "what was read is printed here",
     taint.CONTROL: "what was read goes to a barrier or a warp's mask here",
+}
+_DEEDS = {
+    taint.RESULT: "stores a value that comes from it",
+    taint.BRANCH: "branches on it",
+    taint.ADDRESS: "takes an address from it",
+    taint.OUTPUT: "prints it",
+    taint.CONTROL: "gives it to a barrier or a warp's mask",
 }
 _ABSENCES = {
     inactive_lanes.RETURNED: "has returned without calling it",
@@ -70,6 +77,39 @@ def read_fault(
     diagnostics = (each for fault in found for each in fault.diagnostics)
     helped = tuple(race_causes.with_block_primitive(each, prepared.configuration) for each in diagnostics)
     return Fault(helped, found[-1].address if found else None)
+
+
+def thread_of(prepared: Preparation, thread: int, index: int) -> Thread:
+    """`index` counts the blocks that are to run, which are numbered cluster by cluster."""
+    launch, grid, sample = prepared.launch, prepared.configuration.grid, prepared.sample
+    index = index if sample is None else int(sample[index])
+    cluster = Dim3(launch.cluster_x, launch.cluster_y, launch.cluster_z)
+    clusters = Dim3(*(blocks // size for blocks, size in zip(grid, cluster, strict=True)))
+    outer, inner = clusters.unravel(index // cluster.size), cluster.unravel(index % cluster.size)
+    block = Dim3(*(first * size + rest for first, size, rest in zip(outer, cluster, inner, strict=True)))
+    return Thread(prepared.configuration.block.unravel(thread), block)
+
+
+def target_of(build: Build, prepared: Preparation, number: int, site: Site) -> Target | None:
+    """An allocation in global or shared memory, as the access at `site` names it."""
+    memory = prepared.memory
+    allocation, kernel = memory.table[number], prepared.configuration.kernel
+    variables = {each.symbol: each for each in (*build.variables, *kernel.shared_variables)}
+    if number in memory.heap:
+        return Target("", allocation.size, 0, "heap")
+    if number in memory.arrays:
+        array = memory.arrays[number]
+        if array.name in memory.variables and array.name in variables:
+            return Target.of_variable(variables[array.name], array.nbytes)
+        starts = [at for at, place in prepared.pointers.items() if place == (number, 0)]
+        used = [site.origin.offset] if site.origin and not site.origin.name else starts
+        parameter = next((each for each in kernel.parameters if each.offset in set(starts) & set(used)), None)
+        return Target.of_array(array, parameter)
+    if origin := next((each for each in prepared.program.layout.shared if each.number == number), None):
+        if origin.name in variables:
+            return Target.of_variable(variables[origin.name], allocation.size)
+        return Target("", allocation.size, 0, "dynamic" if origin.size is None else "shared")
+    return None
 
 
 def _with_waiver(found: Diagnostic) -> Diagnostic:
@@ -110,6 +150,13 @@ class _Reader:
                 return self._race()
             case records.UNWRITTEN:
                 return sharing.unwritten_shared(span, self._watched()[1], culprit)
+            case records.UNSET_VALUE:
+                return self._unset_value()
+            case records.UNSET_MEMORY:
+                updates = self._site.updates or bool(self._site.how & records.WRITES)
+                return unset.unset_memory(span, *self._watched(), culprit, updates=updates)
+            case records.NOT_FINITE:
+                return self._not_finite()
             case records.UNDEFINED:
                 return self._undefined()
             case records.DIVERGENT_BARRIER:
@@ -146,14 +193,7 @@ class _Reader:
         return site.span or self._layout.sites[self._fault.calling_site].span or self._configuration.kernel.span
 
     def _thread(self, thread: int, index: int) -> Thread:
-        """Blocks are numbered cluster by cluster."""
-        launch, grid, sample = self._prepared.launch, self._configuration.grid, self._prepared.sample
-        index = index if sample is None else int(sample[index])
-        cluster = Dim3(launch.cluster_x, launch.cluster_y, launch.cluster_z)
-        clusters = Dim3(*(blocks // size for blocks, size in zip(grid, cluster, strict=True)))
-        outer, inner = clusters.unravel(index // cluster.size), cluster.unravel(index % cluster.size)
-        block = Dim3(*(first * size + rest for first, size, rest in zip(outer, cluster, inner, strict=True)))
-        return Thread(self._configuration.block.unravel(thread), block)
+        return thread_of(self._prepared, thread, index)
 
     def _others(self) -> int | None:
         launch = self._prepared.launch
@@ -232,24 +272,7 @@ class _Reader:
         return Target("", size, 0, "local") if size else None, 0
 
     def _target(self, number: int, site: Site) -> Target | None:
-        """In global or shared memory."""
-        allocation, kernel = self._memory.table[number], self._configuration.kernel
-        variables = {each.symbol: each for each in (*self._build.variables, *kernel.shared_variables)}
-        if number in self._memory.heap:
-            return Target("", allocation.size, 0, "heap")
-        if number in self._memory.arrays:
-            array = self._memory.arrays[number]
-            if array.name in self._memory.variables and array.name in variables:
-                return Target.of_variable(variables[array.name], array.nbytes)
-            starts = [at for at, place in self._prepared.pointers.items() if place == (number, 0)]
-            used = [site.origin.offset] if site.origin and not site.origin.name else starts
-            parameter = next((each for each in kernel.parameters if each.offset in set(starts) & set(used)), None)
-            return Target.of_array(array, parameter)
-        if origin := next((each for each in self._layout.shared if each.number == number), None):
-            if origin.name in variables:
-                return Target.of_variable(variables[origin.name], allocation.size)
-            return Target("", allocation.size, 0, "dynamic" if origin.size is None else "shared")
-        return None
+        return target_of(self._build, self._prepared, number, site)
 
     def _watched(self) -> tuple[Target, str]:
         """The memory of a race or of an unwritten read, and the element's name."""
@@ -257,6 +280,20 @@ class _Reader:
         target = self._target(number, self._site)
         assert target
         return target, target.at(offset, self._site.nbytes)
+
+    def _unset_value(self) -> list[Diagnostic]:
+        site, use = self._site, self._span(self._layout.sites[self._fault.use_site])
+        deed = f"{line_of(use)} {_DEEDS[self._fault.use]}, in {self._culprit}"
+        has_barrier = any(each.wait == records.ALIGNED_BARRIER for each in self._layout.sites)
+        return unset.unset_value(site.variable, site.span, deed, is_array=bool(site.nbytes), has_barrier=has_barrier)
+
+    def _not_finite(self) -> list[Diagnostic]:
+        fault, site, use = self._fault, self._site, self._layout.sites[self._fault.use_site]
+        operands, flags = (fault.value, fault.other), fault.other_is_later
+        birth = non_finite.Birth(self._span(site), self._culprit, site.instruction, operands, flags, site.variable)
+        target = use.origin and self._target(self._prepared.allocation_of(use.origin).number, use)
+        array = f"{target.title}{f' (here {target.passed_as})' * bool(target.passed_as)}" if target else ""
+        return non_finite.not_finite(birth, self._span(use), array, is_printed=fault.use == taint.OUTPUT)
 
     def _undefined(self) -> list[Diagnostic]:
         word = self._fault.value
@@ -278,6 +315,8 @@ class _Reader:
         other = self._touch(site, self._thread((mark >> clocks.THREAD_SHIFT) % records.MAX_THREADS, index))
         own = self._touch(self._site, self._culprit)
         earlier, later = (own, other) if self._fault.other_is_later else (other, own)
+        if narrow := scopes.too_narrow(self._layout, (site, self._site), earlier, later):
+            return scopes.out_of_scope(self._watched()[1], earlier, later, narrow)
         found = sharing.race(*self._watched(), earlier, later, setting)
         cause = self._cause_of_race(own, other) if own.span == other.span and not (own.atomic or other.atomic) else ""
         return [replace(each, help=cause) for each in found] if cause else found

@@ -5,6 +5,7 @@ avoided: on some hosts it calls a runtime library that the JIT does not have.
 """
 
 import math
+import sys
 from dataclasses import dataclass
 
 from cudamagic.backends.cpu.instructions.values import Value, join, outlined, select
@@ -101,6 +102,10 @@ def encode(value: Value, format_: Format, mode: str = "rn", finite: bool = False
     """The pattern that a double rounds to. With `finite`, the largest value stands in for infinity."""
     negative = value.bits().with_sign() < 0
     magnitude = abs(value)
+    if format_.has_infinity and not finite:
+        # This changes nothing, but the product overflows if the format does, which `runtime/float_flags.py` sees.
+        largest = math.ldexp(2 - 2.0**-format_.fraction_bits, format_.bias)
+        magnitude = select(magnitude * (sys.float_info.max / largest) < magnitude, 0, magnitude)
     lowest = _DOUBLE_BIAS + 1 - format_.bias
     exponent = (magnitude.bits() >> _DOUBLE_FRACTION).max(lowest)
     in_last_places = magnitude * _power_of_two(2 * _DOUBLE_BIAS + format_.fraction_bits - exponent)

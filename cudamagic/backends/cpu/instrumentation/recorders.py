@@ -1,17 +1,14 @@
 """What a replay of a launch is run for."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cudamagic.backends.cpu.codegen.layout import Recording
+from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.instrumentation.events import EVENT, Events
 from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.backends.cpu.runtime.records import WRITES
-
-if TYPE_CHECKING:
-    from cudamagic.backends.cpu.machine import Execution
 
 NO_OTHER_BLOCK = 1 << 62
 """As `Launch.trace_every`, it leaves only the first block traced."""
@@ -22,6 +19,7 @@ class Recorder:
     """Gives native code room to record in. There is one such room, so a replay runs on one core."""
 
     kind: Recording
+    tracks_taint = False  # whether values have the labels of `runtime/taint.py`
     optimised = False  # whether the optimised PTX is to run, and not the `-G` build
 
     def start(self, prepared: Preparation) -> None:
@@ -32,7 +30,7 @@ class Recorder:
         """Comes when the room is full, and after the last thread."""
 
 
-Replay = Callable[[Recorder, Sequence[int] | None], "Execution"]
+Replay = Callable[[Recorder, Sequence[int] | None], Execution]
 """`Machine.replay`, for one launch."""
 
 

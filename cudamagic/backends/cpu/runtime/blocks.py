@@ -1,6 +1,7 @@
 """Hands a launch's blocks out, in order, to whichever core asks."""
 
 from cudamagic.backends.cpu.runtime.clocks import STAMP
+from cudamagic.backends.cpu.runtime.float_flags import note_float_flags, take_float_flags
 from cudamagic.backends.cpu.runtime.intrinsics import call, fetch_add, stack_pointer
 from cudamagic.backends.cpu.runtime.native import native
 from cudamagic.backends.cpu.runtime.records import BARRIERS, DONE, STARTING, WAITING, Block
@@ -63,6 +64,17 @@ def enter_block(block: Block, position: int) -> None:
 
 
 @native
+def take_turn(block: Block, advance: int) -> int:
+    outcome = DONE
+    if advance:
+        outcome = call(advance, block, 0, 0, 0)
+    else:
+        call(block.launch.waits[STARTING].resume, block, 0, block.launch.threads, STARTING)
+    note_float_flags(block)
+    return outcome
+
+
+@native
 def run_blocks(block: Block, advance: int, most: int) -> int:
     """Runs up to `most` new blocks, after the one that `block` holds, unless one has to wait for another.
 
@@ -70,8 +82,9 @@ def run_blocks(block: Block, advance: int, most: int) -> int:
     """
     launch = block.launch
     block.native_stack_limit = stack_pointer() - NATIVE_STACK_BYTES
+    take_float_flags()
     if block.running:
-        if call(advance, block, 0, 0, 0) == WAITING:
+        if take_turn(block, advance) == WAITING:
             return WAITING
         block.running = 0
         block.finished += not launch.stop
@@ -82,9 +95,7 @@ def run_blocks(block: Block, advance: int, most: int) -> int:
             if index >= launch.end_block or launch.stop:
                 return DONE
             enter_block(block, index)
-            if not advance:
-                call(launch.waits[STARTING].resume, block, 0, launch.threads, STARTING)
-            elif call(advance, block, 0, 0, 0) == WAITING:
+            if take_turn(block, advance) == WAITING:
                 block.running = 1
                 return WAITING
             block.finished += not launch.stop

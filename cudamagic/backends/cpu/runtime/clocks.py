@@ -4,8 +4,8 @@ Every block has a range of stamps, and takes the next one whenever some of its t
 remembered as a mark: its stamp, thread, site and two flags in one integer, so that marks compare as stamps do.
 
 Where the order is not tracked exactly it is assumed, so a race can be missed but never invented: a barrier that
-only some threads use orders the whole block, any warp function orders its lanes, and what a fence of any scope has
-published counts as seen by any block that has read an atomic or volatile value.
+only some threads use orders the whole block, any warp function orders its lanes, and what a fence has published counts
+as seen by any block within its scope that has read an atomic or volatile value.
 """
 
 from cudamagic.backends.cpu.runtime.intrinsics import below, lowest_bit
@@ -59,27 +59,37 @@ def synchronise_lanes(block: Block, warp: int, lanes: int) -> None:
 
 @native
 def published_slot(block: Block, index: int, thread: int) -> int:
-    """Thread number `threads` stands for the whole block."""
+    """Thread number `threads` stands for the whole block. What stays within a block has `blocks` added to its index."""
     return (index * (block.launch.threads + 1) + thread) % PUBLISHED_SLOTS
 
 
 @native
-def publish(block: Block, thread: int, stamp: int) -> None:
-    slot = published_slot(block, block.index, thread)
+def publish(block: Block, index: int, thread: int, stamp: int) -> None:
+    slot = published_slot(block, index, thread)
     if block.launch.published[slot] < stamp:
         block.launch.published[slot] = stamp
 
 
 @native
-def fence(block: Block, thread: int) -> None:
+def fence(block: Block, thread: int, is_block_scoped: int) -> None:
     """Publishes what the thread did, and what it knows that its warp and its block did."""
-    publish(block, thread, tick(block))
-    publish(block, block.launch.threads, block.barrier_stamp)
+    index = block.index + block.launch.blocks * is_block_scoped
+    publish(block, index, thread, tick(block))
+    publish(block, index, block.launch.threads, block.barrier_stamp)
     warp = thread & -WARP_SIZE
     for lane in range(WARP_SIZE):
         if warp + lane < block.launch.threads:
-            publish(block, warp + lane, block.warp_stamps[thread // WARP_SIZE])
-            publish(block, warp + lane, block.lane_stamps[thread * WARP_SIZE + lane])
+            publish(block, index, warp + lane, block.warp_stamps[thread // WARP_SIZE])
+            publish(block, index, warp + lane, block.lane_stamps[thread * WARP_SIZE + lane])
+
+
+@native
+def is_published(block: Block, index: int, thread: int, mark: int) -> int:
+    launch = block.launch
+    return (
+        mark < launch.published[published_slot(block, index, thread)]
+        or mark < launch.published[published_slot(block, index, launch.threads)]
+    )
 
 
 @native
@@ -109,7 +119,6 @@ def happened_before(block: Block, thread: int, mark: int) -> int:
     if not block.acquired or not launch.published:
         return 0
     index = (mark - launch.first_stamp) // launch.stamps_per_block
-    return (
-        mark < launch.published[published_slot(block, index, other)]
-        or mark < launch.published[published_slot(block, index, launch.threads)]
-    )
+    if index == block.index and is_published(block, index + launch.blocks, other, mark):
+        return 1
+    return is_published(block, index, other, mark)

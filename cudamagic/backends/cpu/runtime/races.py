@@ -23,6 +23,7 @@ from cudamagic.backends.cpu.runtime.intrinsics import below, cast, likely
 from cudamagic.backends.cpu.runtime.late_writes import ANY_BLOCK, find_late_write, note_late_write
 from cudamagic.backends.cpu.runtime.native import Record, Table, native, record
 from cudamagic.backends.cpu.runtime.records import (
+    BLOCK_SCOPED,
     GLOBAL,
     LATER_FIELD,
     LENIENT,
@@ -59,12 +60,21 @@ def shared_cells(block: Block, allocation: Allocation, offset: int) -> int:
 
 
 @native
+def share_a_scope(block: Block, mark: int, earlier: int) -> int:
+    """Whether two atomic accesses are atomic to each other, which `atomicAdd_block` is not to another block."""
+    flags = block.launch.site_flags
+    either = flags[(mark >> SITE_SHIFT) % MARKED_SITES] | flags[(earlier >> SITE_SHIFT) % MARKED_SITES]
+    return not either & BLOCK_SCOPED or below(earlier - block.first_stamp, block.launch.stamps_per_block)
+
+
+@native
 def conflict(block: Block, thread: int, cell: Cell, mark: int, how: int, oldest: int) -> int:
     """Updates a cell. Returns the mark of an access that this one races with, or 0."""
     write = cell.write if cell.write >= oldest else 0
     read = cell.read if cell.read >= oldest else 0
     unordered = write and not happened_before(block, thread, write)
-    clashes = unordered and not (how & STRONG and write & MARK_STRONG) and not is_in_step(thread, write, how)
+    are_atomic = unordered and how & STRONG and write & MARK_STRONG and share_a_scope(block, mark, write)
+    clashes = unordered and not are_atomic and not is_in_step(thread, write, how)
     if not how & WRITES:
         if not how & STRONG and (not read or happened_before(block, thread, read)):
             cell.read = mark

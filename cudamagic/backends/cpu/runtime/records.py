@@ -58,6 +58,8 @@ NO_FAULT, UNDEFINED, UNWRITTEN, RACE, DIVERGENT_BARRIER, SKIPPED_BARRIER, NOT_IN
 SOURCE_NOT_IN_MASK, DIVISION_BY_ZERO = range(7, 9)
 # Faults, which end a thread or its block.
 STUCK, AT_SITE = range(9, 11)
+# Findings that only the replays of `audits/` make.
+UNSET_VALUE, UNSET_MEMORY, NOT_FINITE = range(11, 14)
 
 FINDING_CODES = {
     UNDEFINED: "bad-warp-mask",
@@ -68,12 +70,16 @@ FINDING_CODES = {
     NOT_IN_MASK: "bad-warp-mask",
     SOURCE_NOT_IN_MASK: "bad-warp-mask",
     DIVISION_BY_ZERO: "division-by-zero",
+    UNSET_VALUE: "unset-value",
+    UNSET_MEMORY: "unset-memory",
+    NOT_FINITE: "not-finite",
 }
 
 # A site's flags. Below them, bit `kind` is set if that kind of finding is waived there.
 LACKS_A_LINE = 1 << 16
 ONLY_READS = 1 << 17
 LATER_FIELD = 1 << 18  # it copies part of a struct, and not the first
+BLOCK_SCOPED = 1 << 19  # it is atomic only among the threads of one block
 
 # Why `run_blocks` returned.
 DONE, WAITING = range(2)
@@ -213,6 +219,8 @@ class Launch(Record):
     first_stamp: int
     stamps_per_block: int
     published: Table[int]
+
+    flagged_block: int  # see float_flags.py: 1 more than the index of the first block that raised one; else 0
 
     tracks_taint: int  # see taint.py
     site_count: int

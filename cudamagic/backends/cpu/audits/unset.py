@@ -1,0 +1,104 @@
+"""Follows unset variables and unfilled memory to a result, a branch or an address."""
+
+import ctypes
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from cudamagic.backends.cpu.audits.subject import PATIENT_SECONDS, SECONDS, Subject
+from cudamagic.backends.cpu.codegen.program import Program
+from cudamagic.backends.cpu.codegen.unset_variables import stack_parts, unset_registers
+from cudamagic.backends.cpu.codegen.variables import variables_of
+from cudamagic.backends.cpu.faults.naming import labelled, line_of
+from cudamagic.backends.cpu.faults.unset import UNSET_MEMORY, unset_value
+from cudamagic.backends.cpu.instrumentation.recorders import Recorder
+from cudamagic.backends.cpu.preparation import Preparation
+from cudamagic.backends.cpu.runtime import native, unset
+from cudamagic.backends.cpu.runtime.records import FIRST_GLOBAL, NUMBERS, READS, Allocation
+from cudamagic.diagnostics import Diagnostic
+from cudamagic.model.poison import WORD_BYTES, poisoned_ranges
+
+_WINDOWS, _WINDOW_WORDS = 4, 1 << 14
+"""What is searched of each poisoned range. On a GPU, every window has to be fetched."""
+_FEW_WORDS = 1024
+"""Among more, a single word may equal the poison by chance."""
+_MOST_REACHABLE = 32
+_NEVER_SET = re.compile(r'variable "(\w+)" is used before its value is set')
+
+
+class _Watcher(Recorder):
+    kind, tracks_taint = "unset", True
+
+    def __init__(self, poisoned: dict[int, int], uses_heap: bool) -> None:
+        self._poisoned, self._uses_heap = poisoned, uses_heap
+        self._table = np.zeros(NUMBERS, np.uint32)
+        self.watch = unset.Watch(poisoned=self._table.ctypes.data)
+
+    def start(self, prepared: Preparation) -> None:
+        super().start(prepared)
+        if self._uses_heap:  # any number that is not taken yet may become that of a block from `malloc`
+            self._table[FIRST_GLOBAL:] = unset.SOME
+            self._table[list(prepared.memory.arrays.keys() - prepared.memory.heap)] = unset.NONE
+        self._table[list(self._poisoned)] = list(self._poisoned.values())
+        prepared.launch.recording = ctypes.addressof(self.watch)
+
+
+def audit(subject: Subject) -> list[Diagnostic]:
+    """A sum may be stored only at the end of a long loop, so a replay that has begun one is given time to finish."""
+    table, uses_heap = subject.prepared.memory.table, "heap" in subject.layout.uses
+    poisoned = {number: share for number in _read_arrays(subject) if (share := _poison_in(table[number]))}
+    found: list[Diagnostic] = []
+    if poisoned or uses_heap or _has_unset_variables(subject.prepared.program):
+        watcher = _Watcher(poisoned, uses_heap)
+        execution = subject.replay(watcher, subject.sample, SECONDS)
+        if watcher.watch.has_computed and not (execution.blocks_run or execution.diagnostics):
+            execution = subject.replay(watcher, subject.sample[:1], PATIENT_SECONDS)
+        found += (each for each in execution.diagnostics if each.code in ("unset-value", UNSET_MEMORY))
+    return found or list(_folded_away(subject))[:1]
+
+
+@functools.lru_cache(maxsize=64)
+def _has_unset_variables(program: Program) -> bool:
+    module = program.layout.module
+    return any(any(stack_parts(module, each)) or unset_registers(module, each) for each in program.routines)
+
+
+def _read_arrays(subject: Subject) -> set[int]:
+    numbers = {subject.allocation_of(site) for site in subject.accesses if site.how & READS}
+    if any(not site.origin and site.how & READS for site in subject.accesses):
+        arrays, pointers = subject.prepared.memory.arrays, subject.prepared.pointers
+        numbers.update(arrays if len(arrays) <= _MOST_REACHABLE else (each.number for each in pointers.values()))
+    return {number for number in numbers if number is not None}
+
+
+def _poison_in(allocation: Allocation) -> int:
+    searched = found = 0
+    for words in poisoned_ranges(allocation.size if allocation.host % WORD_BYTES == 0 else 0):
+        count = min(len(words), _WINDOW_WORDS)
+        windows = min(-(-len(words) // count), _WINDOWS)
+        for first in np.linspace(0, len(words) - count, windows, dtype=int).tolist():
+            found += native.entry_point(unset.count_poison)(allocation.host + words[first], count)
+            searched += count
+    if found <= (searched > _FEW_WORDS):
+        return unset.NONE
+    return unset.ALL if found == searched else unset.SOME
+
+
+def _folded_away(subject: Subject) -> Iterator[Diagnostic]:
+    """The compiler leaves no trace of a number that no path sets before its use, but it warns of it."""
+    layout, waivers = subject.layout, subject.layout.variant.waivers
+    for warning in subject.build.diagnostics:
+        if not ((named := _NEVER_SET.match(warning.message)) and warning.span):
+            continue
+        steps = (step for routine in subject.prepared.program.routines for step in routine.instructions)
+        place = warning.span.file, warning.span.line
+        step = next((each for each in steps if (at := layout.span_of(each)) and (at.file, at.line) == place), None)
+        if step and (variable := variables_of(layout.module).scalar_named(step, named[1])):
+            use = f"{line_of(warning.span)} reads it"
+            (found,) = unset_value(named[1], variable.span(layout.module), use, is_array=False, has_barrier=False)
+            found = replace(found, related=labelled(warning.span, "it is read here"))
+            if not waivers.cover(found):
+                yield found

@@ -1,0 +1,94 @@
+"""Follows infinities and NaNs from the operations that make them to the results. See `runtime/non_finite.py`."""
+
+import itertools
+
+from cudamagic.backends.cpu.codegen.accesses import Access
+from cudamagic.backends.cpu.codegen.float_operations import FLOAT_TYPES, Operation, float_operations
+from cudamagic.backends.cpu.codegen.layout import Layout
+from cudamagic.backends.cpu.codegen.tainting import TaintingWriter, suspects
+from cudamagic.backends.cpu.codegen.variables import variables_of
+from cudamagic.backends.cpu.emitter import LLVM_TYPES, Unsupported
+from cudamagic.backends.cpu.instructions.formats import format_of
+from cudamagic.backends.cpu.runtime import non_finite
+from cudamagic.backends.cpu.runtime.records import LOCAL
+from cudamagic.ptx.analysis.inlining import Routine
+from cudamagic.ptx.syntax import BITS, Instruction, Operand, Register
+from cudamagic.ptx.uses import results
+
+_ACCUMULATING = frozenset({"add", "sub", "mul", "fma", "mad"})
+_DIVIDING = ("div", "rcp", "rsqrt")
+_TESTS = frozenset({"setp", "set", "testp"})
+
+
+class NonFiniteWriter(TaintingWriter):
+    def __init__(self, layout: Layout, routine: Routine, inlines_checks: bool) -> None:
+        super().__init__(layout, routine, inlines_checks)
+        self._steps = routine.instructions
+        self._operations = float_operations(layout.module, routine)
+        computed = [register for step in self._steps if id(step) in self._operations for register in results(step)]
+        self._suspects = suspects(self._steps, computed)
+        self._positions = {id(step): index for index, step in enumerate(self._steps)}
+        self._result = "0", "i64"  # the value that is being written
+
+    def _use(self, label: str, use: int) -> None:
+        """Comparing an infinity, or branching on one, is well defined."""
+
+    def hoist(self, instruction: Instruction) -> None:
+        if id(instruction) in self._operations:
+            raise Unsupported
+        super().hoist(instruction)
+
+    def write(self, operand: Operand, type_: str, value: str) -> None:
+        self._result = value, LLVM_TYPES[type_]
+        super().write(operand, type_, value)
+
+    def _label_of_result(self, result: Register) -> str:
+        step = self.instruction
+        if operation := self._operations.get(id(step)):
+            return self._judge(operation)
+        leaves_floats = step.opcode in _TESTS or (step.opcode == "cvt" and step.types[0] not in FLOAT_TYPES)
+        return "0" if leaves_floats else super()._label_of_result(result)
+
+    def _judge(self, operation: Operation) -> str:
+        number, site = self.site("arithmetic")
+        site.instruction, site.variable = (
+            f"{operation.name}.{operation.operand_type}.{operation.result_type}",
+            self._assigned(),
+        )
+        kind = operation.operand_type
+        operands = [self.convert((self.read(each, kind), LLVM_TYPES[kind]), "i64") for each in operation.operands]
+        worst = "0"
+        for each in operands:
+            worst = self.call("i64", "llvm.umax.i64", f"i64 {worst}", f"i64 {self._classify(each, kind)}")
+        result = self._classify(self.convert(self._result, "i64"), operation.result_type)
+        flags = non_finite.ACCUMULATES * (operation.name in _ACCUMULATING)
+        flags |= non_finite.DIVIDES * any(each in operation.name for each in _DIVIDING)
+        label = self.convert((self._label(*operation.operands), "i32"), "i64")
+        first, second, *_ = *operands, "0"
+        arguments: list[str | int] = [number, flags, label, result, worst, first, second]
+        return self.convert((self.runtime(non_finite.judge, "%block", "%thread", *arguments), "i64"), "i32")
+
+    def _classify(self, bits: str, type_: str) -> str:
+        format_ = format_of(type_)
+        return self.runtime(
+            non_finite.classify, bits, format_.width, format_.fraction_bits, BITS[type_] // format_.width
+        )
+
+    def _assigned(self) -> str:
+        """The variable that the current line goes on to assign, if any."""
+        line, variables = self.layout.span_of(self.instruction), variables_of(self.layout.module)
+        following = itertools.islice(self._steps, self._positions[id(self.instruction)], None)
+        for step in itertools.takewhile(lambda each: self.layout.span_of(each) == line, following):
+            named = [part for register in results(step) for part in variables.assigned(step, register)]
+            if step.opcode == "st" and (origin := self.flow.origin(step.operands[0])) and origin.space == LOCAL:
+                named += filter(None, [variables.in_frame(origin.name, 0) if "+" in origin.name else None])
+            if named:
+                return named[0].name
+        return ""
+
+    def _write_labels(self, done: Access, old: str = "0") -> None:
+        """Lets the report name the array."""
+        sites = len(self.layout.sites)
+        super()._write_labels(done, old)
+        for site in self.layout.sites[sites:]:
+            site.origin = done.origin

@@ -1,0 +1,23 @@
+"""What a launch on the CPU engine comes to."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from cudamagic.diagnostics import Diagnostic
+from cudamagic.model.observations import Owners, Profile
+from cudamagic.model.traces import Trace
+
+
+@dataclass(frozen=True)
+class Execution:
+    seconds: float = 0.0
+    diagnostics: tuple[Diagnostic, ...] = ()
+    blocks_run: int = 0  # to their end
+    address: int | None = None  # the pointer of an access, or of a `free`, that faulted
+    stopped: bool = False  # by the budget, or since a sample's blocks wait for others
+    # With the sanitizer: the host addresses of the arrays that its code uses, and of those that it may write.
+    read: Collection[int] = ()
+    written: Collection[int] = ()
+    profile: Profile | None = None
+    owners: tuple[Owners, ...] = ()
+    traces: tuple[Trace, ...] = ()

@@ -1,0 +1,84 @@
+"""Values that are used before anything has set them."""
+
+from collections.abc import Iterator
+
+from cudamagic.backends.cpu.faults.naming import Target, Thread, line_of
+from cudamagic.diagnostics import Finding, Span, rule
+
+UNSET_MEMORY = "unset-memory"
+
+
+@rule("unset-value")
+def unset_value(name: str, declared: Span | None, use: str, *, is_array: bool, has_barrier: bool) -> Iterator[Finding]:
+    """A variable or an array in a kernel starts with whatever its registers held before, not with zeros.
+
+    It is reported when its value reaches a result, a branch or an address. Each thread has its own copy of a variable
+    that is not `__shared__`, so what one thread stores there, the others never see.
+
+    Setup:
+        x, total = np.ones(8, "f4"), np.zeros(1, "f4")
+    Wrong:
+        %%cuda_launch --grid 1 --block 1
+        __global__ void add_up(const float* x, float* total) {
+            float sum;
+            for (int i = 0; i < 8; i++) sum += x[i];
+            *total = sum;
+        }
+    Right:
+        %%cuda_launch --grid 1 --block 1
+        __global__ void add_up(const float* x, float* total) {
+            float sum = 0;
+            for (int i = 0; i < 8; i++) sum += x[i];
+            *total = sum;
+        }
+    """
+    what = f"{'an element of ' * is_array}{name or 'a local array'}"
+    what += f", declared on {line_of(declared)}," if declared else ""
+    if not name:
+        advice = "a local array does not start at zero: set every element that is read"
+    elif is_array:
+        advice = f"a local array does not start at zero: set every element that is read, or declare {name} with = {{}}"
+    else:
+        advice = f"a variable does not start at zero: give {name} a first value where it is declared"
+    if has_barrier:
+        advice += f"\neach thread has its own {name or 'array'}; if the block is to share it, declare it __shared__"
+    yield Finding(f"{what} is used before it is set: {use}", advice, declared)
+
+
+@rule(UNSET_MEMORY, "warning")
+def unset_memory(
+    span: Span | None, target: Target, element: str, thread: Thread, *, updates: bool
+) -> Iterator[Finding]:
+    """A kernel's results come from memory that nothing has written. `cudaMalloc` and `malloc` do not clear it.
+
+    The usual causes are a missing copy, and a sum or a histogram that is not cleared first. A program that never
+    fetches its results is taken to be only timing its kernels, and gets no warning.
+
+    Setup:
+        total = np.zeros(1, np.int32)
+    Wrong:
+        %%cuda_launch
+        __global__ void count(int* hits) { atomicAdd(hits, 1); }
+        int* hits;
+        cudaMalloc(&hits, sizeof(int));
+        count<<<2, 64>>>(hits);
+        cudaMemcpy(total, hits, sizeof(int), cudaMemcpyDeviceToHost);
+    Right:
+        %%cuda_launch
+        __global__ void count(int* hits) { atomicAdd(hits, 1); }
+        int* hits;
+        cudaMalloc(&hits, sizeof(int));
+        cudaMemset(hits, 0, sizeof(int));
+        count<<<2, 64>>>(hits);
+        cudaMemcpy(total, hits, sizeof(int), cudaMemcpyDeviceToHost);
+    """
+    array = target.passed_as or target.title
+    if target.space == "heap":
+        advice = "malloc and new do not clear memory: set every element that is read"
+    elif updates:
+        advice = f"cudaMalloc does not clear memory: before the launch, call cudaMemset({array}, 0, {target.nbytes})"
+    else:
+        advice = f"copy the data to {array} with cudaMemcpy before the launch, or clear it with cudaMemset"
+    what = f"{element} (here {target.passed_as})" if target.passed_as else element
+    deed = f"{line_of(span)} {'updates' if updates else 'reads'} {what}"
+    yield Finding(f"{deed}, which nothing has filled since it was allocated: {thread}", advice, span)

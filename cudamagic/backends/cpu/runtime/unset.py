@@ -1,0 +1,72 @@
+"""Labels for values that nothing has set: a thread's variables, and global memory that still holds the poison.
+
+See `taint.py` for labels, and `model/poison.py` for the pattern.
+"""
+
+from cudamagic.backends.cpu.runtime.intrinsics import cast
+from cudamagic.backends.cpu.runtime.native import Record, Words, native, record
+from cudamagic.backends.cpu.runtime.races import OFFSET_BITS
+from cudamagic.backends.cpu.runtime.records import UNSET_MEMORY, UNSET_VALUE, Allocation, Block
+from cudamagic.backends.cpu.runtime.taint import MAY_BE_PADDING, keep_label, new_label, taint_read
+from cudamagic.model.poison import POISON, WORD_BYTES
+
+# How much of an allocation holds the poison.
+NONE, SOME, ALL = range(3)
+
+
+@record
+class Watch(Record):
+    """What `Launch.recording` points to."""
+
+    has_computed: int  # not 0 once some thread has done arithmetic on an unset value
+    poisoned: Words  # by allocation number
+
+
+@native
+def count_poison(words: Words, count: int) -> int:
+    found = 0
+    for index in range(count):
+        found += words[index] == POISON
+    return found
+
+
+@native
+def label_variable(block: Block, thread: int, site: int, flags: int) -> int:
+    """The label of a variable that has just come into being, which `site` declares."""
+    label = new_label(block, UNSET_VALUE, site, thread, 0, 0)
+    return label | flags if label else 0
+
+
+@native
+def label_stack_variable(block: Block, thread: int, site: int, flags: int, host: int, nbytes: int) -> None:
+    keep_label(block, host - block.shared, nbytes, label_variable(block, thread, site, flags))
+
+
+@native
+def poisoned_bytes(block: Block, allocation: Allocation, host: int, nbytes: int) -> int:
+    """A bit for each byte of an access that lies in a poisoned word."""
+    watch: Watch = cast(block.launch.recording)
+    found = 0
+    for byte in range(nbytes if watch.poisoned[allocation.number] else 0):
+        word: Words = cast((host + byte) & -WORD_BYTES)
+        found |= (word[0] == POISON) << byte
+    return found
+
+
+@native
+def label_poisoned(block: Block, thread: int, site: int, allocation: Allocation, host: int, found: int) -> None:
+    """Labels the bytes of the current read that have a bit in `found`.
+
+    Part of an array may be unset by design, as padding is. Such a value is no mistake while it is only copied.
+    """
+    watch: Watch = cast(block.launch.recording)
+    flags = 0 if watch.poisoned[allocation.number] == ALL else MAY_BE_PADDING
+    label = 0
+    byte = 0
+    while found >> byte:
+        if found >> byte & 1:
+            if not label:
+                place = allocation.number << OFFSET_BITS | host + byte - allocation.host
+                label = new_label(block, UNSET_MEMORY, site, thread, place, 0)
+            taint_read(block, label | flags if label else 0, byte, byte + 1)
+        byte += 1
