@@ -12,6 +12,9 @@ from cudamagic.model.source import Source
 SURVIVABLE = (
     "race",
     "unwritten-shared",
+    "unset-value",
+    "index-past-row",
+    "stale-load",
     "divergent-barrier",
     "bad-warp-mask",
     "division-by-zero",

@@ -2,7 +2,7 @@
 
 import ctypes
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +14,7 @@ from cudamagic.backends.cpu.runtime.records import NUMBER_SHIFT
 from cudamagic.diagnostics import Diagnostic, errors, refuse
 from cudamagic.model.job import ALIGNMENT
 from cudamagic.model.launch import Launch
+from cudamagic.model.poison import poison
 from cudamagic.model.waivers import Waivers
 from cudamagic.rounding import round_up
 from cudamagic.runtime import memory_rules
@@ -46,7 +47,9 @@ class CpuBackend:
         if allocation.nbytes > _SURELY_FITS_BYTES and allocation.nbytes > self.free_memory():
             raise MemoryError
         storage = self._storage[allocation] = np.zeros(allocation.nbytes + ALIGNMENT, np.uint8)
-        self.attach(allocation, round_up(storage.ctypes.data, ALIGNMENT))
+        place = round_up(storage.ctypes.data, ALIGNMENT)
+        poison(place, allocation.nbytes)
+        self.attach(allocation, place)
         allocation.address = self._attached[self.machine()][allocation]
 
     def release(self, cause: Any, allocation: Allocation | None) -> None:
@@ -130,10 +133,6 @@ class CpuBackend:
         """The host address of its bytes."""
         machine = self.machine(variable.build)
         return machine.locate(machine.symbol(variable.symbol))
-
-    def addresses_of(self, places: Collection[int]) -> set[int]:
-        """Those of the allocations whose bytes are at `places`."""
-        return {allocation.address for allocation, place in self._places.items() if place in places}
 
     def unload(self) -> None:
         """Variables get their first values again."""

@@ -7,6 +7,7 @@ from cudamagic.backends.gpu.driver import check, cuda, elapsed_time
 from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.model.job import ALIGNMENT
 from cudamagic.model.launch import Launch
+from cudamagic.model.poison import POISON, poisoned_ranges
 from cudamagic.runtime.allocations import Allocation
 from cudamagic.runtime.backend import Box, Extent
 from cudamagic.runtime.modules import DeviceVariable
@@ -28,6 +29,11 @@ def free_memory() -> int:
     return int(check(cuda.cuMemGetInfo())[0])
 
 
+def poison_on_device(allocation: Allocation, stream: Any) -> None:
+    for words in poisoned_ranges(allocation.nbytes):
+        check(cuda.cuMemsetD32Async(allocation.address + words.start, POISON, len(words), stream))
+
+
 class GpuBackend:
     """Failures raise `DriverError`. A kernel's own failure surfaces in a later call."""
 
@@ -41,6 +47,7 @@ class GpuBackend:
             raise MemoryError
         allocation.address = int(check((status, pointer)))
         self.fill(cause, Box(allocation.address), 0, Extent(allocation.nbytes))
+        poison_on_device(allocation, self._stream)
 
     def release(self, cause: Any, allocation: Allocation | None) -> None:
         if allocation:

@@ -19,13 +19,6 @@ TOUR_FILE = Path(__file__).with_name("tour.cu")
 TOUR = TOUR_FILE.read_text(encoding="utf-8")
 
 
-HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
-needs_small_pages = pytest.mark.skipif(
-    not HUGE_PAGES.exists() or "[always]" in HUGE_PAGES.read_text(),
-    reason="the system cannot tell which pages were read",
-)
-
-
 def play(scene, device="cpu", *arguments, timeout=60, **flags):
     return cudamagic.run(TOUR, device=device, args=[scene, *arguments], timeout=timeout, **flags)
 
@@ -146,12 +139,12 @@ def test_a_copy_that_is_miscounted(device, copy, code, words):
     assert found.line == line_of(copy) and words in str(found)
 
 
-def test_an_input_that_was_not_filled():
-    found = only(play("unset", "cpu", "nothing"), "unset-memory")
-    assert found.line == line_of("nothing") and "nothing has filled" in found.message
+def test_an_input_that_was_not_filled(device):
+    found = only(play("unset", device, "nothing"), "unset-memory")
+    assert "void twice" in TOUR.splitlines()[found.line - 1] and "nothing has filled" in found.message
 
 
-@pytest.mark.parametrize("how", ["pieces", "unused", pytest.param("unread", marks=needs_small_pages)])
+@pytest.mark.parametrize("how", ["pieces", "unused", "unread"])
 def test_an_input_may_be_filled_in_pieces_or_not_matter(how):
     assert not loud(play("unset", "cpu", how))
 

@@ -15,9 +15,9 @@ class Execution:
     blocks_run: int = 0  # to their end
     address: int | None = None  # the pointer of an access, or of a `free`, that faulted
     stopped: bool = False  # by the budget, or since a sample's blocks wait for others
-    # With the sanitizer: the host addresses of the arrays that its code uses, and of those that it may write.
-    read: Collection[int] = ()
-    written: Collection[int] = ()
+    # With the warning `unset-memory`: the names of the arrays that it reads and that are not wholly filled.
+    unfilled: Collection[str] = ()
+    may_print: bool = False
     profile: Profile | None = None
     owners: tuple[Owners, ...] = ()
     traces: tuple[Trace, ...] = ()

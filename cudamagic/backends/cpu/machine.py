@@ -375,8 +375,7 @@ class Machine:
             finished,
             fault.address,
             stopped,
-            {self._memory.table[number].host for number in prepared.accessed},
-            {self._memory.table[number].host for number in prepared.written},
+            may_print=services is not None,
         )
         may_vary = self._sanitize and any(
             each.finding.kind == RACE or each.fault.kind == STUCK for each in dispatcher.memories

@@ -34,10 +34,12 @@ class Auditor:
         prepared, kernel = subject.prepared, subject.layout.kernel.name
         is_new = self._audited[kernel] < _LAUNCHES_OF_A_KERNEL and prepared not in self._seen
         found: list[Diagnostic] = []
+        unfilled: list[str] = []
         if is_new and not subject.layout.is_a_librarys:
             self._seen.add(prepared)
             self._audited[kernel] += 1
-            found += unset.audit(subject)
+            found += unset.audit(subject, poisoned := unset.poisoned_arrays(subject))
+            unfilled = [prepared.memory.arrays[number].name for number in poisoned]
             if errors(found) and not self._keep_going:  # it could lead the launch anywhere
                 return Execution(diagnostics=tuple(found))
             found += (each for audit in _AFTER_UNSET for each in audit(subject))
@@ -46,7 +48,7 @@ class Auditor:
             found += self._explain_non_finite(subject, execution, searches=is_new)
         if not found:
             return execution
-        return replace(execution, diagnostics=_without_consequences(found, execution.diagnostics))
+        return replace(execution, diagnostics=_without_consequences(found, execution.diagnostics), unfilled=unfilled)
 
     def _explain_non_finite(self, subject: Subject, execution: Execution, *, searches: bool) -> list[Diagnostic]:
         prepared, kernel = subject.prepared, subject.layout.kernel.name

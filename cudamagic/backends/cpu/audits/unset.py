@@ -46,10 +46,15 @@ class _Watcher(Recorder):
         prepared.launch.recording = ctypes.addressof(self.watch)
 
 
-def audit(subject: Subject) -> list[Diagnostic]:
+def poisoned_arrays(subject: Subject) -> dict[int, int]:
+    """How much of each array that the launch may read is unfilled, by its number; only for those where some is."""
+    table = subject.prepared.memory.table
+    return {number: share for number in _read_arrays(subject) if (share := _poison_in(table[number]))}
+
+
+def audit(subject: Subject, poisoned: dict[int, int]) -> list[Diagnostic]:
     """A sum may be stored only at the end of a long loop, so a replay that has begun one is given time to finish."""
-    table, uses_heap = subject.prepared.memory.table, "heap" in subject.layout.uses
-    poisoned = {number: share for number in _read_arrays(subject) if (share := _poison_in(table[number]))}
+    uses_heap = "heap" in subject.layout.uses
     found: list[Diagnostic] = []
     if poisoned or uses_heap or _has_unset_variables(subject.prepared.program):
         watcher = _Watcher(poisoned, uses_heap)

@@ -1,6 +1,6 @@
 """Finds the column indices of arrays with several axes, and tests them against their rows.
 
-`-G` code computes `&tile[y][x]` in two additions in one statement: `tile + y * row_bytes`, and that `+ x * element_bytes`.
+`-G` code computes `&tile[y][x]` in two additions on one line: it adds `y * row_bytes`, then `x * element_bytes`.
 """
 
 from typing import NamedTuple

@@ -9,10 +9,11 @@ from cudamagic.frontends.program.host.bridge import Bridge, NativeCall
 from cudamagic.frontends.program.host.launches import LaunchCall
 from cudamagic.frontends.program.host.on_cpu.missing_waits import Unawaited, Writer, may_signal_host
 from cudamagic.frontends.program.host.on_cpu.pages import Pages
-from cudamagic.frontends.program.host.on_cpu.uninitialized import Unset
 from cudamagic.frontends.program.host.outbox import Outbox
+from cudamagic.frontends.program.host.unset_results import UnsetResults
 from cudamagic.frontends.program.messages import Request
 from cudamagic.model.launch import Launch
+from cudamagic.model.poison import poison
 from cudamagic.model.waivers import is_fatal
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import Box, Extent, memory_of, pointed_into, require_device
@@ -37,7 +38,7 @@ class NativeCpuBackend(CpuBackend):
         self._allocations, self._modules = allocations, modules
         self._sanitize, self._mapping = request.sanitize is not False, request.map
         self._pages = Pages()
-        self._unawaited, self._unset = Unawaited(), Unset(self._pages, outbox)
+        self._unawaited, self._unset = Unawaited(), UnsetResults(allocations, outbox)
         self._must_wait = self._sanitize and request.environment.get("CUDA_LAUNCH_BLOCKING") != "1"
         self._variables: dict[DeviceVariable, Allocation] = {}
         self._queries = Queries(request.device, request.program.builds, modules, version)
@@ -63,13 +64,13 @@ class NativeCpuBackend(CpuBackend):
         allocation.address = address
         self._allocations.reserved = self._pages.addresses
         self.attach(allocation, self._pages.bytes_at(address) if hidden else address)
-        self._unset.allocated(allocation)
+        if hidden and self._sanitize:
+            poison(self._pages.bytes_at(address), allocation.nbytes)
 
     def release(self, cause: NativeCall | None, allocation: Allocation | None) -> None:
         if allocation is None or allocation.is_variable:
             return
         super().release(cause, allocation)
-        self._unset.freed(allocation)
         if allocation.kind != "registered":
             self._pages.give_back(allocation.address, allocation.nbytes, hidden=allocation.kind == "device")
 
@@ -101,13 +102,12 @@ class NativeCpuBackend(CpuBackend):
         if not (target and origin) or "device" not in (target.kind, origin.kind):
             self._unawaited.give_up()  # with pageable memory, or between two host arrays, even this copy may wait
         writer = Writer(cause.name, cause.text.span if cause.name.endswith("Async") else None)
-        self._unset.filled(target)
-        self._unset.fetched(origin)
+        self._unset.copied(destination.address, source.address)
         with self._unawaited.written_by(writer, [(target, _WORD)] if target else []):
             super().copy(cause, destination, source, extent)
 
     def fill(self, cause: NativeCall, destination: Box, byte: int, extent: Extent) -> None:
-        self._unset.filled(self._allocations.find(destination.address))
+        self._unset.filled(destination.address)
         super().fill(cause, destination, byte, extent)
 
     def launch(self, cause: LaunchCall, launch: Launch) -> None:
@@ -129,10 +129,7 @@ class NativeCpuBackend(CpuBackend):
         self._mapping &= not execution.owners
         if is_fatal(execution.diagnostics):
             self._outbox.halt(explain_fault(execution, launch, self._allocations))
-        self._outbox.report(execution.diagnostics)
-        if self._sanitize and self._unset.has_doubts:
-            read, written = map(self.addresses_of, (execution.read, execution.written))
-            self._unset.launched(launch, (each for each, _ in given), read, written)
+        self._outbox.report(self._unset.launched(launch, execution))
 
     def last_error(self, call: NativeCall) -> int:
         return Status.SUCCESS

@@ -3,8 +3,6 @@
 import ctypes
 import mmap
 
-from cudamagic.runtime.allocations import Allocation
-
 _SPAN = 1 << 43
 """All that a program may allocate in its life. No address is used twice, so that a stale pointer stays invalid."""
 _GAP = 1 << 16
@@ -15,8 +13,6 @@ _FAILED = 2**64 - 1
 _mmap = ctypes.CDLL(None).mmap
 _mmap.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
 _mmap.restype = ctypes.c_size_t
-_mincore = ctypes.CDLL(None).mincore
-_mincore.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_char_p)
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
 
@@ -47,12 +43,6 @@ class Pages:
 
     def give_back(self, address: int, nbytes: int, *, hidden: bool) -> None:
         _map(address + _SPAN * hidden, _padded(nbytes), _PROT_NONE)
-
-    def was_touched(self, allocation: Allocation) -> bool:
-        """Of hidden memory. The system maps a page only at its first use, though it may map neighbours with it."""
-        mapped = ctypes.create_string_buffer(-(-allocation.nbytes // mmap.PAGESIZE))
-        failed = _mincore(self.bytes_at(allocation.address), allocation.nbytes, mapped)
-        return bool(failed) or any(mapped.raw)
 
     def bytes_at(self, address: int) -> int:
         """Where the bytes of hidden memory are."""

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.gpu.driver import DriverError, cuda
 from cudamagic.backends.gpu.streams import is_capturing, wait_for_device
 from cudamagic.diagnostics import Span
@@ -128,10 +129,11 @@ class ForwardingBackend:
                 raise
             raise MemoryError("" if allocation.on_host else f"use smaller arrays, or {FREE_GPU_MEMORY}") from None
         allocation.address = allocation.address or call.load(call.word(0), "Q")[0]
-        if allocation.has_slack and call.name == "cudaMalloc":
-            self._guards.add(allocation)
-        elif is_pitched:
+        if is_pitched:
             allocation.nbytes = call.load(call.word(1), "Q")[0] * call.word(3)
+        may_wait = self._may_block or self._captures  # as the kernel that fills it then might, for ever
+        if (allocation.has_slack and call.name == "cudaMalloc") or (is_pitched and not may_wait):
+            self._guards.add(allocation, poisons=self._kernels is not None and not may_wait)
 
     def release(self, call: NativeCall, allocation: Allocation | None) -> None:
         if allocation and allocation in self._guards.allocations:
@@ -167,11 +169,13 @@ class ForwardingBackend:
         return address.value or 0
 
     def copy(self, call: NativeCall, destination: Box, source: Box, extent: Extent) -> None:
+        self._checks.unset.copied(destination.address, source.address)
         if not call.name.endswith("Async"):
             self._outbox.send()
         self._perform(call)
 
     def fill(self, call: NativeCall, destination: Box, byte: int, extent: Extent) -> None:
+        self._checks.unset.filled(destination.address)
         self._perform(call)
 
     def launch(self, cause: LaunchCall, launch: Launch) -> None:
@@ -188,6 +192,7 @@ class ForwardingBackend:
                 self._pauses.begin()
             is_timed = self._pauses.matter or (captured and self._pauses.may_matter)
             reads = self._checks.before(cause, launch, obstacle, is_timed=is_timed)
+        self._checks.unset.launched(launch, Execution())
         checked = None
         if self._kernels:
             checked = self._kernels.substitute(call, function, launch, reads=reads, captured=captured)

@@ -12,6 +12,7 @@ from cudamagic.backends.gpu.slots import Slot
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.launch import Launch
 from cudamagic.runtime.allocations import Allocation
+from cudamagic.runtime.gpu_backend import poison_on_device
 from cudamagic.runtime.memory_rules import history
 from cudamagic.runtime.process.gpu_faults import FIND_THE_LINE, stray_write
 from cudamagic.runtime.process.watch import suspects
@@ -33,17 +34,22 @@ class GuardedAllocations:
         self._painter: _Painter | None = None
         self._is_painting = False
 
-    def add(self, allocation: Allocation) -> None:
+    def add(self, allocation: Allocation, *, poisons: bool) -> None:
+        """It gets a zone if it has room for one. With `poisons`, its own bytes are marked as unset."""
         with suppress(DriverError):
             context = check(cuda.cuCtxGetCurrent())
             if self._painter is None:
                 stream = check(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
                 self._painter = _Painter(context, stream, Guards(int(stream), lead=0, noise=NEARLY_ZERO))
-            if int(context) == int(self._painter.context):
+            if int(context) != int(self._painter.context):
+                return
+            self._is_painting = True
+            if poisons:
+                poison_on_device(allocation, self._painter.stream)
+            if allocation.has_slack:
                 slot = Slot(allocation.address, allocation.nbytes, SLACK_BYTES)
                 self._painter.guards.paint([slot])
                 self.allocations[allocation] = slot
-                self._is_painting = True
 
     def finish_painting(self) -> None:
         """Before the memory is used or freed. One wait serves for all the allocations in a row."""

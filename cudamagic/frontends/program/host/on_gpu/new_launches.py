@@ -15,6 +15,7 @@ from cudamagic.frontends.program.host.bridge import NativeCall
 from cudamagic.frontends.program.host.launches import LaunchCall
 from cudamagic.frontends.program.host.on_gpu.checked_kernels import CheckedKernels
 from cudamagic.frontends.program.host.outbox import Outbox
+from cudamagic.frontends.program.host.unset_results import UnsetResults
 from cudamagic.frontends.program.messages import Request
 from cudamagic.model.job import ALIGNMENT
 from cudamagic.model.launch import Launch
@@ -48,6 +49,7 @@ class NewLaunches:
     ) -> None:
         self.may_not_end = False
         """Whether the launch that was just checked has a finding that a GPU may not survive."""
+        self.unset = UnsetResults(allocations, outbox)
         self.allows_repeats = not request.sanitize
         self._program, self._allocations, self._modules = request.program, allocations, modules
         self._locate, self._outbox, self._kernels = locate, outbox, kernels
@@ -129,7 +131,7 @@ class NewLaunches:
         self._outbox.send(*observations(execution, place))
         if is_fatal(execution.diagnostics):
             self._outbox.halt(execution.diagnostics)
-        self._outbox.report(execution.diagnostics)
+        self._outbox.report(self.unset.launched(launch, execution))
         self.may_not_end = any(each.code in _MAY_HANG_OR_FAULT for each in execution.diagnostics)
 
     def _run_on_copies(self, call: NativeCall, function: DeviceFunction, launch: Launch) -> bool:

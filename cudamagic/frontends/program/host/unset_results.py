@@ -1,0 +1,65 @@
+"""Holds back the warning of a read of unfilled memory until the host fetches something that came of it.
+
+A program that never does is only timing its kernels. One that fills the array before then was only warming up.
+"""
+
+import collections
+from dataclasses import replace
+
+from cudamagic.backends.cpu.execution import Execution
+from cudamagic.backends.cpu.faults.naming import labelled
+from cudamagic.backends.cpu.faults.unset import UNSET_MEMORY
+from cudamagic.diagnostics import Diagnostic, errors
+from cudamagic.frontends.program.host.outbox import Outbox
+from cudamagic.model.ctype import Pointer
+from cudamagic.model.launch import Launch
+from cudamagic.runtime.allocations import Allocation, Allocations
+from cudamagic.runtime.backend import pointer_arguments
+
+
+class UnsetResults:
+    def __init__(self, allocations: Allocations, outbox: Outbox) -> None:
+        self._allocations, self._outbox = allocations, outbox
+        self._held: dict[
+            Diagnostic, list[Allocation]
+        ] = {}  # each warning, and the unfilled arrays that may be its cause
+        self._spoiled: dict[Allocation, set[Diagnostic]] = collections.defaultdict(set)
+
+    def launched(self, launch: Launch, execution: Execution) -> list[Diagnostic]:
+        """Returns the launch's diagnostics that are not held back."""
+        found = [each for each in execution.diagnostics if each.code == UNSET_MEMORY]
+        if not (found or self._held) or errors(execution.diagnostics):
+            return list(execution.diagnostics)
+        given = [(self._allocations.find(pointer), each.type) for _, each, pointer in pointer_arguments(launch)]
+        arrays = [array for array, _ in given if array]
+        outputs = [array for array, kind in given if array and isinstance(kind, Pointer) and not kind.const]
+        unfilled = list(dict.fromkeys(each for each in arrays if str(each) in execution.unfilled))
+        allocated = labelled(unfilled[0].span, "allocated here") if len(unfilled) == 1 else ()
+        new = {replace(each, related=(*each.related, *allocated)): unfilled for each in found}
+        self._held |= new
+        warnings = set(new).union(*(self._spoiled[each] for each in arrays))
+        for each in outputs:
+            self._spoiled[each] |= warnings
+        if not outputs or execution.may_print or any(each.kind != "device" for each in outputs):
+            self._report(warnings)
+        return [each for each in execution.diagnostics if each not in found]
+
+    def copied(self, destination: int, source: int) -> None:
+        if self._held:
+            target, origin = self._allocations.find(destination), self._allocations.find(source)
+            warnings = self._spoiled[origin] if origin else set()
+            if target and target.kind == "device":
+                self.filled(destination)
+                self._spoiled[target] |= warnings
+            else:
+                self._report(warnings)
+
+    def filled(self, destination: int) -> None:
+        if self._held:
+            target = self._allocations.find(destination)
+            self._held = {warning: causes for warning, causes in self._held.items() if target not in causes}
+
+    def _report(self, warnings: set[Diagnostic]) -> None:
+        told = [each for each in self._held if each in warnings]
+        self._held = {warning: causes for warning, causes in self._held.items() if warning not in told}
+        self._outbox.report(told)
