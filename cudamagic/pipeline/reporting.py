@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudamagic.backends.cpu.faults.unset import UNSET_MEMORY
 from cudamagic.diagnostics import errors
 from cudamagic.display.samples import describe
 from cudamagic.model.build import Kernel
 from cudamagic.model.interruptions import INTERRUPTED
-from cudamagic.model.job import DeviceRegion, Read
+from cudamagic.model.job import DeviceRegion
 from cudamagic.model.launch import Launch
 from cudamagic.model.report import ArrayReport, LaunchReport, Report
+from cudamagic.pipeline.causes import causes
 from cudamagic.pipeline.state import CellState
 from cudamagic.runtime.process import client
 
@@ -18,13 +18,10 @@ FETCHED_FOR_PREVIEW = 4 << 20
 """Bytes. A larger device array makes the trip to the host only if `--show` names it."""
 LISTED_AFTER_STOP = 10_000
 """Steps. Listing and drawing a million would keep Stop waiting for seconds."""
-_LEAVE_MEMORY_UNSET = ("size-in-elements", "sizeof-pointer", "grid-too-small", "runtime-error-ignored")
 
 
 def report(state: CellState) -> Report:
-    diagnostics = tuple(dict.fromkeys(state.reword(state.diagnostics)))
-    if any(each.code == UNSET_MEMORY for each in diagnostics) and not _unset_memory_matters(state):
-        diagnostics = tuple(each for each in diagnostics if each.code != UNSET_MEMORY)
+    diagnostics = causes(state.reword(state.diagnostics), state)
     if len(state.steps) > LISTED_AFTER_STOP and any(found.code == INTERRUPTED for found in diagnostics):
         state = _abridged(state)
     ok, outcome = not errors(diagnostics), state.outcome
@@ -50,15 +47,6 @@ def report(state: CellState) -> Report:
         bench=state.bench,
         tuning=state.tuning,
     )
-
-
-def _unset_memory_matters(state: CellState) -> bool:
-    """Not if another finding says why the memory was not filled, nor in a cell that only times its kernels."""
-    if any(each.code in _LEAVE_MEMORY_UNSET for each in state.diagnostics):
-        return False
-    if not (state.sealed and state.build) or state.sealed.outputs or errors(state.diagnostics):
-        return True
-    return "vprintf" in state.build.ptx or any(type(step) is Read for step in state.steps)
 
 
 def _abridged(state: CellState) -> CellState:

@@ -1,5 +1,6 @@
 """Each use that a kernel makes of global and dynamic shared memory, with the conditions under which it is made."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -50,6 +51,7 @@ class Access:
     conditions: tuple[Condition, ...]
     looping: Sources  # the indices that decide how often it is repeated
     is_atomic: bool = False
+    span: Span | None = dataclasses.field(default=None, compare=False)
 
 
 class SharedAccess(NamedTuple):
@@ -137,6 +139,7 @@ def _fields(name: str, kind: CType, offset: int) -> Iterator[tuple[int, Field]]:
 class _Reader:
     def __init__(self, module: ptx.Module, registers: Registers, arrays: Sources) -> None:
         self._files, self._registers, self._arrays = module.files, registers, arrays
+        self._user_files = module.user_files
         self._meanings: dict[Fact, list[Condition]] = {}
 
     def accesses(self, block: Block) -> Iterator[Access]:
@@ -157,9 +160,8 @@ class _Reader:
         looping = frozenset().union(*map(self._registers.sources, loop_tests)) & INDICES
         stores = instruction.opcode in STORES or "store" in instruction.modifiers
         for array in address.sources & self._arrays or [""]:
-            yield Access(
-                array, stores, address, _width(instruction), conditions, looping, instruction.opcode in ATOMICS
-            )
+            is_atomic, span = instruction.opcode in ATOMICS, self._users_span(instruction)
+            yield Access(array, stores, address, _width(instruction), conditions, looping, is_atomic, span)
 
     def shared(self, symbol: str, block: Block) -> Iterator[SharedAccess]:
         if block.left or not block.certain:
@@ -187,6 +189,13 @@ class _Reader:
     def _span(self, instruction: Instruction) -> Span | None:
         where = instruction.location
         return Span.compiled(self._files[where.file], where.line) if where and where.line else None
+
+    def _users_span(self, instruction: Instruction) -> Span | None:
+        """For code of CUDA's headers, that of the line which called it."""
+        where = instruction.location
+        while where and where.file not in self._user_files:
+            where = where.inlined_at
+        return self._span(instruction._replace(location=where))
 
     def _passed_on(self, instruction: Instruction) -> Iterator[Access]:
         """A function that is called, and not inlined, may do anything with a pointer that it is given."""

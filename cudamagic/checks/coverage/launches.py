@@ -6,10 +6,12 @@ import operator
 from collections.abc import Sequence
 
 from cudamagic.checks.coverage.accesses import Analysis, analyse
+from cudamagic.checks.coverage.collisions import diagnose_collision, find_collision
 from cudamagic.checks.coverage.others import rest_is_taken_up
 from cudamagic.checks.coverage.overrun import shared_is_enough
 from cudamagic.checks.coverage.polynomials import Numbers
 from cudamagic.checks.coverage.reach import Shortfall, shortfalls
+from cudamagic.checks.coverage.tails import find_tail, tail_dropped
 from cudamagic.checks.coverage.warning import grid_covers_data
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.job import Job
@@ -18,6 +20,7 @@ from cudamagic.rounding import ceil_div
 
 MOST_VARIANTS = 32
 """How many launches with different sizes are examined for each place in the source."""
+_FULLY_EXAMINED = 4  # of those, for the checks that may go through every thread
 
 
 def check_coverage(job: Job, launches: Sequence[Launch]) -> list[Diagnostic]:
@@ -32,6 +35,12 @@ def check_coverage(job: Job, launches: Sequence[Launch]) -> list[Diagnostic]:
             if rest_is_taken_up(job, launch, shortfall, analysis) or _is_repeated_in_full(job, launch, analysis):
                 return []
             return grid_covers_data(launch.configuration, job.device, shortfall, analysis)
+    for launch in examined[:_FULLY_EXAMINED]:
+        grid, block = launch.configuration.grid, launch.configuration.block
+        if collision := find_collision(analysis, grid, block, launch.parameters, _lengths(job, launch, analysis)):
+            return diagnose_collision(launch.configuration, collision, analysis)
+        if tail := find_tail(job, launch, analysis):
+            return tail_dropped(launch, tail, analysis)
     return []
 
 
@@ -55,12 +64,17 @@ def _variants(launches: Sequence[Launch], analysis: Analysis) -> list[Launch]:
 
 
 def _shortfalls(job: Job, launch: Launch, analysis: Analysis) -> list[Shortfall]:
-    lengths = tuple(
+    lengths = _lengths(job, launch, analysis)
+    return _remembered(analysis, launch.configuration.grid, launch.configuration.block, launch.parameters, lengths)
+
+
+def _lengths(job: Job, launch: Launch, analysis: Analysis) -> tuple[tuple[int, int], ...]:
+    """The elements that lie behind each pointer argument, by its offset."""
+    return tuple(
         (at, (job.arrays[address.target].nbytes - address.offset) // analysis.element_bytes(at))
         for at, address, _ in launch.relocations
         if isinstance(address.target, int) and at in analysis.fields
     )
-    return _remembered(analysis, launch.configuration.grid, launch.configuration.block, launch.parameters, lengths)
 
 
 @functools.lru_cache(maxsize=1024)

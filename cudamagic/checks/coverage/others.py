@@ -12,16 +12,29 @@ def rest_is_taken_up(job: Job, launch: Launch, shortfall: Shortfall, analysis: A
     start = next((each.address for each in launch.relocations if each.at == shortfall.array), None)
     if start is None:
         return False
-    pointers = {step.destination for step in job.steps if isinstance(step, Fill | Copy | Write)}
-    others = {other.relocations for other in job.launches} - {launch.relocations}
-    pointers.update(each.address for relocations in others for each in relocations)
-    if any(_is_elsewhere_in(job, start, pointer) for pointer in pointers):
+    if _is_pointed_into_elsewhere(job, launch, start):
         return True
     stores = any(access.stores for access in analysis.accesses if access.array == shortfall.array)
     # Half, since the two parts may overlap, and a stencil's first element is not the array's.
     late = shortfall.reached * analysis.element_bytes(shortfall.array) // 2
     latest = {other.configuration.site.span: other for other in job.launches}
     return any(_begins_late(job, other, start, late, stores=stores) for other in latest.values() if other != launch)
+
+
+def is_shared_with_another_step(job: Job, launch: Launch, start: Address) -> bool:
+    """Whether a step is given a pointer further into the array, or another kernel the very same arrays."""
+    arrays, symbol = {each.address for each in launch.relocations}, launch.configuration.kernel.symbol
+    others = {each.relocations for each in job.launches if each.configuration.kernel.symbol != symbol}
+    return _is_pointed_into_elsewhere(job, launch, start) or any(
+        {each.address for each in relocations} == arrays for relocations in others
+    )
+
+
+def _is_pointed_into_elsewhere(job: Job, launch: Launch, start: Address) -> bool:
+    pointers = {step.destination for step in job.steps if isinstance(step, Fill | Copy | Write)}
+    others = {other.relocations for other in job.launches} - {launch.relocations}
+    pointers.update(each.address for relocations in others for each in relocations)
+    return any(_is_elsewhere_in(job, start, pointer) for pointer in pointers)
 
 
 def _is_elsewhere_in(job: Job, start: Address, other: Address) -> bool:

@@ -103,7 +103,7 @@ def _use(access: Access, numbers: Numbers) -> _Use | None:
             if not condition.holds(numbers):
                 return None
             continue
-        linear = _linear(condition.value, numbers)
+        linear = linear_form(condition.value, numbers)
         if condition.relation == "!=" or (condition.relation == "==" and not linear):
             use.excludes = True
         elif linear and condition.relation == "<" and all(factor <= 0 for factor in linear[0].values()):
@@ -117,7 +117,12 @@ def _use(access: Access, numbers: Numbers) -> _Use | None:
     return use
 
 
-def _linear(value: Polynomial, numbers: Numbers) -> tuple[dict[str, int], Polynomial] | None:
+def guards_of(access: Access, numbers: Numbers) -> list[Guard]:
+    use = _use(access, numbers)
+    return list(use.guards.values()) if use else []
+
+
+def linear_form(value: Polynomial, numbers: Numbers) -> tuple[dict[str, int], Polynomial] | None:
     """`value` as a factor for each index, and a uniform rest."""
     factors: dict[str, int] = defaultdict(int)
     rest = set()
@@ -154,7 +159,7 @@ def _guard(
 
 def _is_place_of_store(factors: Mapping[str, int], access: Access, numbers: Numbers) -> bool:
     """Whether an index of the block and the thread along one axis is, but for a factor, where `access` stores."""
-    address = _linear(access.address, numbers)
+    address = linear_form(access.address, numbers)
     overwrites = access.stores and not access.is_atomic  # blocks that add to the same places overlap by design
     if not (overwrites and address and len(factors) == 2 and len({index[-1] for index in factors}) == 1):
         return False
@@ -228,7 +233,7 @@ def _would_overrun(
     use: _Use, shortfall: Shortfall, analysis: Analysis, numbers: Numbers, lengths: Mapping[str | int, int]
 ) -> bool:
     """Whether the first thread that is missing would go past an array's end: then it is the guard that is too wide."""
-    array, linear = use.access.array, _linear(use.access.address, numbers)
+    array, linear = use.access.array, linear_form(use.access.address, numbers)
     if array not in lengths or linear is None or use.doubts or use.excludes:
         return False
     factors, rest = linear

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import replace
 
-from cudamagic.backends.cpu.audits import aliases, non_finite, reductions, rows, unset
+from cudamagic.backends.cpu.audits import aliases, non_finite, reductions, repeated_writes, rows, unset
 from cudamagic.backends.cpu.audits.subject import Subject
 from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.preparation import Preparation
@@ -32,10 +32,12 @@ class Auditor:
     def around(self, run: Callable[[], Execution], subject: Subject) -> Execution:
         """`run` makes the launch. Its undo log must stay valid until this returns."""
         prepared, kernel = subject.prepared, subject.layout.kernel.name
+        if subject.layout.is_a_librarys:
+            return run()
         is_new = self._audited[kernel] < _LAUNCHES_OF_A_KERNEL and prepared not in self._seen
         found: list[Diagnostic] = []
         unfilled: list[str] = []
-        if is_new and not subject.layout.is_a_librarys:
+        if is_new:
             self._seen.add(prepared)
             self._audited[kernel] += 1
             found += unset.audit(subject, poisoned := unset.poisoned_arrays(subject))
@@ -44,18 +46,21 @@ class Auditor:
                 return Execution(diagnostics=tuple(found))
             found += (each for audit in _AFTER_UNSET for each in audit(subject))
         execution = run()
-        if not (found or errors(execution.diagnostics)) and (is_new or prepared.launch.flagged_block):
-            found += self._explain_non_finite(subject, execution, searches=is_new)
+        can_be_undone = prepared.can_be_undone and not prepared.launch.rerun_blocks  # else another preparation has run
+        if can_be_undone and not (found or errors(execution.diagnostics)):
+            if is_new and prepared.launch.repeating_site:
+                found += repeated_writes.audit(subject, execution.seconds)
+            if (is_new or prepared.launch.flagged_block) and not found:
+                found += self._explain_non_finite(subject, execution, searches=is_new)
         if not found:
             return execution
         return replace(execution, diagnostics=_without_consequences(found, execution.diagnostics), unfilled=unfilled)
 
     def _explain_non_finite(self, subject: Subject, execution: Execution, *, searches: bool) -> list[Diagnostic]:
-        prepared, kernel = subject.prepared, subject.layout.kernel.name
-        was_run_as_prepared = prepared.can_be_undone and not prepared.launch.rerun_blocks
-        if not was_run_as_prepared or self._flagged[kernel] >= _REPLAYS_FOR_FLAGS or subject.layout.is_a_librarys:
-            return []
-        block = non_finite.suspect_block(subject, searches=searches)
+        kernel = subject.layout.kernel.name
+        block = (
+            non_finite.suspect_block(subject, searches=searches) if self._flagged[kernel] < _REPLAYS_FOR_FLAGS else None
+        )
         if block is None:
             return []
         found = non_finite.audit(subject, block, execution.seconds)

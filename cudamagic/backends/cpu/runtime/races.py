@@ -81,6 +81,8 @@ def conflict(block: Block, thread: int, cell: Cell, mark: int, how: int, oldest:
         return write if clashes and not write & MARK_UNCHANGED else 0
     if how & UNCHANGED and not how & READS and (write or oldest == block.launch.first_stamp - 1):
         # Whoever looks sees the same value with or without this write, unless it repeats one that is still racing.
+        if unordered and oldest < block.first_stamp and not how & STRONG:
+            block.launch.repeating_site = (mark >> SITE_SHIFT) % MARKED_SITES
         cell.write = mark if unordered and not write & MARK_UNCHANGED else mark | MARK_UNCHANGED
         return 0
     cell.write = mark

@@ -221,6 +221,7 @@ class Launch(Record):
     published: Table[int]
 
     flagged_block: int  # see float_flags.py: 1 more than the index of the first block that raised one; else 0
+    repeating_site: int  # one that has stored in global memory what another thread had just stored there; else 0
 
     tracks_taint: int  # see taint.py
     site_count: int
