@@ -43,6 +43,13 @@ KERNELS = {
         __syncthreads();
         x[threadIdx.x] = tile[threadIdx.x];
     }""",
+    "uncleared": """__global__ void uncleared(float* x) {
+        float sums[2];
+        sums[0] = 0;
+        sums[threadIdx.x % 2] += 1;
+        x[threadIdx.x] = sums[threadIdx.x % 2];
+    }""",
+    "root": "__global__ void root(float* x) { x[threadIdx.x] = sqrtf(x[threadIdx.x] - 1); }",
     "divergent": """__global__ void divergent(float* x) {
         if (threadIdx.x < 16) { x[threadIdx.x] = 1; __syncthreads(); } else { __syncthreads(); x[threadIdx.x] = 2; }
     }""",
@@ -54,6 +61,7 @@ KERNELS = {
     "skewed": "__global__ void skewed(float* x) { *(double*)(x + 1) = 1; }",
 }
 PYTHON_KERNELS = """
+import math
 from numba import cuda, float32, int32
 
 @cuda.jit
@@ -96,6 +104,10 @@ def unwritten(x):
         tile[i] = i
     cuda.syncthreads()
     x[i] = tile[i]
+
+@cuda.jit
+def root(x):
+    x[cuda.threadIdx.x] = math.sqrt(x[cuda.threadIdx.x] - 1)
 
 @cuda.jit
 def divergent(x):
@@ -162,6 +174,8 @@ LAUNCHES = {
     "global-race": Launch("race", "add_up", 1, 64),
     "shared-race": Launch("race", "unsynced", 1, 64),
     "unwritten-shared": Launch("unwritten-shared", "unwritten", 1, 64),
+    "unset-value": Launch("unset-value", "uncleared", 1, 32),
+    "not-finite": Launch("not-finite", "root", 1, 32),
     "divergent-barrier": Launch("divergent-barrier", "divergent", 1, 64),
     "lane-outside-mask": Launch("bad-warp-mask", "half_warp", 1, 32),
     "division-by-zero": Launch("division-by-zero", "divide", 1, 32, (0,)),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from cudamagic.backends.cpu.faults.unset import NEVER_SET
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.job import Read
 from cudamagic.pipeline.state import CellState
@@ -24,7 +25,8 @@ def causes(diagnostics: Iterable[Diagnostic], state: CellState) -> tuple[Diagnos
     dropped = {code for code, others in _EXPLAINED_BY.items() if not codes.isdisjoint(others)}
     if "unset-memory" in codes and not errors(first.values()) and _has_no_results(state):
         dropped.add("unset-memory")
-    return tuple(each for each in first.values() if each.code not in dropped)
+    kept = (each for each in first.values() if each.code not in dropped)
+    return tuple(each for each in kept if not ("unset-value" in codes and NEVER_SET.match(each.message)))
 
 
 def _has_no_results(state: CellState) -> bool:

@@ -29,9 +29,9 @@ def free_memory() -> int:
     return int(check(cuda.cuMemGetInfo())[0])
 
 
-def poison_on_device(allocation: Allocation, stream: Any) -> None:
-    for words in poisoned_ranges(allocation.nbytes):
-        check(cuda.cuMemsetD32Async(allocation.address + words.start, POISON, len(words), stream))
+def poison_on_device(address: int, nbytes: int, stream: Any) -> None:
+    for words in poisoned_ranges(nbytes):
+        check(cuda.cuMemsetD32Async(address + words.start, POISON, len(words), stream))
 
 
 class GpuBackend:
@@ -47,7 +47,7 @@ class GpuBackend:
             raise MemoryError
         allocation.address = int(check((status, pointer)))
         self.fill(cause, Box(allocation.address), 0, Extent(allocation.nbytes))
-        poison_on_device(allocation, self._stream)
+        poison_on_device(allocation.address, allocation.nbytes, self._stream)
 
     def release(self, cause: Any, allocation: Allocation | None) -> None:
         if allocation:

@@ -102,7 +102,8 @@ def _elements(store: Access, numbers: Numbers, size: int) -> Column:
     passes = np.ones(counts, bool)
     for condition in store.conditions:
         passes &= {"<": np.less, "==": np.equal, "!=": np.not_equal}[condition.relation](evaluated(condition.value), 0)
-    return np.add.outer(evaluated(store.address)[passes] // size, np.arange(max((store.width or 0) // size, 1))).ravel()
+    firsts = evaluated(store.address)[passes] // size
+    return np.ravel(np.add.outer(firsts, np.arange(max((store.width or 0) // size, 1))))
 
 
 def _axis_with_grid_size(address: Polynomial) -> str:

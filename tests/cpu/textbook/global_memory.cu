@@ -2,7 +2,7 @@
 // given: starts = np.arange(0, 201, 40, "i4"); cols = integers(200); vals = integers(200); x = integers(100); y = np.zeros(5, "i4")
 // then: np.array_equal(y, (vals * x[cols]).reshape(5, 40).sum(1))
 __global__ void spmv(const int* starts, const int* cols, const int* vals, const int* x, int* y, int rows) {
-    int row = (blockIdx.x * blockDim.x + threadIdx.x) / 32, lane = threadIdx.x % 32, sum = 0;
+    int row = (blockIdx.x * blockDim.x + threadIdx.x) / 32, lane = threadIdx.x % 32, sum = 0;  // unset-value: sum = 0 => sum
     if (row >= rows) return;  // out-of-bounds
     for (int j = starts[row] + lane; j < starts[row + 1]; j += 32) sum += vals[j] * __ldg(&x[cols[j]]);
     for (int d = 16; d; d /= 2) sum += __shfl_down_sync(0xffffffff, sum, d);

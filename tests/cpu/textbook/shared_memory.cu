@@ -133,7 +133,7 @@ smooth<<<4, 64>>>(x, out, 200);
 // then: np.array_equal(c, a @ b)
 __global__ void product(const int* a, const int* b, int* c, int n) {
     __shared__ int A[8][8], B[8][8];
-    int x = threadIdx.x, y = threadIdx.y, row = blockIdx.y * 8 + y, col = blockIdx.x * 8 + x, sum = 0;
+    int x = threadIdx.x, y = threadIdx.y, row = blockIdx.y * 8 + y, col = blockIdx.x * 8 + x, sum = 0;  // unset-value: sum = 0 => sum
     for (int t = 0; t < n; t += 8) {
         A[y][x] = row < n && t + x < n ? a[row * n + t + x] : 0;  // out-of-bounds: row < n => true
         B[y][x] = col < n && t + y < n ? b[(t + y) * n + col] : 0;
@@ -193,7 +193,7 @@ template <class Op> __device__ float across_block(float v, Op op) {
 }
 __global__ void softmax(const float* x, float* out, int n) {
     x += blockIdx.x * n; out += blockIdx.x * n;
-    float top = -INFINITY, sum = 0;
+    float top = -INFINITY, sum = 0;  // unset-value: = -INFINITY =>
     for (int i = threadIdx.x; i < n; i += 64) top = fmaxf(top, x[i]);  // out-of-bounds: i < n => i <= n
     top = across_block(top, [](float a, float b) { return fmaxf(a, b); });
     for (int i = threadIdx.x; i < n; i += 64) sum += out[i] = expf(x[i] - top);

@@ -36,8 +36,14 @@ def audit(subject: Subject) -> list[Diagnostic]:
         if not (subject.replay(history, [0], PATIENT_SECONDS).blocks_run and history.is_whole):
             continue
         events = [each for each in history if each.block == 0 and each.allocation in numbers]
+        updated = {
+            (each.thread, each.allocation, each.offset)
+            for each in events
+            if each.writes and each.site.source.start in body
+        }
+        arrays = max(collections.Counter(thread for thread, _, _ in updated).values(), default=0)
         for writes in _lost(events, body).values():
-            if len({each.allocation for each in writes}) == len(numbers):
+            if len(writes) >= arrays > 0:
                 last = writes[0]
                 target = target_of(subject.build, history.prepared, last.allocation, last.site)
                 element = target.at(last.offset, last.site.nbytes) if target else "an element"

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from cudamagic.backends.cpu.codegen.program import Program
 from cudamagic.backends.cpu.codegen.unset_variables import stack_parts, unset_registers
 from cudamagic.backends.cpu.codegen.variables import variables_of
 from cudamagic.backends.cpu.faults.naming import labelled, line_of
-from cudamagic.backends.cpu.faults.unset import UNSET_MEMORY, unset_value
+from cudamagic.backends.cpu.faults.unset import NEVER_SET, UNSET_MEMORY, unset_value
 from cudamagic.backends.cpu.instrumentation.recorders import Recorder
 from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.backends.cpu.runtime import native, unset
@@ -26,7 +25,6 @@ _WINDOWS, _WINDOW_WORDS = 4, 1 << 14
 _FEW_WORDS = 1024
 """Among more, a single word may equal the poison by chance."""
 _MOST_REACHABLE = 32
-_NEVER_SET = re.compile(r'variable "(\w+)" is used before its value is set')
 
 
 class _Watcher(Recorder):
@@ -96,7 +94,7 @@ def _folded_away(subject: Subject) -> Iterator[Diagnostic]:
     """The compiler leaves no trace of a number that no path sets before its use, but it warns of it."""
     layout, waivers = subject.layout, subject.layout.variant.waivers
     for warning in subject.build.diagnostics:
-        if not ((named := _NEVER_SET.match(warning.message)) and warning.span):
+        if not ((named := NEVER_SET.match(warning.message)) and warning.span):
             continue
         steps = (step for routine in subject.prepared.program.routines for step in routine.instructions)
         place = warning.span.file, warning.span.line

@@ -38,7 +38,7 @@ class UnsetWriter(TaintingWriter):
         site.nbytes = element.size if isinstance(element, FixedArray) else 0
         while isinstance(element, FixedArray):
             element = element.element
-        is_plain = isinstance(element, Scalar | Pointer) or not variable.name
+        is_plain = isinstance(element, Scalar | Pointer)
         return "%block", "%thread", number, 0 if is_plain else taint.MAY_BE_PADDING
 
     def hoist(self, instruction: Instruction) -> None:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cudamagic.backends.cpu.codegen.depots import described, stack_variables
+from cudamagic.backends.cpu.codegen.depots import stack_variables
 from cudamagic.backends.cpu.codegen.variables import Part, variables_of
-from cudamagic.model.ctype import FixedArray, Opaque
 from cudamagic.ptx.analysis.control_flow import basic_blocks, live_registers
 from cudamagic.ptx.analysis.definitions import DefUse
 from cudamagic.ptx.analysis.inlining import Routine
@@ -44,13 +43,11 @@ def _variable_in(module: Module, flow: DefUse, register: Register) -> Part | Non
 
 
 def stack_parts(module: Module, routine: Routine) -> Iterator[InFrame]:
-    """The user's variables that live in memory. Code with no debugging entries, as Numba's, has nameless arrays."""
+    """The user's variables that live in memory."""
     for symbol, part in routine.frame_variables.items():
         function, is_part, offset = part.name.partition("+")
         if not (is_part and part.size and _is_users(module, function)):
             continue
-        if not described(module)[1]:
-            yield InFrame(symbol, range(part.size), Part("", FixedArray("", Opaque("", 1), part.size)))
         for each in stack_variables(module, function):
             start = each.start - int(offset)
             if offsets := range(max(start, 0), min(start + each.type.size, part.size)):

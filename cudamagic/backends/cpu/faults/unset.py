@@ -1,11 +1,14 @@
 """Values that are used before anything has set them."""
 
+import re
 from collections.abc import Iterator
 
 from cudamagic.backends.cpu.faults.naming import Target, Thread, line_of
 from cudamagic.diagnostics import Finding, Span, rule
 
 UNSET_MEMORY = "unset-memory"
+NEVER_SET = re.compile(r'variable "(\w+)" is used before its value is set')
+"""The compiler's own warning."""
 
 
 @rule("unset-value")
@@ -32,16 +35,14 @@ def unset_value(name: str, declared: Span | None, use: str, *, is_array: bool, h
             *total = sum;
         }
     """
-    what = f"{'an element of ' * is_array}{name or 'a local array'}"
+    what = f"{'an element of ' * is_array}{name}"
     what += f", declared on {line_of(declared)}," if declared else ""
-    if not name:
-        advice = "a local array does not start at zero: set every element that is read"
-    elif is_array:
+    if is_array:
         advice = f"a local array does not start at zero: set every element that is read, or declare {name} with = {{}}"
     else:
         advice = f"a variable does not start at zero: give {name} a first value where it is declared"
     if has_barrier:
-        advice += f"\neach thread has its own {name or 'array'}; if the block is to share it, declare it __shared__"
+        advice += f"\neach thread has its own {name}; if the block is to share it, declare it __shared__"
     yield Finding(f"{what} is used before it is set: {use}", advice, declared)
 
 

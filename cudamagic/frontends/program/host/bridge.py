@@ -33,6 +33,8 @@ class Bridge:
         self.forward.argtypes, self.forward.restype = (ctypes.c_void_p, ctypes.c_void_p), ctypes.c_uint64
         self.block_size = self.library.cudamagic_block_size
         self.block_size.argtypes, self.block_size.restype = (ctypes.c_void_p,), ctypes.c_size_t
+        self.is_untouched = self.library.cudamagic_is_untouched
+        self.is_untouched.argtypes, self.is_untouched.restype = (ctypes.c_void_p,), ctypes.c_bool
         self.function = functools.cache(self._function)
 
     def describe(self, status: int) -> tuple[str, str]:
@@ -72,6 +74,10 @@ class NativeCall(Call):
 
     def room_at(self, address: int) -> int:
         return int(self._bridge.block_size(address))
+
+    def is_untouched(self, address: int) -> bool:
+        """Whether a block from `malloc` or `new` starts there, which the program has never used."""
+        return bool(self._bridge.is_untouched(address))
 
     def stream(self, handle: int) -> int:
         return handle or (PER_THREAD_STREAM if self.function.per_thread_stream else LEGACY_STREAM)

@@ -7,12 +7,14 @@ import collections
 from dataclasses import replace
 
 from cudamagic.backends.cpu.execution import Execution
-from cudamagic.backends.cpu.faults.naming import labelled
+from cudamagic.backends.cpu.faults.naming import labelled, line_of
 from cudamagic.backends.cpu.faults.unset import UNSET_MEMORY
 from cudamagic.diagnostics import Diagnostic, errors
+from cudamagic.frontends.program.host.bridge import NativeCall
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.model.ctype import Pointer
 from cudamagic.model.launch import Launch
+from cudamagic.model.poison import WORD_BYTES
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import pointer_arguments
 
@@ -24,6 +26,7 @@ class UnsetResults:
             Diagnostic, list[Allocation]
         ] = {}  # each warning, and the unfilled arrays that may be its cause
         self._spoiled: dict[Allocation, set[Diagnostic]] = collections.defaultdict(set)
+        self._copied_unset: dict[Allocation, str] = {}  # the help for each array that got unset memory of the host
 
     def launched(self, launch: Launch, execution: Execution) -> list[Diagnostic]:
         """Returns the launch's diagnostics that are not held back."""
@@ -35,7 +38,8 @@ class UnsetResults:
         outputs = [array for array, kind in given if array and isinstance(kind, Pointer) and not kind.const]
         unfilled = list(dict.fromkeys(each for each in arrays if str(each) in execution.unfilled))
         allocated = labelled(unfilled[0].span, "allocated here") if len(unfilled) == 1 else ()
-        new = {replace(each, related=(*each.related, *allocated)): unfilled for each in found}
+        advice = next((self._copied_unset[each] for each in unfilled if each in self._copied_unset), "")
+        new = {replace(each, help=advice or each.help, related=(*each.related, *allocated)): unfilled for each in found}
         self._held |= new
         warnings = set(new).union(*(self._spoiled[each] for each in arrays))
         for each in outputs:
@@ -43,6 +47,20 @@ class UnsetResults:
         if not outputs or execution.may_print or any(each.kind != "device" for each in outputs):
             self._report(warnings)
         return [each for each in execution.diagnostics if each not in found]
+
+    def copies_unset_memory(self, call: NativeCall, destination: int, source: int) -> bool:
+        """Whether a copy that is about to be made is to leave poison. On the host, such memory holds zeros."""
+        target = (
+            self._allocations.find(destination) if call.name == "cudaMemcpy" and call.is_untouched(source) else None
+        )
+        if not target or target.kind != "device" or target.is_variable or destination % WORD_BYTES:
+            return False
+        origin = call.text.argument(1).text or "an array"
+        self._copied_unset[target] = (
+            f"{line_of(call.text.span)} copies it from {origin}, which nothing has set either: malloc and new do not "
+            "clear memory, so fill that first, or use calloc"
+        )
+        return True
 
     def copied(self, destination: int, source: int) -> None:
         if self._held:

@@ -103,8 +103,11 @@ class NativeCpuBackend(CpuBackend):
             self._unawaited.give_up()  # with pageable memory, or between two host arrays, even this copy may wait
         writer = Writer(cause.name, cause.text.span if cause.name.endswith("Async") else None)
         self._unset.copied(destination.address, source.address)
+        is_unset = self._sanitize and self._unset.copies_unset_memory(cause, destination.address, source.address)
         with self._unawaited.written_by(writer, [(target, _WORD)] if target else []):
             super().copy(cause, destination, source, extent)
+        if is_unset:
+            poison(self._bytes_at(destination.address), extent.width)
 
     def fill(self, cause: NativeCall, destination: Box, byte: int, extent: Extent) -> None:
         self._unset.filled(destination.address)

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from cudamagic.backends.cpu.execution import Execution
-from cudamagic.backends.gpu.driver import DriverError, cuda
+from cudamagic.backends.gpu.driver import DriverError, check, cuda
 from cudamagic.backends.gpu.streams import is_capturing, wait_for_device
 from cudamagic.diagnostics import Span
 from cudamagic.frontends.program.host.bridge import Bridge, NativeCall, read_bytes
@@ -31,7 +31,7 @@ from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import Box, Extent
 from cudamagic.runtime.calls import LEGACY_STREAM, CallFailedError, Status
 from cudamagic.runtime.events import Covered, Timed
-from cudamagic.runtime.gpu_backend import GpuEvent, free_memory
+from cudamagic.runtime.gpu_backend import GpuEvent, free_memory, poison_on_device
 from cudamagic.runtime.modules import DeviceVariable
 from cudamagic.runtime.process.failures import FREE_GPU_MEMORY
 from cudamagic.runtime.process.gpu_faults import FIND_THE_LINE, KERNEL_FAULTS, gpu_fault
@@ -172,7 +172,13 @@ class ForwardingBackend:
         self._checks.unset.copied(destination.address, source.address)
         if not call.name.endswith("Async"):
             self._outbox.send()
+        may_poison = self._kernels and not (self._may_block or self._captures)
+        is_unset = may_poison and self._checks.unset.copies_unset_memory(call, destination.address, source.address)
         self._perform(call)
+        if is_unset:
+            with suppress(DriverError):
+                poison_on_device(destination.address, extent.width, stream := call.stream(0))
+                check(cuda.cuStreamSynchronize(stream))
 
     def fill(self, call: NativeCall, destination: Box, byte: int, extent: Extent) -> None:
         self._checks.unset.filled(destination.address)

@@ -45,7 +45,7 @@ class GuardedAllocations:
                 return
             self._is_painting = True
             if poisons:
-                poison_on_device(allocation, self._painter.stream)
+                poison_on_device(allocation.address, allocation.nbytes, self._painter.stream)
             if allocation.has_slack:
                 slot = Slot(allocation.address, allocation.nbytes, SLACK_BYTES)
                 self._painter.guards.paint([slot])

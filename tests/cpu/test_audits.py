@@ -1,0 +1,114 @@
+"""What the audits say, on both engines, and that they cost a plain kernel no replay. `textbook/` has more mistakes."""
+
+import numpy as np
+import pytest
+from compilers import HAS_NVCC, NO_NVCC
+from cpu.launching import launch
+
+import cudamagic
+from cudamagic.backends.cpu.machine import Machine
+
+KERNEL = """#include <cuda_fp16.h>
+__global__ void k(float* x) {
+    int t = threadIdx.x;
+    %s
+    %s
+}
+k<<<2, 32>>>(x);"""
+MISTAKES = {
+    "a sum that is stored after a long loop": (
+        "float sums[2];",
+        "for (int i = 0; i < 20000; i++) sums[i % 2] += 1; x[t] = sums[0];",
+        ("unset-value", 4, "an element of sums, declared on line 4", "line 5 stores"),
+    ),
+    "a variable that the compiler folds away": (
+        "float v;",
+        "v += 1; x[t] = v;",
+        ("unset-value", 4, "v, declared on line 4", "line 5 reads"),
+    ),
+    "memory from malloc": (
+        "int* p = (int*)malloc(16);",
+        "x[32 * blockIdx.x + t] = p[1]; free(p);",
+        ("unset-memory", 5, "element 1 of an allocation from malloc"),
+    ),
+    "a half that overflows, and is divided by": (
+        "__half energy = 60000.0f; energy += __half(x[t] + 10000);",
+        "x[32 * blockIdx.x + t + 64] = rsqrtf(energy);",
+        ("not-finite", 4, "60000 + 10000 gives infinity", "sets energy", "line 5 stores in x", "accumulate in float"),
+    ),
+    "a fence of one block": (
+        "if (t) return; x[1 + blockIdx.x] = 1; __threadfence_block();",
+        "if (atomicAdd(x, 1) == 1) x[3] = x[1] + x[2];",
+        ("race", 4, "only within its own block", "use __threadfence()"),
+    ),
+    "the middle index of three": (
+        "int cube[2][3][4] = {};",
+        "cube[blockIdx.x][t % 4 * !blockIdx.x][t % 4] = 1;",
+        ("index-past-row", 5, "cube[...][3][...]", "cube[2][3][4]"),
+    ),
+}
+
+
+def loud(report):
+    return [each for each in report.diagnostics if each.severity != "note" and each.code != "compiler-warning"]
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_mistake_is_named(device, name):
+    first, second, (code, line, *words) = MISTAKES[name]
+    (found,) = loud(cudamagic.run(KERNEL % (first, second), {"x": np.zeros(128, "f4")}, device=device))
+    assert (found.code, found.line) == (code, line)
+    assert [each for each in words if each not in str(found)] == [], found
+
+
+def test_a_nan_is_found_in_any_block_of_a_large_launch_and_the_results_are_kept():
+    x = np.full(1 << 20, 4, "f4")
+    x[777_777] = -2
+    cell = "__global__ void k(float* x) { x += blockIdx.x * 256 + threadIdx.x; *x = sqrtf(*x); }\nk<<<4096, 256>>>(x);"
+    (found,) = loud(cudamagic.run(cell, {"x": x}, device="cpu"))
+    assert "sqrtf(-2) gives NaN" in found.message and "thread (49, 0, 0) of block (3038, 0, 0)" in found.message
+    assert np.flatnonzero(x != 2).tolist() == [777_777]
+
+
+def test_an_unset_value_can_be_waived_where_it_is_declared():
+    cell = KERNEL % ("int any;  // cudamagic: allow unset-value", "if (t) any = 1; x[32 * blockIdx.x + t] = any;")
+    report = cudamagic.run(cell, {"x": np.zeros(64, "f4")}, device="cpu")
+    assert report.ok and not loud(report)
+
+
+def test_statements_that_only_time_their_kernels_need_not_fill_their_arrays(device):
+    cell = "__global__ void k(float* x) { x[threadIdx.x] += 1; }\nfloat* x; cudaMalloc(&x, 128); k<<<1, 32>>>(x);"
+    assert not loud(cudamagic.run(cell, {}, device=device))
+
+
+@pytest.mark.skipif(not HAS_NVCC, reason=NO_NVCC)
+def test_a_program_that_copies_unset_memory_from_malloc_is_warned(device):
+    program = """#include <cstdlib>
+    __global__ void add(int* sums) { sums[threadIdx.x] += 1; }
+    int main(int, char** argv) {
+        int *host = (int*)(*argv[1] == 'c' ? calloc(32, 4) : malloc(128)), *sums;
+        for (int i = 0; i < 32 && *argv[1] == 's'; i++) host[i] = 0;
+        cudaMalloc(&sums, 128);
+        cudaMemcpy(sums, host, 128, cudaMemcpyHostToDevice);
+        add<<<1, 32>>>(sums);
+        cudaMemcpy(host, sums, 128, cudaMemcpyDeviceToHost);
+    }"""
+    found = {how: loud(cudamagic.run(program, device=device, args=[how])) for how in ("malloc", "calloc", "set")}
+    assert [len(each) for each in found.values()] == [1, 0, 0], found
+    assert found["malloc"][0].code == "unset-memory" and "line 7 copies it from host" in found["malloc"][0].help
+
+
+def test_a_tiled_kernel_with_a_halving_loop_is_not_replayed(monkeypatch):
+    monkeypatch.setattr(Machine, "replay", lambda *_: pytest.fail("it was replayed"))
+    source = """__global__ void k(float* x) {
+        __shared__ float tile[2][32];
+        int t = threadIdx.x;
+        float sum = 0;
+        for (int row = 0; row < 2; row++) tile[row][t] = expf(x[t]);
+        for (int s = blockDim.x / 2; s > 0; s /= 2) { __syncthreads(); if (t < s) tile[0][t] += tile[0][t + s]; }
+        __syncthreads();
+        for (int row = 0; row < 2; row++) for (int k = 0; k < 32; k++) sum += tile[row][k];
+        x[t] = sum;
+    }"""
+    x = np.zeros(32, "f4")
+    assert not launch(source, x, block=32).diagnostics and (x > 64).all()
