@@ -1,6 +1,6 @@
 """What `--trace` and `--why` add to a checked run on the CPU engine, in time and in the worker's peak memory.
 
-Fails if one takes over 3 times as long as the run without it, or over 500 MB more. Each is timed on its second run.
+Fails if one takes over 3 times as long as the run without it, or over 500 MB more. Each has run once, on small arrays.
 """
 
 import argparse

@@ -43,6 +43,8 @@ def _blocks(mask: Values, most: int) -> list[tuple[str, ...]]:
     """The first `most` of some slices that together hold exactly what is true. Rows that are alike share them."""
     if mask.ndim == 0:
         return [()]
+    if mask.ndim == 1:
+        return [(_slice(run, len(mask)),) for run in runs(np.flatnonzero(mask), most)]
     rows = mask.reshape(len(mask), -1)
     left = np.asarray(rows.any(axis=1))
     found: list[tuple[str, ...]] = []

@@ -6,14 +6,13 @@ from importlib import resources
 from typing import Any
 
 import anywidget
-import numpy as np
 import traitlets
 
 from cudamagic.display import steps
 from cudamagic.display.excerpts import printable, source_line
 from cudamagic.display.sections.traces import MOST_TRACES
 from cudamagic.model.report import Report
-from cudamagic.model.traces import STEPPED, Access, SharedArray, Trace
+from cudamagic.model.traces import STEPPED, SharedArray, Trace
 
 MOST_STEPS = 10_000
 _MOST_CELLS = 4096  # of one shared array
@@ -59,7 +58,9 @@ def _described(report: Report, trace: Trace) -> dict[str, Any]:
                 "facts": ", ".join(steps.facts(step)),
                 "active": sum(1 << lane for lane in step.lanes),
                 "values": _values(trace, number),
-                "reads": [[each.array, _cell(each, shapes[each.array])] for each in step.reads if each.array in shapes],
+                "reads": [
+                    [each.array, _cell(each.index, shapes[each.array])] for each in step.reads if each.array in shapes
+                ],
             }
             for number, step in enumerate(kept)
         ],
@@ -92,18 +93,21 @@ def _values(trace: Trace, number: int) -> list[tuple[str, dict[str, str]]]:
     ]
 
 
-def _cell(access: Access, shape: tuple[int, ...]) -> int:
-    index = (*access.index, *[0] * len(shape))[: len(shape)]
-    return int(np.ravel_multi_index(index, shape, "clip")) if shape and all(shape) else 0
+def _cell(index: tuple[int, ...], shape: tuple[int, ...]) -> int:
+    """The flat index. Further indices are into a struct's fields."""
+    flat = 0
+    for at, length in zip(index, shape, strict=False):
+        flat = flat * length + at
+    return flat
 
 
 def _shared(array: SharedArray) -> dict[str, Any]:
     size = min(math.prod(array.shape), _MOST_CELLS)
-    stores = ((step, _cell(each, array.shape), each.element, steps.value(each.value)) for step, each in array.stores)
+    stores = ((step, _cell(at, array.shape), name, steps.value(value)) for step, name, at, value in array.stores)
     return {
         "name": array.name + "".join(f"[{length}]" for length in array.shape),
         "array": array.name,
         "size": size,
         "columns": array.shape[-1] if len(array.shape) > 1 else min(size, 16 if size <= 128 else 32),
-        "stores": [each for each in stores if each[1] < size],
+        "stores": [each for each in stores if 0 <= each[1] < size],
     }

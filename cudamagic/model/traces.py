@@ -64,12 +64,21 @@ class TraceStep:
     barrier: bool = False  # whether it ends at a barrier of the block
 
 
+class Store(NamedTuple):
+    """Of one number to shared memory."""
+
+    step: int  # the index of the traced thread's step from which on it is there
+    element: str
+    place: tuple[int, ...]
+    value: Any
+
+
 class SharedArray(NamedTuple):
     """A block's stores to one `__shared__` variable, as a traced thread could see them."""
 
     name: str
     shape: tuple[int, ...]
-    stores: tuple[tuple[int, Access], ...]  # each with the index of the step from which on it is there
+    stores: tuple[Store, ...]
 
 
 @dataclass(frozen=True, eq=False)

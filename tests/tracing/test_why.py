@@ -5,6 +5,9 @@ from tracing.kernels import MATMUL, TOTAL, matrices, vectors
 import cudamagic
 from cudamagic.display.element_sets import spelt
 from cudamagic.measure.resemblance import resemblances
+from cudamagic.model.build import Kernel
+from cudamagic.model.launch import Configuration, Dim3
+from cudamagic.runtime.process.likely_blocks import likely_blocks
 
 
 def test_an_element_of_a_matmul_comes_from_a_row_and_a_column(device):
@@ -101,3 +104,17 @@ def test_slices_name_exactly_the_marked_elements():
             for part in eval(f"[{text.removeprefix('all of m but ')}]", {"m": m}):
                 named[part] = True
             assert np.array_equal(named ^ text.startswith("all"), mask.ravel())
+
+
+@pytest.mark.parametrize(
+    ("grid", "block", "shape", "place", "writer"),
+    [
+        ((4096,), (256,), (1024, 1024), (500, 300), 500 // 16 * 64 + 300 // 16),
+        ((64, 64), (16, 16), (1024 * 1024,), (500 * 1024 + 300,), 500 // 16 * 64 + 300 // 16),
+        ((8, 8, 5), (256,), (5, 512, 512), (3, 500, 300), 3 * 64 + 500 // 64 * 8 + 300 // 64),
+        ((132,), (128,), (10**6,), (777_777,), 777_777 // 128 % 132),
+    ],
+)
+def test_the_usual_writers_are_guessed_so_that_few_blocks_are_replayed(grid, block, shape, place, writer):
+    found = likely_blocks(Configuration(Kernel("k"), Dim3(*grid), Dim3(*block)), shape, place)
+    assert writer in found and len(found) < 64

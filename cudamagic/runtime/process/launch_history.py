@@ -1,6 +1,5 @@
 """`--why`: keeps memory as it was before each of a job's latest launches, and then follows an element back."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -18,6 +17,7 @@ from cudamagic.model.job import ALIGNMENT, Allocate, Array, Copy, Fill, Job, Ste
 from cudamagic.model.launch import Address, Configuration, Launch
 from cudamagic.model.traces import EXAMPLES, Access, ElementChoice, Indices, Stage, Why
 from cudamagic.rounding import ceil_div
+from cudamagic.runtime.process.likely_blocks import likely_blocks
 from cudamagic.runtime.process.playback import Placed
 
 MOST_LAUNCHES = 256
@@ -178,7 +178,8 @@ class LaunchHistory:
 
             places = {target: machine.place_of(pointer) for target, pointer in pointers.items()}
             wanted = {place[0]: self._mask(target) for target, place in places.items() if place}
-            likely = [] if self._choice.may_race else self._likely_blocks(launch.configuration)
+            shape, place = self._arrays[self._choice.array].shape, self._choice.place
+            likely = [] if self._choice.may_race else likely_blocks(launch.configuration, shape, place)
             return follow(replay, self._job.build, wanted, likely)
 
     def _load(self, machine: Machine, snapshot: _Snapshot) -> tuple[dict[Target, int], object]:
@@ -206,18 +207,6 @@ class LaunchHistory:
             machine.write(pointers[target], contents[target].tobytes())
         return pointers, contents
 
-    def _likely_blocks(self, configuration: Configuration) -> list[int]:
-        """Those that would write the element if blocks took rows, tiles or turns."""
-        grid, block, array = configuration.grid, configuration.block, self._arrays[self._choice.array]
-        place, size = self._choice.place, math.prod(array.shape)
-        flat = int(np.ravel_multi_index(place, array.shape)) if place else 0
-        found = {flat * grid.size // size, flat // block.size % grid.size}
-        for (across, width), (down, height) in _both_ways(list(zip(place, array.shape, strict=True))[:2]):
-            columns = across * grid.x // width, across * (grid.x - 1) // width, across // block.x
-            rows = down * grid.y // height, down * (grid.y - 1) // height, down // block.y
-            found |= {x + grid.x * y for x in columns for y in rows}
-        return sorted(each for each in found if each < grid.size)
-
     def _inputs(self, oldest: _Snapshot | None) -> Iterator[tuple[str, Indices]]:
         for target, array in self._arrays.items():
             store = _store(target, array)
@@ -225,7 +214,7 @@ class LaunchHistory:
                 continue
             if isinstance(target, str):
                 array = _typed(array, self.variables[target].type)
-            mask = np.asarray(self._mask(target).reshape(*array.shape, array.dtype.itemsize).any(axis=-1))
+            mask = _any_byte(self._mask(target), array)
             if not mask.any():
                 continue
             values = np.zeros(0, array.dtype)
@@ -262,8 +251,11 @@ def _typed(array: Array, ctype: Any) -> Array:
     return replace(array, dtype=dtype_for(ctype) or np.dtype(f"V{ctype.size}"), shape=tuple(shape))
 
 
-def _both_ways(axes: list[tuple[int, int]]) -> list[list[tuple[int, int]]]:
-    return [axes, axes[::-1]] if len(axes) == 2 else []
+def _any_byte(mask: Bytes, array: Array) -> Bytes:
+    """For each element. NumPy is slow to reduce a short axis, so the bytes are read as one number where they can be."""
+    size = array.dtype.itemsize
+    found = mask.view(f"u{size}") != 0 if size in (1, 2, 4, 8) else mask.reshape(-1, size).any(axis=-1)
+    return np.asarray(found).reshape(array.shape)
 
 
 def _aligned(nbytes: int) -> Bytes:

@@ -1,8 +1,8 @@
 """Turns the bytes of an access or of a register into numbers, under the names that the kernel has for them."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -20,6 +20,19 @@ _NUMPY_KINDS = {"bool": "u", "char": "i", "int": "i", "uint": "u", "float": "f",
 _UNKNOWN = Opaque("", 0)
 
 
+class Number(NamedTuple):
+    """One of the numbers in some bytes. The first three fields are those of an `Access`."""
+
+    element: str
+    array: str
+    place: tuple[int, ...]
+    part: slice  # of the bytes
+    decode: Callable[[bytes], Any]
+
+    def read(self, data: bytes) -> Access:
+        return Access(self.element, self.array, self.place, self.decode(data[self.part]))
+
+
 class Elements:
     def __init__(self, prepared: Preparation, build: Build) -> None:
         layout, kernel = prepared.program.layout, prepared.configuration.kernel
@@ -35,6 +48,9 @@ class Elements:
         self.start_of = functools.cache(self._start_of)
 
     def accessed(self, site: Site, number: int, offset: int, data: bytes) -> list[Access]:
+        return [each.read(data) for each in self.in_access(site, number, offset, len(data))]
+
+    def in_access(self, site: Site, number: int, offset: int, nbytes: int) -> list[Number]:
         """Nothing for memory that has no name, such as the compiler's own variables."""
         origin = site.origin or self._private.get(number)
         if origin and origin.space == LOCAL:
@@ -42,32 +58,32 @@ class Elements:
         else:
             part = self.start_of(number, origin)
             part = part and part._replace(offset=part.offset + offset)
-        return list(self.numbers(part, data, (*site.source.types, "b32")[0])) if part else []
+        return list(self.in_part(part, nbytes, (*site.source.types, "b32")[0])) if part else []
 
-    def numbers(self, part: Part, data: bytes, ptx_type: str) -> Iterator[Access]:
+    def in_part(self, part: Part, nbytes: int, ptx_type: str) -> Iterator[Number]:
         """`ptx_type` is that of each number, unless the variable's own type fits."""
-        at, size = 0, min(max(BITS[ptx_type] // 8, 1), 8, len(data))
-        while at < len(data):
+        at, size = 0, min(max(BITS[ptx_type] // 8, 1), 8, nbytes)
+        while at < nbytes:
             path, index, leaf, rest = _leaf(part.type, part.offset + at, size)
             holds_several = ptx_type[0] == "b" and leaf.size < size and leaf.size > 1
             fits = isinstance(leaf, Scalar | Pointer) and not rest and (leaf.size == size or holds_several)
-            is_whole_variable = isinstance(part.type, Scalar | Pointer) and not rest and leaf.size <= len(data)
+            is_whole_variable = isinstance(part.type, Scalar | Pointer) and not rest and leaf.size <= nbytes
             own = leaf if (fits or is_whole_variable) and leaf.size <= 8 else None
             end = at + (own.size if own else size)
-            yield Access(part.name + path, part.name, index, self._value(own, ptx_type, data[at:end]))
-            at = len(data) if is_whole_variable else end
+            decode = self._decoder(own, ptx_type, min(end, nbytes) - at)
+            yield Number(part.name + path, part.name, index, slice(at, min(end, nbytes)), decode)
+            at = nbytes if is_whole_variable else end
 
-    def _value(self, ctype: CType | None, ptx_type: str, data: bytes) -> Any:
+    def _decoder(self, ctype: CType | None, ptx_type: str, nbytes: int) -> Callable[[bytes], Any]:
         if isinstance(ctype, Pointer):
-            return self._pointer(int.from_bytes(data, "little"), ctype)
+            return lambda data: self._pointer(int.from_bytes(data, "little"), ctype)
         kind = ctype.kind if isinstance(ctype, Scalar) else "bfloat" if ptx_type == "bf16" else ptx_type[0]
         if kind in ("bool", "p"):
-            return any(data)
-        if kind == "bfloat":
-            return np.frombuffer(data, ml_dtypes.bfloat16)[0]
-        if _NUMPY_KINDS.get(kind) == "f" and len(data) > 1:
-            return np.frombuffer(data, f"f{len(data)}")[0]
-        return int.from_bytes(data, "little", signed=_NUMPY_KINDS.get(kind) == "i")
+            return any
+        if kind == "bfloat" or (_NUMPY_KINDS.get(kind) == "f" and nbytes > 1):
+            dtype = np.dtype(ml_dtypes.bfloat16 if kind == "bfloat" else f"f{nbytes}")
+            return lambda data: np.frombuffer(data, dtype)[0]
+        return functools.partial(int.from_bytes, byteorder="little", signed=_NUMPY_KINDS.get(kind) == "i")
 
     def _pointer(self, pointer: int, ctype: Pointer) -> str:
         """As the address of the element that it points to."""

@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from cudamagic.backends.cpu.codegen.layout import Site
 from cudamagic.backends.cpu.codegen.variables import variables_of
-from cudamagic.backends.cpu.instrumentation.elements import Elements
+from cudamagic.backends.cpu.instrumentation.elements import Elements, Number
 from cudamagic.backends.cpu.instrumentation.lockstep import warp_steps
 from cudamagic.backends.cpu.instrumentation.recorders import NO_OTHER_BLOCK, Recorder, Replay
 from cudamagic.backends.cpu.preparation import Preparation
@@ -22,7 +23,7 @@ from cudamagic.diagnostics import errors
 from cudamagic.model.build import Build
 from cudamagic.model.ctype import FixedArray
 from cudamagic.model.launch import Configuration
-from cudamagic.model.traces import STEPPED, Access, SharedArray, Trace, TraceStep
+from cudamagic.model.traces import STEPPED, Access, SharedArray, Store, Trace, TraceStep
 from cudamagic.ptx import marks
 from cudamagic.ptx.syntax import BITS
 
@@ -64,6 +65,11 @@ def trace(replay: Replay, build: Build, configuration: Configuration, block: int
     )
 
 
+def _plain(value: Any) -> Any:
+    """NumPy's scalars are slow to send to the notebook, and the stepper has tens of thousands."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def _assigns(site: Site, allocation: int) -> bool:
     """Whether it sets a variable, in a register or on the stack."""
     return site.kind == "assignment" or bool(WHOLE_STACK <= allocation < FIRST_GLOBAL and site.how & WRITES)
@@ -95,6 +101,8 @@ class _Reader:
         self._elements, self._variables = Elements(recorder.prepared, build), variables_of(recorder.layout.module)
         self._is_marked = marks.NAMED_REGISTER in recorder.layout.module.text  # then marks tell calls and branches
         self._callers = [] if self._is_marked else [recorder.layout.kernel.name]
+        self._layout_of = functools.cache(self._find_layout)
+        self._functions = [self._variables.function_of(site.source) if site.span else None for site in self._sites]
         self._noted = 0  # rows of the warp, in the order of their moments, that are in `lane_values`
         self._ends: list[tuple[int, int]] = []  # of each step: its last moment, and the barrier before that
 
@@ -124,7 +132,7 @@ class _Reader:
         step = self._step_for(site, lanes, found if is_assignment else [])
         self._ends[-1] = moment, barrier
         if len(self.steps) <= STEPPED:
-            self._note_lanes(moment, site)
+            self._note_lanes(moment, number)
         if found and found[0].element == marks.CONDITION:
             step.condition = found[0].value
         elif is_assignment:
@@ -178,24 +186,27 @@ class _Reader:
                 del self.steps[-1], self._ends[-1]
 
     def _numbers(self, row: tuple[Any, ...]) -> list[Access]:
-        number, _, _, allocation, offset, _, data = row
+        return [each.read(row[-1]) for each in self._layout_of(row[0], row[3], row[4])]
+
+    def _find_layout(self, number: int, allocation: int, offset: int) -> list[Number]:
         site = self._sites[number]
         if register := site.register:
-            data = data[: min(max(BITS[register.type] // 8, 1), 8)]
+            nbytes = min(max(BITS[register.type] // 8, 1), 8)
             parts = self._variables.assigned(site.source, register)
             ptx_type = site.source.types[0] if site.source.opcode == "mov" else register.type
-            return [each for part in parts for each in self._elements.numbers(part, data, ptx_type)]
-        return self._elements.accessed(site, allocation, offset, data[: site.nbytes]) if site.nbytes else []
+            return [each for part in parts for each in self._elements.in_part(part, nbytes, ptx_type)]
+        nbytes = min(site.nbytes, DATA_BYTES)
+        return self._elements.in_access(site, allocation, offset, nbytes) if nbytes else []
 
-    def _note_lanes(self, moment: int, site: Site) -> None:
+    def _note_lanes(self, moment: int, site: int) -> None:
         """What the warp has assigned in this function up to `moment`, also in branches that the thread did not take."""
-        values, function = self.lane_values[len(self.steps) - 1], self._variables.function_of(site.source)
+        values, function = self.lane_values[len(self.steps) - 1], self._functions[site]
         start, self._noted = self._noted, max(self._noted, self._firsts[moment + 1])
         for row in self._warp[self._by_moment[start : self._noted][-_LANE_ROWS_A_STEP:]].tolist():
-            other = self._sites[row[0]]
-            if _assigns(other, row[3]) and self._variables.function_of(other.source) is function:
-                for each in self._numbers(row):
-                    values.setdefault(each.element, {})[row[2] % WARP_SIZE] = each.value
+            number, _, thread, allocation, offset, _, data = row
+            if self._functions[number] is function and _assigns(self._sites[number], allocation):
+                for each in self._layout_of(number, allocation, offset):
+                    values.setdefault(each.element, {})[thread % WARP_SIZE] = _plain(each.decode(data[each.part]))
 
     def shared_arrays(self) -> Iterator[SharedArray]:
         """The warp's own stores are there from their step on, and those of other warps from the next barrier on."""
@@ -221,5 +232,9 @@ class _Reader:
                 if origin.size is None and shape:
                     shape[0] = self._prepared.configuration.shared // max(ctype.size * math.prod(shape[1:]), 1)
                 pairs = zip(steps[chosen].tolist(), rows[chosen].tolist(), strict=True)
-                stores = ((step, each) for step, row in pairs for each in self._numbers(row))
+                stores = (
+                    Store(step, each.element, each.place, _plain(each.decode(row[-1][each.part])))
+                    for step, row in pairs
+                    for each in self._layout_of(row[0], row[3], row[4])
+                )
                 yield SharedArray(part.name, tuple(shape), tuple(stores))
