@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cudamagic.api.cells import run
+    from cudamagic.api.extensions import load_inline
     from cudamagic.api.limits import check_launch, occupancy
     from cudamagic.api.module import compile
     from cudamagic.api.switches import enable
     from cudamagic.diagnostics import CudaMagicError, Diagnostic
     from cudamagic.model.report import Report
 
-__all__ = ["CudaMagicError", "Diagnostic", "Report", "check_launch", "compile", "enable", "occupancy", "run"]
+__all__ = ["CudaMagicError", "Diagnostic", "Report", "check_launch", "compile", "enable", "load_inline", "occupancy", "run"]
 
 # Loaded on first use, so that `%load_ext` returns at once and the worker imports only what it needs.
 _HOMES = {
@@ -24,6 +25,7 @@ _HOMES = {
     "check_launch": "api.limits",
     "compile": "api.module",
     "enable": "api.switches",
+    "load_inline": "api.extensions",
     "occupancy": "api.limits",
     "run": "api.cells",
 }

@@ -37,7 +37,7 @@ def _is_table(value: object, key: str) -> bool:
 
 
 _TEXT = _Kind("a str", lambda value: isinstance(value, str))
-_TEXTS = _Kind(
+TEXTS = _Kind(
     "a str or a list of them",
     lambda values: all(isinstance(each, str | os.PathLike) for each in values),
     lambda values: tuple(map(os.fsdecode, values)),
@@ -50,7 +50,7 @@ _NAME = r"[^\W\d]\w*"
 # Sizes, arguments, `vs` and `executor` are judged where they are used, as an expression's values are.
 _KINDS = {
     **{each.name: _SWITCH for each in fields(Options) if each.type in (bool, bool | None)},
-    **dict.fromkeys(("allow", "show", "include_dirs", "compiler_options", "files"), _TEXTS),
+    **dict.fromkeys(("allow", "show", "include_dirs", "compiler_options", "files"), TEXTS),
     **dict.fromkeys(("kernel", "raises"), _Kind("a name", lambda value: isinstance(value, str) and value != "")),
     **dict.fromkeys(("rtol", "atol"), _AMOUNT),
     **dict.fromkeys(("registers", "static_shared", "launch_bound"), WHOLE),
@@ -70,7 +70,7 @@ def checked(keyword: str, value: Any, kind: _Kind | None = None) -> Any:
     """`value` in the form that the rest expects, or `CudaMagicError`."""
     if (kind := kind or _KINDS.get(keyword)) is None:
         return value
-    given = _listed(value) if kind is _TEXTS else value
+    given = _listed(value) if kind is TEXTS else value
     if not kind.suits(given):
         raise CudaMagicError(bad_flag(f"{keyword} is {_shown(value)}, where {kind.needed} is needed"))
     return kind.convert(given)

@@ -152,6 +152,11 @@ class _Access(NamedTuple):
     span: Span | None  # where the user passed it
 
 
+def written_by(steps: Sequence[Step], optimised_ptx: str) -> set[int | str]:
+    """The arrays and device variables that the steps may write."""
+    return {each.target for each in _accesses(steps, optimised_ptx) if each.possible}
+
+
 def _accesses(steps: Sequence[Step], optimised_ptx: str) -> Iterator[_Access]:
     seen: set[object] = set()
     for step in steps:

@@ -4,12 +4,13 @@ NVRTC has no C++ library. As with nvcc's implicit headers, the user's own `#incl
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from cudamagic.cell.items import Item
 from cudamagic.cell.tokens import text_at, vocabulary
 from cudamagic.frontends.statements.headers import shipped
+from cudamagic.frontends.statements.pytorch import headers as pytorch_headers
 
 TIMERS = vocabulary("clock clock_gettime gettimeofday chrono")
 """The clocks that wait for the work so far."""
@@ -39,6 +40,8 @@ _HEADERS = (
     Header("chrono", std_names=vocabulary("chrono"), needs="time"),
     Header("driver", _DRIVER),
     Header("vector", std_names=vocabulary("vector")),
+    Header("tuple", std_names=vocabulary("tuple make_tuple tie")),
+    Header("optional", std_names=vocabulary("optional nullopt")),
     Header("algorithm", std_names=_ALGORITHMS),
     Header("iostream", std_names=vocabulary("cout cerr endl ostream")),
     Header("iomanip", std_names=_MANIPULATORS, needs="iostream"),
@@ -47,9 +50,12 @@ STD_NAMES = frozenset[str]().union(*(header.std_names for header in _HEADERS))
 
 
 class LibraryUse:
-    """What the `host_code` uses of the library. `defined` are the cell's own names."""
+    """What the `host_code` uses of the library. `defined` are the cell's own names.
 
-    def __init__(self, host_code: Collection[Item], defined: Collection[str]) -> None:
+    Kernels can use PyTorch's types too, so for those `all_code` counts.
+    """
+
+    def __init__(self, host_code: Collection[Item], all_code: Sequence[Item], defined: Collection[str]) -> None:
         opens_std = any(item.words >= {"using", "std"} for item in host_code)
         self.names: set[str] = set()
         needed: set[str] = set()
@@ -59,15 +65,21 @@ class LibraryUse:
                     if is_qualified or (name not in defined and (opens_std or name in header.global_names)):
                         self.names.add(name)
                         needed |= {header.name, header.needs}
+        self.has_pytorch = pytorch_headers.is_used(all_code)
+        words = frozenset[str]().union(*(item.words for item in host_code))
+        if self.has_pytorch:
+            self.names.add("string")
+            needed |= pytorch_headers.needs(words)
         self.headers = {header.name: header for header in _HEADERS if header.name in needed}
+        self._pytorch = pytorch_headers.text(all_code, words, self.headers) if self.has_pytorch else ""
 
     @property
     def needs_runtime(self) -> bool:
-        return not self.headers.keys().isdisjoint({"time", "driver"})
+        return self.has_pytorch or not self.headers.keys().isdisjoint({"time", "driver"})
 
     @property
     def text(self) -> str:
-        return "".join(shipped(f"include/{name}.cuh") for name in self.headers)
+        return "".join(shipped(f"include/{name}.cuh") for name in self.headers) + self._pytorch
 
 
 def _uses(item: Item, names: frozenset[str]) -> Iterator[tuple[str, bool]]:

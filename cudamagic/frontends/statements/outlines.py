@@ -10,6 +10,7 @@ from cudamagic.compiler.unit import join
 from cudamagic.devices.device import Device
 from cudamagic.frontends.statements.extraction import Program
 from cudamagic.frontends.statements.reuse import Scope
+from cudamagic.frontends.statements.script import script_of
 from cudamagic.frontends.statements.variables import Binding
 from cudamagic.model.build import Build
 from cudamagic.model.options import Options
@@ -65,12 +66,13 @@ def remember(outline: Outline, build: Build, program: Program, text: int) -> Non
 def _tokens(scope: Scope) -> tuple[str, tuple[Line, ...]]:
     texts: list[object] = []
     lines = []
+    knows_lines = script_of(scope).library.has_pytorch  # each request about a tensor has its line compiled in
     for part in scope.parts:
         cell = part.cell
         texts += [[each.text for each in cell.directives], list(cell.stamps.items())]
         for item in part.definitions + (scope.statements if part is scope.parts[-1] else ()):
             for token in item.tokens[: item.body if item.is_kernel else None]:
                 line, column = cell.position(token.start)
-                texts += [token.text, column, line if token.text == "__LINE__" else 0]
+                texts += [token.text, column, line if knows_lines or token.text == "__LINE__" else 0]
                 lines.append((cell.source.name, line))
     return digest(texts), tuple(lines)

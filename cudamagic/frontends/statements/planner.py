@@ -14,6 +14,7 @@ from cudamagic.frontends.statements.compiling import Compilation, headers_for
 from cudamagic.frontends.statements.extraction import Program
 from cudamagic.frontends.statements.history import History
 from cudamagic.frontends.statements.host_thread import HostCode
+from cudamagic.frontends.statements.pytorch.calls import Tensors
 from cudamagic.frontends.statements.recording import Recording, Statements
 from cudamagic.frontends.statements.script import Script, script_of
 from cudamagic.frontends.statements.translation import Translation, translate
@@ -56,7 +57,7 @@ def plan(
     instrumented, literals = instrumentation.instrument(program.text)
     code = HostCode(build, device, instrumented, literals, bytes(variables.inputs), translation.slots)
     known = {name: value for name, value in variables.known.items() if script.keeps(name)}
-    statements = Statements(code, program, script, translation, namespace, known, memory, options)
+    statements = Statements(code, program, script, translation, namespace, known, memory, options, Tensors(code, scope, namespace))
     recording = statements.record()
     warnings = tuple(statement_rules.sizeof_pointer(script, bindings))
     return Plan(build, recording, warnings, tuple(part.cell for part in scope.parts), statements)

@@ -13,6 +13,7 @@ from cudamagic.frontends.statements.decoder import Decoder, prints
 from cudamagic.frontends.statements.extraction import Program
 from cudamagic.frontends.statements.host_thread import MAX_SECONDS, HostCode, HostThread
 from cudamagic.frontends.statements.overflow import Arithmetic
+from cudamagic.frontends.statements.pytorch.calls import TensorCalls, Tensors
 from cudamagic.frontends.statements.rewriting import NO_SITE
 from cudamagic.frontends.statements.script import Script
 from cudamagic.frontends.statements.statement_call import StatementCall
@@ -52,6 +53,7 @@ class Statements:
     known: Mapping[str, object]  # the numbers behind names, for messages
     memory: Memory
     options: Options
+    tensors: Tensors
 
     def record(self, exchange: Exchange | None = None, meanwhile: Callable[[], None] = lambda: None) -> Recording:
         """Raises `CudaMagicError` for a mistake. The arrays that the steps point to are added to `memory`.
@@ -169,6 +171,7 @@ class _Run:
             self._answer_query,
         )
         session.add_handlers(self, backend, TensorMaps(backend, targets, device, self._statements.script.scope))
+        session.add_handlers(TensorCalls(self._statements.tensors, backend, targets, is_planning=not self._exchange))
         return session
 
     def _answer_query(self, call: Call) -> int | None:

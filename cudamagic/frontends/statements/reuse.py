@@ -23,7 +23,7 @@ from cudamagic.model.source import Source
 _INTEGER_POINTER = re.compile(r"\b((?:(?:un)?signed )?(?:long long|long|char)|\w+_t)(?: int)?(?: const)? \*")
 _ONLY_IN_PROGRAMS = re.compile(
     r"s?rand|vector|string|chrono|mt19937|[io]fstream|fopen|gettimeofday|setw|setprecision|try"
-    r"|cuda(Malloc|Free|Event|StreamCreate|GetDevice)\w*|cu(blas|dnn|fft|sparse)\w+|FILE|thrust|main|PYBIND11_MODULE"
+    r"|cuda(Malloc|Free|Event|StreamCreate|GetDevice)\w*|cu(blas|dnn|fft|sparse)\w+|FILE|thrust|main"
 )
 _MOST_ITEMS_READ = 2000  # headers with more are a library, such as CuTe, which is compiled as it is
 _KERNEL_ARGUMENT = {

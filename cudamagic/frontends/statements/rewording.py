@@ -20,6 +20,7 @@ from cudamagic.diagnostics import Diagnostic, Finding, Span
 from cudamagic.frontends.statements import overflow
 from cudamagic.frontends.statements.arguments import unusable_variable
 from cudamagic.frontends.statements.library import STD_NAMES
+from cudamagic.frontends.statements.pytorch.invocation import missing_from_the_api
 from cudamagic.frontends.statements.script import Script
 from cudamagic.frontends.statements.statement_rules import LAUNCH_FORM, malformed_launch
 from cudamagic.frontends.statements.unsupported import call_in_header
@@ -50,6 +51,8 @@ class Rewording:
         span = message.span
         if span is None:
             return None
+        if self._script.library.has_pytorch and (missing := missing_from_the_api(message.text, span)):
+            return missing
         if not any(span.file == part.cell.source.name for part in self._script.scope.parts):
             return (call_in_header(message.quoted, span) or None) if message.severity == "error" else None
         if message.severity == "warning":

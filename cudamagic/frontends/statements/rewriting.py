@@ -14,6 +14,7 @@ from cudamagic.cell.tokens import Tokens, closer, comma_separated, integer, oute
 from cudamagic.diagnostics import Span
 from cudamagic.frontends.statements.counts import count_of
 from cudamagic.frontends.statements.layout import Edits
+from cudamagic.frontends.statements.pytorch.edits import arrays_as_tensors
 from cudamagic.frontends.statements.script import (
     CALLS_WITHOUT_EFFECT,
     LOGGED_CALLS,
@@ -95,7 +96,9 @@ class Rewriter:
             _finish_at_returns(tokens, range(len(tokens)), edits)
             _drop_static(passage, edits)
         for index, token in enumerate(tokens):
-            if token.text == "throw":
+            if token.text == "throw" and self._script.library.has_pytorch and _makes_standard_exception(tokens, index + 1):
+                edits.replace(range(index, index + 4), "__cudamagic::pytorch::raise")  # PyTorch passes its message on
+            elif token.text == "throw":
                 edits.replace(range(index, _semicolon(tokens, index)), "__cudamagic::finish(1, __cudamagic::Throw)")
             elif token.text in ("__device__", "__host__") and text_at(tokens, index - 1) in ("]", "__host__"):
                 edits.instead[index] = ""  # every lambda is a device one here, and NVRTC refuses to be told so
@@ -122,6 +125,8 @@ class Rewriter:
                 edits.instead[index] = identifier(binding.name)
             if binding.sizes:
                 replace_size(self._script, index, binding, self._bindings.values(), edits)
+        if self._script.library.has_pytorch:
+            arrays_as_tensors(self._script, (at for at, each in variables.items() if each.kind == "array"), edits)
         for index in passage.names.free:
             namesake = self._bindings.get(tokens[index].text)
             if namesake and namesake.type and index not in variables and index not in edits.instead:
@@ -219,6 +224,11 @@ def _number(text: str) -> int | float | None:
     if (whole := integer(text)) is not None:
         return whole
     return float(real[1]) if (real := _REAL.fullmatch(text)) else None
+
+
+def _makes_standard_exception(tokens: Tokens, start: int) -> bool:
+    """As `std::runtime_error(` does."""
+    return [text_at(tokens, start + at) for at in (0, 1, 3)] == ["std", "::", "("]
 
 
 def _semicolon(tokens: Tokens, start: int) -> int:

@@ -69,10 +69,11 @@ class Script:
         host_items = [item for item in scope.definitions if item.spaces <= {"__host__"} or "__host__" in item.spaces]
         defined = frozenset[str]().union(*(item.words for item in host_items))
         words = defined.union(*(item.words for item in scope.statements))
-        self.library = LibraryUse([*host_items, *scope.statements], scope.names)
+        self.library = LibraryUse([*host_items, *scope.statements], [*scope.definitions, *scope.statements], scope.names)
         self.uses_runtime = self.library.needs_runtime or any(RUNTIME_NAME.fullmatch(word) for word in words)
         self.shares_memory = not words.isdisjoint(_SHARED_MEMORY)
-        self.has_heap_data = self.shares_memory or not words.isdisjoint({"malloc", "calloc", "new", "vector"})
+        allocates = not words.isdisjoint({"malloc", "calloc", "new", "vector"})
+        self.has_heap_data = self.shares_memory or allocates or self.library.has_pytorch
         self.reads_time = "cudaEventElapsedTime" in words or not TIMERS.isdisjoint(self.library.names)
         # Otherwise a wait orders nothing that the default stream does not, and need not pause the statements.
         self.waits_matter = self.shares_memory or self.reads_time or any(map(_OTHER_STREAM.match, words))
@@ -84,6 +85,7 @@ class Script:
         self.definitions_need_prelude = (
             bool(self.helpers or defined & (_OUTPUT | {"__host__", "<<<"}))
             or any(RUNTIME_NAME.fullmatch(word) for word in defined)
+            or self.library.has_pytorch
             or bool(defined & self.library.names - {"clock"})  # a kernel has a clock of its own
             or scope.parts[-1].definitions != scope.cell.definitions
         )

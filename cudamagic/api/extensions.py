@@ -1,0 +1,147 @@
+"""PyTorch extensions: `load_inline`, and the functions that it returns."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+from cudamagic import cell
+from cudamagic.api.cells import execute, stop_if_interrupted
+from cudamagic.api.keywords import TEXTS, checked, options_from
+from cudamagic.api.verdict import warn
+from cudamagic.cell import unused
+from cudamagic.diagnostics import CudaMagicError, errors, refuse
+from cudamagic.frontends.statements.history import History
+from cudamagic.frontends.statements.pytorch.invocation import INVOCATION, STATEMENT, Invocation, unsupported_operation
+from cudamagic.model.options import Options, bad_flag
+from cudamagic.model.source import Source
+
+Texts = str | Sequence[str] | None
+
+# The options of nvcc and of g++ that change what the code means. The rest concern speed, warnings or linking.
+_WITH_VALUE = re.compile(r"-[DUI]|--?(std|arch|gpu-architecture|gencode|generate-code|maxrregcount|ftz|fmad|prec-div|prec-sqrt)")
+_SWITCH = re.compile(r"--?use_fast_math|-[DUI].+")
+_PASSED_ON = ("-Xcompiler", "-Xptxas", "-Xlinker", "--compiler-options", "--ptxas-options")
+
+
+class ExtensionError(CudaMagicError, RuntimeError):
+    """Code that was written for PyTorch catches `RuntimeError`."""
+
+
+def load_inline(
+    name: str,
+    cpp_sources: Texts,
+    cuda_sources: Texts = None,
+    sycl_sources: Texts = None,
+    functions: Texts | Mapping[str, str] = None,
+    extra_cflags: Texts = None,
+    extra_cuda_cflags: Texts = None,
+    extra_sycl_cflags: Texts = None,
+    extra_ldflags: Texts = None,
+    extra_include_paths: Texts = None,
+    build_directory: str | os.PathLike[str] | None = None,
+    verbose: bool = False,
+    with_cuda: bool | None = None,
+    with_sycl: bool | None = None,
+    is_python_module: bool = True,
+    with_pytorch_error_handling: bool = True,
+    keep_intermediates: bool = True,
+    use_pch: bool = False,
+    no_implicit_headers: bool = False,
+    **flags: Any,
+) -> ModuleType:
+    """Do what `torch.utils.cpp_extension.load_inline` does, with no C++ compiler, and with every launch checked.
+
+    The arguments about building and linking have no effect. The keywords of `run`, such as `device`, apply to every
+    call. A mistake raises `CudaMagicError`, here or in a call.
+    """
+    if sycl_sources:
+        refuse(bad_flag("sycl_sources is given, but cudamagic runs only CUDA"))
+    if not is_python_module:
+        refuse(unsupported_operation("TORCH_LIBRARY, which is_python_module=False needs", None))
+    options = options_from(flags)
+    given = [word for each in (*_texts("extra_cflags", extra_cflags), *_texts("extra_cuda_cflags", extra_cuda_cflags)) for word in shlex.split(each)]
+    options = replace(
+        options,
+        compiler_options=(*_meaningful(given), *options.compiler_options),
+        include_dirs=(*_texts("extra_include_paths", extra_include_paths), *options.include_dirs),
+    )
+    cuda, cpp = ("\n".join(_texts(*each)) for each in (("cuda_sources", cuda_sources), ("cpp_sources", cpp_sources)))
+    exported = functions if isinstance(functions, Mapping) else {each: each for each in _texts("functions", functions)}
+    extension = Extension(Source(_as_one_file(cuda, cpp, options)), exported, options, History())
+    module = ModuleType(str(name))
+    vars(module).update(extension.functions())
+    return module
+
+
+class Extension:
+    """The `exported` functions of a source, with their docstrings; or else those of its own `PYBIND11_MODULE`."""
+
+    def __init__(self, source: Source, exported: Mapping[str, str], options: Options, history: History) -> None:
+        self._source, self._exported, self._history = source, exported, history
+        self._options = replace(options, quiet=True)
+        binding = " ".join(f'm.def("{each}", {each});' for each in exported)
+        is_bound = not exported and "PYBIND11_MODULE" in source.text
+        module = "" if is_bound else f"PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ {binding} }}"
+        self._cell = replace(source, text=f"{source.text}\n\n{module} {STATEMENT}")
+
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        """Compiles the source."""
+        defined = self._run(Invocation(), stacklevel=4).defined
+        return {name: self._function(name, self._exported.get(name, doc)) for name, doc in defined.items()}
+
+    def _function(self, name: str, doc: str) -> Callable[..., Any]:
+        def function(*arguments: Any, **keywords: Any) -> Any:
+            invocation = self._run(Invocation(name, arguments, keywords), stacklevel=3)
+            for tensor, copy in invocation.copied:
+                if not tensor.equal(copy):
+                    tensor.detach().copy_(copy)
+            return invocation.result
+
+        function.__name__, function.__qualname__, function.__doc__ = name, name, doc
+        return function
+
+    def _run(self, invocation: Invocation, *, stacklevel: int) -> Invocation:
+        report = stop_if_interrupted(execute(self._cell, {INVOCATION: invocation}, self._options, history=self._history))
+        sys.stdout.write(report.printed)
+        if not report.ok:
+            error = ExtensionError(errors(report.diagnostics))
+            for line in dict.fromkeys(each.line for each in error.diagnostics if each.line and not each.file):
+                if text := self._source.line(line):
+                    error.add_note(f"line {line}: {text.strip()}")
+            raise error
+        # The compiler's warnings are given once, when the extension is loaded.
+        fresh = (each for each in report.diagnostics if each.code != "compiler-warning" or not invocation.function)
+        warn(fresh, self._options, stacklevel=stacklevel)
+        return invocation
+
+
+def _texts(argument: str, value: Texts) -> tuple[str, ...]:
+    texts: tuple[str, ...] = checked(argument, value or (), TEXTS)
+    return texts
+
+
+def _meaningful(words: Iterable[str]) -> Iterator[str]:
+    remaining = iter(words)
+    for word in remaining:
+        option, equals, _ = word.partition("=")
+        if word in _PASSED_ON:
+            next(remaining, None)
+        elif _SWITCH.fullmatch(word):
+            yield re.sub("^-use", "--use", word)
+        elif _WITH_VALUE.fullmatch(option):
+            yield word if equals else f"{word} {next(remaining, '')}"
+
+
+def _as_one_file(cuda: str, cpp: str, options: Options) -> str:
+    """PyTorch compiles the two apart, so both may define the same helper or type. The second one is left out."""
+    if not cuda:
+        return cpp
+    first, second = (cell.split(Source(text), options.defines, options.include_dirs) for text in (cuda, cpp))
+    known = {tuple(token.text for token in item.tokens) for item in first.definitions + first.included if item.names}
+    repeats = [item.extent for item in second.definitions if tuple(token.text for token in item.tokens) in known]
+    return f"{cuda}\n{unused.blanked(second.source.text, repeats, second.directives)}"
