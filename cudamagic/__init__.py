@@ -15,7 +15,17 @@ if TYPE_CHECKING:
     from cudamagic.diagnostics import CudaMagicError, Diagnostic
     from cudamagic.model.report import Report
 
-__all__ = ["CudaMagicError", "Diagnostic", "Report", "check_launch", "compile", "enable", "load_inline", "occupancy", "run"]
+__all__ = [
+    "CudaMagicError",
+    "Diagnostic",
+    "Report",
+    "check_launch",
+    "compile",
+    "enable",
+    "load_inline",
+    "occupancy",
+    "run",
+]
 
 # Loaded on first use, so that `%load_ext` returns at once and the worker imports only what it needs.
 _HOMES = {

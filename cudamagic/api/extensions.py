@@ -11,11 +11,13 @@ from typing import Any
 
 from cudamagic import cell
 from cudamagic.api.cells import execute, stop_if_interrupted
+from cudamagic.api.dynamo import untraced
 from cudamagic.api.keywords import TEXTS, checked, options_from
 from cudamagic.api.verdict import warn
 from cudamagic.cell import unused
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.frontends.statements.history import History
+from cudamagic.frontends.statements.pytorch.headers import is_used
 from cudamagic.frontends.statements.pytorch.invocation import INVOCATION, STATEMENT, Invocation, unsupported_operation
 from cudamagic.model.options import Options, bad_flag
 from cudamagic.model.source import Source
@@ -23,7 +25,9 @@ from cudamagic.model.source import Source
 Texts = str | Sequence[str] | None
 
 # The options of nvcc and of g++ that change what the code means. The rest concern speed, warnings or linking.
-_WITH_VALUE = re.compile(r"-[DUI]|--?(std|arch|gpu-architecture|gencode|generate-code|maxrregcount|ftz|fmad|prec-div|prec-sqrt)")
+_WITH_VALUE = re.compile(
+    r"-[DUI]|--?(std|arch|gpu-architecture|gencode|generate-code|maxrregcount|ftz|fmad|prec-div|prec-sqrt)"
+)
 _SWITCH = re.compile(r"--?use_fast_math|-[DUI].+")
 _PASSED_ON = ("-Xcompiler", "-Xptxas", "-Xlinker", "--compiler-options", "--ptxas-options")
 
@@ -64,7 +68,11 @@ def load_inline(
     if not is_python_module:
         refuse(unsupported_operation("TORCH_LIBRARY, which is_python_module=False needs", None))
     options = options_from(flags)
-    given = [word for each in (*_texts("extra_cflags", extra_cflags), *_texts("extra_cuda_cflags", extra_cuda_cflags)) for word in shlex.split(each)]
+    given = [
+        word
+        for each in (*_texts("extra_cflags", extra_cflags), *_texts("extra_cuda_cflags", extra_cuda_cflags))
+        for word in shlex.split(each)
+    ]
     options = replace(
         options,
         compiler_options=(*_meaningful(given), *options.compiler_options),
@@ -85,18 +93,23 @@ class Extension:
         self._source, self._exported, self._history = source, exported, history
         self._options = replace(options, quiet=True)
         binding = " ".join(f'm.def("{each}", {each});' for each in exported)
-        is_bound = not exported and "PYBIND11_MODULE" in source.text
-        module = "" if is_bound else f"PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ {binding} }}"
-        self._cell = replace(source, text=f"{source.text}\n\n{module} {STATEMENT}")
+        parts = cell.split(source, options.defines, options.include_dirs)
+        modules = [item.extent for item in parts.definitions if "PYBIND11_MODULE" in item.names]
+        text = source.text
+        if exported or not modules:
+            text = unused.blanked(parts.source.text, modules, parts.directives)
+            text += f"\n\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ {binding} }}"
+        self._cell = replace(source, text=f"{text}\n\n{STATEMENT}")
 
     def functions(self) -> dict[str, Callable[..., Any]]:
         """Compiles the source."""
-        defined = self._run(Invocation(), stacklevel=4).defined
-        return {name: self._function(name, self._exported.get(name, doc)) for name, doc in defined.items()}
+        defined = self._run(Invocation()).defined
+        return {name: self.function(name, self._exported.get(name, doc)) for name, doc in defined.items()}
 
-    def _function(self, name: str, doc: str) -> Callable[..., Any]:
+    def function(self, name: str, doc: str) -> Callable[..., Any]:
+        @untraced
         def function(*arguments: Any, **keywords: Any) -> Any:
-            invocation = self._run(Invocation(name, arguments, keywords), stacklevel=3)
+            invocation = self._run(Invocation(name, arguments, keywords))
             for tensor, copy in invocation.copied:
                 if not tensor.equal(copy):
                     tensor.detach().copy_(copy)
@@ -105,8 +118,10 @@ class Extension:
         function.__name__, function.__qualname__, function.__doc__ = name, name, doc
         return function
 
-    def _run(self, invocation: Invocation, *, stacklevel: int) -> Invocation:
-        report = stop_if_interrupted(execute(self._cell, {INVOCATION: invocation}, self._options, history=self._history))
+    def _run(self, invocation: Invocation) -> Invocation:
+        report = stop_if_interrupted(
+            execute(self._cell, {INVOCATION: invocation}, self._options, history=self._history)
+        )
         sys.stdout.write(report.printed)
         if not report.ok:
             error = ExtensionError(errors(report.diagnostics))
@@ -116,8 +131,18 @@ class Extension:
             raise error
         # The compiler's warnings are given once, when the extension is loaded.
         fresh = (each for each in report.diagnostics if each.code != "compiler-warning" or not invocation.function)
-        warn(fresh, self._options, stacklevel=stacklevel)
+        warn(fresh, self._options, stacklevel=4)
         return invocation
+
+
+def functions_of_tensors(parts: cell.Cell) -> list[str]:
+    """The cell's host functions that take or return a tensor, and that Python can tell apart by name."""
+    functions = [item for item in parts.definitions if item.kind == "function" and item.is_host_function]
+    names = [item.qualified_name for item in functions]
+    plain = (item for item in functions if not (item.is_template or item.is_member or item.scope))
+    of_tensors = (item for item in plain if any(token.text == "Tensor" for token in item.tokens[: item.body]))
+    found = [item.qualified_name for item in of_tensors if item.names and names.count(item.qualified_name) == 1]
+    return found if found and is_used(parts.definitions + parts.included) else []
 
 
 def _texts(argument: str, value: Texts) -> tuple[str, ...]:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from cudamagic import cell
 from cudamagic.api import failures
 from cudamagic.api.cells import execute, stop_if_interrupted
+from cudamagic.api.dynamo import untraced
+from cudamagic.api.extensions import Extension, functions_of_tensors
 from cudamagic.api.keywords import checked, options_from, source_from
 from cudamagic.api.verdict import warn
 from cudamagic.cell import unused
@@ -29,17 +31,6 @@ if TYPE_CHECKING:
     from cudamagic.api.in_process import Loaded
 
 _MOST_CONFIGURATIONS = 1024  # that a kernel remembers
-_KEPT_FLAGS = (
-    "device",
-    "timeout",
-    "sanitize",
-    "allow",
-    "defines",
-    "include_dirs",
-    "std",
-    "fast_math",
-    "compiler_options",
-)
 
 
 def compile(source: str, *, isolate: bool = True, **flags: Any) -> "Module":
@@ -55,11 +46,10 @@ def compile(source: str, *, isolate: bool = True, **flags: Any) -> "Module":
 
 
 def of_cell(source: Source, options: Options, helpers: HelperCells) -> "Module":
-    """`Report.module`. Of the cell's flags, it keeps those that say how to compile, and where and how to run."""
+    """`Report.module`. The cell may use the notebook's `helpers`."""
     history = History()
     history.helpers = helpers
-    kept = {name: getattr(options, name) for name in _KEPT_FLAGS}
-    return _module(source, Options(**kept), history, isolate=True)
+    return _module(source, options, history, isolate=True)
 
 
 def _module(source: Source, options: Options, history: History, *, isolate: bool) -> "Module":
@@ -68,19 +58,22 @@ def _module(source: Source, options: Options, history: History, *, isolate: bool
     in_process = not (isolate or options.check_only) and bool(compiled.device and compiled.device.is_gpu)
     templates = {item.qualified_name: item for item in reversed(parts.kernels) if item.is_template}
     names = tuple(dict.fromkeys([*(kernel.name for kernel in compiled.kernels), *templates]))
-    return Module(_Kernels(parts.source, options, history, templates, isolate, in_process), names)
+    functions = {name: Extension(parts.source, {name: name}, options, history) for name in functions_of_tensors(parts)}
+    return Module(_Kernels(parts.source, options, history, templates, isolate, in_process), names, functions)
 
 
 class Module:
     """`module.saxpy` is a kernel; `module["maths::tiled<16>"]` is one whose name Python cannot spell.
 
-    A template's types are deduced from the arguments of each launch.
+    A template's types are deduced from the arguments of each launch. A host function that takes or returns PyTorch's
+    tensors is there too, as `load_inline` would give it.
     """
 
     __iter__ = None  # else `in` and `for` would ask for the kernels 0, 1, 2 and so on
 
-    def __init__(self, kernels: "_Kernels", names: tuple[str, ...]) -> None:
-        self._kernels, self._names = kernels, names
+    def __init__(self, kernels: "_Kernels", names: tuple[str, ...], functions: Mapping[str, Extension]) -> None:
+        self._kernels, self._names = kernels, (*names, *functions)
+        vars(self).update({name: extension.function(name, name) for name, extension in functions.items()})
 
     def __getitem__(self, name: str) -> "_Kernel":
         return self._kernels[name]
@@ -114,6 +107,7 @@ class _Kernels(dict[str, "_Kernel"]):
         self._history = history  # for helper cells, and the values of the module's device variables
         self._templates = templates
 
+    @untraced
     def __missing__(self, name: str) -> "_Kernel":
         template = self._templates.get(checked("kernel", name).partition("<")[0])
         if not (template and deduction.open_parameters(template, name)):  # else each launch's arguments complete it
@@ -124,8 +118,9 @@ class _Kernels(dict[str, "_Kernel"]):
     def _launcher(self, name: str, sizes: dict[str, Any]) -> Callable[..., Report | None]:
         options = replace(self._options, kernel=name, **sizes)
 
+        @untraced
         def isolated(*arguments: object) -> Report | None:
-            report = _checked(self._source, replace(options, args=arguments), history=self._history)
+            report = _checked(self._source, replace(options, args=arguments), stacklevel=4, history=self._history)
             return report if self._isolate else None
 
         if not self._in_process:

@@ -57,7 +57,9 @@ def plan(
     instrumented, literals = instrumentation.instrument(program.text)
     code = HostCode(build, device, instrumented, literals, bytes(variables.inputs), translation.slots)
     known = {name: value for name, value in variables.known.items() if script.keeps(name)}
-    statements = Statements(code, program, script, translation, namespace, known, memory, options, Tensors(code, scope, namespace))
+    statements = Statements(
+        code, program, script, translation, namespace, known, memory, options, Tensors(code, scope, namespace)
+    )
     recording = statements.record()
     warnings = tuple(statement_rules.sizeof_pointer(script, bindings))
     return Plan(build, recording, warnings, tuple(part.cell for part in scope.parts), statements)

@@ -96,7 +96,11 @@ class Rewriter:
             _finish_at_returns(tokens, range(len(tokens)), edits)
             _drop_static(passage, edits)
         for index, token in enumerate(tokens):
-            if token.text == "throw" and self._script.library.has_pytorch and _makes_standard_exception(tokens, index + 1):
+            if (
+                token.text == "throw"
+                and self._script.library.has_pytorch
+                and _makes_standard_exception(tokens, index + 1)
+            ):
                 edits.replace(range(index, index + 4), "__cudamagic::pytorch::raise")  # PyTorch passes its message on
             elif token.text == "throw":
                 edits.replace(range(index, _semicolon(tokens, index)), "__cudamagic::finish(1, __cudamagic::Throw)")

@@ -69,7 +69,9 @@ class Script:
         host_items = [item for item in scope.definitions if item.spaces <= {"__host__"} or "__host__" in item.spaces]
         defined = frozenset[str]().union(*(item.words for item in host_items))
         words = defined.union(*(item.words for item in scope.statements))
-        self.library = LibraryUse([*host_items, *scope.statements], [*scope.definitions, *scope.statements], scope.names)
+        self.library = LibraryUse(
+            [*host_items, *scope.statements], [*scope.definitions, *scope.statements], scope.names
+        )
         self.uses_runtime = self.library.needs_runtime or any(RUNTIME_NAME.fullmatch(word) for word in words)
         self.shares_memory = not words.isdisjoint(_SHARED_MEMORY)
         allocates = not words.isdisjoint({"malloc", "calloc", "new", "vector"})

@@ -62,7 +62,12 @@ class Operations:
         return Tensor(data.clone() if is_shared else _poisoned(name, data), is_cuda)
 
     def _in_place(
-        self, call: StatementCall, name: str, arguments: Sequence[Any], change: Callable[[Any], object], span: Span | None
+        self,
+        call: StatementCall,
+        name: str,
+        arguments: Sequence[Any],
+        change: Callable[[Any], object],
+        span: Span | None,
     ) -> None:
         target = arguments[0]
         if not target.is_cuda:

@@ -39,7 +39,13 @@ class Requests:
     """For one run of the statements. PyTorch's own work goes in the caller's `stream`."""
 
     def __init__(
-        self, storage: Storage, targets: Targets, scope: Scope, device: Device, namespace: Mapping[str, Any], stream: Any
+        self,
+        storage: Storage,
+        targets: Targets,
+        scope: Scope,
+        device: Device,
+        namespace: Mapping[str, Any],
+        stream: Any,
     ) -> None:
         self._storage, self._targets, self._scope = storage, targets, scope
         self._invocation: Invocation = namespace.get(INVOCATION) or Invocation()
@@ -128,7 +134,9 @@ class Requests:
 
     def _on_accessor(self, tensor: Tensor, axes: int, index_bytes: int) -> None:
         if axes != tensor.data.dim():
-            raise _RefusedError(f"the accessor is for {phrases.count(axes, 'dimension')}, but {tensor.name} has {tensor.data.dim()}")
+            raise _RefusedError(
+                f"the accessor is for {phrases.count(axes, 'dimension')}, but {tensor.name} has {tensor.data.dim()}"
+            )
         if tensor.data.numel() >> (8 * index_bytes - 1):
             raise _RefusedError(f"{tensor.name} has too many elements for a 32-bit index", "use packed_accessor64")
 
@@ -208,7 +216,9 @@ class Requests:
 
     def _mismatch(self, value: Any, needed: str) -> _RefusedError:
         function = self._invocation.function
-        return _RefusedError(f"{function} takes {needed} as {self._argument}, but is given {argument_rules.describe(value)}")
+        return _RefusedError(
+            f"{function} takes {needed} as {self._argument}, but is given {argument_rules.describe(value)}"
+        )
 
     def _on_tensor(self, value: Any) -> int:
         if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
@@ -226,7 +236,9 @@ class Requests:
         if isinstance(value, Tensor):
             number = self._operations.current(self._call, value, self._span).item()
         else:
-            number = numbers.as_number(value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value)
+            number = numbers.as_number(
+                value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value
+            )
             if number is None or (isinstance(number, float) and not dtype.is_floating_point):
                 raise self._mismatch(value, "a number" if dtype.is_floating_point else "an integer")
         if dtype.is_floating_point:

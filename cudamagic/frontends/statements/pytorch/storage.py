@@ -99,7 +99,9 @@ class Storage:
         """Whether `copy_` could be one step, which needs no result."""
         to, start = self._find(destination), self._find(source)
         is_alike = (destination.dtype, destination.shape) == (source.dtype, source.shape)
-        if not (to and start and to is not start and is_alike and destination.is_contiguous() and source.is_contiguous()):
+        if not (
+            to and start and to is not start and is_alike and destination.is_contiguous() and source.is_contiguous()
+        ):
             return False
         self._backend.steps.append(Copy(to.address_of(destination), start.address_of(source), source.nbytes, span))
         return True
@@ -144,7 +146,11 @@ class Storage:
 
     def _write(self, address: Address, data: Any, span: Span | None) -> None:
         octets = _bytes(data)
-        step = Write(address, octets.cpu().numpy().tobytes(), (), span) if octets.any() else Fill(address, 0, data.nbytes, span)
+        step = (
+            Write(address, octets.cpu().numpy().tobytes(), (), span)
+            if octets.any()
+            else Fill(address, 0, data.nbytes, span)
+        )
         self._backend.steps.append(step)
 
 
