@@ -19,8 +19,8 @@ VIEWS = vocabulary(
 )
 VIEWS_OR_COPIES = vocabulary("contiguous reshape reshape_as flatten to toType type_as cuda cpu")
 _ELEMENTWISE = vocabulary(
-    "add sub mul div neg abs pow sqrt rsqrt exp log log2 sin cos tanh erf sigmoid relu floor ceil round reciprocal square"
-    " sign clamp clamp_min clamp_max masked_fill tril triu scatter scatter_add index_add addmm"
+    "add sub mul div neg abs pow sqrt rsqrt exp log log2 sin cos tanh erf sigmoid relu floor ceil round reciprocal"
+    " square sign clamp clamp_min clamp_max masked_fill tril triu scatter scatter_add index_add addmm"
 )
 _OTHERS = vocabulary(
     "clone repeat flip roll cat stack where gather index_select maximum minimum eq ne lt le gt ge isnan isinf isfinite"

@@ -13,7 +13,8 @@ STATEMENT = "(PYBIND11_MODULE)({});"
 """Runs the body of the extension's module: see binding.cuh."""
 
 _MISSING = re.compile(
-    r'(?:class "(?:at|c10)::(?P<owner>\w+)[^"]*"|namespace "(?P<space>(?:torch|at|c10|pybind11)\b[^"]*)") has no member "(?P<name>\w+)"'
+    r'(?:class "(?:at|c10)::(?P<owner>\w+)[^"]*"|namespace "(?P<space>(?:torch|at|c10|pybind11)\b[^"]*)")'
+    r' has no member "(?P<name>\w+)"'
     r'|identifier "(?P<macro>(?:AT|TORCH|C10)_\w+)" is undefined'
 )
 

@@ -84,7 +84,9 @@ def _function(name: str, arguments: Sequence[Any]) -> Any:
 
 
 def _merged(parts: Sequence[Options], span: Span | None) -> Options:
-    merged = Options(*(next((each for each in field if each is not None), None) for field in zip(*parts, strict=True)))
+    merged = Options()
+    for part in parts:
+        merged = merged._replace(**{field: value for field, value in part._asdict().items() if value is not None})
     if any(each.requires_grad for each in parts):
         raise CudaMagicError(unsupported_operation("autograd, which requires_grad(true) asks for", span))
     return merged
@@ -111,7 +113,7 @@ def _shares_memory(first: Any, second: Any) -> bool:
 
 
 def _poisoned(name: str, data: Any) -> Any:
-    """What `empty` leaves is filled as in PyTorch's deterministic mode, so that code which reads it fails every time."""
+    """Fills what `empty` leaves as PyTorch's deterministic mode does, so that code which reads it always fails."""
     if "empty" not in name:
         return data
     if data.is_floating_point() or data.is_complex():

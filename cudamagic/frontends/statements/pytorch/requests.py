@@ -144,7 +144,7 @@ class Requests:
         if (wanted := DTYPES.get(scalar_type, tensor.data.dtype)) != tensor.data.dtype:
             raise _RefusedError(
                 f"expected scalar type {spelt(wanted)} but found {spelt(tensor.data.dtype)}, in {tensor.name}",
-                f"convert it in Python, with .to({wanted}), or choose the type with a macro such as AT_DISPATCH_ALL_TYPES",
+                f"convert it in Python, with .to({wanted}), or choose the type with an AT_DISPATCH macro",
             )
         if tensor.is_cuda:
             return self._storage.pointer(tensor.name, tensor.data)

@@ -155,7 +155,7 @@ class Storage:
 
 
 class HostMemory:
-    """Copies of CPU tensors in the statements' own memory, where host code can use their elements and kernels cannot."""
+    """Copies of CPU tensors in the statements' own memory, which host code can use and kernels cannot."""
 
     def __init__(self) -> None:
         self._copies: dict[int, tuple[int, Any]] = {}  # by a storage's address: that of its copy, and its bytes
