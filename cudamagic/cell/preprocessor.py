@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cudamagic.cell import conditions
+from cudamagic.cell.large_headers import Stamp, is_library, stamp
 from cudamagic.cell.macros import Expander, Macro, parse_macro
 from cudamagic.cell.pasted import clean
 from cudamagic.cell.probe import CONDITIONALS, Mark, Trace, parse_directive
@@ -23,16 +24,7 @@ _ASSUMED = {
     "__cplusplus": "201703",
 }
 
-Stamp = tuple[int, ...] | None
 _Branch = Literal["active", "waiting", "over"]  # "waiting" for a branch whose condition holds
-
-
-def stamp(path: Path | str) -> Stamp:
-    """Changes whenever the file does, or the path comes to mean another."""
-    with contextlib.suppress(OSError, ValueError):
-        status = os.stat(path)
-        return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
-    return None
 
 
 class Header(NamedTuple):
@@ -55,6 +47,7 @@ class Preprocessor:
         self.macros = {macro.name: macro for macro in macros}
         self.headers: list[Header] = []
         self.libraries: list[str] = []  # the `#include` directives that name no header of the user's
+        self.has_large_headers = False  # whether one of those is a library in the user's folders
         self.spelt_names: set[str] = set()  # as in `Expander`
         self.stamps: dict[Path, Stamp] = {}  # of every path that was tried
         self._include_dirs = [Path(each) for each in include_dirs]
@@ -132,10 +125,12 @@ class Preprocessor:
         name = "".join(token.text for token in operands)
         folders = [folder, *self._include_dirs] if name.startswith('"') else self._include_dirs
         found, is_new = None, False
-        for path in (Path(os.path.normpath(each / name[1:-1])) for each in folders):
+        for root in folders:
+            path = Path(os.path.normpath(root / name[1:-1]))
             is_new = path not in self.stamps
             if self.stamps.setdefault(path, stamp(path)) and os.path.isfile(path):
-                found = path
+                found = None if is_library(path, root) else path
+                self.has_large_headers |= found is None
                 break
         if self._marks and self._marks[0].directive == 0:
             found = Path(self._marks.popleft().file)

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cudamagic.cell.items import Item, items
+from cudamagic.cell.large_headers import Stamp, stamp
 from cudamagic.cell.macros import Macro, parse_macro
 from cudamagic.cell.names import BASIC_TYPES, KEYWORDS
 from cudamagic.cell.pasted import clean
-from cudamagic.cell.preprocessor import Header, Preprocessor, Stamp, stamp
+from cudamagic.cell.preprocessor import Header, Preprocessor
 from cudamagic.cell.probe import CONDITIONALS, Trace, parse_directive
 from cudamagic.cell.tokens import Token, lex
 from cudamagic.diagnostics import Span
@@ -31,6 +32,7 @@ class Cell:
     inclusions: tuple[Header, ...]  # all of the user's headers, also those with macros alone
     libraries: tuple[str, ...]  # the `#include` directives that name no header of the user's
     spelt_names: frozenset[str]  # pasted or quoted by its macros; they may be macros of the compiler's
+    has_large_headers: bool = False  # whether it includes a library of the user's, whose definitions are not known
     edited_headers: Mapping[str, str] = field(default_factory=dict)  # texts to compile in place of files, by path
 
     @property
@@ -130,6 +132,7 @@ def _split(
         tuple(preprocessor.headers),
         tuple(preprocessor.libraries),
         frozenset(preprocessor.spelt_names - preprocessor.macros.keys()),
+        preprocessor.has_large_headers,
     )
 
 

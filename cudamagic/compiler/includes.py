@@ -6,8 +6,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from cudamagic.cell import clean
+from cudamagic.cell.large_headers import Stamp, are_current, is_library, stamp
+from cudamagic.compiler.cache import digest
 from cudamagic.compiler.text import code_only
 
 _GAP = r"(?:[^\S\n]|\\\n|/\*(?:[^*]|\*(?!/))*+\*/)*+"  # what C++ takes for a space within one line
@@ -18,6 +21,7 @@ INCLUDE = re.compile(
 )
 # Whatever could make the compiler look for a file, once lines are joined. It is wider than INCLUDE on purpose.
 _MAY_READ = re.compile(rf"(?:\#|%:|\?\?=){_GAP}(?:include|import|embed)|__has_(?:include|embed)\w*{_GAP}\(")
+_CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if\w*((?:\\\n|[^\n])*)", re.MULTILINE)
 
 # NVRTC has no standard library. Each file of `headers/` also answers to these names.
 _OTHER_NAMES = {
@@ -88,6 +92,7 @@ class UserHeaders:
     edited: Mapping[str, str] = field(default_factory=dict)  # what stands for a file's text, by its absolute path
     texts: dict[str, str] = field(default_factory=dict)  # by absolute path; cleaned, with their own includes pinned
     libraries: list[str] = field(default_factory=list)  # NVIDIA's headers that are included
+    large: dict[str, "LargeHeader"] | None = field(default_factory=dict)  # by path; None to read them as any other
     complete: bool = True  # False if only the compiler can work out some file, as when a macro names it
 
     def pin(self, text: str, folder: str) -> str:
@@ -106,14 +111,26 @@ class UserHeaders:
         stand_in = None if is_shipped else _stand_in_for(name)
         searched = [] if is_shipped or (stand_in and directive["angled"]) else list(self.include_dirs)
         folders = ([folder] if directive["quoted"] else []) + searched
-        for path in (_absolute(os.path.join(each, name)) for each in folders):
-            if path in self.texts or self._read(path):
+        for root in folders:
+            path = _absolute(os.path.join(root, name))
+            if path in self.texts or self._read_library(path, root) or self._read(path):
                 return f'{directive[0].removesuffix(directive["spelling"])}"{path}"'
         if stand_in and "__has_include" not in directive[0]:
             return f"{directive[0].removesuffix(directive['spelling'])}<{stand_in}>"
         if not is_shipped or name in _AROUND_LIBRARIES:
             self.libraries.append(name)
         return directive[0]
+
+    def _read_library(self, path: str, root: str) -> bool:
+        if self.large is None or not os.path.isfile(path) or not is_library(path, root):
+            return False
+        known = _large_header(path, tuple(self.include_dirs))
+        if not are_current(known.stamps):
+            _large_header.cache_clear()
+            known = _large_header(path, tuple(self.include_dirs))
+        self.large[path] = known
+        self.libraries.append(path)
+        return True
 
     def _read(self, path: str) -> bool:
         if not os.path.isfile(path):
@@ -126,6 +143,24 @@ class UserHeaders:
         self.texts[path] = ""  # headers may include each other
         self.texts[path] = self.pin(self.edited.get(path) or clean(text), os.path.dirname(path))
         return True
+
+
+class LargeHeader(NamedTuple):
+    """A library in the user's folders: see `cell.large_headers`."""
+
+    texts: Mapping[str, str]  # of all its files, as in `UserHeaders`
+    stamps: Mapping[str, Stamp]
+    digest: str
+    settings: frozenset[str]  # the names that its conditions test
+
+
+@functools.lru_cache(maxsize=16)
+def _large_header(path: str, include_dirs: tuple[str, ...]) -> LargeHeader:
+    files = UserHeaders(include_dirs, large=None)
+    files.pin(f'#include "{path}"', os.path.dirname(path))
+    conditions = (line for text in files.texts.values() for line in _CONDITION.findall(text))
+    settings = frozenset(word for line in conditions for word in re.findall(r"\w+", line))
+    return LargeHeader(files.texts, {each: stamp(each) for each in files.texts}, digest(files.texts), settings)
 
 
 def _stand_in_for(name: str) -> str | None:

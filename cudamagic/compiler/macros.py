@@ -9,6 +9,7 @@ from cudamagic.compiler.unit import PRELUDE, Unit
 # The libraries read these macros, so their headers cannot be moved above a definition of one.
 _SETTING = r"_*(?:(?:CG|CCCL|LIBCUDACXX|CUB|THRUST|CURAND|CUDA_NO)_|NDEBUG|QUALIFIERS)"
 _DEFINES_SETTING = re.compile(rf"#[ \t]*(?:define|undef)[ \t]+{_SETTING}")
+_DEFINED = re.compile(r"#[ \t]*(?:define|undef)[ \t]+(?!__host__|CUDAMAGIC_)(\w+)")
 _OWN_MACRO = re.compile(rf"-([DU])(?!{_SETTING}|CUDAMAGIC_)([A-Za-z]\w*(?:\([^)]*\))?)(?:=(.*))?", re.DOTALL)
 
 
@@ -31,6 +32,10 @@ def headers_first(unit: Unit) -> str | None:
     texts = (unit.text, *unit.headers.values())
     if any(map(_DEFINES_SETTING.search, texts)):
         return None
+    settings = frozenset[str]().union(*(header.settings for header in unit.large))
+    if any(not settings.isdisjoint(_DEFINED.findall(text)) for text in texts if settings):
+        return None
+    options, _ = take_macros([flag for flag in unit.flags if re.split(r"\W", flag[2:])[0] in settings])
     named = (directive["angled"] or directive["quoted"] for text in texts for directive in INCLUDE.finditer(text))
     names = dict.fromkeys(name for name in named if name in shipped_headers() or name in unit.libraries)
-    return PRELUDE + "".join(f"#include <{name}>\n" for name in names)
+    return PRELUDE + options + "".join(f"#include <{name}>\n" for name in names)

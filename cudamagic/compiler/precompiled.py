@@ -40,7 +40,7 @@ _slots: dict[str, _Slot] = {}  # the one that was used last is last
 
 
 def has_heavy_headers(unit: Unit) -> bool:
-    return any(name.startswith(HEAVY_HEADERS) for name in unit.libraries)
+    return bool(unit.large) or any(name.startswith(HEAVY_HEADERS) for name in unit.libraries)
 
 
 def compile_precompiled(

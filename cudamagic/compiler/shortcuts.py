@@ -22,7 +22,8 @@ def compile_once(unit: Unit, mode: Sequence[str], names: Sequence[str]) -> Outpu
     """A shortcut is tried first; the plain compile has the last word on any error that it could have caused."""
     macros, flags = take_macros([*mode, *_common_flags(unit)])
     text = macros + unit.text
-    headers = {**shipped_headers(), **unit.headers}
+    of_libraries = {path: text for header in unit.large for path, text in header.texts.items()}
+    headers = {**shipped_headers(), **of_libraries, **unit.headers}
 
     def run(text: str, flags: Sequence[str]) -> Output:
         output = run_nvrtc(text, headers, flags, names)

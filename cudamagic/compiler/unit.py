@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from cudamagic.cell import clean
 from cudamagic.compiler.flags import values_of
-from cudamagic.compiler.includes import UserHeaders, working_directory
+from cudamagic.compiler.includes import LargeHeader, UserHeaders, working_directory
 from cudamagic.compiler.text import code_only, escaped, line_directive
 from cudamagic.compiler.toolkit import find_toolkit
 from cudamagic.diagnostics import CELL_FILE, Finding, refuse, rule
@@ -42,6 +42,7 @@ class Unit:
     libraries: tuple[str, ...]  # the names of the other headers that it includes, ours aside
     flags: tuple[str, ...]
     salt: str  # makes the key unique if some file that it reads cannot be known
+    large: tuple[LargeHeader, ...] = ()  # those of the `libraries` that are in the user's folders
 
     @functools.cached_property
     def user_sources(self) -> tuple[Source, ...]:
@@ -86,8 +87,10 @@ def join(
     knowable = knowable and not (headers.libraries and any(map(_shadows_the_toolkit, values_of("-I", flags))))
     if not knowable:
         flags = [*flags, f"-I{folder}"]
+    large = tuple((headers.large or {}).values())
+    flags = [*flags, *(f"-DCUDAMAGIC_HEADER_{each.digest}" for each in large)]  # so that every key covers their text
     salt = "" if knowable else uuid.uuid4().hex
-    return Unit((*cleaned, *originals), text, headers.texts, tuple(headers.libraries), tuple(flags), salt)
+    return Unit((*cleaned, *originals), text, headers.texts, tuple(headers.libraries), tuple(flags), salt, large)
 
 
 def _shadows_the_toolkit(folder: str) -> bool:

@@ -81,11 +81,7 @@ CUDAMAGIC_BINARY(atan2) CUDAMAGIC_BINARY(copysign) CUDAMAGIC_BINARY(fdim) CUDAMA
 CUDAMAGIC_BINARY(fmin) CUDAMAGIC_BINARY(fmod) CUDAMAGIC_BINARY(hypot) CUDAMAGIC_BINARY(pow)
 CUDAMAGIC_BINARY(nextafter) CUDAMAGIC_BINARY(remainder)
 
-#define FP_NAN 0
-#define FP_INFINITE 1
-#define FP_ZERO 2
-#define FP_SUBNORMAL 3
-#define FP_NORMAL 4
+enum { FP_NAN, FP_INFINITE, FP_ZERO, FP_SUBNORMAL, FP_NORMAL };  // no macros: CUTLASS has enumerators of these names
 // A function that NVRTC lacks, or lacks for these types: each of `x`, and of `y` and `z` if it has them, is any number.
 #define CUDAMAGIC_GENERAL(Result, name, parameters, value) \
     template <class _Tp, class _Up = _Tp, class _Vp = _Tp, class = typename cudamagic_math::number<_Tp>::any, \

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from cudamagic.cell.preprocessor import Stamp, stamp
+from cudamagic.cell.large_headers import Stamp, stamp
 
 Stamps = dict[str, Stamp]
 

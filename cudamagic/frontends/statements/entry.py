@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from cudamagic.cell import Cell
-from cudamagic.cell.preprocessor import Stamp
+from cudamagic.cell.large_headers import Stamp
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 

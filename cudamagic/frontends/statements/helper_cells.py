@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from cudamagic.cell import Cell, linkage, split
+from cudamagic.cell.large_headers import stamp
 from cudamagic.cell.linkage import Symbol
-from cudamagic.cell.preprocessor import stamp
 from cudamagic.compiler.hints import UNDEFINED
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.frontends.statements.entry import Entry

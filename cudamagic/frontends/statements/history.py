@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from cudamagic.cell import Cell, split, unused
-from cudamagic.cell.preprocessor import stamp
+from cudamagic.cell.large_headers import stamp
 from cudamagic.cell.tokens import LITERAL
 from cudamagic.compiler.unit import too_large
 from cudamagic.diagnostics import Diagnostic

@@ -92,6 +92,8 @@ def _uses(item: Item, names: frozenset[str]) -> Iterator[tuple[str, bool]]:
             continue
         before, follower = text_at(tokens, index - 1), text_at(tokens, index + 1)
         is_in_its_role = follower == "(" if name in _CALLED else before == "<<" or name not in _MANIPULATORS
+        if before == "::" and (text_at(tokens, index - 2), text_at(tokens, index - 4)) == ("std", "cuda"):
+            continue
         if before == "::" and text_at(tokens, index - 2) == "std":
             yield name, True
         elif is_in_its_role and (token in free or "::" in (before, follower)):

@@ -48,7 +48,7 @@ def outline_of(scope: Scope, bindings: tuple[Binding, ...], device: Device, opti
     texts, lines = _tokens(scope)
     flags = user_flags(options)
     unit = join([part.cell.source for part in scope.parts], (), flags)
-    return Outline(digest(texts, bindings, device.name, flags, unit.headers, unit.salt), lines)
+    return Outline(digest(texts, bindings, device.name, unit.flags, unit.headers, unit.salt), lines)
 
 
 def find(outline: Outline) -> Earlier | None:

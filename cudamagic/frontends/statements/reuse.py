@@ -25,7 +25,6 @@ _ONLY_IN_PROGRAMS = re.compile(
     r"s?rand|vector|string|chrono|mt19937|[io]fstream|fopen|gettimeofday|setw|setprecision|try"
     r"|cuda(Malloc|Free|Event|StreamCreate|GetDevice)\w*|cu(blas|dnn|fft|sparse)\w+|FILE|thrust|main"
 )
-_MOST_ITEMS_READ = 2000  # headers with more are a library, such as CuTe, which is compiled as it is
 _KERNEL_ARGUMENT = {
     "cudaFuncSetAttribute": 0,
     "cudaFuncSetCacheConfig": 0,
@@ -197,10 +196,10 @@ def alone(cell: Cell, names: tuple[str, ...] = (), *, with_statements: bool = Tr
 
 def _without_leftovers(scope: Scope) -> Scope:
     """Unused host code goes at once if it plainly comes from a program. Otherwise its mistakes are worth a report."""
-    own = [item for part in scope.parts for item in part.definitions]
-    read = own if len(scope.definitions) > _MOST_ITEMS_READ else scope.definitions
     suspects = [
-        item for item in read if unused.is_host_code(item) and any(map(_ONLY_IN_PROGRAMS.fullmatch, item.words))
+        item
+        for item in scope.definitions
+        if unused.is_host_code(item) and any(map(_ONLY_IN_PROGRAMS.fullmatch, item.words))
     ]
     return scope.trimmed if suspects and not scope.unused.isdisjoint(suspects) else scope
 

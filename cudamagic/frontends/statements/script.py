@@ -81,7 +81,9 @@ class Script:
         self.waits_matter = self.shares_memory or self.reads_time or any(map(_OTHER_STREAM.match, words))
         prints = "iostream" in self.library.headers or bool(words & (_OUTPUT | {"printf"}) - scope.names)
         self.uses_output = prints or self._calls_printing_function(words)
-        self.has_launches_as_typed = any("<<<" in item.words for item in scope.definitions if item not in self.helpers)
+        self.has_launches_as_typed = any(part.cell.has_large_headers for part in scope.parts) or any(
+            "<<<" in item.words for item in scope.definitions if item not in self.helpers
+        )
         self.uses_algorithms = "std" in words and bool(words & _ALGORITHMS - scope.names)
         self.uses_pairs = "std" in words and any(map(_names_a_pair, (*host_items, *scope.statements)))
         self.definitions_need_prelude = (

@@ -218,6 +218,8 @@ def _unknown_kernels(script: Script, remembered: Sequence[str]) -> Iterator[Diag
                 f"launch {name} from a cell with statements only, or share it through a header beside the notebook",
                 span,
             )
+        elif any(part.cell.has_large_headers for part in scope.parts):
+            continue  # it may be the library's
         elif not any(closer(item.tokens, item.body) == len(item.tokens) for item in definitions if item.body):
             yield from no_such_kernel(name, [*script.kernel_names, *remembered], span)
 
