@@ -6,9 +6,9 @@ import mmap
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cudamagic.backends.cpu.codegen.program import Program
+from cudamagic.backends.cpu.codegen.executable import Executable
 from cudamagic.backends.cpu.global_memory import Pages
-from cudamagic.backends.cpu.runtime import clocks, pending_copies, races, taint, undo_log
+from cudamagic.backends.cpu.runtime import clocks, pending_copies, race_filter, races, taint, undo_log
 from cudamagic.backends.cpu.runtime.records import BARRIERS, MAX_THREADS, MOST_ACCESS_BYTES, Block, Copy, Fault, Tally
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.rounding import round_up
@@ -16,6 +16,7 @@ from cudamagic.rounding import round_up
 _CACHE_LINE = 64
 _KEPT_MEMORIES = 256
 _KEPT_BYTES = 512 << 20
+_FIRST_TAG = 2
 _HUGE_PAGE = 2 << 20
 _MAP_NORESERVE = 0x4000  # Linux's; Python names it only from 3.13 on
 
@@ -33,7 +34,6 @@ class Needs(NamedTuple):
     operands: int
     exchanged: int
     offered: int
-    rows: int
     warp_stamps: int
     shadow: int
     shared: int  # the labels are for all that lies between this and them
@@ -42,9 +42,14 @@ class Needs(NamedTuple):
     held_back: int
     read_labels: int
     lane_stamps: int
+    rows: int = 0  # only warps need this and the rest
+    scopes: int = 0
+    lane_pointers: int = 0
+    lane_hosts: int = 0
+    lane_data: int = 0
 
     @classmethod
-    def of(cls, program: Program, threads: int, shared: int, stacks: int) -> "Needs":
+    def of(cls, program: Executable, threads: int, shared: int, stacks: int) -> "Needs":
         layout, lanes = program.layout, round_up(threads, WARP_SIZE)
         sanitize, exchanged_words = layout.variant.sanitize, max(site.words for site in layout.sites)
         tallies = threads + 1 if "counts" in layout.uses else 0
@@ -60,7 +65,6 @@ class Needs(NamedTuple):
             operands=4 * lanes,
             exchanged=4 * WARP_SIZE * exchanged_words,
             offered=4 * MAX_THREADS * exchanged_words,
-            rows=layout.row_bytes,
             warp_stamps=8 * MAX_THREADS // WARP_SIZE,
             shared=shared,
             shadow=races.CELL_BYTES * shared * sanitize,
@@ -113,6 +117,7 @@ class Workspace:
         self._page_stamps = Pages(0)
         self._published: Pages | None = None
         self._next_stamp = 1
+        self._tagged, self._next_tag = Pages(0), _FIRST_TAG
 
     def block_memory(self, needs: Needs) -> BlockMemory:
         index = next(
@@ -138,6 +143,14 @@ class Workspace:
         self._shadow = _at_least(self._shadow, nbytes, sparse=sparse)
         return self._shadow.address
 
+    def tags(self, count: int, nbytes: int) -> tuple[int, int]:
+        """The first of `count` new tags for the race filter, and the address of cells that hold only older ones."""
+        if self._next_tag + count >= race_filter.TAGS:
+            self._tagged, self._next_tag = Pages(0), _FIRST_TAG
+        self._tagged = _at_least(self._tagged, nbytes, sparse=False)
+        self._next_tag += count
+        return self._next_tag - count, self._tagged.address
+
     def published(self) -> int:
         self._published = self._published or Pages(8 * clocks.PUBLISHED_SLOTS)
         return self._published.address
@@ -149,8 +162,8 @@ class Workspace:
         return self._page_stamps.address, self._saved.address
 
     def trim(self) -> None:
-        if self._shadow.nbytes + self._saved.nbytes > _KEPT_BYTES:
-            self._shadow, self._saved = Pages(0), Pages(0)
+        if self._shadow.nbytes + self._saved.nbytes + self._tagged.nbytes > _KEPT_BYTES:
+            self._shadow, self._saved, self._tagged = Pages(0), Pages(0), Pages(0)
 
 
 def _at_least(pages: Pages, nbytes: int, *, sparse: bool) -> Pages:

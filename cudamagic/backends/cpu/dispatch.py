@@ -13,7 +13,8 @@ import time
 from collections.abc import Callable, Iterable
 
 from cudamagic.backends.cpu.block_memory import BlockMemory, Workspace
-from cudamagic.backends.cpu.preparation import Preparation
+from cudamagic.backends.cpu.codegen.executable import Executable
+from cudamagic.backends.cpu.preparation import Records
 from cudamagic.backends.cpu.runtime import blocks, native, scheduler
 from cudamagic.backends.cpu.runtime.records import WAITING
 from cudamagic.children import CORES
@@ -43,19 +44,23 @@ def _at_once(work: Callable[[list[BlockMemory]], None], shares: Iterable[list[Bl
 
 
 class Dispatcher:
-    def __init__(self, prepared: Preparation, workspace: Workspace, resident: int, cores: int) -> None:
-        """`resident` blocks may wait at once."""
+    def __init__(self, prepared: Records[Executable], workspace: Workspace, cores: int) -> None:
         self.memories: list[BlockMemory] = []
         self.cores = cores
         self.shared_out = False  # whether blocks ran on several cores, and so in no fixed order
         self.deadlocked: list[BlockMemory] = []
         self._prepared, self._workspace, self._launch = prepared, workspace, prepared.launch
         self._together = self._launch.cluster_size if "cluster" in prepared.program.layout.uses else 1
-        self._resident = max(resident, self._together)
+        self._resident = max(prepared.resident_blocks, self._together)
         self._idle: list[BlockMemory] = []
         self._waiting: list[BlockMemory] = []  # whole clusters, if their blocks work together
         self._run_blocks = native.entry_point(blocks.run_blocks)
         self._advance = native.address(scheduler.advance_block) if prepared.program.threads_wait else 0
+
+    @property
+    def finished(self) -> int:
+        """How many blocks have run to their end."""
+        return sum(each.block.finished for each in self.memories)
 
     def run(self) -> None:
         while self._has_more():

@@ -82,22 +82,24 @@ class _Row:
     handler: Handler
     types: Collection[str] | None
     modifiers: frozenset[str] | None
+    lanewise: bool
 
 
 _TABLE: dict[str, list[_Row]] = {}
 
 
 def instruction(
-    opcodes: str, *, types: Collection[str] | None = None, modifiers: str | None = ""
+    opcodes: str, *, types: Collection[str] | None = None, modifiers: str | None = "", lanewise: bool = True
 ) -> Callable[[Handler], Handler]:
     """Registers a handler for the space-separated `opcodes`.
 
     It gets the instructions whose types are all among `types` and whose other modifiers are all among the
     space-separated `modifiers`, so that one it has never heard of cannot be ignored. None accepts any.
+    A `lanewise` handler computes results from a thread's own operands alone, and does so for any `Emitter.lanes`.
     """
 
     def register(handler: Handler) -> Handler:
-        row = _Row(handler, types, None if modifiers is None else frozenset(modifiers.split()))
+        row = _Row(handler, types, None if modifiers is None else frozenset(modifiers.split()), lanewise)
         for opcode in opcodes.split():
             _TABLE.setdefault(opcode, []).append(row)
         return handler
@@ -106,10 +108,21 @@ def instruction(
 
 
 def handler_for(operation: Instruction) -> Handler:
+    return _row_for(operation).handler
+
+
+def is_lanewise(operation: Instruction) -> bool:
+    try:
+        return _row_for(operation).lanewise
+    except Unsupported:
+        return False
+
+
+def _row_for(operation: Instruction) -> _Row:
     types = operation.types
     others = set(operation.modifiers).difference(types)
     for row in _TABLE.get(operation.opcode, ()):
         suits_types = row.types is None or all(each in row.types for each in types)
         if suits_types and (row.modifiers is None or others <= row.modifiers):
-            return row.handler
+            return row
     raise Unsupported

@@ -39,10 +39,6 @@ def export(name: str, address: int) -> None:
     llvm.add_symbol(name, address)
 
 
-def host_has(feature: str) -> bool:
-    return f"+{feature}" in _host()[2].split(",")
-
-
 def _cached(text: str, effort: Effort) -> bytes:
     key = digest(llvmlite.__version__, _host()[1:], effort.name, text)
     image = _on_disk.get(key)

@@ -4,11 +4,12 @@ import ctypes
 import functools
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from cudamagic.backends.cpu.block_memory import Needs, Workspace
+from cudamagic.backends.cpu.codegen.executable import Executable
 from cudamagic.backends.cpu.codegen.layout import ALIGNMENT, Origin, pointer_prefix, shared_address
 from cudamagic.backends.cpu.codegen.program import Program
 from cudamagic.backends.cpu.global_memory import Memory, Place
@@ -27,6 +28,8 @@ _THREADS_AT_A_TIME = 4096
 _MOST_STAMPS = clocks.STAMPS // 2
 _FEWEST_STAMPS = 4  # that a block has
 
+Code = TypeVar("Code", bound=Executable, covariant=True)
+
 
 def find_pointers(memory: Memory, parameters: bytes) -> dict[int, Place]:
     """The words of the parameters that point into an allocation, by their offset."""
@@ -34,12 +37,12 @@ def find_pointers(memory: Memory, parameters: bytes) -> dict[int, Place]:
     return {8 * index: place for index, word in enumerate(words) if word and (place := memory.find(word, slack=1))}
 
 
-class Preparation:
+class Records(Generic[Code]):
     """Good for any number of launches of one configuration, while the same allocations are passed."""
 
     def __init__(
         self,
-        program: Program,
+        program: Code,
         configuration: Configuration,
         device: Device,
         memory: Memory,
@@ -48,6 +51,7 @@ class Preparation:
     ) -> None:
         """`sample` has the numbers of the blocks to run, if not all are."""
         self.program, self.configuration, self.memory, self.pointers = program, configuration, memory, pointers
+        self.device = device
         layout, grid, block = program.layout, configuration.grid, configuration.block
         cluster = configuration.cluster or Dim3(*configuration.kernel.cluster or (1,))
         self._dynamic_start = round_up(layout.static_shared, ALIGNMENT)
@@ -92,8 +96,8 @@ class Preparation:
         self.needs = Needs.of(program, block.size, self.launch.shared_bytes, stacks)
         self._numbers = [self._number(origin) for origin in layout.globals]
         self._private = self._private_allocations()
-        self.written = self._written_allocations() if layout.variant.sanitize or layout.variant.trace else {}
         self.accessed = [number for each, number in zip(layout.globals, self._numbers, strict=True) if each.accessed]
+        self.written = self._written_allocations()
         self.unwatched: list[str] = []  # the arrays that are too large to be checked for races
         self._cells = 0
         self._first_cells: dict[int, int] = {}  # by number: the index that a granule at address 0 would have
@@ -104,7 +108,8 @@ class Preparation:
         self.launch.may_rerun = self.can_be_undone
         self._fresh = bytes(self.launch)
 
-    def start(self, parameters: bytes, workspace: Workspace) -> None:
+    def start(self, parameters: bytes, workspace: Workspace, *, may_be_undone: bool = False) -> None:
+        """A launch that is checked or recorded can always be undone."""
         launch, memory, layout = self.launch, self.memory, self.program.layout
         ctypes.memmove(ctypes.addressof(launch), self._fresh, len(self._fresh))
         ctypes.memset(self.faults_by_site, 0, ctypes.sizeof(self.faults_by_site))
@@ -115,7 +120,7 @@ class Preparation:
             ctypes.memset(memory.locate(launch.grid_workspace), 0, 8)
         for allocation in self._private:
             memory.table[allocation.number] = allocation
-        if launch.sanitize or layout.variant.trace:
+        if launch.sanitize or layout.variant.trace or may_be_undone:
             self._watch(workspace)
         for index, (origin, number) in enumerate(zip(layout.globals, self._numbers, strict=True)):
             self._origins[index] = memory.table[number]
@@ -134,6 +139,16 @@ class Preparation:
         """Whether what one block does may depend on the others, so that it cannot run without them."""
         layout = self.program.layout
         return layout.signals or layout.fences or self.configuration.cooperative or self.launch.cluster_size > 1
+
+    @property
+    def resident_blocks(self) -> int:
+        """How many blocks may wait at once."""
+        device, configuration = self.device, self.configuration
+        if configuration.cooperative:
+            return configuration.grid.size
+        return device.multiprocessors * max(
+            1, min(device.blocks_per_sm, device.threads_per_sm // configuration.block.size)
+        )
 
     def allocation_of(self, origin: Origin) -> Allocation:
         return self._origins[origin.number] if origin.space == GLOBAL else self.memory.table[origin.number]
@@ -160,7 +175,7 @@ class Preparation:
             size = self.configuration.shared if is_dynamic else origin.size
             start = pointer_prefix(origin) + shared_address(origin)
             offset = self._dynamic_start if is_dynamic else origin.offset
-            shift = self._granule_shift(origin.narrowest, origin.align)
+            shift = layout.granule_shift(origin.narrowest, origin.align)
             sees_all = not origin.name.startswith("%") and "cluster" not in layout.uses
             found.append(
                 Allocation(start, size, size, offset, SHARED, origin.number, self.launch.sanitize, shift, sees_all)
@@ -170,12 +185,6 @@ class Preparation:
             start = pointer_prefix(origin) + origin.offset
             found.append(Allocation(start, origin.size, origin.size, origin.offset, LOCAL, origin.number))
         return found
-
-    def _granule_shift(self, narrowest: int, element: int) -> int:
-        """Memory that unknown pointers may write is watched by the element, or by the word if that is smaller."""
-        if "unknown write" in self.program.layout.uses:
-            narrowest = min(narrowest, element if "narrow write" in self.program.layout.uses else 4, 4)
-        return narrowest.bit_length() - 1
 
     def _written_allocations(self) -> dict[int, int]:
         """The granule's shift for each allocation that the kernel may write, or that overlaps one."""
@@ -190,7 +199,7 @@ class Preparation:
         for group in _overlapping([table[number] for number in narrowest if number not in self.memory.heap]):
             numbers = [allocation.number for allocation in group]
             if any(number in written and table[number].writable_size for number in numbers):
-                shift = min(self._granule_shift(narrowest[each], arrays[each].dtype.itemsize) for each in numbers)
+                shift = min(layout.granule_shift(narrowest[each], arrays[each].dtype.itemsize) for each in numbers)
                 shifts |= dict.fromkeys(numbers, shift)
         return shifts
 
@@ -202,10 +211,14 @@ class Preparation:
         launch.update(first_stamp=workspace.stamps(per_block * counted), stamps_per_block=per_block * clocks.STAMP)
         if "fence" in self.program.layout.uses:
             launch.published = workspace.published()  # type: ignore[assignment]
-        base = workspace.shadow(self._cells * races.CELL_BYTES, sparse=self.sample is not None)
+        base, cell_bytes = self._cells_for(workspace)
         for number, start in self._first_cells.items():
-            table[number].update(shadow=base + start * races.CELL_BYTES, granule_shift=self.written[number])
+            table[number].update(shadow=base + start * cell_bytes, granule_shift=self.written[number])
         self.rollback.start(workspace, launch.first_stamp, sparse=self.sample is not None)
+
+    def _cells_for(self, workspace: Workspace) -> tuple[int, int]:
+        """The address of the cells for global memory, and the size of one."""
+        return workspace.shadow(self._cells * races.CELL_BYTES, sparse=self.sample is not None), races.CELL_BYTES
 
     def _share_out_cells(self, groups: list[list[Allocation]]) -> None:
         """Overlapping arrays have the same cells. The smallest arrays are served first."""
@@ -221,6 +234,14 @@ class Preparation:
             else:
                 self._first_cells |= dict.fromkeys(numbers, self._cells - first)
                 self._cells += count
+
+
+class Preparation(Records[Program]):
+    """For code that runs one thread at a time."""
+
+    @property
+    def estimate(self) -> float:
+        return self.program.estimate(self.launch.blocks * self.launch.threads)
 
 
 def _overlapping(allocations: list[Allocation]) -> list[list[Allocation]]:

@@ -2,8 +2,8 @@
 
 import contextlib
 import ctypes
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,12 +46,14 @@ class Rollback:
             index += len(extent.pages)
 
     def undo(self) -> None:
-        for first, end, copy_offset in self._saved_runs():
+        for first, end, copy_offset in self._runs(lambda stamps: stamps == self._stamp):
             ctypes.memmove(first, first + copy_offset, end - first)
+        for first, end, _ in self._runs(lambda stamps: stamps > self._stamp):
+            ctypes.memset(first, 0, end - first)
 
     def written(self) -> list[tuple[int, int]]:
         """The start and the end of each run of pages that the launch has written."""
-        return [(first, end) for first, end, _ in self._saved_runs()]
+        return [(first, end) for first, end, _ in self._runs(lambda stamps: stamps >= self._stamp)]
 
     @contextlib.contextmanager
     def undone(self) -> Iterator[None]:
@@ -64,11 +66,12 @@ class Rollback:
             for first, data in results.items():
                 ctypes.memmove(first, data, len(data))
 
-    def _saved_runs(self) -> Iterator[tuple[int, int, int]]:
+    def _runs(self, is_wanted: Callable[[Any], Any]) -> Iterator[tuple[int, int, int]]:
+        """The start and the end of each run of pages whose stamps are wanted, and how far on its copy lies."""
         index = 0
         for extent in self._extents:
             stamps = (ctypes.c_int64 * len(extent.pages)).from_address(self._stamps + 8 * index)
-            is_saved = np.asarray(stamps) == self._stamp
+            is_saved = is_wanted(np.asarray(stamps))
             runs = np.flatnonzero(np.diff(is_saved, prepend=False, append=False)).reshape(-1, 2)
             copy_offset = self._copies + (index - extent.pages.start << PAGE_SHIFT)
             for first, end in ((runs + extent.pages.start) << PAGE_SHIFT).clip(extent.start, extent.end).tolist():

@@ -65,6 +65,10 @@ class Services:
             if prints and self.printed:
                 self.printed("".join(text for _, text in sorted(prints, key=lambda each: each[0])))
 
+    @property
+    def has_printed(self) -> bool:
+        return bool(self._calls)
+
     def rewind(self) -> None:
         """The launch is run again. What a thread has printed is not printed twice."""
         self._calls_before |= self._calls

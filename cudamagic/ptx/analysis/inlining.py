@@ -37,7 +37,7 @@ WIDENED = "widened"
 The element itself is checked first, by an instruction of ours, `probe`."""
 
 _ALWAYS_INLINED = 150  # instructions
-_MOST_COPIED = 1000
+MOST_COPIED = 1000
 _VECTOR_BYTES = 16  # the widest access to local memory
 
 PartStarts = Callable[[Module, Function, int], list[int] | None]
@@ -56,8 +56,11 @@ class Routine:
 
 
 class Flattener:
-    def __init__(self, module: Module, kernel: Function, part_starts: PartStarts | None = None) -> None:
-        self.module, self._part_starts = module, part_starts
+    def __init__(
+        self, module: Module, kernel: Function, part_starts: PartStarts | None = None, most_copied: int = MOST_COPIED
+    ) -> None:
+        """A long function stays a call if its further copies would have more than `most_copied` instructions."""
+        self.module, self._part_starts, self._most_copied = module, part_starts, most_copied
         self.variables = dict(module.variables)  # with those that functions declare outside their frames
         self.indirect_targets: list[Function] = []
         self.recursive = False
@@ -90,7 +93,7 @@ class Flattener:
             elif function not in sizes:
                 inside = sum(measure(callee, (*callers, function)) for callee in called[function])
                 size = sizes[function] = len(function.body.statements) + inside
-                if size > _ALWAYS_INLINED and size * (calls[function] - 1) > _MOST_COPIED:
+                if size > _ALWAYS_INLINED and size * (calls[function] - 1) > self._most_copied:
                     kept.add(function)
             return 0 if function in kept else sizes[function]
 

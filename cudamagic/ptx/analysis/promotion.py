@@ -6,7 +6,7 @@ Inlined calls then cost nothing, and a pointer's origin can be followed through 
 import collections
 from collections.abc import Iterator, Mapping
 
-from cudamagic.ptx.analysis.inlining import Flattener, PartStarts, Routine
+from cudamagic.ptx.analysis.inlining import MOST_COPIED, Flattener, PartStarts, Routine
 from cudamagic.ptx.syntax import BITS, Function, Instruction, Label, Memory, Module, Operand, Register, Symbol
 from cudamagic.ptx.uses import items, leaves
 from cudamagic.rounding import round_up
@@ -27,9 +27,11 @@ def parameter_offsets(kernel: Function) -> tuple[dict[Symbol, int], int]:
     return offsets, end
 
 
-def flattened(module: Module, kernel: Function, part_starts: PartStarts | None = None) -> Flattener:
+def flattened(
+    module: Module, kernel: Function, part_starts: PartStarts | None = None, most_copied: int = MOST_COPIED
+) -> Flattener:
     """The kernel with its calls inlined and its variables promoted. Its own routine comes first."""
-    flat = Flattener(module, kernel, part_starts)
+    flat = Flattener(module, kernel, part_starts, most_copied)
     for routine in flat.routines:
         promote(routine)
     return flat

@@ -99,7 +99,7 @@ class RoutineWriter(Writer):
         if place and place[0].space == SHARED:
             return str(shared_address(place[0]) + place[1]), "i64"
         if place:
-            return hoist(f"add i64 {self._start(place[0])}, {place[1]}"), "i64"
+            return hoist(f"add i64 {self.start_of(place[0])}, {place[1]}"), "i64"
         if symbol.name in self.layout.module.functions:
             return str(function_pointer(self.layout.module, symbol.name)), "i64"
         return special_register(self, symbol.name)
@@ -136,14 +136,14 @@ class RoutineWriter(Writer):
             address = self.value(f"and i64 {address}, {(1 << 32) - 1}")
         return self.generic(address, space, origin)
 
-    def _record(self, origin: Origin) -> str:
+    def record_of(self, origin: Origin) -> str:
         table = self.launch_field("origins" if origin.space == GLOBAL else "allocations")
         return self.hoister.value(f"add i64 {table}, {origin.number * ctypes.sizeof(Allocation)}")
 
     def field(self, origin: Origin, name: str) -> str:
-        return self.hoister.field(self._record(origin), Allocation, name)
+        return self.hoister.field(self.record_of(origin), Allocation, name)
 
-    def _start(self, origin: Origin) -> str:
+    def start_of(self, origin: Origin) -> str:
         hoist = self.hoister.value
         if origin.space == GLOBAL:
             start = self.field(origin, "start")
@@ -159,7 +159,7 @@ class RoutineWriter(Writer):
         offset = self.hoister.value(f"mul i64 %thread, {self.launch_field('stack_stride')}")
         return self.hoister.value(f"add i64 {self.block_field('stacks')}, {offset}")
 
-    def _host(self, origin: Origin) -> str:
+    def host_of(self, origin: Origin) -> str:
         if origin.space == LOCAL:
             return self.hoister.value(f"add i64 %frame, {origin.offset}")
         if origin.space == GLOBAL:
@@ -175,19 +175,23 @@ class RoutineWriter(Writer):
             variable = self.frame.get(operand.base)
             if variable and self._fits(variable, operand.offset, nbytes, how):
                 return Access(self.value(f"add i64 %frame, {variable.offset + operand.offset}"), nbytes, how, variable)
-        origin = self.flow.origin(operand)
-        if WIDENED in self.instruction.modifiers or (origin and _SPACES.get(space or "", origin.space) != origin.space):
-            origin = None
+        origin = self.origin_of(self.instruction, operand, space)
         return self.check_pointer(self.address(operand, space), origin, nbytes, how)
+
+    def origin_of(self, step: Instruction, operand: Operand, space: str | None) -> Origin | None:
+        """The allocation to whose bounds an access is held; None if it is looked up from the pointer."""
+        origin = self.flow.origin(operand)
+        is_elsewhere = origin and _SPACES.get(space or "", origin.space) != origin.space
+        return None if WIDENED in step.modifiers or is_elsewhere else origin
 
     def _fits(self, variable: Origin, offset: int, nbytes: int, how: int) -> bool:
         """Whether an access at a constant offset into a frame variable needs no check at run time."""
         if not 0 <= offset <= (variable.size or 0) - nbytes:
             return False
-        alignment, skew = self._local_alignment(nbytes, how)
+        alignment, skew = self.local_alignment(nbytes, how)
         return (offset + skew) % alignment == 0 or not is_one_variable(self.layout.module, variable.name, variable.size)
 
-    def _local_alignment(self, nbytes: int, how: int) -> Alignment:
+    def local_alignment(self, nbytes: int, how: int) -> Alignment:
         """What the current instruction needs if it points to a local variable, which a GPU may keep in registers."""
         place = self.instruction.location
         place = place and (place.inlined_at or place)
@@ -209,32 +213,27 @@ class RoutineWriter(Writer):
         if site.updates and "volatile" in self.instruction.modifiers and how & WRITES and not self.layout.signals:
             how |= records.VOLATILE_UPDATE
         may_be_local = origin is None or origin.space == LOCAL
-        alignment, skew = self._local_alignment(nbytes, how) if may_be_local else Alignment(nbytes)
+        alignment, skew = self.local_alignment(nbytes, how) if may_be_local else Alignment(nbytes)
+        self.layout.note_access(origin, nbytes, how)
         if origin is None:
             if_local = math.gcd(alignment, skew)
-            self.layout.uses.add("unknown write" if how & WRITES else "unknown read")
-            if how & WRITES and nbytes < 4:
-                self.layout.uses.add("narrow write")
             resolve = access.resolve_widened if WIDENED in self.instruction.modifiers else access.resolve
             host = self.runtime(resolve, "%block", "%thread", pointer, nbytes, if_local, how & WRITES)
             self.require(self.value(f"icmp ne i64 {host}, 0"), number, pointer)
             return Access(host, nbytes, how, None, number)
-        origin.narrowest = min(origin.narrowest, nbytes)
-        origin.accessed = True
-        origin.written |= bool(how & WRITES)
         size = (
             origin.size if origin.size is not None else self.field(origin, "writable_size" if how & WRITES else "size")
         )
         limit = self.hoister.value(f"sub i64 {size}, {nbytes - 1}")
         limit = self.hoister.value(f"select i1 {self.hoister.value(f'icmp sgt i64 {limit}, 0')}, i64 {limit}, i64 0")
-        offset = self.value(f"sub i64 {pointer}, {self._start(origin)}")
+        offset = self.value(f"sub i64 {pointer}, {self.start_of(origin)}")
         allowed = self.value(f"icmp ult i64 {offset}, {limit}")
         if alignment > 1:
             remainder = self.value(f"and i64 {pointer}, {alignment - 1}")
             is_aligned = self.value(f"icmp eq i64 {remainder}, {-skew % alignment}")
             allowed = self.value(f"and i1 {allowed}, {is_aligned}")
         self.require(allowed, number, offset)
-        host = self.value(f"add i64 {self._host(origin)}, {offset}")
+        host = self.value(f"add i64 {self.host_of(origin)}, {offset}")
         checked = Access(host, nbytes, how, origin, 0 if origin.space == LOCAL else number, offset)
         for client in self.clients:
             client.before_access(checked)
@@ -255,7 +254,7 @@ class RoutineWriter(Writer):
             client.access(done, changed)
 
     def allocation(self, latest: Access) -> str:
-        return self._record(latest.origin) if latest.origin else self.get("found")
+        return self.record_of(latest.origin) if latest.origin else self.get("found")
 
     def track_copies(self, function: Callable[..., None], *arguments: str) -> None:
         """Calls a function of `runtime/copies.py` on the block, if the sanitizer is on."""
@@ -269,6 +268,8 @@ class RoutineWriter(Writer):
         pointer = self.value(f"inttoptr i64 {checked.host} to {llvm_type}*")
         volatile = "volatile " if checked.how & STRONG else ""
         loaded = self.value(f"load {volatile}{llvm_type}, {llvm_type}* {pointer}, align 1")
+        if "acquire" in self.instruction.modifiers:  # not every host keeps loads in order, as x86 does
+            self.do("fence acquire")
         self.observe(checked)
         return loaded
 
@@ -305,7 +306,8 @@ _EngineHandler = Callable[[RoutineWriter, Instruction], None]
 
 
 def engine_instruction(
-    opcodes: str, *, types: Collection[str] | None = None, modifiers: str | None = ""
+    opcodes: str, *, types: Collection[str] | None = None, modifiers: str | None = "", lanewise: bool = False
 ) -> Callable[[_EngineHandler], _EngineHandler]:
     """`emitter.instruction`, for the families that need more of the writer than an `Emitter` offers."""
-    return cast(Callable[[_EngineHandler], _EngineHandler], instruction(opcodes, types=types, modifiers=modifiers))
+    register = instruction(opcodes, types=types, modifiers=modifiers, lanewise=lanewise)
+    return cast(Callable[[_EngineHandler], _EngineHandler], register)

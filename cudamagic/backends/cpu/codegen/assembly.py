@@ -9,10 +9,8 @@ from cudamagic.backends.cpu.codegen.accesses import RoutineWriter
 from cudamagic.backends.cpu.codegen.chunks import Chunk
 from cudamagic.backends.cpu.codegen.control import CALLEE_FRAME
 from cudamagic.backends.cpu.codegen.loops import live_registers, reachable
-from cudamagic.backends.cpu.codegen.widening import GIVE_UP, Widener
-from cudamagic.backends.cpu.emitter import LLVM_TYPES, Unsupported
+from cudamagic.backends.cpu.emitter import LLVM_TYPES
 from cudamagic.backends.cpu.runtime import findings, native, records
-from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.ptx.syntax import BITS, Register
 from cudamagic.rounding import round_up
 
@@ -21,10 +19,6 @@ _PARAMETERS = "i64 %block, i64 %first, i64 %end, i64 %site"
 _MOST_FUNCTIONS = 12
 _MOST_GROWTH = 2.5
 """A function for each wait runs fastest, but repeats the code that several waits lead to."""
-
-_MOST_WARP_FUNCTIONS = 16
-_MOST_ROWS = 8
-_ROW_LENGTH = records.MAX_THREADS + 16  # so that rows do not compete for the same sets of the cache
 
 
 class Assembler:
@@ -39,35 +33,14 @@ class Assembler:
         self._chunks = reachable(writer.chunks[:1], through_waits=True)
         self._live = live_registers(self._chunks)
         self._waits = {chunk.waits_at: chunk for chunk in self._chunks if chunk.waits_at is not None}
-        self._exchanges = [site for site in self._waits if writer.layout.sites[site].wait == records.EXCHANGE]
         self._saved: dict[Register, int] = {}
         end = writer.variables_end
         saved = {register for site in self._waits for register in self._live[self._entry(site)]}
-        self._rows = self._share_out_rows(saved) if self._is_kernel else {}
-        for register in sorted(saved - self._rows.keys(), key=lambda each: (BITS[each.type], each)):
+        for register in sorted(saved, key=lambda each: (BITS[each.type], each)):
             size = max(BITS[register.type] // 8, 1)
             self._saved[register] = round_up(end, size)
             end = self._saved[register] + size
         self.frame_bytes = round_up(end, writer.layout.frame_alignment)
-
-    def _share_out_rows(self, saved: set[Register]) -> dict[Register, int]:
-        """Registers used after a warp function lie beside those of other threads, so that a warp's make one vector.
-
-        The warp functions after which the fewest are used are served first.
-        """
-        layout = self._writer.layout
-        needs = [
-            sorted(saved.intersection(each for chunk in self._region([site]) for each in (*chunk.reads, *chunk.writes)))
-            for site in self._exchanges
-        ]
-        wanted = dict.fromkeys(each for need in sorted(needs, key=len) for each in need if each.type != "pred")
-        absences = self._writer.absences
-        served = [each for each in wanted if each not in absences.values()][:_MOST_ROWS]
-        rows = {}
-        for register in (*served, *(absences[each] for each in served if absences.get(each) in wanted)):
-            rows[register] = layout.row_bytes
-            layout.row_bytes += _ROW_LENGTH * BITS[register.type] // 8
-        return rows
 
     def routine(self, symbol: str) -> str:
         state = "%state = load i32, i32* %frame.state"
@@ -99,50 +72,6 @@ class Assembler:
             for number in group:
                 sites[number].resume = f"resume{index}"
         return "\n".join(self._kernel_function(f"resume{index}", group, in_calls) for index, group in enumerate(groups))
-
-    def warp_functions(self) -> str:
-        """Puts a function that runs all lanes at once in front of those of `kernel`, where there can be one."""
-        return "\n".join(self._warp_function(site) for site in self._exchanges[:_MOST_WARP_FUNCTIONS])
-
-    def _warp_function(self, number: int) -> str:
-        """It changes nothing until all lanes reach the same wait, so up to then it can leave them to the other."""
-        start, site = self._entry(number), self._writer.layout.sites[number]
-        in_frames = self._live[start] - self._rows.keys()
-        region = [each for each in self._region([number]) if in_frames.isdisjoint([*each.reads, *each.writes])]
-        written = {register for chunk in region for register in chunk.writes}
-        pieces = {chunk: self._chunk(chunk, written) for chunk in region}
-        resumption = self._resumption(number, self._live[start] - in_frames)
-        for_block, for_thread = self._writer.hoister.lines("\n".join([resumption, *pieces.values()]))
-        widener = Widener(self._writer, self._slots(self._region([number])), for_block)
-        lines = [*widener.entry(for_thread), f"br label %from{number}"]
-        lines += widener.chunk(resumption.splitlines(), may_store=False)
-        found, arrives = [start], False
-        for chunk in found:
-            waits = chunk.waits_at is not None
-            try:
-                lines += widener.chunk(pieces[chunk].splitlines(), may_store=waits)
-            except (KeyError, Unsupported):
-                lines += [f"{chunk.label}:", f"br label %{GIVE_UP}"]
-                continue
-            arrives |= waits
-            found += [each for each in dict.fromkeys(chunk.successors) if not waits and each not in found]
-        if not arrives:
-            return ""
-        one_by_one, site.resume = site.resume, f"warp{number}"
-        return "\n".join(
-            [
-                f"define i64 @{site.resume}({_PARAMETERS}) nounwind {{",
-                *widener.slots,
-                "%lanes = sub i64 %end, %first",
-                f"%whole = icmp eq i64 %lanes, {WARP_SIZE}",
-                f"br i1 %whole, label %together, label %{GIVE_UP}",
-                "together:",
-                *lines,
-                f"{GIVE_UP}:",
-                f"tail call i64 @{one_by_one}({_PARAMETERS}) noinline",
-                "ret i64 0\nleave:\nret i64 0\n}",
-            ]
-        )
 
     def _is_too_repetitive(self, groups: list[list[int]]) -> bool:
         repeated = sum(len(chunk.lines) for group in groups for chunk in self._region(group))
@@ -219,8 +148,6 @@ class Assembler:
         return self._writer.chunk
 
     def _saved_pointer(self, register: Register, llvm_type: str) -> str:
-        if register in self._rows:
-            return self._writer.hoister.thread_word(self._writer.block_field("rows"), self._rows[register], llvm_type)
         address = self._writer.value(f"add i64 %frame, {self._saved[register]}")
         return self._writer.value(f"inttoptr i64 {address} to {llvm_type}*")
 

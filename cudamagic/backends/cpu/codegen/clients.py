@@ -27,7 +27,7 @@ def writer_for(layout: Layout, routine: Routine, *, optimised: bool) -> RoutineW
     writer_class = _WRITERS.get(variant.trace, TaintingWriter if variant.tracks_taint else RoutineWriter)
     writer = writer_class(layout, routine, inlines_checks=optimised)
     clients: dict[type[Hooks], bool] = {
-        UndoLog: variant.sanitize or bool(variant.trace),
+        UndoLog: True,
         RaceChecks: variant.sanitize,
         ProfileEvents: variant.trace == "accesses",
         StepEvents: variant.trace == "steps",

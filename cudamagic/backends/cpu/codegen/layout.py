@@ -121,7 +121,6 @@ class Layout:
     locals: list[Origin] = field(default_factory=list)
     static_shared: int = 0
     frame_alignment: int = ALIGNMENT
-    row_bytes: int = 0  # of `Block.rows`
     counted_loops: int = 0  # see rounds.py
     definitions: dict[str, str] = field(default_factory=dict)  # IR that routines need, by symbol
     polls: bool = False  # some thread acts on a value that another may change meanwhile
@@ -141,6 +140,22 @@ class Layout:
             Site(kind, instruction.name, self.span_of(instruction), instruction.in_library, source=instruction)
         )
         return len(self.sites) - 1, self.sites[-1]
+
+    def note_access(self, origin: Origin | None, nbytes: int, how: int) -> None:
+        if origin:
+            origin.narrowest = min(origin.narrowest, nbytes)
+            origin.accessed = True
+            origin.written |= bool(how & records.WRITES)
+            return
+        self.uses.add("unknown write" if how & records.WRITES else "unknown read")
+        if how & records.WRITES and nbytes < 4:
+            self.uses.add("narrow write")
+
+    def granule_shift(self, narrowest: int, element: int) -> int:
+        """Memory that unknown pointers may write is watched by the element, or by the word if that is smaller."""
+        if "unknown write" in self.uses:
+            narrowest = min(narrowest, element if "narrow write" in self.uses else 4, 4)
+        return narrowest.bit_length() - 1
 
     def waives(self, finding: int, instruction: Instruction) -> bool:
         return self.variant.waivers.allow(records.FINDING_CODES[finding], self.span_of(instruction))

@@ -11,10 +11,10 @@ from cudamagic.backends.cpu.codegen.assembly import Assembler
 from cudamagic.backends.cpu.codegen.clients import writer_for
 from cudamagic.backends.cpu.codegen.control import CALLEE_FRAME, Walker, routine_symbol
 from cudamagic.backends.cpu.codegen.depots import part_starts
+from cudamagic.backends.cpu.codegen.executable import Executable
 from cudamagic.backends.cpu.codegen.layout import Layout, Site, Variant
 from cudamagic.backends.cpu.codegen.loops import guard_loops, require_running
 from cudamagic.backends.cpu.codegen.rounds import count_rounds
-from cudamagic.backends.cpu.codegen.widening import PROCESSOR_FEATURE
 from cudamagic.backends.cpu.codegen.writer import METADATA
 from cudamagic.backends.cpu.runtime import records
 from cudamagic.model.waivers import Waivers
@@ -38,22 +38,21 @@ class Translation(NamedTuple):
     loops: bool  # whether a thread might run for ever
 
 
-class Program:
+class Program(Executable):
     """A kernel as native code. It is optimised only once that would have paid, which may be while it runs."""
 
     def __init__(self, module: Module, kernel: str, variant: Variant) -> None:
         self._flat = flattened(module, module.functions[kernel], part_starts)
         self.routines, self._variant = self._flat.routines, variant
-        self._size = sum(len(routine.instructions) for routine in self._flat.routines)
+        self.size = sum(len(routine.instructions) for routine in self._flat.routines)
         self._seconds_to_optimise = (
-            _SECONDS_TO_OPTIMISE * (self._size + 30) * (_TAINT_COST if variant.tracks_taint else 1)
+            _SECONDS_TO_OPTIMISE * (self.size + 30) * (_TAINT_COST if variant.tracks_taint else 1)
         )
         self._code: list[jit.Code] = []  # all of it stays, as threads may be inside the older
         self._lock = threading.Lock()
         self._is_final = False
         self._plain = _translate(self._flat, variant, optimised=False)
         self.layout, _, self.stack_bytes, self.loops = self._plain
-        self.seconds = 0.0  # that it has run for, in all
 
         sites = self.layout.sites
         self.waits = _wait_records(sites)
@@ -66,10 +65,11 @@ class Program:
 
     def estimate(self, threads: int) -> float:
         """Roughly how many seconds a launch takes on one core, unoptimised."""
-        return threads * self._size * _SECONDS_TO_RUN * (_LOOP_TRIPS if self.loops else 1)
+        return threads * self.size * _SECONDS_TO_RUN * (_LOOP_TRIPS if self.loops else 1)
 
-    def make_ready(self, threads: int) -> None:
-        self.consider(self.estimate(threads))
+    def make_ready(self, seconds: float) -> None:
+        """For a launch that is expected to take so long."""
+        self.consider(seconds)
         with self._lock:
             if not self._code:
                 self._install(self._plain, jit.Effort.NONE)
@@ -78,12 +78,12 @@ class Program:
         """Optimises if that takes less time than the kernel would then have run for."""
         is_worth_it = self.seconds + seconds_more > self._seconds_to_optimise
         with self._lock:
-            if self._is_final or not is_worth_it or self._size > _LIGHTLY_OPTIMISED:
+            if self._is_final or not is_worth_it or self.size > _LIGHTLY_OPTIMISED:
                 return
             self._is_final = True
-            if self._size > _FULLY_OPTIMISED:
+            if self.size > _FULLY_OPTIMISED:
                 self._install(self._plain, jit.Effort.LIGHT)
-            elif self._variant.sanitize or any(site.words for site in self.layout.sites):
+            elif self._variant.sanitize:
                 self._install(_translate(self._flat, self._variant, optimised=True), jit.Effort.FULL)
             else:
                 self._install(self._plain, jit.Effort.FULL)
@@ -137,8 +137,6 @@ def _translate(flat: Flattener, variant: Variant, *, optimised: bool) -> Transla
     calls_wait = any(chunk.waits_at and not chunk.calls for writer in writers[1:] for chunk in writer.chunks)
     assemblers = [Assembler(writer, threads_wait, calls_wait) for writer in writers]
     pieces = [assemblers[0].kernel()]
-    if optimised and not (variant.tracks_taint or variant.trace) and jit.host_has(PROCESSOR_FEATURE):
-        pieces.append(assemblers[0].warp_functions())
     pieces += [
         each.routine(routine_symbol(functions, function))
         for each, function in zip(assemblers[1:], functions[1:], strict=True)

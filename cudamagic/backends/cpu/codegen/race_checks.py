@@ -21,7 +21,7 @@ class UndoLog(Hooks):
             page = e.value(f"lshr i64 {host}, {undo_log.PAGE_SHIFT}")
             place = e.value(f"getelementptr i64, i64* {e.hoister.pointer(stamps, 0, 'i64')}, i64 {page}")
             stamp = e.value(f"load i64, i64* {place}")
-            with e.when(e.value(f"icmp ne i64 {stamp}, {e.launch_field('first_stamp')}"), UNLIKELY):
+            with e.when(e.value(f"icmp ult i64 {stamp}, {e.launch_field('first_stamp')}"), UNLIKELY):
                 e.runtime_rarely(undo_log.save_page, "%block", e.allocation(checked), host)
 
 

@@ -9,8 +9,14 @@ CLOCKS = frozenset({"%clock", "%clock64", "%clock_hi", "%globaltimer", "%globalt
 CLOCK_STEP = 1000
 """A clock only counts its readings, so that a timed wait ends and nothing passes for a GPU's time."""
 
-# From the bit of the thread's lane: subtract 1 from it or from its double, then perhaps invert.
-_LANE_MASKS = {"%lanemask_lt": (1, 0), "%lanemask_le": (2, 0), "%lanemask_ge": (1, -1), "%lanemask_gt": (2, -1)}
+LANE_MASKS = {
+    "%lanemask_eq": (1, 0, 0),
+    "%lanemask_lt": (1, 1, 0),
+    "%lanemask_le": (2, 1, 0),
+    "%lanemask_ge": (1, 1, -1),
+    "%lanemask_gt": (2, 1, -1),
+}
+"""For each, (a, b, c) such that it is `((a << lane) - b) ^ c`."""
 
 
 def special_register(writer: Writer, name: str) -> Value:
@@ -63,11 +69,9 @@ def _single(writer: Writer, name: str) -> str:
     match name:
         case "%laneid":
             return lane
-        case "%lanemask_eq":
-            return hoist(f"shl i64 1, {lane}")
-        case _ if name in _LANE_MASKS:
-            bit, flip = _LANE_MASKS[name]
-            return hoist(f"xor i64 {hoist('sub i64 ' + hoist(f'shl i64 {bit}, {lane}') + ', 1')}, {flip}")
+        case _ if name in LANE_MASKS:
+            bit, less, flip = LANE_MASKS[name]
+            return hoist(f"xor i64 {hoist('sub i64 ' + hoist(f'shl i64 {bit}, {lane}') + f', {less}')}, {flip}")
         case "%warpid":
             return hoist("lshr i64 %thread, 5")
         case "%nwarpid":

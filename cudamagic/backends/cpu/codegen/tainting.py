@@ -145,8 +145,8 @@ class TaintingWriter(RoutineWriter):
         elif step.opcode in ("trap", "__assertfail"):
             self._use(self._label(_PATH), taint.BRANCH)
         if step.opcode == "vprintf" and (buffer := self.flow.origin(operands[1])) and buffer.space == LOCAL:
-            skipped = self.value(f"sub i64 {self.read(operands[1], 'b64')}, {self._start(buffer)}")
-            first, nbytes = self.value(f"add i64 {self._host(buffer)}, {skipped}"), buffer.size
+            skipped = self.value(f"sub i64 {self.read(operands[1], 'b64')}, {self.start_of(buffer)}")
+            first, nbytes = self.value(f"add i64 {self.host_of(buffer)}, {skipped}"), buffer.size
             nbytes_left = self.value(f"sub i64 {nbytes}, {skipped}")
             self.runtime(taint.check_printed, "%block", first, nbytes_left, self.site("use")[0])
 
@@ -280,7 +280,7 @@ class TaintingWriter(RoutineWriter):
         at = "0"
         if done.origin and len(roles) > 1:  # elements are counted from the parameter, which may point into its array
             parameter = self.read(Symbol(PARAMETER, offset=done.origin.offset), "b64")
-            pointer = self.value(f"add i64 {self._start(done.origin)}, {done.offset}")
+            pointer = self.value(f"add i64 {self.start_of(done.origin)}, {done.offset}")
             at = self.value(f"srem i64 {self.value(f'sub i64 {pointer}, {parameter}')}, {len(roles)}")
             at = self.value(f"add i64 {at}, {len(roles)}")
         return f"ptrtoint ({table}* @{name} to i64)", len(roles), at

@@ -1,5 +1,7 @@
 """What state space a pointer is in, and conversions between spaces and between the blocks of a cluster."""
 
+from dataclasses import replace
+
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter, engine_instruction
 from cudamagic.backends.cpu.instructions.movement import SPACES
 from cudamagic.backends.cpu.instructions.values import Value, put, read, select, sources
@@ -21,7 +23,7 @@ def _is_local(pointer: Value) -> Value:
 
 
 def _is_constant(emitter: RoutineWriter, pointer: Value) -> Value:
-    found = Value(emitter, "i1", "false")
+    found = pointer.resize(1).like(0)
     for name, variable in emitter.layout.variables.items():
         if variable.space == "const":
             found |= _number(pointer).equals(_number(read(emitter, Symbol(name), "u64")))
@@ -29,7 +31,7 @@ def _is_constant(emitter: RoutineWriter, pointer: Value) -> Value:
 
 
 def _own_rank(emitter: RoutineWriter) -> Value:
-    return Value(emitter, "i64", emitter.block_field("rank"))
+    return Value(emitter, "i64", emitter.block_field("rank")).repeated(emitter.lanes)
 
 
 def _rank_field(pointer: Value) -> Value:
@@ -52,10 +54,10 @@ def _generic(emitter: RoutineWriter, operation: Instruction) -> Value:
     """The first operand after the destination, as a generic pointer."""
     source = operation.operands[1]
     address = read(emitter, source, *operation.types).resize(64)
-    return Value(emitter, "i64", emitter.generic(address.text, operation.space, emitter.flow.origin(source)))
+    return replace(address, text=emitter.generic(address.text, operation.space, emitter.flow.origin(source)))
 
 
-@engine_instruction("cvta", types=["u64"], modifiers=f"to {SPACES}")
+@engine_instruction("cvta", types=["u64"], modifiers=f"to {SPACES}", lanewise=True)
 def convert_address(emitter: RoutineWriter, operation: Instruction) -> None:
     """Only shared addresses differ from generic ones."""
     if "to" not in operation.modifiers:
@@ -65,7 +67,7 @@ def convert_address(emitter: RoutineWriter, operation: Instruction) -> None:
     put(emitter, operation, _shared_address(emitter, pointer) if operation.space == "shared" else pointer)
 
 
-@engine_instruction("isspacep", modifiers=SPACES)
+@engine_instruction("isspacep", modifiers=SPACES, lanewise=True)
 def is_in_space(emitter: RoutineWriter, operation: Instruction) -> None:
     """A kernel's parameters lie in global memory, as do all pointers that lie nowhere else."""
     (pointer,) = sources(emitter, operation, "u64")

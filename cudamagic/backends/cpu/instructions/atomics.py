@@ -21,10 +21,19 @@ _OPERATIONS = ("add", "min", "max", "and", "or", "xor", "exch", "cas", "inc", "d
 
 def update(e: RoutineWriter, space: str | None, place: Operand, bits: int, change: Callable[[str], str]) -> str:
     """Replaces an integer in memory by `change` of it, and returns what it was."""
-    kind = f"i{bits}"
     checked = e.check(place, space, bits // 8, READS | WRITES | STRONG)
-    pointer = e.value(f"inttoptr i64 {checked.host} to {kind}*")
-    is_private = space == "shared" or (checked.origin and checked.origin.space != GLOBAL)  # to this core
+    is_private = space == "shared" or (checked.origin is not None and checked.origin.space != GLOBAL)
+    old, new = update_at(e, checked.host, bits, change, is_private)
+    e.observe(checked, e.value(f"icmp ne i{bits} {old}, {new}"))
+    return old
+
+
+def update_at(
+    e: RoutineWriter, host: str, bits: int, change: Callable[[str], str], is_private: bool
+) -> tuple[str, str]:
+    """Returns the old and the new value. Memory that `is_private` is reached by no other core."""
+    kind = f"i{bits}"
+    pointer = e.value(f"inttoptr i64 {host} to {kind}*")
     attempt, done = e.name("b"), e.name("b")
     e.do(f"br label %{attempt}")
     e.enter(attempt)
@@ -36,8 +45,7 @@ def update(e: RoutineWriter, space: str | None, place: Operand, bits: int, chang
         outcome = e.value(f"cmpxchg {kind}* {pointer}, {kind} {old}, {kind} {new} seq_cst seq_cst")
         e.do(f"br i1 {e.value(f'extractvalue {{{kind}, i1}} {outcome}, 1')}, label %{done}, label %{attempt}")
         e.enter(done)
-    e.observe(checked, e.value(f"icmp ne {kind} {old}, {new}"))
-    return old
+    return old, new
 
 
 @engine_instruction(
@@ -56,11 +64,11 @@ def atomic(e: RoutineWriter, op: Instruction) -> None:
         e.check(place, op.space, op.nbytes, READS | WRITES | STRONG)
     for index, (target, each) in enumerate(zip(itertools.cycle(items(result)), values, strict=False)):
         element = place._replace(offset=place.offset + index * bits // 8)
-        old = update(e, op.space, element, bits, functools.partial(_changed, e, op, place, each))
+        old = update(e, op.space, element, bits, functools.partial(changed, e, op, place, each))
         e.write(target, f"b{bits}", old)
 
 
-def _changed(e: RoutineWriter, op: Instruction, place: Memory, value: Operand, held: str) -> str:
+def changed(e: RoutineWriter, op: Instruction, place: Memory, value: Operand, held: str) -> str:
     """What an element becomes."""
     (type_,) = op.types
     raw = f"b{BITS[type_]}"

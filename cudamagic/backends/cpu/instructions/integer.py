@@ -14,7 +14,7 @@ from cudamagic.backends.cpu.instructions.values import (
     select,
     sources,
 )
-from cudamagic.ptx.syntax import BITS, Instruction
+from cudamagic.ptx.syntax import BITS, Instruction, Integer
 
 PAIRS = ("s16x2", "u16x2")
 _BINARY = {"add": operator.add, "sub": operator.sub, "min": Value.min, "max": Value.max}
@@ -98,7 +98,13 @@ def divide(emitter: Emitter, operation: Instruction) -> None:
     by_zero = b.equals(0)
     emitter.check_divisor(by_zero.text)
     traps = by_zero | (a.equals(1 << (a.width - 1)) & b.equals(-1)) if a.signed else by_zero
-    result = a.apply(("s" if a.signed else "u") + operation.opcode, select(traps, 1, b))
+    b = select(traps, 1, b)
+    if a.lanes > 1 and a.width <= 32 and not isinstance(operation.operands[2], Integer):
+        # No host divides vectors of integers. Doubles give the quotient of two words exactly.
+        quotient = (a.to_float(64) / b.to_float(64)).cast("fptosi" if a.signed else "fptoui", a.type)
+        result = quotient if operation.opcode == "div" else a - quotient * b
+    else:
+        result = a.apply(("s" if a.signed else "u") + operation.opcode, b)
     put(emitter, operation, select(by_zero, -1, result))
 
 

@@ -5,7 +5,7 @@ from cudamagic.backends.cpu.instructions.values import sources
 from cudamagic.ptx.syntax import Instruction
 
 
-@instruction("libm", modifiers=None)
+@instruction("libm", modifiers=None, lanewise=False)
 def call_host_library(emitter: Emitter, operation: Instruction) -> None:
     """The types are the result's and then the arguments', as in `libm.ldexp.f64.f64.s32 %r, %x, %n`."""
     name, (result, *parameters) = operation.modifiers[0], operation.types

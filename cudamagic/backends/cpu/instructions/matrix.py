@@ -4,7 +4,10 @@ Each lane moves and computes just the elements that it holds. A GPU moves a matr
 so here the lanes wait for each other before and after.
 """
 
+import functools
 import itertools
+from collections.abc import Callable
+from typing import NamedTuple
 
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter, engine_instruction
 from cudamagic.backends.cpu.emitter import Emitter, instruction
@@ -28,11 +31,11 @@ _SHAPES = "m8n8k4 m8n8k16 m8n8k32 m8n8k128 m8n32k16 m32n8k16 m16n16k8 m16n16k16"
 _SHAPES += " m16n8k4 m16n8k8 m16n8k16 m16n8k32 m16n8k64 m16n8k128 m16n8k256"
 _COMMON = f"sync aligned row col {_SHAPES} {' '.join(ELEMENT_BITS)}"
 _TF32_MASK = -(1 << 32 - FORMATS["tf32"].width)
-_ROW_BYTES = 16  # that `ldmatrix` reads in one access
+ROW_BYTES = 16  # that `ldmatrix` reads in one access
 
 
 def _lane(emitter: Emitter) -> Value:
-    return Value(emitter, "i32", emitter.lane())
+    return Value(emitter, "i32", emitter.lane(), lanes=emitter.lanes)
 
 
 def _seat(emitter: Emitter) -> tuple[Value, Value]:
@@ -55,19 +58,23 @@ def _offered(table: Value, word: int, lane: Value | int, count: int = 1) -> Valu
     return join([own.new(f"load i32, {_advance(own, (word + n) * WARP_SIZE)}", "i32") for n in range(count)])
 
 
-def _registers(emitter: Emitter, operand: Operand, held: Fragment) -> list[Value]:
+def registers_of(emitter: Emitter, operand: Operand, held: Fragment) -> list[Value]:
     return [read(emitter, each, held.register_type) for each in items(operand)[: held.registers]]
 
 
-def _fill(emitter: Emitter, operand: Operand, held: Fragment, pieces: list[Value]) -> None:
+def packed(pieces: list[Value], held: Fragment) -> list[Value]:
+    """The registers that hold these pieces of a fragment."""
     count = len(pieces) // held.registers
-    registers = [join(pieces[start : start + count]) for start in range(0, len(pieces), count)]
-    for target, value in zip(items(operand), itertools.cycle(registers)):
+    return [join(pieces[start : start + count]) for start in range(0, len(pieces), count)]
+
+
+def _fill(emitter: Emitter, operand: Operand, held: Fragment, pieces: list[Value]) -> None:
+    for target, value in zip(items(operand), itertools.cycle(packed(pieces, held))):
         emitter.write(target, held.register_type, value.text)
 
 
 def _load(emitter: Emitter, pointers: list[Value], width: int) -> list[Value]:
-    return [Value(emitter, f"i{width}", emitter.load(each.text, f"i{width}")) for each in pointers]
+    return [Value(emitter, f"i{width}", emitter.load(each.text, f"i{width}"), lanes=each.lanes) for each in pointers]
 
 
 def _store(emitter: Emitter, pointers: list[Value], pieces: list[Value]) -> None:
@@ -77,33 +84,38 @@ def _store(emitter: Emitter, pointers: list[Value], pieces: list[Value]) -> None
 
 @engine_instruction("wmma", modifiers=f"{_COMMON} load store a b c d global shared shared::cta")
 def move_fragment(emitter: RoutineWriter, operation: Instruction) -> None:
+    emitter.exchange([])
+    move_pieces(emitter, operation, lambda base, pitch: _check_rows(emitter, base, pitch))
+    emitter.exchange([])
+
+
+def move_pieces(emitter: Emitter, operation: Instruction, check_rows: Callable[[Value, Value], None]) -> None:
+    """Loads or stores each lane's part of a fragment. `check_rows` gets the address and the pitch of one of halves."""
     loads = "load" in operation.modifiers
     matrix = next((each for each in operation.modifiers if each in ("a", "b")), "c")
     held = fragment(operation, matrix, *elements(operation))
-    emitter.exchange([])
     address, registers = operation.operands[1::-1] if loads else operation.operands[:2]
     contiguous = held.lines_are_rows == ("row" in operation.modifiers)
-    base = Value(emitter, "i64", emitter.address(address, operation.space))
+    base = Value(emitter, "i64", emitter.address(address, operation.space), lanes=emitter.lanes)
     stride = base.like(held.extent[contiguous])
     if len(operation.operands) > 2:
         stride = read(emitter, operation.operands[2], "u32").resize(64)
     if matrix != "c" and held.element == "f16":
-        _check_rows(emitter, base, stride * 2)
+        check_rows(base, stride * 2)
     width = held.register_bits if contiguous else held.bits  # whole registers, or else single elements
     pointers = [base + (index * held.bits >> 3) for index in _indexes(emitter, held, stride, contiguous, width)]
     if loads:
         _fill(emitter, registers, held, _load(emitter, pointers, width))
     else:
-        pieces = [piece for each in _registers(emitter, registers, held) for piece in each.split(width)]
+        pieces = [piece for each in registers_of(emitter, registers, held) for piece in each.split(width)]
         _store(emitter, pointers, pieces)
-    emitter.exchange([])
 
 
 def _check_rows(emitter: RoutineWriter, base: Value, pitch: Value) -> None:
     """A GPU reads halves in pairs, or from shared memory as `ldmatrix` does. The manual asks for more alignment."""
     for row in (base, base + pitch):
         with emitter.when(is_shared(base).text):
-            emitter.check_pointer(row.text, None, _ROW_BYTES, READS)
+            emitter.check_pointer(row.text, None, ROW_BYTES, READS)
         emitter.check_pointer(row.text, None, 4, READS)
 
 
@@ -121,9 +133,8 @@ def _is_integer(held: Fragment) -> bool:
     return held.element not in FORMATS
 
 
-def _words(emitter: Emitter, operand: Operand, held: Fragment) -> list[Value]:
+def offered_words(registers: list[Value], held: Fragment) -> list[Value]:
     """What a lane offers: integers still packed, narrow floats widened to floats, doubles in two words."""
-    registers = _registers(emitter, operand, held)
     if held.element in FORMATS and held.bits < 32:
         return [number.resize(32).bits() for each in registers for number in unpack(each, held.element)]
     if held.element == "tf32":
@@ -131,18 +142,21 @@ def _words(emitter: Emitter, operand: Operand, held: Fragment) -> list[Value]:
     return [word for each in registers for word in each.split(32)]
 
 
-def _word_of(held: Fragment, line: int, place: int) -> int:
-    """Where in `_words` an element of lane 0 is."""
+def word_of(held: Fragment, line: int, place: int) -> int:
+    """Where in `offered_words` an element of lane 0 is."""
     index = held.places.index((line, place))
     return index // held.run if _is_integer(held) else index * held.register_bits // 32
 
 
-def _line(start: Value, held: Fragment) -> list[Value]:
-    """The elements of the line whose first word is at `start`, in 64 bits. Single bits stay in their words."""
+def line_of(offered: Callable[[int, int], Value], held: Fragment) -> list[Value]:
+    """The elements of a line, in 64 bits. Single bits stay in their words.
+
+    `offered(word, lane)` gives a word of one of the line's lanes, both counted from the line's first.
+    """
     found = []
     places = [place for line, place in held.places if line == 0][:: held.run if _is_integer(held) else 1]
     for place, lane in itertools.product(places, range(LANES_IN_LINE)):
-        word = _offered(start, _word_of(held, 0, place), lane, held.register_bits // 32)
+        word = join([offered(word_of(held, 0, place) + index, lane) for index in range(held.register_bits // 32)])
         if held.element == "b1":
             found.append(word.resize(64))
         elif _is_integer(held):
@@ -152,47 +166,68 @@ def _line(start: Value, held: Fragment) -> list[Value]:
     return found
 
 
+class Product(NamedTuple):
+    """d = a * b + c. It sums in double precision and rounds once; a tensor core keeps fewer bits."""
+
+    d: Fragment
+    a: Fragment
+    b: Fragment
+    c: Fragment
+    logic: str  # which multiplies single bits
+    saturates: bool
+
+    @classmethod
+    def of(cls, operation: Instruction) -> "Product":
+        types = elements(operation)
+        if len(types) == 2:  # wmma leaves f16 operands unsaid
+            types[1:1] = ["f16", "f16"]
+        d, a, b, c = (fragment(operation, matrix, element) for matrix, element in zip("cabc", types, strict=True))
+        return cls(d, a, b, c, "xor" if "xor" in operation.modifiers else "and", "satfinite" in operation.modifiers)
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self))
+
+    def element(self, total: Value, row: list[Value], column: list[Value]) -> Value:
+        for x, y in zip(row, column, strict=True):
+            if total.is_float:  # the product of narrower floats is exact
+                total = x.intrinsic("fma", y, total)
+            else:
+                total += x.apply(self.logic, y).intrinsic("ctpop") if self.a.element == "b1" else x * y
+        total = total.saturate(32, signed=True) if self.saturates else total
+        return encode(total, FORMATS["f16"]) if self.d.element == "f16" else total.resize(self.d.bits)
+
+
 @outlined
-def _dot(total: Value, row: Value, column: Value, a: Fragment, b: Fragment, logic: str) -> Value:
-    for x, y in zip(_line(row, a), _line(column, b), strict=True):
-        if a.element == "f64":
-            total = x.intrinsic("fma", y, total)
-        else:
-            total += x.apply(logic, y).intrinsic("ctpop") if a.element == "b1" else x * y
-    return total
+def _element(total: Value, row: Value, column: Value, product: Product) -> Value:
+    lines = (
+        line_of(functools.partial(_offered, start), held) for start, held in ((row, product.a), (column, product.b))
+    )
+    return product.element(total, *lines)
 
 
 def _line_start(table: Value, held: Fragment, line: int, offset: Value) -> Value:
     """Where line `line + offset` starts. The offset keeps it within the tile of `line`."""
     within = line % LINES_IN_TILE
-    return _advance(table, (offset + within) * LANES_IN_LINE + _word_of(held, line - within, 0) * WARP_SIZE)
+    return _advance(table, (offset + within) * LANES_IN_LINE + word_of(held, line - within, 0) * WARP_SIZE)
 
 
-@instruction("mma wmma", modifiers=f"{_COMMON} mma satfinite xor and popc rn")
+@instruction("mma wmma", modifiers=f"{_COMMON} mma satfinite xor and popc rn", lanewise=False)
 def multiply(emitter: Emitter, operation: Instruction) -> None:
-    """Sums in double precision and rounds once. A tensor core keeps fewer bits, so the last ones can differ."""
-    types = elements(operation)
-    if len(types) == 2:  # wmma leaves f16 operands unsaid
-        types[1:1] = ["f16", "f16"]
-    d, a, b, c = (fragment(operation, matrix, element) for matrix, element in zip("cabc", types, strict=True))
-    of_a = _words(emitter, operation.operands[1], a)
-    table_a = _exchange(emitter, of_a + _words(emitter, operation.operands[2], b))
+    product = Product.of(operation)
+    d, a, b, c = product[:4]
+    of_a = offered_words(registers_of(emitter, operation.operands[1], a), a)
+    table_a = _exchange(emitter, of_a + offered_words(registers_of(emitter, operation.operands[2], b), b))
     table_b = _advance(table_a, len(of_a) * WARP_SIZE)
     own_line, seat = _seat(emitter)
-    logic = "xor" if "xor" in operation.modifiers else "and"
-    results = []
-    for (line, place), start in zip(c.places, _accumulators(emitter, operation.operands[3], c), strict=True):
+    results, starts = [], accumulators(registers_of(emitter, operation.operands[3], c), c)
+    for (line, place), start in zip(c.places, starts, strict=True):
         along, across = (line, own_line), (place, seat * c.run)
         row, column = (along, across) if c.lines_are_rows else (across, along)
-        total = _dot(start, _line_start(table_a, a, *row), _line_start(table_b, b, *column), a, b, logic)
-        if "satfinite" in operation.modifiers:
-            total = total.saturate(32, signed=True)
-        results.append(encode(total, FORMATS["f16"]) if d.element == "f16" else total.resize(d.bits))
+        results.append(_element(start, _line_start(table_a, a, *row), _line_start(table_b, b, *column), product))
     _fill(emitter, operation.operands[0], d, results)
 
 
-def _accumulators(emitter: Emitter, operand: Operand, held: Fragment) -> list[Value]:
-    registers = _registers(emitter, operand, held)
+def accumulators(registers: list[Value], held: Fragment) -> list[Value]:
     if held.element == "f16":
         return [number for each in registers for number in unpack(each, "f16")]
     return [(each.with_sign() if _is_integer(held) else each.as_float()).resize(64) for each in registers]
@@ -205,7 +240,7 @@ def move_by_rows(emitter: RoutineWriter, operation: Instruction) -> None:
     registers, address = operation.operands if loads else reversed(operation.operands)
     own_row = Value(emitter, "i64", emitter.address(address, operation.space))
     with emitter.when((_lane(emitter) < LINES_IN_TILE * len(items(registers))).text):
-        emitter.check_pointer(own_row.text, None, _ROW_BYTES, READS if loads else WRITES)
+        emitter.check_pointer(own_row.text, None, ROW_BYTES, READS if loads else WRITES)
     table = _exchange(emitter, own_row.split(32))
     line, seat = _seat(emitter)
     transposed = "trans" in operation.modifiers
@@ -222,7 +257,7 @@ def move_by_rows(emitter: RoutineWriter, operation: Instruction) -> None:
     emitter.exchange([])
 
 
-@instruction("movmatrix", types=["b16"], modifiers="sync aligned m8n8 trans")
+@instruction("movmatrix", types=["b16"], modifiers="sync aligned m8n8 trans", lanewise=False)
 def transpose(emitter: Emitter, operation: Instruction) -> None:
     table = _exchange(emitter, [read(emitter, operation.operands[1], "b32")])
     line, seat = _seat(emitter)

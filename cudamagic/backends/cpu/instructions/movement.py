@@ -18,7 +18,7 @@ CACHE_HINTS = (
 _ACCESS = f"{SPACES} {SCOPES} {CACHE_HINTS} weak volatile relaxed acquire release mmio v2 v4 v8 {WIDENED}"
 
 
-@engine_instruction("mov")
+@engine_instruction("mov", lanewise=True)
 def move(e: RoutineWriter, op: Instruction) -> None:
     """Between a register and a vector, it packs or unpacks."""
     (type_,) = op.types
@@ -78,7 +78,9 @@ def store(e: RoutineWriter, op: Instruction) -> None:
 
 
 @engine_instruction(
-    "prefetch prefetchu applypriority discard createpolicy nanosleep pmevent setmaxnreg griddepcontrol", modifiers=None
+    "prefetch prefetchu applypriority discard createpolicy nanosleep pmevent setmaxnreg griddepcontrol",
+    modifiers=None,
+    lanewise=True,
 )
 def hint(e: RoutineWriter, op: Instruction) -> None:
     """These only affect speed."""

@@ -1,7 +1,6 @@
 """Barriers, and the instructions by which the lanes of a warp work together."""
 
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter, engine_instruction
-from cudamagic.backends.cpu.codegen.widening import ANY_LANE, ANY_LANE_OF_ZEROS
 from cudamagic.backends.cpu.codegen.writer import is_literal
 from cudamagic.backends.cpu.instructions.formats import canonical
 from cudamagic.backends.cpu.instructions.values import Value, read, select
@@ -11,7 +10,7 @@ from cudamagic.ptx.syntax import BITS, Instruction, Operand, Pair, Register
 
 _LANES = f"<{WARP_SIZE} x i32>"
 _FLAGS = f"<{WARP_SIZE} x i1>"
-_IDENTITIES = {"add": 0, "or": 0, "xor": 0, "and": -1, "umin": -1, "umax": 0, "smin": 2**31 - 1, "smax": -(2**31)}
+IDENTITIES = {"add": 0, "or": 0, "xor": 0, "and": -1, "umin": -1, "umax": 0, "smin": 2**31 - 1, "smax": -(2**31)}
 
 
 @engine_instruction("bar", modifiers="warp sync")
@@ -77,7 +76,7 @@ def _with_mask(e: RoutineWriter, op: Instruction) -> tuple[Operand, ...]:
     return *op.operands, active
 
 
-def _results(operand: Operand) -> tuple[Operand, Operand | None]:
+def split_results(operand: Operand) -> tuple[Operand, Operand | None]:
     return (operand.first, operand.second) if isinstance(operand, Pair) else (operand, None)
 
 
@@ -96,50 +95,53 @@ def _lanes_equal_to(e: RoutineWriter, row: str, value: str) -> str:
     return e.value(f"bitcast {_FLAGS} {e.value(f'icmp eq {_LANES} {row}, {_splat(e, value)}')} to i32")
 
 
+def source_lane(shuffle: Instruction, lane: Value, distance: Value, limits: Value) -> tuple[Value, Value]:
+    """The lane that a shuffle reads, and whether the one that it names is in range. If not, it reads its own."""
+    step, segment = distance & 31, (limits >> 8) & 31
+    first, within = lane & segment, segment ^ 31
+    if "idx" in shuffle.modifiers:
+        source = first | (step & within)
+    else:
+        source = lane.apply(
+            "sub" if "up" in shuffle.modifiers else "add" if "down" in shuffle.modifiers else "xor", step
+        )
+    in_range = source.compare("sge" if "up" in shuffle.modifiers else "sle", first | (limits & within))
+    return select(in_range, source, lane), in_range
+
+
 @engine_instruction("shfl", modifiers="sync up down bfly idx")
 def shuffle(e: RoutineWriter, op: Instruction) -> None:
     """https://docs.nvidia.com/cuda/parallel-thread-execution/#data-movement-and-conversion-instructions-shfl-sync"""
     destination, value, distance, limits, mask = _with_mask(e, op)
-    result, flag = _results(destination)
+    result, flag = split_results(destination)
     companion = e.absences.get(result) if isinstance(result, Register) else None
     distance = e.original(distance)
     table = e.exchange([e.read(value, "b32"), *([e.absence_of(value)] if companion else [])], e.read(mask, "b32"))
     e.layout.sites[-1].offers_absence = companion is not None
-    lane, packed = e.lane(), e.read(limits, "b32")
-    step = e.value(f"and i32 {e.read(distance, 'b32')}, 31")
-    segment = e.value(f"and i32 {e.value(f'lshr i32 {packed}, 8')}, 31")
-    within = e.value(f"xor i32 {segment}, 31")
-    first = e.value(f"and i32 {lane}, {segment}")
-    bound = e.value(f"or i32 {first}, {e.value(f'and i32 {packed}, {within}')}")
-    if "idx" in op.modifiers:
-        source = e.value(f"or i32 {first}, {e.value(f'and i32 {step}, {within}')}")
-    else:
-        operation = "sub" if "up" in op.modifiers else "add" if "down" in op.modifiers else "xor"
-        source = e.value(f"{operation} i32 {lane}, {step}")
-    in_range = e.value(f"icmp {'sge' if 'up' in op.modifiers else 'sle'} i32 {source}, {bound}")
-    chosen = e.convert((e.value(f"select i1 {in_range}, i32 {source}, i32 {lane}"), "i32"), "i64")
+    source, in_range = source_lane(op, Value(e, "i32", e.lane()), read(e, distance, "b32"), read(e, limits, "b32"))
+    chosen = source.resize(64).text
     if "idx" in op.modifiers and is_literal(e.read(distance, "b32")) and e.layout.variant.sanitize:
         # Other shuffles often read absent lanes and ignore what they get, but not a broadcast from a fixed one.
         named = e.read(mask, "b64")
         is_named = e.value(f"trunc i64 {e.value(f'lshr i64 {named}, {chosen}')} to i1")
         both = e.value(f"or i64 {e.value(f'shl i64 {named}, 32')}, {chosen}")
         e.report_if(e.value(f"xor i1 {is_named}, true"), records.SOURCE_NOT_IN_MASK, "mask", both)
-    offer = e.value(f"getelementptr i32, i32* {table}, i64 {chosen} {ANY_LANE}")
+    offer = e.value(f"getelementptr i32, i32* {table}, i64 {chosen}")
     e.take_from_lane(chosen)
     e.write(result, "b32", e.value(f"load i32, i32* {offer}"))
     if companion:
         absences = e.hoister.value(f"getelementptr i32, i32* {table}, i64 {WARP_SIZE}")
-        absence = e.value(f"getelementptr i32, i32* {absences}, i64 {chosen} {ANY_LANE_OF_ZEROS}")
+        absence = e.value(f"getelementptr i32, i32* {absences}, i64 {chosen}")
         e.write(companion, "b32", e.value(f"load i32, i32* {absence}"))
     if flag:
-        e.write(flag, "pred", in_range)
+        e.write(flag, "pred", in_range.text)
 
 
 @engine_instruction("elect", modifiers="sync")
 def elect(e: RoutineWriter, op: Instruction) -> None:
     e.exchange([], e.read(op.operands[1], "b32"))
     leader = e.call("i32", "llvm.cttz.i32", f"i32 {_members(e)}", "i1 false")
-    result, flag = _results(op.operands[0])
+    result, flag = split_results(op.operands[0])
     e.write(result, "b32", leader)
     if flag:
         e.write(flag, "pred", e.value(f"icmp eq i32 {leader}, {e.lane()}"))
@@ -175,7 +177,7 @@ def match(e: RoutineWriter, op: Instruction) -> None:
     alike = members = _members(e)
     for index, word in enumerate(words()):
         alike = e.value(f"and i32 {alike}, {_lanes_equal_to(e, _row(e, table, index), word)}")
-    result, flag = _results(destination)
+    result, flag = split_results(destination)
     if "any" in op.modifiers:
         e.write(result, "b32", alike)
         return
@@ -188,10 +190,14 @@ def match(e: RoutineWriter, op: Instruction) -> None:
 @engine_instruction("redux", types=["s32", "u32", "b32"], modifiers="sync add min max and or xor")
 def reduce(e: RoutineWriter, op: Instruction) -> None:
     destination, value, mask = op.operands
-    (type_,) = op.types
-    operation = next(modifier for modifier in op.modifiers if modifier not in ("sync", type_))
-    operation = type_[0] + operation if operation in ("min", "max") else operation
-    e.write(destination, type_, _reduced(e, operation, e.read(value, "b32"), mask))
+    e.write(destination, op.types[0], _reduced(e, reduction(op), e.read(value, "b32"), mask))
+
+
+def reduction(redux: Instruction) -> str:
+    """LLVM's name for what a `redux` of integers computes."""
+    (type_,) = redux.types
+    operation = next(modifier for modifier in redux.modifiers if modifier not in ("sync", type_))
+    return type_[0] + operation if operation in ("min", "max") else operation
 
 
 @engine_instruction("redux", types=["f32"], modifiers="sync min max abs NaN")
@@ -200,7 +206,7 @@ def reduce_floats(e: RoutineWriter, op: Instruction) -> None:
     destination, operand, mask = op.operands
     value = abs(read(e, operand, "f32")) if "abs" in op.modifiers else read(e, operand, "f32")
     operation = "smin" if "min" in op.modifiers else "smax"
-    loser = _IDENTITIES[operation]
+    loser = IDENTITIES[operation]
     key = select(value.is_nan(), ~loser if "NaN" in op.modifiers else loser, _in_order(value.bits()))
     winner = Value(e, "i32", _reduced(e, operation, key.text, mask))
     e.write(destination, "f32", canonical(_in_order(winner).as_float()).text)
@@ -214,5 +220,5 @@ def _in_order(pattern: Value) -> Value:
 def _reduced(e: RoutineWriter, operation: str, word: str, mask: Operand) -> str:
     row = _row(e, e.exchange([word], e.read(mask, "b32")))
     present = e.value(f"bitcast i32 {_members(e)} to {_FLAGS}")
-    values = e.value(f"select {_FLAGS} {present}, {_LANES} {row}, {_LANES} {_splat(e, str(_IDENTITIES[operation]))}")
+    values = e.value(f"select {_FLAGS} {present}, {_LANES} {row}, {_LANES} {_splat(e, str(IDENTITIES[operation]))}")
     return e.call("i32", f"llvm.vector.reduce.{operation}.v32i32", f"{_LANES} {values}")

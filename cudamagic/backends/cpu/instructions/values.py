@@ -30,6 +30,7 @@ class Writer(Protocol):
     """The part of an `Emitter` that computing needs."""
 
     def value(self, expression: str) -> str: ...
+    def do(self, statement: str) -> None: ...
     def call(self, result_type: str, function: str, *arguments: str) -> str: ...
     def define(self, function: str, text: str) -> None: ...
 
@@ -294,6 +295,9 @@ class _Subroutine:
         name = f"%v{len(self.lines)}"
         self.lines.append(f"  {name} = {expression}")
         return name
+
+    def do(self, statement: str) -> None:
+        self.lines.append(f"  {statement}")
 
     def call(self, result_type: str, function: str, *arguments: str) -> str:
         types = ", ".join(argument.rpartition(" ")[0] for argument in arguments)

@@ -64,7 +64,7 @@ def resolve(block: Block, thread: int, pointer: int, nbytes: int, if_local: int,
     if allocation.space == GLOBAL:
         if writes and allocation.page_stamps:
             stamps: Table[int] = cast(allocation.page_stamps)
-            if stamps[(allocation.host + offset) >> PAGE_SHIFT] != launch.first_stamp:
+            if stamps[(allocation.host + offset) >> PAGE_SHIFT] < launch.first_stamp:
                 save_page(block, allocation, allocation.host + offset)
         return allocation.host + offset
     if allocation.space == LOCAL:

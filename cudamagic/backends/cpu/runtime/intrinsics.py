@@ -35,6 +35,23 @@ copy_bytes = Intrinsic(
 )
 """copy_bytes(destination, source, nbytes)"""
 
+clear_bytes = Intrinsic(
+    "{r}.d = inttoptr i64 {0} to i8*",
+    "call void @llvm.memset.p0i8.i64(i8* {r}.d, i8 0, i64 {1}, i1 false)",
+    declaration="declare void @llvm.memset.p0i8.i64(i8*, i8, i64, i1)",
+)
+"""clear_bytes(destination, nbytes)"""
+
+same_bytes = Intrinsic(
+    "{r}.a = inttoptr i64 {0} to i8*",
+    "{r}.b = inttoptr i64 {1} to i8*",
+    "{r}.o = call i32 @memcmp(i8* {r}.a, i8* {r}.b, i64 {2})",
+    "{r}.e = icmp eq i32 {r}.o, 0",
+    "{r} = zext i1 {r}.e to i64",
+    declaration="declare i32 @memcmp(i8*, i8*, i64)",
+)
+"""same_bytes(first, second, nbytes)"""
+
 stack_pointer = Intrinsic("{r}.p = alloca i8", "{r} = ptrtoint i8* {r}.p to i64")
 
 call = Intrinsic(

@@ -103,6 +103,7 @@ class Allocation(Record):
     copy_offset: int  # from a page to its copy
     saved_start: int  # the host addresses that it covers, together with the allocations that it overlaps
     saved_end: int
+    run_size: int  # its size if warps may take it run by run, as their code assumed; else 0
 
 
 @record
@@ -170,6 +171,19 @@ class LateWrite(Record):
 
 
 @record
+class Scope(Record):
+    """See race_filter.py."""
+
+    floor: int
+    ordered: int
+    now: int
+    span: int
+    own: int  # the tag of the running warp's first lane
+    readers: int  # the distance from a granule's first word to its second
+    set_from: int  # shared memory with a lower tag has not been written by this block
+
+
+@record
 class Launch(Record):
     # The first three change while it runs. `run_blocks` takes the record's address for that of `next_block`.
     next_block: int
@@ -223,6 +237,11 @@ class Launch(Record):
     flagged_block: int  # see float_flags.py: 1 more than the index of the first block that raised one; else 0
     repeating_site: int  # one that has stored in global memory what another thread had just stored there; else 0
 
+    gave_up: int  # whether warps met something that only single threads can deal with
+    first_tag: int  # this and the next two: see race_filter.py
+    spans_per_block: int
+    reader_cells: int
+
     tracks_taint: int  # see taint.py
     site_count: int
     may_rerun: int
@@ -266,7 +285,6 @@ class Block(Record):
     operands: Words
     offered: Words  # [word][thread]
     exchanged: Words  # [word][lane]
-    rows: int  # registers of waiting threads, [register][thread]
     members: int  # the lanes of the latest exchange
     votes: int  # at the latest barrier
     voters: int
@@ -274,6 +292,13 @@ class Block(Record):
     tallies: Table[Tally]  # by thread, then one for the block
     rounds: Words  # [loop][thread]
     copies: Table[Copy]  # [queue][position]
+
+    rows: int  # the registers of warps that wait at a barrier
+    scopes: Table[Scope]  # by space
+    lane_pointers: Table[int]  # this and the next three: see lane_accesses.py
+    lane_hosts: Table[int]
+    lane_data: int
+    frame: int
 
     rank: int  # in the cluster
     cluster: Table[int]  # the addresses of the cluster's blocks, by rank; 0 if it works alone

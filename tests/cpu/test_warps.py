@@ -1,0 +1,186 @@
+"""Code for whole warps gives what single threads give, or gives up and leaves the launch to them."""
+
+import os
+import struct
+
+import numpy as np
+import pytest
+from cpu.launching import DEVICE, compiled, described
+from cpu.random_kernels import ELEMENTS, OUTPUTS, random_kernel
+
+from cudamagic.backends.cpu import runner
+from cudamagic.backends.cpu.machine import Machine
+from cudamagic.backends.cpu.warps import tier
+from cudamagic.devices.models import model
+from cudamagic.model.launch import Configuration, Dim3
+
+SEEDS = range(*map(int, os.environ.get("CUDAMAGIC_TEST_SEEDS", "0 4").split()))
+
+
+@pytest.fixture
+def endings(monkeypatch):
+    """Whether each run of warps so far went on to its end."""
+    found, run = [], runner.Runner._run_warps
+
+    def record(*arguments):
+        found.append((execution := run(*arguments)) is not None)
+        return execution
+
+    monkeypatch.setattr(runner.Runner, "_run_warps", record)
+    return found
+
+
+@pytest.fixture
+def launch(monkeypatch):
+    """Runs a kernel on copies of the arguments. Returns its diagnostics and the arrays' bytes."""
+
+    def run(built, arguments, *, seconds_to_compile, grid=1, block=(32,), kernel=-1, budget=None, **options):
+        monkeypatch.setattr(tier, "_SECONDS_TO_COMPILE", seconds_to_compile)
+        tier.warp_tier.cache_clear()
+        machine = Machine(built, DEVICE, **options)
+        copies = {id(each): aligned(each) for each in arguments if isinstance(each, np.ndarray)}
+        pointers = {key: machine.attach(each.ctypes.data, described(each)) for key, each in copies.items()}
+        parameters = struct.pack(f"{len(arguments)}Q", *(pointers.get(id(each), each) for each in arguments))
+        configuration = Configuration(built.kernels[kernel], Dim3(grid), Dim3(*block))
+        execution = machine.launch(configuration, parameters, budget=budget)
+        return execution.diagnostics, execution.stopped, [each.tobytes() for each in copies.values()]
+
+    return run
+
+
+@pytest.fixture
+def both_ways(launch, endings):
+    """Asserts that warps and single threads agree. Returns the codes found, and whether the warps got to the end."""
+
+    def run(built, *arguments, **options):
+        endings.clear()
+        single = launch(built, arguments, seconds_to_compile=1e9, **options)
+        assert not endings
+        assert launch(built, arguments, seconds_to_compile=0, **options) == single
+        return [each.code for each in single[0] if each.severity == "error"], endings == [True]
+
+    return run
+
+
+def aligned(values):
+    room = np.empty(values.nbytes + 64, np.uint8)
+    copy = room[-room.ctypes.data % 64 :][: values.nbytes].view(values.dtype)
+    copy[:] = values.ravel()
+    return copy
+
+
+def numbers(count, dtype=np.int32):
+    return np.random.default_rng(0).integers(-100, 1000, count).astype(dtype)
+
+
+def run_random(both_ways, kernel, **options):
+    arrays = numbers(ELEMENTS), np.zeros(OUTPUTS * 3 * kernel.threads, np.int32), np.zeros(16, np.int32)
+    return both_ways(compiled(kernel.source), *arrays, 7, grid=3, block=kernel.block, cores=1, **options)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_divergent_kernels_give_the_same_results(both_ways, seed):
+    assert run_random(both_ways, random_kernel(seed), sanitize=seed % 4 > 0) == ([], True)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_mistakes_get_the_same_reports(both_ways, seed):
+    codes, ended = run_random(both_ways, random_kernel(1000 + seed, careless=True))
+    assert not (codes and ended)
+
+
+START = "__shared__ int s[128]; int t = threadIdx.x, g = blockIdx.x * 64 + t;"
+MISTAKES = {
+    "x[g + 1] = t;": "out-of-bounds",
+    "int own[4] = {}; own[t / 15] = 1; x[g] = own[0];": "out-of-bounds",
+    "((int2*)(x + 1))[t] = make_int2(1, 2);": "misaligned-access",
+    "x[t] += 1;": "race",
+    "x[g] = x[g / 2 * 2] + 1;": "race",
+    "y[g] = x[(g + 1) % 128];": "race",
+    "s[t] = t; x[g] = s[63 - t];": "race",
+    "s[t] = t; __syncwarp(); x[g] = s[t % 32];": "race",
+    "s[t] = t; __syncthreads(); x[g] = s[5]; if (t == 5) s[5] = 9;": "race",
+    "if (g == 0) x[0] = 1; __syncthreads(); atomicAdd(x, 1);": "race",
+    "s[t] = t; __syncthreads(); x[g] = s[t + 1];": "unwritten-shared",
+    "atomicAdd(&s[t % 8], 1); __syncthreads(); x[g] = s[t % 8];": "unwritten-shared",
+    "if (t < 32) { __syncthreads(); x[g] = 1; } else __syncthreads();": "divergent-barrier",
+    "for (int i = 0; i < 2; i++) if (i || t < 40) __syncthreads();": "divergent-barrier",
+    "if (t < 20) x[g] = __shfl_down_sync(~0u, t, 16);": "bad-warp-mask",
+    "x[g] = 100 / (t - 45);": "division-by-zero",
+    "while (atomicAdd(x, 0) != 12345) {}": "deadlock",
+}
+CORRECT = [
+    "y[g] = x[g] * 2;",
+    "if (x[g] > 5) s[0] = 7; if (t == 0) s[0] = 7; __syncthreads(); x[g] = s[0];",
+    "s[t] = x[g]; __syncwarp(); x[g] = s[t ^ 31]; __syncwarp(); s[t] = 0;",
+    "int old = *x, seen; do { seen = old; old = atomicCAS(x, seen, seen + t); } while (old != seen);",
+    "int* p = t & 1 ? s : x + blockIdx.x * 64; p[t] = t; __syncthreads(); x[g] = p[t ^ 2 * (t & 1)];",
+    "x[g] = __float_as_int(sinf(x[g] * 1e6f) + sinf(t) * sinf(g) + powf(t, 0.3f)) + (int)log(x[g] + 200.0);",
+    'if (x[g] == 5000) printf("never"); x[g] /= t + 1;',
+]
+LEFT_TO_THREADS = [
+    "x[g] = s[t] * 0;",
+    "while (atomicExch(x + 1, -7) == -7) {} atomicAdd(x + 2, 1); atomicExch(x + 1, 0);",
+    "if (t == 0 && blockIdx.x == 0) while (atomicAdd(x, 0) != -5) {} if (g == 127) atomicExch(x, -5);",
+]
+
+
+@pytest.fixture(scope="module")
+def small_kernels():
+    bodies = [*MISTAKES, *CORRECT, *LEFT_TO_THREADS]
+    built = compiled(
+        "\n".join(f"__global__ void k{n}(int* x, int* y) {{ {START} {each} }}" for n, each in enumerate(bodies))
+    )
+    places = {kernel.name: index for index, kernel in enumerate(built.kernels)}
+    return built, {body: places[f"k{n}"] for n, body in enumerate(bodies)}
+
+
+@pytest.mark.parametrize("body", [*MISTAKES, *CORRECT, *LEFT_TO_THREADS])
+def test_warps_give_up_on_every_kind_of_mistake_and_not_on_ordinary_code(both_ways, small_kernels, body):
+    (built, places), x = small_kernels, numbers(128)
+    found = both_ways(built, x, x, grid=2, block=(64,), kernel=places[body], cores=1)
+    assert found == ([MISTAKES[body]] if body in MISTAKES else [], body in CORRECT)
+
+
+def test_a_tensor_core_product_has_the_same_bits(both_ways):
+    source = r"""#include <mma.h>
+    using namespace nvcuda::wmma;
+    __global__ void k(const half* x, float* y) {
+        __shared__ __align__(32) half tile[256];
+        fragment<matrix_a, 16, 16, 16, half, row_major> a;
+        fragment<matrix_b, 16, 16, 16, half, row_major> b;
+        fragment<accumulator, 16, 16, 16, float> c;
+        for (int i = threadIdx.x; i < 256; i += 32) tile[i] = x[256 + i];
+        __syncthreads();
+        fill_fragment(c, 0.5f);
+        load_matrix_sync(a, x, 32);
+        load_matrix_sync(b, tile, 16);
+        mma_sync(c, a, b, c);
+        store_matrix_sync(y, c, 16, mem_col_major);
+        unsigned r[2], row = __cvta_generic_to_shared(tile + 8 * threadIdx.x);
+        asm("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];" : "=r"(r[0]), "=r"(r[1]) : "r"(row));
+        y[256 + threadIdx.x] = r[0] - r[1];
+    }"""
+    halves = np.random.default_rng(0).standard_normal(512).astype(np.float16)
+    assert both_ways(compiled(source, model("t4")), halves, np.zeros(288, np.float32)) == ([], True)
+
+
+def test_a_long_launch_starts_again_as_warps_with_its_memory_as_it_was(launch, endings, monkeypatch):
+    monkeypatch.setattr(tier.WarpTier, "is_due", lambda self, seconds: self.program is not None)
+    monkeypatch.setattr(tier.WarpTier, "is_outgrown", lambda self, seconds, share: share > 0)
+    built = compiled("""__global__ void k(unsigned* x) {
+        unsigned *own = x + blockIdx.x * 32 + threadIdx.x, v = *own;
+        for (int i = 0; i < 20000; i++) v += 3;
+        *own = v;
+    }""")
+    x = np.arange(1 << 16, dtype=np.uint32) * (np.arange(1 << 16) > 5000)
+    for sanitize in (False, True):
+        found = launch(built, [x.astype(np.uint32)], seconds_to_compile=0, grid=1 << 11, sanitize=sanitize)
+        assert found == ((), False, [(x + 60000).astype(np.uint32).tobytes()])
+    assert endings == [True, True]
+
+
+def test_warps_can_be_stopped(launch, endings):
+    built = compiled("__global__ void k(unsigned* x) { for (unsigned v = 1; v; v += 2) x[threadIdx.x] = v; }")
+    assert launch(built, [numbers(32)], seconds_to_compile=0, budget=0.05)[:2] == ((), True)
+    assert endings == [True]
