@@ -6,6 +6,8 @@ from typing import NamedTuple
 from cudamagic.diagnostics import Finding, Span, rule
 
 INTERRUPTED = "interrupted"
+_LONG_SECONDS = 60
+_BEARABLE_SECONDS = 10
 
 
 class Pace(NamedTuple):
@@ -13,7 +15,7 @@ class Pace(NamedTuple):
 
     done: int  # blocks
     total: int
-    seconds_left: int
+    seconds_left: int  # only a lower bound while no block is done
 
     @property
     def left(self) -> str:
@@ -23,10 +25,25 @@ class Pace(NamedTuple):
         return f"{self.seconds_left} s"
 
     @property
+    def smaller(self) -> str:
+        """A size that is worth waiting for, going by the blocks so far."""
+        blocks = int(float(f"{_BEARABLE_SECONDS * (self.total - self.done) / max(self.seconds_left, 1):.1g}"))
+        if not (self.done and blocks):
+            return "even one block is slow, so give each thread less to do"
+        share = f"1/{round(self.total / blocks):,}"
+        return f"{share} of the work, such as a grid of {blocks:,} blocks, would take about {_BEARABLE_SECONDS} s"
+
+    @property
+    def outlook(self) -> str:
+        left = f"{'about' if self.done else 'at least'} {self.left} left"
+        return f"{left} ({self.smaller})" if self.seconds_left >= _LONG_SECONDS else left
+
+    @property
     def advice(self) -> str:
+        smaller = f"\n{self.smaller}" * (self.seconds_left >= _LONG_SECONDS)
         return (
             f"the CPU engine had run {self.done:,} of {self.total:,} blocks, and needed about {self.left} more: "
-            "make the problem smaller, add --no-sanitize, or use a GPU"
+            f"make the problem smaller, add --no-sanitize, or use a GPU{smaller}"
         )
 
 

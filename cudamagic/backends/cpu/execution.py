@@ -18,6 +18,8 @@ class Execution:
     # With the warning `unset-memory`: the names of the arrays that it reads and that are not wholly filled.
     unfilled: Collection[str] = ()
     may_print: bool = False
+    has_printed: bool = False
+    was_skipped: bool = False  # since it would have changed nothing: see repeats.py
     profile: Profile | None = None
     owners: tuple[Owners, ...] = ()
     traces: tuple[Trace, ...] = ()

@@ -64,6 +64,7 @@ class Memory:
         self._freed: collections.deque[int] = collections.deque()
         self.poisons_heap = False
         self.heap_limit = HEAP_BYTES
+        self.clock = 0  # what `clock()` starts from in the present launch, and in its replays
         self._heap_bytes = 0
         self._kept: dict[int, bytes] = {}  # see `heap_restored`
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from cudamagic.backends.cpu.execution import Execution as Execution
 from cudamagic.backends.cpu.faults.traps import unsupported
 from cudamagic.backends.cpu.global_memory import Memory
 from cudamagic.backends.cpu.preparation import Preparation, find_pointers
+from cudamagic.backends.cpu.repeats import Repeats
 from cudamagic.backends.cpu.reruns import Budget
 from cudamagic.backends.cpu.runner import Callbacks, Runner
 from cudamagic.backends.cpu.runtime import blocks, native, races, scheduler
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from cudamagic.backends.cpu.instrumentation.recorders import Recorder
 
 _PREPARATIONS = 64
+_LATEST_CLOCK = 1 << 30  # at a launch's start, so that a timed wait that keeps the clock in an int does not wrap
 _NOTHING_SEEN = Observations()
 _ALL_WAIVED = Waivers(frozenset(SURVIVABLE))
 
@@ -66,12 +69,13 @@ class Machine:
         cores: int = CORES,
         waivers: Waivers = NO_WAIVERS,
         keep_going: bool = False,
+        skips_repeats: bool = False,
     ) -> None:
         """`ptx` runs instead of the build's own. `printed` is called in the thread that launches.
 
         A launch prints nothing more once it has printed over `most_printed` characters.
         With `keep_going`, a launch runs to its end after a finding that it can survive, and later launches of that
-        kernel are no longer checked for such findings.
+        kernel are no longer checked for such findings. For `skips_repeats`, see `repeats.py`.
         """
         self._waivers, self._keep_going = waivers, keep_going
         self._found_wrong: set[str] = set()  # kernels, by symbol
@@ -82,6 +86,7 @@ class Machine:
         self._module = ptx or with_vectors(build.debug_ptx, build.ptx)
         self._memory = Memory(self._module)
         self._memory.poisons_heap = sanitize
+        self._repeats = Repeats() if skips_repeats else None
         self._auditor = Auditor(keep_going=keep_going)
         self._preparations: dict[object, Preparation] = {}
 
@@ -174,6 +179,7 @@ class Machine:
         except (PtxError, OverflowError) as error:
             kernel = configuration.kernel
             return Execution(diagnostics=tuple(unsupported(f"{kernel.name}: {error}", kernel.span)))
+        self._memory.clock = time.perf_counter_ns() % _LATEST_CLOCK
         limits = None if budget is None else Budget(budget, at_least, patience)
         self._runner.make_ready(prepared, limits)
         compiled()
@@ -184,7 +190,10 @@ class Machine:
             run = functools.partial(
                 self._runner.run, prepared, lambda: prepare(tracks_taint=True), parameters, workspace, limits
             )
-            execution = self._auditor.around(run, subject) if self._sanitize else run()
+            audited = functools.partial(self._auditor.around, run, subject) if self._sanitize else run
+            execution = (
+                self._repeats.around(audited, prepared, parameters) if self._repeats and not limits else audited()
+            )
         if self._keep_going and errors(execution.diagnostics):
             self._found_wrong.add(configuration.kernel.symbol)
         if errors(execution.diagnostics):
@@ -251,7 +260,14 @@ class Machine:
             whole_warps = block.size % WARP_SIZE == 0
             sanitize = self._sanitize and not trace
             variant = Variant(
-                sanitize, trace, whole_warps, thread_index_masks(block), alignments, waivers, tracks_taint
+                sanitize,
+                trace,
+                whole_warps,
+                thread_index_masks(block),
+                alignments,
+                waivers,
+                tracks_taint,
+                block.size > 1,
             )
             program = program_for(module or self._module, symbol, variant)
             self._preparations[key] = Preparation(program, configuration, self._device, self._memory, pointers, sample)

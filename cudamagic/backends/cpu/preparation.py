@@ -83,6 +83,7 @@ class Records(Generic[Code]):
             sanitize=layout.variant.sanitize,
             tracks_taint=layout.variant.tracks_taint,
             site_count=len(layout.sites),
+            in_step=layout.in_step,
             warp_by_warp=program.warp_by_warp,
         )
         for name, sizes in (("grid", grid), ("block", block), ("cluster", cluster)):
@@ -114,6 +115,7 @@ class Records(Generic[Code]):
         ctypes.memmove(ctypes.addressof(launch), self._fresh, len(self._fresh))
         ctypes.memset(self.faults_by_site, 0, ctypes.sizeof(self.faults_by_site))
         ctypes.memmove(launch.parameters, parameters, min(len(parameters), layout.parameter_bytes))
+        launch.first_clock = memory.clock
         if memory.aliases:
             launch.update(aliases=memory.alias_table(), alias_count=len(memory.aliases))
         if launch.grid_workspace:
@@ -149,6 +151,11 @@ class Records(Generic[Code]):
         return device.multiprocessors * max(
             1, min(device.blocks_per_sm, device.threads_per_sm // configuration.block.size)
         )
+
+    def reachable(self) -> list[Allocation]:
+        """The arrays and variables in global memory that the kernel may read or write."""
+        arrays, has_unknown = self.memory.arrays, self.program.layout.uses & {"unknown read", "unknown write"}
+        return [self.memory.table[number] for number in (arrays if has_unknown else arrays.keys() & self._numbers)]
 
     def allocation_of(self, origin: Origin) -> Allocation:
         return self._origins[origin.number] if origin.space == GLOBAL else self.memory.table[origin.number]

@@ -264,6 +264,7 @@ class Runner:
             fault.address,
             is_cut_short and dispatcher.finished < launch.blocks,
             may_print=services is not None,
+            has_printed=bool(services and services.has_printed),
         )
         may_vary = launch.sanitize and any(
             each.finding.kind == RACE or each.fault.kind == STUCK for each in dispatcher.memories
@@ -287,7 +288,7 @@ class Runner:
         began = time.monotonic()
         deadline = out_of_time = began + budget.limit(0) if budget else math.inf
         future = dispatch.in_background(dispatcher.run)
-        pacer = Pacer(prepared.launch.blocks)
+        pacer = Pacer(prepared.launch.blocks, dispatcher.cores)
         try:
             poll = min(_POLL_SECONDS, max(budget.seconds, dispatch.ALONE_SECONDS)) if budget else _POLL_SECONDS
             while not _ends(future, min(poll, deadline - time.monotonic())):

@@ -67,7 +67,7 @@ class Services:
 
     @property
     def has_printed(self) -> bool:
-        return bool(self._calls)
+        return bool(self._calls or self._calls_before)
 
     def rewind(self) -> None:
         """The launch is run again. What a thread has printed is not printed twice."""

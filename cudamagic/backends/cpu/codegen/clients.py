@@ -2,6 +2,7 @@
 
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter
 from cudamagic.backends.cpu.codegen.hooks import Hooks
+from cudamagic.backends.cpu.codegen.in_step import InStep
 from cudamagic.backends.cpu.codegen.layout import Layout
 from cudamagic.backends.cpu.codegen.non_finite import NonFiniteWriter
 from cudamagic.backends.cpu.codegen.origins import OriginWriter
@@ -27,6 +28,7 @@ def writer_for(layout: Layout, routine: Routine, *, optimised: bool) -> RoutineW
     writer_class = _WRITERS.get(variant.trace, TaintingWriter if variant.tracks_taint else RoutineWriter)
     writer = writer_class(layout, routine, inlines_checks=optimised)
     clients: dict[type[Hooks], bool] = {
+        InStep: True,
         UndoLog: True,
         RaceChecks: variant.sanitize,
         ProfileEvents: variant.trace == "accesses",

@@ -32,6 +32,7 @@ class Variant(NamedTuple):
     pointers: tuple[tuple[int, int], ...]  # where the parameters hold a valid pointer, and its alignment: 16 or 1
     waivers: Waivers
     tracks_taint: bool  # see tainting.py
+    has_lanes: bool = True  # a block has more than one thread
 
 
 def thread_index_masks(block: Dim3) -> tuple[int, ...]:
@@ -58,7 +59,9 @@ class Origin:
     written: bool = False
 
 
-Feature = Literal["fence", "host", "heap", "grid", "cluster", "counts", "unknown read", "unknown write", "narrow write"]
+Feature = Literal[
+    "clock", "fence", "host", "heap", "grid", "cluster", "counts", "unknown read", "unknown write", "narrow write"
+]
 SiteKind = Literal[
     "access",
     "branch",
@@ -126,6 +129,7 @@ class Layout:
     polls: bool = False  # some thread acts on a value that another may change meanwhile
     signals: bool = False  # threads may order their work by a lock or a flag
     fences: bool = False
+    in_step: bool = False  # see in_step.py
     uses: set[Feature] = field(default_factory=set)
     _origins: dict[str | int, Origin] = field(default_factory=dict)
 

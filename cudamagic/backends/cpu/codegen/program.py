@@ -12,15 +12,17 @@ from cudamagic.backends.cpu.codegen.clients import writer_for
 from cudamagic.backends.cpu.codegen.control import CALLEE_FRAME, Walker, routine_symbol
 from cudamagic.backends.cpu.codegen.depots import part_starts
 from cudamagic.backends.cpu.codegen.executable import Executable
+from cudamagic.backends.cpu.codegen.fusion import fuse
+from cudamagic.backends.cpu.codegen.in_step import is_taken_together
 from cudamagic.backends.cpu.codegen.layout import Layout, Site, Variant
 from cudamagic.backends.cpu.codegen.loops import guard_loops, require_running
 from cudamagic.backends.cpu.codegen.rounds import count_rounds
 from cudamagic.backends.cpu.codegen.writer import METADATA
 from cudamagic.backends.cpu.runtime import records
 from cudamagic.model.waivers import Waivers
-from cudamagic.ptx.analysis.inlining import Flattener
+from cudamagic.ptx.analysis.inlining import MOST_COPIED, Flattener
 from cudamagic.ptx.analysis.promotion import flattened
-from cudamagic.ptx.syntax import Module
+from cudamagic.ptx.syntax import Function, Module
 
 RECURSION_STACK_BYTES = 64 << 10
 _FULLY_OPTIMISED = 3000  # instructions
@@ -42,7 +44,7 @@ class Program(Executable):
     """A kernel as native code. It is optimised only once that would have paid, which may be while it runs."""
 
     def __init__(self, module: Module, kernel: str, variant: Variant) -> None:
-        self._flat = flattened(module, module.functions[kernel], part_starts)
+        self._flat = routines_of(module, module.functions[kernel])
         self.routines, self._variant = self._flat.routines, variant
         self.size = sum(len(routine.instructions) for routine in self._flat.routines)
         self._seconds_to_optimise = (
@@ -99,6 +101,14 @@ class Program(Executable):
 program_for = functools.lru_cache(maxsize=64)(Program)
 
 
+def routines_of(module: Module, kernel: Function, most_copied: int = MOST_COPIED) -> Flattener:
+    """The PTX that the engine runs, as single threads or as warps."""
+    flat = flattened(module, kernel, part_starts, most_copied)
+    for routine in flat.routines:
+        fuse(module, routine)
+    return flat
+
+
 def _flags(site: Site, waivers: Waivers) -> int:
     waived = sum(1 << kind for kind, code in records.FINDING_CODES.items() if waivers.allow(code, site.span))
     only_reads = site.how & (records.READS | records.WRITES) == records.READS
@@ -123,6 +133,7 @@ def _translate(flat: Flattener, variant: Variant, *, optimised: bool) -> Transla
     layout.polls = any(writer.flow.polls for writer in writers)
     layout.signals = any(writer.flow.signals for writer in writers)
     layout.fences = any(writer.flow.fences for writer in writers)
+    layout.in_step = any(is_taken_together(each, step) for each in writers for step in each.routine.instructions)
 
     for writer in writers:
         if not writer.routine.function.is_kernel:

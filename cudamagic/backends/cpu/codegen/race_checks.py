@@ -52,7 +52,7 @@ class RaceChecks(Hooks):
         with e.when("true" if is_shared else is_watched):
             # The quick path leaves its mark in the cell, where that of a waived line would hide another line's.
             could_hide = may_race and not variant.waivers.allow("race", None)
-            is_plain = e.inlines_checks and not done.how & STRONG and not could_hide
+            is_plain = e.inlines_checks and not (done.how & STRONG or could_hide or e.layout.in_step)
             is_unsettled = self._needs_watching(done, done.origin, changed) if is_plain else "true"
             if is_plain and variant.tracks_taint and not done.how & WRITES:
                 expects_writes = e.hoister.value(f"icmp ne i64 {e.launch_field('late_known')}, 0")

@@ -7,7 +7,8 @@ from cudamagic.devices.architectures import shared_unit
 
 CLOCKS = frozenset({"%clock", "%clock64", "%clock_hi", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi"})
 CLOCK_STEP = 1000
-"""A clock only counts its readings, so that a timed wait ends and nothing passes for a GPU's time."""
+"""A clock only counts its readings, from a start that differs between launches,
+so that a timed wait ends and nothing passes for a GPU's time."""
 
 LANE_MASKS = {
     "%lanemask_eq": (1, 0, 0),
@@ -21,6 +22,7 @@ LANE_MASKS = {
 
 def special_register(writer: Writer, name: str) -> Value:
     if name in CLOCKS:
+        writer.layout.uses.add("clock")
         now = writer.value(f"add i64 {writer.get('clock')}, {CLOCK_STEP}")
         writer.set("clock", now)
         writer.set("progress", 1)

@@ -50,7 +50,7 @@ def enter_block(block: Block, position: int) -> None:
     block.stamp = block.first_stamp
     block.unfinished_stamp = block.first_stamp + launch.stamps_per_block - STAMP
     block.acquired = 0
-    block.clock = 0
+    block.clock = launch.first_clock
     block.progress = 1
     if launch.keeps_count:
         clear_counts(block)

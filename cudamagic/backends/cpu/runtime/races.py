@@ -68,6 +68,25 @@ def share_a_scope(block: Block, mark: int, earlier: int) -> int:
 
 
 @native
+def keep_second_reader(block: Block, cell: Cell, mark: int) -> int:
+    """Where lanes take turns, the first reader may write after the others have read. Returns whether two are known.
+
+    The second is kept instead, with the flag that only a write's mark has otherwise.
+    """
+    read = cell.read
+    if read < block.stamp or read >= block.unfinished_stamp or not is_only_read(block, read):
+        return 0
+    if not read & MARK_UNCHANGED and (mark ^ read) >> THREAD_SHIFT > 0 and (mark ^ read) >> THREAD_SHIFT < WARP_SIZE:
+        cell.read = mark | MARK_UNCHANGED
+    return cell.read & MARK_UNCHANGED
+
+
+@native
+def is_only_read(block: Block, mark: int) -> int:
+    return block.launch.site_flags[(mark >> SITE_SHIFT) % MARKED_SITES] & ONLY_READS
+
+
+@native
 def conflict(block: Block, thread: int, cell: Cell, mark: int, how: int, oldest: int) -> int:
     """Updates a cell. Returns the mark of an access that this one races with, or 0."""
     write = cell.write if cell.write >= oldest else 0
@@ -76,7 +95,8 @@ def conflict(block: Block, thread: int, cell: Cell, mark: int, how: int, oldest:
     are_atomic = unordered and how & STRONG and write & MARK_STRONG and share_a_scope(block, mark, write)
     clashes = unordered and not are_atomic and not is_in_step(thread, write, how)
     if not how & WRITES:
-        if not how & STRONG and (not read or happened_before(block, thread, read)):
+        is_kept = block.launch.in_step and not how & STRONG and keep_second_reader(block, cell, mark)
+        if not (how & STRONG or is_kept) and (not read or happened_before(block, thread, read)):
             cell.read = mark
         return write if clashes and not write & MARK_UNCHANGED else 0
     if how & UNCHANGED and not how & READS and (write or oldest == block.launch.first_stamp - 1):
@@ -90,6 +110,8 @@ def conflict(block: Block, thread: int, cell: Cell, mark: int, how: int, oldest:
         return write
     if read and not happened_before(block, thread, read) and not is_in_step(thread, read, how):
         return read
+    if read & MARK_UNCHANGED and read >> THREAD_SHIFT == mark >> THREAD_SHIFT and is_only_read(block, read):
+        return read - (1 << THREAD_SHIFT) if thread else read  # the first reader, which is most likely the lane before
     if how & STRONG and write and not write & MARK_STRONG:
         cell.read = write  # other threads' atomics must come after the plain write as well
     return 0
@@ -185,6 +207,8 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
             taint_read(block, label, first, first + (1 << shift))
         if cell.write < oldest and not how & (WRITES | STRONG) and (cell.read < oldest or cell.read >= block.stamp):
             cell.read = mark if cell.read < oldest else cell.read
+            if block.launch.in_step:
+                keep_second_reader(block, cell, mark)
             continue
         other = conflict(block, thread, cell, mark, how, oldest)
         other_site = (other >> SITE_SHIFT) % MARKED_SITES
@@ -192,10 +216,7 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
             continue
         if not how & WRITES:
             taint_read(block, new_label(block, RACE, site, thread, place + first, other), first, first + (1 << shift))
-        elif not (
-            block.launch.site_flags[other_site] & ONLY_READS
-            and is_judged_in_a_rerun(block, place + first, mark, how, is_global)
-        ):
+        elif not (is_only_read(block, other) and is_judged_in_a_rerun(block, place + first, mark, how, is_global)):
             report(block, RACE, site, thread, place + first, other)
     if unset and allocation.sees_all_writes and how & (READS | LENIENT) == READS:
         label_unset(block, thread, site, place, unset, shift, nbytes, how)

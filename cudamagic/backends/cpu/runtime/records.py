@@ -211,6 +211,7 @@ class Launch(Record):
     shared_bytes: int
     multiprocessors: int
     grid_workspace: int
+    first_clock: int
     parameters: int
 
     allocations: Table[Allocation]
@@ -230,6 +231,7 @@ class Launch(Record):
     sanitize: int
     keeps_going: int  # whether blocks still start after a finding that threads survive
     warp_by_warp: int  # see scheduler.py
+    in_step: int  # whether lanes take turns with no barrier: see codegen/in_step.py
     first_stamp: int
     stamps_per_block: int
     published: Table[int]

@@ -329,8 +329,8 @@ class AccessWriter(WarpWriter):
         is_private = step.space == "shared" or (use.origin is not None and use.origin.space != GLOBAL)
         for lane in self._each_active_lane():
             with self.focus(1) as known:
-                for register, (row, type_) in rows.items():
-                    known[register] = load(row + lane * (int(type_[1:]) // 8), type_)
+                for operand, (row, type_) in rows.items():
+                    known[operand] = load(row + lane * (int(type_[1:]) // 8), type_)
                 host = load(self.long(self.block_field("lane_hosts")) + lane * 8, "i64").text
                 old, _ = atomics.update_at(
                     self, host, bits, lambda held: atomics.changed(self, step, place, value, held), is_private

@@ -3,17 +3,15 @@
 import ctypes
 
 from cudamagic.backends.cpu import jit
-from cudamagic.backends.cpu.codegen.depots import part_starts
 from cudamagic.backends.cpu.codegen.executable import Executable
 from cudamagic.backends.cpu.codegen.layout import Layout
-from cudamagic.backends.cpu.codegen.program import Program
+from cudamagic.backends.cpu.codegen.program import Program, routines_of
 from cudamagic.backends.cpu.emitter import Unsupported
 from cudamagic.backends.cpu.runtime import records
 from cudamagic.backends.cpu.warps.accesses import AccessWriter
 from cudamagic.backends.cpu.warps.assembly import ENTRY, Assembler
 from cudamagic.backends.cpu.warps.schedule import without_guards
 from cudamagic.model.launch import Dim3
-from cudamagic.ptx.analysis.promotion import flattened
 from cudamagic.rounding import round_up
 
 _MOST_COPIED = 20_000  # instructions, since warps make no calls
@@ -26,7 +24,7 @@ class WarpProgram(Executable):
 
     def __init__(self, threads: Program, block: Dim3) -> None:
         module, kernel, variant = threads.layout.module, threads.layout.kernel, threads.layout.variant
-        flat = flattened(module, kernel, part_starts, _MOST_COPIED)
+        flat = routines_of(module, kernel, _MOST_COPIED)
         routine = flat.routines[0]
         routine.statements = list(without_guards(routine.statements))
         if len(routine.statements) > _MOST_INSTRUCTIONS:

@@ -112,7 +112,7 @@ class Shapes:
             return
         known = [_typed(each, step.types[-1]) for each in map(self.constant, step.operands[1:]) if each is not None]
         if len(known) == len(step.operands) - 1 and self._flow.only_definition(target) and target not in self._shapes:
-            self._constants[target] = _typed(_FOLDED[step.opcode](*known), step.types[0])  # type: ignore[operator]
+            self._constants[target] = _typed(_FOLDED[step.opcode](*known), step.types[0])
 
     def _solve(self, steps: list[Instruction]) -> None:
         settled = False
