@@ -85,16 +85,22 @@ def _power_of_two(biased_exponent: Value) -> Value:
 
 @outlined
 def decode(pattern: Value, format_: Format) -> Value:
-    """The double that a pattern narrower than a float stands for."""
-    wide = pattern.bits().resize(64)
-    magnitude = wide & format_.nan
-    exponent = (magnitude >> format_.fraction_bits).max(1)
-    digits = (magnitude - (exponent - 1 << format_.fraction_bits)).with_sign().to_float(64)
-    value = digits * _power_of_two(exponent + (_DOUBLE_BIAS - format_.bias - format_.fraction_bits))
+    """The float that a pattern narrower than a float stands for."""
+    word, single = pattern.bits().resize(32), FORMATS["f32"]
+    magnitude = word & format_.nan
+    if format_.exponent_bits == single.exponent_bits:
+        value = (magnitude << 32 - format_.width).as_float()
+    else:
+        exponent = (magnitude >> format_.fraction_bits).max(1)
+        digits = (magnitude - (exponent - 1 << format_.fraction_bits)).with_sign().to_float(32)
+        value = (
+            digits
+            * (exponent + (single.bias - format_.bias - format_.fraction_bits) << single.fraction_bits).as_float()
+        )
     value = select(magnitude > format_.largest, math.nan, value)
     if format_.has_infinity:
         value = select(magnitude.equals(format_.largest + 1), math.inf, value)
-    return select(wide > format_.nan, -value, value)
+    return select(word > format_.nan, -value, value)
 
 
 @outlined
@@ -130,7 +136,8 @@ def unpack(value: Value, type_: str) -> list[Value]:
     format_ = format_of(type_)
     fields = value.split(_field_width(type_))
     return [
-        each.as_float() if format_.name in NATIVE else decode(each.resize(format_.width), format_) for each in fields
+        each.as_float() if format_.name in NATIVE else decode(each.resize(format_.width), format_).resize(64)
+        for each in fields
     ]
 
 

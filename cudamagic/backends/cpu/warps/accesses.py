@@ -159,8 +159,10 @@ class AccessWriter(WarpWriter):
 
     def _places(self, use: Use, pointers: Lanes, nbytes: int) -> list[Value]:
         """Where each run's values can be loaded: in memory itself, or where they have been gathered."""
-        data, run_bytes = self.long(self.block_field("lane_data")), pointers.shape.run * pointers.shape.stride or nbytes
-        gathered = [data + index * run_bytes for index in range(len(pointers.parts))]
+        data = self.long(self.block_field("lane_data"))
+        gathered = [
+            data + first * (pointers.shape.stride or nbytes) for first in pointers.shape.firsts[: len(pointers.parts)]
+        ]
         if not self._has_runs(use, pointers, nbytes):
             self._by_lanes(use, pointers, nbytes)
             return gathered
@@ -272,15 +274,15 @@ class AccessWriter(WarpWriter):
 
     def _by_lanes(self, use: Use, pointers: Lanes, nbytes: int) -> None:
         table = self.long(self.block_field("lane_pointers"))
-        for index, part in enumerate(pointers.parts):
-            store(table + 8 * index, part)
+        for first, part in zip(pointers.shape.firsts, pointers.parts, strict=False):
+            store(table + 8 * first, part)
         how = use.how | (CANNOT_RACE if use.origin and not self._tests(use).writers else 0)
         if not use.origin or use.origin.space == LOCAL:
             if self.local_alignment(nbytes, how).skew % nbytes:
                 raise Unsupported
             self.set("frame", "%frame")
         record, (run, stride, _) = self.record_of(use.origin) if use.origin else 0, pointers.shape
-        arguments = self.active.resize(64).text, run.bit_length() - 1, stride, nbytes, how
+        arguments = self.active.resize(64).text, run, stride, nbytes, how
         self.go_on_if(self.long(self.runtime(lane_accesses.access_lanes, "%block", record, *arguments)) > 0)
 
     # Local variables.
