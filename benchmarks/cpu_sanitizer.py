@@ -11,7 +11,7 @@ from cpu_workloads import on_engine, verdict
 from cudamagic.children import CORES
 
 TIMES_BOUNDS_ALONE = 4
-TIMES_THE_ARRAYS = 3
+TIMES_THE_ARRAYS = 2.5
 SIZES = (1 << 22, 1 << 24)
 
 
