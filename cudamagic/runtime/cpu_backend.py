@@ -16,6 +16,7 @@ from cudamagic.model.job import ALIGNMENT
 from cudamagic.model.launch import Launch
 from cudamagic.model.poison import poison
 from cudamagic.model.waivers import Waivers
+from cudamagic.phrases import count
 from cudamagic.rounding import round_up
 from cudamagic.runtime import memory_rules
 from cudamagic.runtime.allocations import Allocation, Allocations
@@ -42,6 +43,7 @@ class CpuBackend:
         self._storage: dict[Allocation, np.ndarray[Any, Any]] = {}
         self._seconds_compiling = 0.0
         self._races_unchecked = False
+        self._skipped = 0
 
     def allocate(self, cause: Any, allocation: Allocation) -> None:
         if allocation.nbytes > _SURELY_FITS_BYTES and allocation.nbytes > self.free_memory():
@@ -93,6 +95,7 @@ class CpuBackend:
         machine, began = self.machine(build), time.perf_counter()
         execution = machine.launch(launch.configuration, launch.parameters, budget=budget, **self._limits)
         self._seconds_compiling += time.perf_counter() - began - execution.seconds
+        self._skipped += execution.was_skipped
         self._races_unchecked |= any(each.code == RACES_NOT_CHECKED for each in execution.diagnostics)
         for event in (Timed(place, execution.seconds), *observations(execution, place)):
             self._emit(event)
@@ -100,10 +103,13 @@ class CpuBackend:
 
     def coverage(self, sanitize: bool, waivers: Waivers) -> Covered:
         """What was checked in the launches so far."""
+        skipped = f" {count(self._skipped, 'repeated launch')} that could change nothing did not run again." * bool(
+            self._skipped
+        )
         if sanitize and not self._races_unchecked:
             everything = "Bounds, alignment, races, barriers and unwritten shared memory"
-            return Covered(f"{everything} were checked in every thread{waivers.exceptions}.")
-        return Covered("Bounds and alignment were checked in every thread.")
+            return Covered(f"{everything} were checked in every thread{waivers.exceptions}.{skipped}")
+        return Covered(f"Bounds and alignment were checked in every thread.{skipped}")
 
     def machine(self, build: int = 0) -> Machine:
         if build not in self._machines:

@@ -43,7 +43,7 @@ class Arena:
     @property
     def pace(self) -> Pace | None:
         """Set by the worker during a long launch on the CPU engine."""
-        return Pace(*self._pace) if self._pace[0] else None
+        return Pace(*self._pace) if any(self._pace) else None
 
     def note_pace(self, pace: Pace | None) -> None:
         self._pace[:] = array.array("q", pace or (0, 0, 0))

@@ -36,6 +36,7 @@ class CpuWorkspace:
             printed=print_text,
             most_printed=job.most_printed,
             waivers=job.waivers,
+            skips_repeats=True,
         )
         arena, log = self._server.arena, EventLog()
         arena.launches_started[0] = 0

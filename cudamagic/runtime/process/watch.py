@@ -87,7 +87,7 @@ class Watch:
         try:
             self._tick()
         except CudaMagicError as error:
-            if self.pace is None:
+            if not (self.pace and self.pace.done):
                 raise
             raise CudaMagicError([replace(each, help=self.pace.advice) for each in error.diagnostics]) from None
 
@@ -108,7 +108,7 @@ class Watch:
             self._shown = now
             self.flush()
             if self.listener and self.activity and self.pace:
-                activity = f"{self.activity} on the CPU, about {self.pace.left} left; blocks"
+                activity = f"{self.activity} on the CPU, {self.pace.outlook}; blocks"
                 self.listener.progress(activity, self.pace.done, self.pace.total)
             elif self.listener and self.activity:
                 self.listener.progress(self.activity, max(self.launches_started - 1, 0), len(self.launches))

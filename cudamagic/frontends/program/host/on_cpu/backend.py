@@ -186,6 +186,7 @@ class NativeCpuBackend(CpuBackend):
             most_printed=request.most_printed,
             waivers=request.waivers,
             keep_going=True,
+            skips_repeats=True,
         )
 
     def _kernel(self, call: NativeCall, address: int) -> DeviceFunction:
