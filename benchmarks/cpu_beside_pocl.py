@@ -9,9 +9,6 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before either side counts its cores
-os.environ.update(POCL_MAX_PTHREAD_COUNT="1", POCL_CPU_MAX_CU_COUNT="1")
-
 import numpy as np
 import pyopencl as cl
 from cpu_workloads import verdict
@@ -77,6 +74,10 @@ def on_engine(name: str, inputs: Any, expected: Any, *, sanitize: bool) -> float
 
 
 def main() -> int:
+    if len(cores := os.sched_getaffinity(0)) > 1:  # both sides count their cores when they are imported
+        os.sched_setaffinity(0, {min(cores)})
+        os.execv(sys.executable, [sys.executable, *sys.argv])
+    os.environ.update(POCL_MAX_PTHREAD_COUNT="1", POCL_CPU_MAX_CU_COUNT="1")
     queue = cl.CommandQueue(cl.create_some_context(False), properties=cl.command_queue_properties.PROFILING_ENABLE)
     program, ratios = cl.Program(queue.context, SOURCE).build(), []
     print(f"{queue.device.platform.version[:20]}; its time, and ours against it with", " and with ".join(TARGETS))

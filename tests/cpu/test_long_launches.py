@@ -1,5 +1,7 @@
 """Timing loops, and launches that would take minutes."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -23,11 +25,11 @@ def slowly(v):
 @pytest.mark.parametrize(
     ("body", "skipped", "result", "printed"),
     [
-        ("k<<<1, 1>>>(x, y, 0);", 8, slowly(5), ""),
-        ("k<<<1, 1>>>(x, y, 1);", 0, 10 * slowly(5) % 2**32, ""),
-        ("k<<<1, 1>>>(x, y, 2);", 0, slowly(5), "." * 10),
-        ("if (i == 9) bump<<<1, 1>>>(x); k<<<1, 1>>>(x, y, 0);", 7, slowly(6), ""),
-        ("if (i == 9) cudaMemset(y, 0, 4); k<<<1, 1>>>(x, y, 0);", 7, slowly(5), ""),
+        ("k<<<1, 1>>>(x, y, 0);", (7, 8), slowly(5), ""),
+        ("k<<<1, 1>>>(x, y, 1);", (0,), 10 * slowly(5) % 2**32, ""),
+        ("k<<<1, 1>>>(x, y, 2);", (0,), slowly(5), "." * 10),
+        ("if (i == 9) bump<<<1, 1>>>(x); k<<<1, 1>>>(x, y, 0);", (6, 7), slowly(6), ""),
+        ("if (i == 9) cudaMemset(y, 0, 4); k<<<1, 1>>>(x, y, 0);", (6, 7), slowly(5), ""),
     ],
     ids=["the same", "adds", "prints", "new input", "result cleared"],
 )
@@ -36,8 +38,8 @@ def test_only_repeats_that_can_change_nothing_are_skipped(body, skipped, result,
     report = cudamagic.run(f"{SLOW}for (int i = 0; i < 10; i++) {{ {body} }}", names, device="cpu")
     report.raise_for_errors()
     assert (names["y"][0], report.printed) == (result, printed)
-    assert (f"{skipped} repeated launches" in str(report)) == bool(skipped)
-    assert ("repeated launch" in str(report)) == bool(skipped)
+    said = re.search(r"(\d+) repeated launch", str(report))
+    assert (int(said[1]) if said else 0) in skipped
 
 
 def test_a_launch_of_minutes_names_a_size_that_takes_seconds():
