@@ -187,7 +187,7 @@ def access_within(
     """
     size = allocation.writable_size if how & WRITES else allocation.size
     base = allocation.host + (block.shared if allocation.space == SHARED else 0)
-    strays = lanes & ~locate(block.lane_pointers, block.lane_hosts, start, size - nbytes, nbytes - 1, base)
+    strays: int = lanes & ~locate(block.lane_pointers, block.lane_hosts, start, size - nbytes, nbytes - 1, base)
     lanes &= ~strays
     if allocation.space == LOCAL:
         move_local(block, lanes, same, step, nbytes, how)
