@@ -101,6 +101,8 @@ MISTAKES = {
     "s[t] = t; __syncwarp(); x[g] = s[t % 32];": "race",
     "s[t] = t; __syncthreads(); x[g] = s[5]; if (t == 5) s[5] = 9;": "race",
     "if (g == 0) x[0] = 1; __syncthreads(); atomicAdd(x, 1);": "race",
+    "volatile int* v = s; v[t] = t; x[g] = v[63 - t];": "race",
+    "volatile int* v = s; v[t] = t; x[g] = s[t ^ 1];": "race",
     "s[t] = t; __syncthreads(); x[g] = s[t + 1];": "unwritten-shared",
     "atomicAdd(&s[t % 8], 1); __syncthreads(); x[g] = s[t % 8];": "unwritten-shared",
     "if (t < 32) { __syncthreads(); x[g] = 1; } else __syncthreads();": "divergent-barrier",
@@ -111,6 +113,7 @@ MISTAKES = {
 }
 CORRECT = [
     "y[g] = x[g] * 2;",
+    "volatile int* v = s; s[t] = t; __syncthreads(); if (t < 32) { v[t] += v[t + 32]; v[t] += v[t + 1]; x[g] = s[t]; }",
     "if (x[g] > 5) s[0] = 7; if (t == 0) s[0] = 7; __syncthreads(); x[g] = s[0];",
     "s[t] = x[g]; __syncwarp(); x[g] = s[t ^ 31]; __syncwarp(); s[t] = 0;",
     "int old = *x, seen; do { seen = old; old = atomicCAS(x, seen, seen + t); } while (old != seen);",

@@ -1,6 +1,7 @@
 """Moves, loads and stores."""
 
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter, engine_instruction
+from cudamagic.backends.cpu.codegen.layout import Origin
 from cudamagic.backends.cpu.emitter import LLVM_TYPES
 from cudamagic.backends.cpu.instructions.values import join, put, read
 from cudamagic.backends.cpu.runtime import records
@@ -33,12 +34,19 @@ def move(e: RoutineWriter, op: Instruction) -> None:
         e.write(destinations[0], type_, e.read(sources[0], type_))
 
 
+def counts_on_step(e: RoutineWriter, op: Instruction, origin: Origin | None) -> bool:
+    """Whether an access is volatile for the sake of its own warp, in a kernel that has no lock or flag."""
+    if "volatile" not in op.modifiers or origin is None or origin.space != SHARED:
+        return False
+    return not (e.layout.signals or e.flow.has_atomics(origin))
+
+
 def _strength(e: RoutineWriter, op: Instruction, place: Operand) -> int:
     """Old warp-synchronous code counts on lanes making each volatile access together, so they do."""
     origin = e.flow.origin(place)
     if "volatile" in op.modifiers and not (origin and origin.space == LOCAL):
         e.wait(CONVERGENCE)
-        if origin and origin.space == SHARED and not e.layout.signals and not e.flow.has_atomics(origin):
+        if counts_on_step(e, op, origin):
             return records.IN_STEP
         if op.in_library and (not origin or origin.space == SHARED):  # CUDA 12's CUB counts on it too
             return STRONG | records.IN_STEP

@@ -16,7 +16,7 @@ The span at `floor` is nobody's, so its tags stay unordered. `warps/run_filter.p
 
 from cudamagic.backends.cpu.runtime.intrinsics import below, cast, clear_bytes, same_bytes
 from cudamagic.backends.cpu.runtime.native import Words, native
-from cudamagic.backends.cpu.runtime.records import GLOBAL, SHARED, STRONG, WRITES, Block, Scope
+from cudamagic.backends.cpu.runtime.records import GLOBAL, IN_STEP, SHARED, STRONG, WRITES, Block, Scope
 from cudamagic.devices.architectures import WARP_SIZE
 
 CELL_BYTES = 4
@@ -83,6 +83,13 @@ def is_unordered(scope: Scope, tag: int, own: int) -> int:
 
 
 @native
+def comes_after(scope: Scope, tag: int, how: int) -> int:
+    """A volatile access to shared memory comes after those of its own warp, as `races.py` has it."""
+    is_own_warps: int = below(tag - scope.now, scope.span)
+    return how & IN_STEP and is_own_warps
+
+
+@native
 def passes(scope: Scope, cell: int, own: int, how: int, host: int, data: int, nbytes: int) -> int:
     """Updates a granule's tags for one thread's access. A write is of the `nbytes` at `data`, to `host`."""
     writer: Words = cast(cell)
@@ -94,8 +101,8 @@ def passes(scope: Scope, cell: int, own: int, how: int, host: int, data: int, nb
             reader[0] = (scope.now if below(read - scope.now, scope.span) else scope.floor) + READERS
         else:
             reader[0] = own
-        return not is_unordered(scope, write, own)
-    if is_unordered(scope, read, own):
+        return not is_unordered(scope, write, own) or comes_after(scope, write, how)
+    if is_unordered(scope, read, own) and not comes_after(scope, read, how):
         return 0
     if how & STRONG:
         if not is_unordered(scope, write, own):
@@ -107,6 +114,6 @@ def passes(scope: Scope, cell: int, own: int, how: int, host: int, data: int, nb
         return write & ATOMICS or not is_unordered(scope, write, own)
     if is_unordered(scope, write, own):
         writer[0] = scope.floor + WRITERS
-        return not write & ATOMICS and same_bytes(host, data, nbytes)
+        return not (write & ATOMICS or how & IN_STEP) and same_bytes(host, data, nbytes)
     writer[0] = own
     return 1

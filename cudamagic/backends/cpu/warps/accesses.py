@@ -9,12 +9,14 @@ from cudamagic.backends.cpu.codegen.writer import SINK, UNLIKELY
 from cudamagic.backends.cpu.emitter import LLVM_TYPES, Unsupported
 from cudamagic.backends.cpu.instructions import atomics
 from cudamagic.backends.cpu.instructions.fragments import ELEMENT_BITS, elements
+from cudamagic.backends.cpu.instructions.movement import counts_on_step
 from cudamagic.backends.cpu.instructions.values import Value, join, select
 from cudamagic.backends.cpu.runtime import lane_accesses, undo_log
 from cudamagic.backends.cpu.runtime.lane_accesses import CANNOT_RACE, LONGEST_STRIDE, ROW_BYTES
 from cudamagic.backends.cpu.runtime.race_filter import CELL_BYTES
 from cudamagic.backends.cpu.runtime.records import (
     GLOBAL,
+    IN_STEP,
     LENIENT,
     LOCAL,
     READS,
@@ -50,6 +52,7 @@ class Use(NamedTuple):
 class AccessWriter(WarpWriter):
     def __init__(self, layout: Layout, routine: Routine, block: Dim3) -> None:
         super().__init__(layout, routine, block)
+        layout.signals = self.flow.signals
         self._uses: dict[int, Use] = {}  # by the instruction's `id`
         self._uses_in = {each: set(self._survey(each)) for each in self.schedule.order}
         self._all_uses = set(self._uses.values())
@@ -68,6 +71,7 @@ class AccessWriter(WarpWriter):
             if step.in_library and not how & WRITES:
                 how |= LENIENT
             origin = self.origin_of(step, place, step.space)
+            how |= IN_STEP * counts_on_step(self, step, origin)
             nbytes = max(ELEMENT_BITS[elements(step)[0]] // 8, 1) if step.opcode == "wmma" else step.nbytes
             self.layout.note_access(origin, 2 if "matrix" in step.opcode else nbytes, how)
             self._uses[id(step)] = Use(origin, how)
