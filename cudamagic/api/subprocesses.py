@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cudamagic.children import TemporaryFolder
-from cudamagic.frontends.program.nvcc import STAND_IN_MARK, find_nvcc
+from cudamagic.compiler.nvcc import STAND_IN_MARK, find_nvcc
 
 PROFILERS = ("nvprof", "nsys", "ncu", "compute-sanitizer", "cuda-memcheck")
 _PACKAGE = Path(__file__).parents[1]

@@ -14,10 +14,10 @@ from cudamagic.api.cells import run
 from cudamagic.cli import FAILED, version
 from cudamagic.compiler.drivers import driver_version
 from cudamagic.compiler.listing import find_nvdisasm
+from cudamagic.compiler.nvcc import find_nvcc
 from cudamagic.compiler.toolkit import find_toolkit, install_command, pip_install
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.display import wording
-from cudamagic.frontends.program.nvcc import find_nvcc
 from cudamagic.runtime.process import devices
 
 _PACKAGES = ("ipython", "numpy", "llvmlite", "cuda-bindings")

@@ -21,9 +21,9 @@ from cudamagic.cli.nvcc_arguments import Command
 from cudamagic.cli.relay import Relay
 from cudamagic.cli.run import conclude
 from cudamagic.compiler.cache import our_files
+from cudamagic.compiler.nvcc import find_nvcc, real_search_path
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.frontends.program.building import build_program
-from cudamagic.frontends.program.nvcc import find_nvcc, real_search_path
 from cudamagic.frontends.program.program import Program
 from cudamagic.model.options import INHERITED_INPUT, Options
 from cudamagic.model.report import Report

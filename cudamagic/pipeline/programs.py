@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from cudamagic.arguments import expressions
 from cudamagic.compiler.includes import working_directory
 from cudamagic.compiler.listing import listings
+from cudamagic.compiler.nvcc import find_nvcc
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.frontends.program import process
 from cudamagic.frontends.program.building import build_program
 from cudamagic.frontends.program.exit_rules import printed_too_much, read_input
 from cudamagic.frontends.program.messages import Message, Request, Waiting
-from cudamagic.frontends.program.nvcc import find_nvcc
 from cudamagic.frontends.program.record import Record
 from cudamagic.model.job import Listener, Outcome, print_limit
 from cudamagic.model.options import Expression, Options

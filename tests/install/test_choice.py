@@ -11,11 +11,10 @@ from pathlib import Path
 import pytest
 from compilers import needs_nvcc
 
-from cudamagic.compiler import toolkit
+from cudamagic.compiler import nvcc, toolkit
 from cudamagic.compiler.targets import architecture_for_card
 from cudamagic.devices.models import model
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.frontends.program import nvcc
 
 HERE = Path(__file__).parent
 PARTS = ("notebook", "kernel", "headers", "nvvm", "ptxas")

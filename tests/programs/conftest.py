@@ -1,7 +1,7 @@
 import pytest
 
+from cudamagic.compiler.nvcc import find_nvcc
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.frontends.program.nvcc import find_nvcc
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,8 @@ import pytest
 
 import cudamagic
 from cudamagic.api import cells
-from cudamagic.frontends.program import dependencies, nvcc
+from cudamagic.compiler import nvcc
+from cudamagic.frontends.program import dependencies
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import cudamagic
-from cudamagic.frontends.program.nvcc import find_nvcc
+from cudamagic.compiler.nvcc import find_nvcc
 
 CALLS = Path(__file__).with_name("calls.cu")
 MISTAKEN = ["settings", "allocations", "copies", "launches", "captures"]

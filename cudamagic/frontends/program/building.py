@@ -24,6 +24,7 @@ from cudamagic.compiler.cache import DiskCache, digest, our_files
 from cudamagic.compiler.compile_errors import compiler_error, diagnose
 from cudamagic.compiler.flags import assembler_options, user_flags
 from cudamagic.compiler.log import Message, parse_log
+from cudamagic.compiler.nvcc import Compilation, Nvcc, symbols
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
 from cudamagic.compiler.signatures import Description
 from cudamagic.compiler.stand_in import own_architecture
@@ -35,7 +36,6 @@ from cudamagic.frontends.program import dependencies, linking
 from cudamagic.frontends.program.checked_code import CheckedCode, check_device_code
 from cudamagic.frontends.program.index import Index
 from cudamagic.frontends.program.inputs import Inputs, Unit, gather
-from cudamagic.frontends.program.nvcc import Compilation, Nvcc, symbols
 from cudamagic.frontends.program.probes.insertion import insert_probes
 from cudamagic.frontends.program.probes.table import Probe
 from cudamagic.frontends.program.program import BRIDGE_FILE, PROGRAM_FILE, Program, is_users

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from cudamagic.backends.gpu.assembler import not_assembled
 from cudamagic.backends.gpu.rewrite import IN_PLACE, READS_AND_WRITES, WRITES, CheckedModule, add_bounds_tests
+from cudamagic.compiler.nvcc import Compilation, Nvcc
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.frontends.program.inputs import Inputs
-from cudamagic.frontends.program.nvcc import Compilation, Nvcc
 from cudamagic.model.build import Build, Kernel
 from cudamagic.ptx import PtxError
 

@@ -10,9 +10,9 @@ from cudamagic.cell import clean
 from cudamagic.compiler.compile_errors import compiler_error
 from cudamagic.compiler.flags import user_flags, values_of
 from cudamagic.compiler.includes import UserHeaders, working_directory
+from cudamagic.compiler.nvcc import Nvcc
 from cudamagic.compiler.text import line_directive
 from cudamagic.diagnostics import CELL_FILE, CudaMagicError, Finding
-from cudamagic.frontends.program.nvcc import Nvcc
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from cudamagic.compiler.compile_errors import compiler_error
 from cudamagic.compiler.hints import WHERE_HEADERS_ARE_SOUGHT
 from cudamagic.compiler.log import Message
+from cudamagic.compiler.nvcc import Nvcc, symbols
 from cudamagic.compiler.symbols import path_of
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span
 from cudamagic.frontends.program.inputs import Inputs
-from cudamagic.frontends.program.nvcc import Nvcc, symbols
 from cudamagic.model.build import Build
 from cudamagic.runtime.call_rules import needs_gpu
 
