@@ -29,6 +29,23 @@ CASES = {
         k<<<16, 256>>>(out);""",
         {"blockIdx.x * 200 + threadIdx.x": INDEX},
     ),
+    "a loop that steps by one block": Case(
+        """__global__ void k(int* out, int n) {
+            for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += (blockDim.x)) out[i] += i;
+        }
+        k<<<4, 256>>>(out, 4096);""",
+        {"(blockDim.x)": r"step by (gridDim.*)"},
+    ),
+    "a pitch taken for elements": Case(
+        """__global__ void k(int* x, size_t pitch) {
+            x[threadIdx.x + blockIdx.x * pitch ] = blockIdx.x * 64 + threadIdx.x;
+        }
+        int* d; size_t p;
+        cudaMallocPitch(&d, &p, 256, 64);
+        k<<<64, 64>>>(d, p);
+        cudaMemcpy2D(out, 256, d, p, 256, 64, cudaMemcpyDeviceToHost);""",
+        {"pitch ": r"write (.*)"},
+    ),
     "exchanged axes of a tile": Case(
         """__global__ void k(int* out) {
             __shared__ int tile[128][32];

@@ -173,7 +173,9 @@ def _smaller_block(configuration: Configuration, device: Device) -> str:
     written = configuration.site.block
     if (twice := ONE_NAME_TWICE.search(written.definition or written.text)) and twice[1] not in edit:
         advice += f"\nif the kernel or the grid depends on {twice[1]}, set {twice[1]} to {block.x} instead"
-    if configuration.grid.size == 1:
-        axis = wording.AXES[next((axis for axis in range(3) if grid[axis] > 1), 0)]
-        advice += f"\nwith more than one block, a thread's index is {wording.GLOBAL_INDEX.format(axis)}"
+    if configuration.grid.size == 1 and "blockIdx" not in configuration.kernel.definition.text:
+        indices = [wording.GLOBAL_INDEX.format(name) for name, size in zip(wording.AXES, grid, strict=True) if size > 1]
+        advice += f"\nwith more than one block, a thread's index is {' and '.join(indices)}" * bool(indices)
+    if configuration.grid.size == 1 and configuration.kernel.shared_variables:
+        advice += "\neach block has shared memory of its own, so it will see only its own part of the data there"
     return advice

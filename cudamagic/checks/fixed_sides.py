@@ -27,6 +27,8 @@ def kernel_edit(configuration: Configuration, block: Dim3) -> str:
         return f", and set {named[named.lastindex or 0]} to {new}, since the kernel takes it for the block's size"
     if is_tied and lines:
         return f", and in the kernel write {new} where {old} is the block's size, on {where}"
+    if configuration.grid.size == 1:  # the one block was as large as the data, whose size must stay
+        return ""
     return f"\nif {old} on {where} is the block's size and not the data's, write {new} there too" * bool(lines)
 
 

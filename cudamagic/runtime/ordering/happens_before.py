@@ -26,7 +26,11 @@ Clock = dict[Stream, int]
 
 def wait_for(stream: Stream) -> str:
     """The call that makes the host wait for it. A name such as `streams[i]` may mean another stream by now."""
-    return f"cudaStreamSynchronize({stream.name})" if re.fullmatch(r"\w+", stream.name) else "cudaDeviceSynchronize()"
+    return (
+        f"cudaStreamSynchronize({stream.name})"
+        if re.fullmatch(r"[^\W\d]\w*", stream.name)
+        else "cudaDeviceSynchronize()"
+    )
 
 
 class Position(NamedTuple):

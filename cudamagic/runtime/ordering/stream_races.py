@@ -90,7 +90,7 @@ def stream_race(memory: Memory, earlier: Operation, later: Operation) -> Iterato
         add<<<1, 32, 0, b>>>(x, 2);
     """
     first, second = earlier.position.stream, later.position.stream
-    verbs = ["writes" if each.bytes_of(memory, writes=True) else "reads" for each in (earlier, later)]
+    verbs = [_verb(each, memory) for each in (earlier, later)]
     where = f" on line {earlier.span.line}" if earlier.span else ""
     message = (
         f"{later.name} {verbs[1]} {memory} in {_described(second)}, while {earlier.name}{where}, which {verbs[0]} it "
@@ -107,6 +107,12 @@ def stream_race(memory: Memory, earlier: Operation, later: Operation) -> Iterato
         help = f"give each stream its own part of {memory}, or put all of this work in one stream"
     related = (replace(earlier.span, label="this returns before its work is done"),) if earlier.span else ()
     yield Finding(message, help, later.span or earlier.span, related if later.span != earlier.span else ())
+
+
+def _verb(operation: Operation, memory: Memory) -> str:
+    if operation.name == "cudaFreeAsync":
+        return "frees"
+    return "writes" if operation.bytes_of(memory, writes=True) else "reads"
 
 
 def _described(stream: Stream) -> str:

@@ -157,6 +157,17 @@ def _size_mismatch(access: BadAccess, target: Target, index: int, count: int) ->
             + f"\nif {name} has the right size, pass {count} for {meant}"
             * (meant in sizes)
         )
+    for pitch, size in sizes.items():
+        is_factor = re.search(rf"\*\s*{pitch}\b|\b{pitch}\s*\*", kernel.definition.text)
+        is_pitch = "pitch" in pitch.lower() and size and not target.nbytes % size
+        if (
+            is_factor
+            and is_pitch
+            and target.element > 1
+            and index < target.nbytes
+            and "char" not in kernel.definition.text
+        ):
+            return f"{pitch} counts bytes, and the index counts elements: write {pitch} / sizeof({target.type_name})"
     for relation, bound in guards:
         if relation in ("<=", ">") and sizes.get(bound) == index == count:
             return f"the guard lets the index reach {bound}: write {'<' if relation == '<=' else '>='} {bound}"

@@ -56,9 +56,16 @@ def wrong_index(accesses: Sequence[Access], target: Target, configuration: Confi
     # Guards thin out the edge blocks, so a count that is scaled up from a sample of the grid is rough.
     is_rough = blocks < grid.size and not is_per_block
     collides = len(np.unique(pairs[:, 1])) < len(pairs)
+    steps = _steps(stores, (*block, *((1, 1, 1) if is_per_block else grid)), target.element)
+    own = np.diff(pairs[pairs[:, 0] == pairs[:1, 0].sum(), 1]) // target.element
+    is_global_index = steps.get("threadIdx.x") == 1 and steps.get("blockIdx.x") == block.x
+    if collides and is_global_index and len(own) and set(own) in ({block.x}, {grid.x}):
+        return (
+            f"each thread's loop steps by {own[0]}, which is less than the grid's {grid.x * block.x} threads, "
+            "so it reaches the elements of others: step by gridDim.x * blockDim.x"
+        )
     if not collides or wanted > target.nbytes / target.element * (1 + is_rough):
         return ""
-    steps = _steps(stores, (*block, *((1, 1, 1) if is_per_block else grid)), target.element)
     moving = {axis: step for axis, step in steps.items() if step}
     if not moving or (updates and not any(axis.startswith("thread") for axis in moving)):
         return ""  # a sum for the grid, or for each block, in an array that is larger than it need be
