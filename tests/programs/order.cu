@@ -76,7 +76,7 @@ void buffers() {
     cudaStreamSynchronize(a);
     host[0] = pinned[0] + pinned[N / 2 - 1];
     MEND(cudaStreamSynchronize(b));
-    host[1] = pinned[N - 1];
+    host[1] = pinned[N - 1];  // missing-synchronize on the CPU
     cudaDeviceSynchronize();
 }
 

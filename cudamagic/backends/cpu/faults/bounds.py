@@ -157,9 +157,9 @@ def _size_mismatch(access: BadAccess, target: Target, index: int, count: int) ->
             + f"\nif {name} has the right size, pass {count} for {meant}"
             * (meant in sizes)
         )
-    for pitch, size in sizes.items():
+    for pitch, row in sizes.items():
         is_factor = re.search(rf"\*\s*{pitch}\b|\b{pitch}\s*\*", kernel.definition.text)
-        is_pitch = "pitch" in pitch.lower() and size and not target.nbytes % size
+        is_pitch = "pitch" in pitch.lower() and row and not target.nbytes % row
         if (
             is_factor
             and is_pitch

@@ -88,7 +88,7 @@ class ProgramHost:
         backend = self._backend = (
             ForwardingBackend(request, self._bridge, allocations, modules, outbox, self._lock)
             if device.is_gpu
-            else NativeCpuBackend(request, self._bridge, allocations, modules, outbox, version.value)
+            else NativeCpuBackend(request, self._bridge, allocations, modules, order, outbox, version.value)
         )
         other: Handler = backend.other  # type: ignore[assignment]  # it is only given the calls that `answer` is
         session = self._session = Session(

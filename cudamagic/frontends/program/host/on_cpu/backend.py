@@ -7,7 +7,7 @@ from cudamagic.backends.cpu.machine import Machine
 from cudamagic.diagnostics import Span
 from cudamagic.frontends.program.host.bridge import Bridge, NativeCall
 from cudamagic.frontends.program.host.launches import LaunchCall
-from cudamagic.frontends.program.host.on_cpu.missing_waits import Unawaited, Writer, may_signal_host
+from cudamagic.frontends.program.host.on_cpu.missing_waits import Unawaited
 from cudamagic.frontends.program.host.on_cpu.pages import Pages
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.host.unset_results import UnsetResults
@@ -21,33 +21,37 @@ from cudamagic.runtime.call_rules import needs_gpu
 from cudamagic.runtime.calls import CallFailedError, Int, Status, handlers, handles
 from cudamagic.runtime.cpu_backend import CpuBackend, explain_fault
 from cudamagic.runtime.modules import DeviceFunction, DeviceVariable, Modules
+from cudamagic.runtime.ordering.order import Order
 from cudamagic.runtime.queries import Queries
 
 _MOST_ALLOCATIONS = 25_000  # leaves some of the engine's numbers for variables and for `malloc` in kernels
-_WORD = 4
-"""The size that a copy's elements are taken to have."""
 _WAITS = re.compile(r".*(Synchronize|Query|Callback|HostFunc|Free|FreeHost|Reset|Exit)|cudaMemcpy(?!.*Async).*")
 
 
 class NativeCpuBackend(CpuBackend):
     def __init__(
-        self, request: Request, bridge: Bridge, allocations: Allocations, modules: Modules, outbox: Outbox, version: int
+        self,
+        request: Request,
+        bridge: Bridge,
+        allocations: Allocations,
+        modules: Modules,
+        order: Order,
+        outbox: Outbox,
+        version: int,
     ) -> None:
         super().__init__(self._load, outbox.add, paced=outbox.note_pace)
         self._request, self._bridge, self._outbox = request, bridge, outbox
         self._allocations, self._modules = allocations, modules
         self._sanitize, self._mapping = request.sanitize is not False, request.map
         self._pages = Pages()
-        self._unawaited, self._unset = Unawaited(), UnsetResults(allocations, outbox)
-        self._must_wait = self._sanitize and request.environment.get("CUDA_LAUNCH_BLOCKING") != "1"
+        self._unawaited, self._unset = Unawaited(order), UnsetResults(allocations, outbox)
         self._variables: dict[DeviceVariable, Allocation] = {}
         self._queries = Queries(request.device, request.program.builds, modules, version)
         self._handlers = handlers(self, self._queries)
 
     def prepare(self, call: NativeCall) -> None:
         """Comes before the session answers a call."""
-        if self._must_wait:
-            self._unawaited.prepare(call.name)
+        self._unawaited.prepare(call.name)
         if _WAITS.fullmatch(call.name):
             self._outbox.release()
 
@@ -99,24 +103,19 @@ class NativeCpuBackend(CpuBackend):
                 require_device(cause.word(position) & 0xFFFF_FFFF)
             if not (target and origin):
                 raise CallFailedError(Status.INVALID_VALUE, "one of its pointers is to host memory", "use cudaMemcpy")
-        if not (target and origin) or "device" not in (target.kind, origin.kind):
-            self._unawaited.give_up()  # with pageable memory, or between two host arrays, even this copy may wait
-        writer = Writer(cause.name, cause.text.span if cause.name.endswith("Async") else None)
         self._unset.copied(destination.address, source.address)
         is_unset = self._sanitize and self._unset.copies_unset_memory(cause, destination.address, source.address)
-        with self._unawaited.written_by(writer, [(target, _WORD)] if target else []):
-            super().copy(cause, destination, source, extent)
+        super().copy(cause, destination, source, extent)
         if is_unset:
             poison(self._bytes_at(destination.address), extent.width)
+        self._unawaited.copied(target)
 
     def fill(self, cause: NativeCall, destination: Box, byte: int, extent: Extent) -> None:
         self._unset.filled(destination.address)
         super().fill(cause, destination, byte, extent)
 
     def launch(self, cause: LaunchCall, launch: Launch) -> None:
-        build, kernel = cause.function.build, launch.configuration.kernel
-        if may_signal_host(self._request.program.builds[build].ptx, kernel.symbol):
-            self._unawaited.give_up()
+        build = cause.function.build
         machine, given = self.machine(build), list(pointed_into(launch, self._allocations))
         machine.limit_heap(self._queries.heap_bytes)
         machine.map = self._mapping
@@ -124,9 +123,8 @@ class NativeCpuBackend(CpuBackend):
             if allocation in self._places and not allocation.is_variable:
                 # It may have got its name only from this launch. The map counts elements, not bytes.
                 machine.describe(self._attached[machine][allocation], array if self._mapping else allocation.as_array())
-        writer = Writer(kernel.name, launch.configuration.site.span)
         elements = [(allocation, array.dtype.itemsize) for allocation, array in given]
-        with self._outbox.waiting_for([launch]), self._unawaited.written_by(writer, elements):
+        with self._outbox.waiting_for([launch]), self._unawaited.launching(elements):
             execution = self.execute(build, launch, cause.place)
         self.launches += 1
         self._mapping &= not execution.owners

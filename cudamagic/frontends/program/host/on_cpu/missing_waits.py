@@ -1,110 +1,120 @@
 """Finds host code that uses a result before it has waited for it.
 
-Here all work is finished when its call returns, so such a program would be right here and wrong on a GPU. Until it
-waits, the managed and pinned memory that the work was given is unreadable, and the first fault in each is judged.
+Here all work is finished when its call returns, so such a program would be right here and wrong on a GPU. Until the
+`Order` says that the host has waited, the managed and pinned memory that the work wrote is unreadable.
 """
 
 import ctypes
-import functools
+import mmap
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.frontends.program.host.on_cpu.pages import set_readable
-from cudamagic.ptx.editing import entry_text
+from cudamagic.model.byte_ranges import ByteRanges
 from cudamagic.runtime.allocations import Allocation
+from cudamagic.runtime.ordering.operations import Operation, Transfer
+from cudamagic.runtime.ordering.order import Order
 from cudamagic.runtime.result_rules import not_waited_for
 
-# Any other call counts as a wait for everything, which can only hide a mistake.
-_QUEUES = re.compile(r".*Launch\w*Kernel\w*|cudaMemcpy\w*Async")
+# These touch no array, and come often.
 _IDLE = re.compile(r".*(LastError|GetError\w+|GetKernel|EventRecord|PrefetchAsync|Probe\w+|Clock)")
 _MOST_BYTES = 256 << 20
-_TIMES_WATCHED = 3  # for each writer, so that a loop does not pay for a copy in every turn
-_NEIGHBOURS = 16
+_TIMES_WATCHED = 4  # for each line, so that a loop does not pay for a copy in every round
+_MOST_WATCHED = 64
+_MOST_INNOCENT_FAULTS = 256
+_PAGE = mmap.PAGESIZE
 
 
-@functools.cache
-def may_signal_host(ptx: str, symbol: str) -> bool:
-    """Whether a kernel has a system-wide fence or atomic, or a volatile store, which the host may poll for."""
-    return bool(re.search(r"\.sys\b|st\.volatile\.(?!shared)", entry_text(ptx, symbol)))
-
-
-class Writer(NamedTuple):
-    name: str
-    span: Span | None
-
-
-class _Watched(NamedTuple):
-    before: bytes
-    element: int
-    writer: Writer
+@dataclass(eq=False)
+class _Watched:
+    operation: Operation
+    allocation: Allocation
+    written: ByteRanges
 
 
 class Unawaited:
-    def __init__(self) -> None:
-        self._watched: dict[Allocation, _Watched] = {}
-        self._times: dict[Writer, int] = {}
-        self._queueing = False
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        self._watched: list[_Watched] = []
+        self._partly_ready: set[Allocation] = set()  # other work on them has been waited for
+        self._hidden: list[tuple[int, int]] = []
+        self._times: Counter[object] = Counter()
+        self._innocent_faults = 0
+        order.observers.append(self._hide)
 
     def prepare(self, call: str) -> None:
-        if not _IDLE.fullmatch(call):
-            self._queueing = bool(_QUEUES.fullmatch(call))
-            self._set_readable(True)
-            if not self._queueing:
-                self._watched.clear()
+        while self._hidden and not _IDLE.fullmatch(call):
+            set_readable(*self._hidden.pop(), True)
 
-    def give_up(self) -> None:
-        """For a call that turns out to wait, or for work that the host may watch."""
-        self._queueing = False
-        self._watched.clear()
+    def copied(self, target: Allocation | None) -> None:
+        """The latest operation is a copy or a set, which has written to `target`."""
+        operation = self._order.latest
+        if target and isinstance(operation, Transfer) and self._may_watch(target):
+            self._watch(operation, target, operation.bytes_of(target, writes=True))
 
     @contextmanager
-    def written_by(self, writer: Writer, targets: Iterable[tuple[Allocation, int]]) -> Iterator[None]:
-        """Each target comes with the size of its elements."""
-        fresh = {
-            allocation: element
-            for allocation, element in targets
-            if allocation.kind in ("managed", "pinned") and not allocation.is_variable
-            if allocation.nbytes <= _MOST_BYTES and allocation not in self._watched
-        }
-        if not fresh or not self._queueing or self._times.get(writer, 0) >= _TIMES_WATCHED:
-            fresh = {}
-        self._times[writer] = self._times.get(writer, 0) + bool(fresh)
-        before = {each: ctypes.string_at(each.address, each.nbytes) for each in fresh}
+    def launching(self, targets: Iterable[tuple[Allocation, int]]) -> Iterator[None]:
+        """Around the latest operation, a kernel. Each target comes with the size of its elements."""
+        operation = self._order.latest
+        sizes = {each: size for each, size in targets if self._may_watch(each) and each.nbytes <= _MOST_BYTES}
+        if not sizes or self._times[operation.span] >= _TIMES_WATCHED:
+            yield
+            return
+        self._times[operation.span] += 1
+        before = {each: _elements(each, size).copy() for each, size in sizes.items()}
         yield
-        for allocation, element in fresh.items():
-            if _differences(allocation, before[allocation], 0, allocation.nbytes).any():
-                self._watched[allocation] = _Watched(before[allocation], element, writer)
-        self._set_readable(False)
+        for allocation, size in sizes.items():
+            changed = _elements(allocation, size) != before[allocation]
+            # A result often equals what was there, as 0 + 0 does; its neighbours then tell.
+            if len(changed) > 2:
+                changed[0] |= changed[1:16].all()
+            edges = np.flatnonzero(np.diff(changed, prepend=False, append=False)) * size
+            self._watch(operation, allocation, ByteRanges(edges[::2], edges[1::2]))
 
     def touched(self, allocation: Allocation, address: int, span: Span | None) -> list[Diagnostic]:
         """Host code has faulted at `address`, and may go on. It may rightly use a part that the work left alone."""
-        watched = self._watched.pop(allocation, None)
-        set_readable(allocation.address, allocation.nbytes, True)
-        if watched is None:
-            return []
-        size = watched.element
-        index = (address - allocation.address) // size
-        end = min((index + _NEIGHBOURS) * size, allocation.nbytes // size * size)
-        if index * size >= end:
-            return []
-        by_element = _differences(allocation, watched.before, index * size, end).reshape(-1, size)
-        changed = np.logical_or.reduce(by_element, axis=1)
-        # A result often equals what was there, as 0 + 0 does; its neighbours then tell.
-        if changed[0] or changed.mean() > 0.9:
-            return not_waited_for(allocation, *watched.writer, span)
-        return []
+        byte = ByteRanges.of([address - allocation.address], [1])
+        own = [each for each in self._watched if each.allocation is allocation]
+        writers = [each.operation for each in own if each.written.first_in_common(byte) is not None]
+        self._innocent_faults += not writers
+        if writers or self._innocent_faults > _MOST_INNOCENT_FAULTS:
+            self._watched = [each for each in self._watched if each not in own]
+            set_readable(allocation.address, allocation.nbytes, True)
+        else:
+            set_readable(address // _PAGE * _PAGE, _PAGE, True)
+        return not_waited_for(allocation, writers[-1].name, writers[-1].span, span) if writers else []
 
-    def _set_readable(self, readable: bool) -> None:
-        for allocation in list(self._watched):
-            set_readable(allocation.address, allocation.nbytes, readable)
+    def _may_watch(self, allocation: Allocation) -> bool:
+        is_running = not self._order.latest.position.is_awaited
+        return is_running and allocation.kind in ("managed", "pinned") and not allocation.is_variable
+
+    def _watch(self, operation: Operation, allocation: Allocation, written: ByteRanges) -> None:
+        if written and len(self._watched) < _MOST_WATCHED:
+            self._watched.append(_Watched(operation, allocation, written))
+
+    def _hide(self) -> None:
+        """A system call fails on a hidden page, so a page that may also hold a finished result stays readable."""
+        if not self._watched or self._hidden:
+            return
+        self._partly_ready.update(each.allocation for each in self._watched if each.operation.position.is_awaited)
+        self._watched = [each for each in self._watched if not each.operation.position.is_awaited]
+        self._partly_ready.intersection_update(each.allocation for each in self._watched)
+        for each in self._watched:
+            start, end = int(each.written.starts[0]), int(each.written.ends[-1])
+            if each.allocation in self._partly_ready and each.allocation.nbytes > _PAGE:
+                start, end = start + _PAGE - 1, end if end == each.allocation.nbytes else end // _PAGE * _PAGE
+            start = start // _PAGE * _PAGE
+            if start < end and not each.allocation.freed_by:
+                self._hidden.append((each.allocation.address + start, end - start))
+                set_readable(*self._hidden[-1], False)
 
 
-def _differences(allocation: Allocation, before: bytes, start: int, end: int) -> NDArray[np.bool_]:
-    now = memoryview((ctypes.c_uint8 * allocation.nbytes).from_address(allocation.address))
-    return np.not_equal(np.frombuffer(now, np.uint8)[start:end], np.frombuffer(before, np.uint8)[start:end])
+def _elements(allocation: Allocation, size: int) -> np.ndarray:
+    memory = memoryview((ctypes.c_uint8 * allocation.nbytes).from_address(allocation.address))
+    return np.frombuffer(memory, f"u{size}" if size in (1, 2, 4, 8) else f"V{size}", allocation.nbytes // size)
