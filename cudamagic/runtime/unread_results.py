@@ -12,7 +12,10 @@ from cudamagic.runtime.ordering.operations import End, KernelRun, Memory, Operat
 
 _MOST_LAUNCHES = 8  # the latest, from different lines
 _PRINTS = r"printf|cout"
-_EXAMINES = rf"{_PRINTS}|\b(if|assert|return)\b|\+="
+_PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
+_FOR = re.compile(rf"\bfor\s*{_PARENTHESES}")
+_STATEMENT = re.compile(r"\s*([^;{}]*)([;{}])")
+_USE = re.compile(rf"if\s*{_PARENTHESES}|((std::)?({_PRINTS})|assert\b|return\b|\w+\s*(\+=|=\s*\w*max)).*", re.DOTALL)
 _DEVICE_AFFIX = re.compile(r"^(d|dev|device|gpu)_|_(d|dev|device|gpu)$")
 
 
@@ -27,6 +30,10 @@ class UnreadResults:
     def __init__(self) -> None:
         self._launches: dict[object, _Launched] = {}
         self._uploads: dict[Memory, End] = {}  # the source of the latest copy from the host
+        self._not_results = {"argv"}  # and the names of managed memory
+
+    def allocated(self, name: str) -> None:
+        self._not_results.add(name)
 
     def issued(self, operation: Operation) -> None:
         if isinstance(operation, KernelRun):
@@ -79,14 +86,21 @@ class UnreadResults:
         }
         twins -= {"", output.name, *launched.fetched_into}
         source = next((each for each in sources if run.span and each.name == run.span.file), None)
-        for span, statement, is_near in _statements_after(run.span, source) if source and run.span else ():
-            if not re.search(_EXAMINES if is_near and not is_timed else _PRINTS, statement) or "cuda" in statement:
+        if not (source and run.span):
+            return []
+        code = _FOR.sub(lambda header: re.sub(r"[^\n]", " ", header[0]), code_only(source.text))
+        lines = code.split("\n")[: run.span.line - source.first_line]
+        start = sum(len(line) + 1 for line in lines) + (run.span.column or 1) - 1
+        for offset, statement in _certain_uses(code, start):
+            if "cuda" in statement or (is_timed and not re.search(_PRINTS, statement)):
                 continue
-            names = [each for each in re.findall(r"\w+", statement) if each in twins and is_near]
-            if is_alone:
-                names += [each for each in re.findall(r"(\w+)\s*\[", statement) if each != "argv"]
-            if names:
-                return result_not_copied(run, output, names[0], span)
+            names = [each for each in re.findall(r"\w+", statement) if each in twins]
+            names += re.findall(r"(\w+)\s*\[", statement) if is_alone else []
+            if names := [each for each in names if each not in self._not_results]:
+                use = Span(source.first_line + code.count("\n", 0, offset), file=source.name)
+                return result_not_copied(run, output, names[0], use)
+        for name in twins.intersection(_output_parameters(code, start)) if is_alone else ():
+            return result_not_copied(run, output, name, None)
         return []
 
 
@@ -96,17 +110,30 @@ def _name_in(pointer: str) -> str:
     return name[0] if name else ""
 
 
-def _statements_after(span: Span, source: Source) -> Iterator[tuple[Span, str, bool]]:
-    """Each with its line, and whether it is in the same function as `span`."""
-    code = code_only(source.text)
-    start = sum(len(line) + 1 for line in code.split("\n")[: span.line - source.first_line]) + (span.column or 1) - 1
-    depth, is_near = code.count("{", 0, start) - code.count("}", 0, start), True
-    for index, statement in enumerate(re.compile(r"\s*([^;{}]*)([;{}])").finditer(code, start)):
-        if index:
-            line = source.first_line + code.count("\n", 0, statement.start(1))
-            yield Span(line, file=source.name), statement[1], is_near
-        depth += {"{": 1, "}": -1}.get(statement[2], 0)
-        is_near &= depth > 0 or statement[2] != "}"
+def _certain_uses(code: str, start: int) -> Iterator[tuple[int, str]]:
+    """What prints, tests or sums values after the statement at `start`, in its function and under no further `if`."""
+    depth = code.count("{", 0, start) - code.count("}", 0, start)
+    conditional: list[bool] = []  # for each block that has been opened since
+    for index, statement in enumerate(_STATEMENT.finditer(code, start)):
+        if index and not any(conditional):
+            if use := _USE.match(statement[1]):
+                yield statement.start(1), use[0]
+            if re.match(r"return\b|exit\b", statement[1]):
+                return
+        if statement[2] == "{":
+            conditional.append(bool(statement[1]))
+        elif statement[2] == "}" and conditional:
+            conditional.pop()
+        elif statement[2] == "}" and not (depth := depth - 1):
+            return
+
+
+def _output_parameters(code: str, start: int) -> list[str]:
+    """The pointers that are not const among the parameters of the function that `start` is in."""
+    headers = re.findall(r"^\w[^\n;(){}]*\(([^(){};]*)\)\s*\{", code[:start], re.MULTILINE)
+    is_inside = headers and code.count("{", 0, start) > code.count("}", 0, start)
+    parameters = headers[-1].split(",") if is_inside else []
+    return [re.findall(r"\w+", each)[-1] for each in parameters if re.search(r"\w\s*\*", each) and "const" not in each]
 
 
 @rule("result-not-copied", "warning")

@@ -53,7 +53,10 @@ void graph() {
     MEND(cudaStreamSynchronize(apart));
     cudaMemcpy(host, e, 128, cudaMemcpyDeviceToHost);  // stream-race
     cudaDeviceSynchronize();
+}
 
+void isolation() {
+    cudaGraph_t captured;
     cudaEventRecord(start, apart);
     cudaStreamBeginCapture(a, cudaStreamCaptureModeGlobal);
     printf("%s\n", cudaGetErrorName(cudaStreamWaitEvent(a, start)));
@@ -126,6 +129,7 @@ int main(int count, char**) {
     cudaEventCreate(&start); cudaEventCreate(&stop);
     streams();
     graph();
+    MEND(isolation());  // a failed call would excuse the missing result
     buffers();
     timing();
     layouts();

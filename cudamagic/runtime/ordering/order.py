@@ -86,6 +86,7 @@ class Order:
         self._events: dict[int, _Event] = {}
         self._graphs: dict[int, _Graph] = {}
         self._facts: dict[tuple[str, str], KernelFacts] = {}
+        self._unfinished_calls = 0  # those under way, and those that failed
         self._is_explained = False  # whether the work of the present call is known
         # While there is one stream, and no memory that the host shares, a long loop is followed only by its end.
         self._is_simple = True
@@ -96,6 +97,7 @@ class Order:
     def before(self, call: Call) -> None:
         """For what must be known before the call is carried out, or even if it fails."""
         name = call.name
+        self._unfinished_calls += 1
         self._catch_up()
         self._is_simple &= not name.startswith(_ENDS_SIMPLICITY)
         self._is_explained = True
@@ -121,6 +123,7 @@ class Order:
 
     def after(self, call: Call) -> None:
         """The call has succeeded."""
+        self._unfinished_calls -= 1
         if handler := self._handlers.get(call.name):
             handler(call)
         elif _EDITS_A_GRAPH.match(call.name):
@@ -174,6 +177,8 @@ class Order:
         self._judge(self._races)
         if self._checks:
             self._report(self._clocks.findings() + self._pitches.findings())
+        # A call that failed explains a missing result. A program's exit is itself a call.
+        if self._checks and self._unfinished_calls <= 1:
             self._report(self._results.findings(sources, is_timed=self._clocks.has_timed))
 
     @functools.cached_property
@@ -238,6 +243,10 @@ class Order:
     @handles("cudaGraphDestroy", "cudaGraphExecDestroy")
     def _destroy_graph(self, call: Call, graph: int) -> None:
         self._graphs.pop(graph, None)
+
+    @handles("cudaMallocManaged")
+    def _allocate_managed(self, call: Call) -> None:
+        self._results.allocated(call.text.pointer_name())
 
     @handles("cudaMallocPitch")
     def _allocate_pitched(self, call: Call, result: int, pitch: int, width: int, height: int) -> None:
