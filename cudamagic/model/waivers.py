@@ -19,6 +19,7 @@ SURVIVABLE = (
     "bad-warp-mask",
     "division-by-zero",
     "missing-synchronize",
+    "stream-race",
 )
 """The errors after which a run can go on. No other error can be waived."""
 
