@@ -16,6 +16,7 @@ from cudamagic.model.options import Options
 from cudamagic.model.report import Report
 from cudamagic.model.source import Source
 from cudamagic.pipeline import flag_rules, reporting, steps
+from cudamagic.pipeline.relaunch import Relaunch
 from cudamagic.pipeline.state import CellState
 from cudamagic.pipeline.transcript import Transcript
 from cudamagic.runtime.process import garbage
@@ -55,23 +56,35 @@ def execute(
     name: str = "",
     program: "Program | None" = None,
     ask: Callable[[], str] | None = None,
+    relaunch: Relaunch | None = None,
 ) -> Report:
     """The Report of a cell. Neither a mistake of the user's nor Stop is raised.
 
     `program` is `options.files`, already built. `ask` gets a line of a program's input from the user.
+    `relaunch` is kept by a caller that launches the same kernel again and again.
     """
     variables = history.variables if history else None
     state = CellState(source, namespace, options, history or History(), name, Transcript(listener), variables)
     state.program, state.ask = program, ask
     with nullcontext() if options.varied else garbage.postponed():  # a sweep makes garbage without bound
+        if not (relaunch and _relaunched(state, relaunch)):
+            _carry_out(state, relaunch)
         report = _report(state)
     if history and name:
         history.forget_unreachable_variables()
-    report = replace(report, exit_status=state.outcome.exit_status)
-    return verdict.judge(replace(report, diagnostics=naming_the_notebook(report.diagnostics, namespace)), options)
+    found = naming_the_notebook(report.diagnostics, namespace)
+    return verdict.judge(replace(report, diagnostics=found, exit_status=state.outcome.exit_status), options)
 
 
-def _report(state: CellState) -> Report:
+def _relaunched(state: CellState, relaunch: Relaunch) -> bool:
+    with failures.RecordedIn(state):
+        if (job := relaunch.job(state)) is None:
+            return False
+        steps.run(state, job)
+    return True
+
+
+def _carry_out(state: CellState, relaunch: Relaunch | None) -> None:
     options, parts, is_program = state.options, None, False
     with failures.RecordedIn(state):
         if state.name:
@@ -95,12 +108,18 @@ def _report(state: CellState) -> Report:
 
             run_measured(state, parts, device)
         else:
-            steps.run(state, steps.check(state, steps.compile_and_plan(state, parts, device), device))
+            build = steps.compile_and_plan(state, parts, device)
+            if relaunch:
+                relaunch.remember(state)
+            steps.run(state, steps.check(state, build, device))
     if state.name and not is_program and state.build is None and errors(state.diagnostics):
         state.history.withdraw(state.name, state.source.text)
     elif state.name and state.build and parts:
         state.history.helpers.remember(state.name, state.source, options, parts)
     state.diagnostics = list(state.history.explain(state.diagnostics))
+
+
+def _report(state: CellState) -> Report:
     with failures.RecordedIn(state):
         return reporting.report(state)
     state.options = replace(state.options, quiet=True)  # previews take long enough to meet Stop, or may fail to come

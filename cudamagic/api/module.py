@@ -25,6 +25,7 @@ from cudamagic.model.options import Options
 from cudamagic.model.report import Report
 from cudamagic.model.source import Source
 from cudamagic.pipeline import deduction, flag_rules, steps
+from cudamagic.pipeline.relaunch import Relaunch
 from cudamagic.pipeline.state import CellState
 
 if TYPE_CHECKING:
@@ -116,11 +117,11 @@ class _Kernels(dict[str, "_Kernel"]):
         return kernel
 
     def _launcher(self, name: str, sizes: dict[str, Any]) -> Callable[..., Report | None]:
-        options = replace(self._options, kernel=name, **sizes)
+        options, relaunch = replace(self._options, kernel=name, **sizes), Relaunch()
 
         @untraced
         def isolated(*arguments: object) -> Report | None:
-            report = _checked(self._source, replace(options, args=arguments), stacklevel=4, history=self._history)
+            report = _checked(self._source, replace(options, args=arguments), 4, self._history, relaunch)
             return report if self._isolate else None
 
         if not self._in_process:
@@ -193,8 +194,14 @@ def _compiled(source: Source, options: Options, history: History) -> Report:
     )
 
 
-def _checked(source: Source, options: Options, stacklevel: int = 3, history: History | None = None) -> Report:
-    report = stop_if_interrupted(execute(source, {}, options, history=history))
+def _checked(
+    source: Source,
+    options: Options,
+    stacklevel: int = 3,
+    history: History | None = None,
+    relaunch: Relaunch | None = None,
+) -> Report:
+    report = stop_if_interrupted(execute(source, {}, options, history=history, relaunch=relaunch))
     sys.stdout.write(report.printed)
     report.raise_for_errors()
     warn(report.diagnostics, options, stacklevel=stacklevel)

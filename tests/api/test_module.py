@@ -1,5 +1,6 @@
 import pickle
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -188,3 +189,31 @@ def test_a_refusal_of_the_driver_is_a_diagnostic_in_this_process():
     with pytest.raises(CudaMagicError, match="driver-error") as caught:
         launch(SimpleNamespace(__cuda_array_interface__=interface))
     assert not isinstance(caught.value.__context__.__context__, KeyError)
+
+
+def test_a_repeated_launch_is_checked_for_whatever_has_changed(device):
+    twice = "template <class T> __global__ void twice(T* x) { x[threadIdx.x] *= 2; }"
+    module = cudamagic.compile(SOURCE + twice, device=device)
+    saxpy, x, y = module.saxpy[1, 128], np.ones(100, "f4"), np.zeros(100, "f4")
+    for a in (1.0, 2.0, 3.0, 4.0):
+        assert [each.state for each in saxpy(a, x, y, 100).arrays] == ["unchanged", "changed"]
+    other = np.zeros(100, "f4")
+    saxpy(5.0, y, other, 100)
+    assert (y == 10).all() and (other == 50).all()
+    gone = weakref.ref(other)
+    del other
+    assert gone() is None
+
+    assert refusal(saxpy, 1e60, x, y, 100) == "scalar-does-not-fit"
+    assert refusal(saxpy, 1.0, x, y, 128) == "out-of-bounds"
+    assert refusal(saxpy, 1.0, x, np.broadcast_to(y, 100), 100) == "read-only-array"
+    for _ in range(3):
+        with pytest.warns(UserWarning, match="grid-too-small"):
+            saxpy(0.0, np.ones(200, "f4"), np.ones(200, "f4"), 200)
+    every_other = np.zeros(200, "f4")
+    saxpy(1.0, x, every_other[::2], 100)
+    assert every_other.tolist() == [1, 0] * 100
+    for dtype in ("f4", "f4", "f4", "i4", "f8", "f4"):
+        values = np.full(4, 3, dtype)
+        module.twice[1, 4](values)
+        assert values.tolist() == [6] * 4

@@ -76,12 +76,16 @@ class JobRunner:
         )
 
     def _staged(self, work: Callable[[Process, Staging], T], device: Device, *, snapshot: bool) -> T:
-        def staged(process: Process, share: bool = True) -> T:
+        def attempt(process: Process, *, share: bool) -> T:
+            with Staging(self.regions, device, process, self.stop, snapshot=snapshot, share=share) as staging:
+                return work(process, staging)
+
+        def staged(process: Process) -> T:
+            """Not by recursion, whose cycle would keep the notebook's arrays alive until a collection."""
             try:
-                with Staging(self.regions, device, process, self.stop, snapshot=snapshot, share=share) as staging:
-                    return work(process, staging)
+                return attempt(process, share=True)
             except _SharingRefusedError:
-                return staged(process, share=False)
+                return attempt(process, share=False)
 
         return (pool.GPU if device.is_gpu else pool.CPU).use(staged, self.stop, self.listener)
 
