@@ -38,7 +38,7 @@ def try_once(
     With `counts`, the outcome has profiles, for their totals.
     """
     assert state.sealed
-    job = replace(job.unobserved(), profile=counts)
+    job = replace(job.unobserved(), profile="totals" if counts else False)
     outcome, results = client.call(
         tasks.try_once, job, state.sealed.regions, wanted, timeout=timeout, listener=listener, activity="Running"
     )

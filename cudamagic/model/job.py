@@ -13,7 +13,7 @@ from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.build import Build
 from cudamagic.model.kept import Contents, Kept
 from cudamagic.model.launch import Address, Launch, Relocation
-from cudamagic.model.observations import Owners, Profile
+from cudamagic.model.observations import Owners, Profile, Profiling
 from cudamagic.model.traces import ElementChoice, ThreadChoice, Trace, Why
 from cudamagic.model.waivers import NO_WAIVERS, Waivers
 
@@ -181,7 +181,7 @@ class Job:
     arrays: tuple[Array, ...]
     steps: tuple[Step, ...]
     sanitize: bool | None = None  # None is the engine's default
-    profile: bool = False
+    profile: Profiling = False
     map: bool = False
     outputs: tuple[int, ...] = ()  # the arrays that some step may write, by index
     most_printed: int = MAX_PRINTED_CHARACTERS  # by one launch

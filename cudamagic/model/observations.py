@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from cudamagic.model.traces import Trace
+
+Profiling = bool | Literal["totals"]
+"""Whether to profile. A sweep wants only the totals, which spares it a replay for the branches."""
 
 NOBODY = -1
 SEVERAL = -2

@@ -30,7 +30,7 @@ from cudamagic.model.build import Build
 from cudamagic.model.interruptions import Pace
 from cudamagic.model.job import MAX_PRINTED_CHARACTERS, Array
 from cudamagic.model.launch import Configuration
-from cudamagic.model.observations import Observations
+from cudamagic.model.observations import Observations, Profiling
 from cudamagic.model.traces import ThreadChoice
 from cudamagic.model.waivers import NO_WAIVERS, SURVIVABLE, Waivers
 from cudamagic.ptx import Module, PtxError, parse
@@ -60,7 +60,7 @@ class Machine:
         device: Device,
         *,
         sanitize: bool = True,
-        profile: bool = False,
+        profile: Profiling = False,
         map: bool = False,
         traces: Sequence[ThreadChoice] = (),
         printed: Callable[[str], None] | None = None,

@@ -5,7 +5,7 @@ from cudamagic.runtime.process.cpu_precheck import Precheck, Wanted
 
 def sentence(wanted: Wanted, precheck: Precheck | None, *, reads: str = "") -> str:
     """`reads` says whose reads were tested on the GPU, if anyone's: "every read"."""
-    observed = " and ".join(["--profile"] * wanted.profile + ["--map"] * wanted.map)
+    observed = " and ".join(["--profile"] * bool(wanted.profile) + ["--map"] * wanted.map)
     if wanted.sanitize is False:
         bare = "Nothing was checked inside the kernels (--no-sanitize)"
         return f"{bare}; {observed} counted {precheck.coverage()}." if precheck and observed else f"{bare}."

@@ -21,6 +21,7 @@ from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.build import Build
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Configuration, Launch
+from cudamagic.model.observations import Profiling
 from cudamagic.model.traces import ThreadChoice
 from cudamagic.model.waivers import Waivers
 from cudamagic.runtime.process.launch_history import LaunchHistory
@@ -57,7 +58,7 @@ class Wanted(NamedTuple):
     """The flags that bear on it."""
 
     sanitize: bool | None
-    profile: bool
+    profile: Profiling
     map: bool
     waivers: Waivers
     traces: tuple[ThreadChoice, ...] = ()
@@ -168,7 +169,7 @@ class Precheck:
             build,
             self._device,
             sanitize=wanted.sanitize is not False,
-            profile=wanted.profile and is_observed,
+            profile=is_observed and wanted.profile,
             map=wanted.map and is_observed,
             traces=wanted.traces * is_observed,
             waivers=wanted.waivers,

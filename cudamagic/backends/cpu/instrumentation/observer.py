@@ -9,7 +9,7 @@ from cudamagic.backends.cpu.instrumentation.recorders import Replay
 from cudamagic.backends.cpu.instrumentation.thread_trace import trace
 from cudamagic.model.build import Build
 from cudamagic.model.launch import Configuration
-from cudamagic.model.observations import Observations
+from cudamagic.model.observations import Observations, Profiling
 from cudamagic.model.traces import ThreadChoice, Trace
 
 
@@ -19,13 +19,13 @@ def observe(
     configuration: Configuration,
     threads: Sequence[ThreadChoice],
     *,
-    profile: bool,
+    profile: Profiling,
     map: bool,
 ) -> Observations:
     writers = Writers()
     is_mapped = map and not replay(writers, None).stopped
     return Observations(
-        profiling.profile(replay, configuration) if profile else None,
+        profiling.profile(replay, configuration, with_branches=profile != "totals") if profile else None,
         writers.owners() if is_mapped else (),
         tuple(_traces(replay, build, configuration, threads, map=map)),
     )

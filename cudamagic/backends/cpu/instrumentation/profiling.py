@@ -21,24 +21,28 @@ _FEW_BLOCKS = 32
 """If time runs out before so many have finished, the half-counted one would spoil the totals, so they run again."""
 
 
-def profile(replay: Replay, configuration: Configuration) -> Profile | None:
+def profile(replay: Replay, configuration: Configuration, *, with_branches: bool) -> Profile | None:
     """Memory and arithmetic are counted in the optimised build, and branches in the `-G` build, which has them all."""
     optimised = Sample(configuration, optimised=True)
     ran = replay(optimised, optimised.blocks)
     if ran.stopped and 0 < ran.blocks_run < _FEW_BLOCKS and not optimised.prepared.blocks_are_linked:
         finished, optimised = optimised.blocks[: ran.blocks_run], Sample(configuration, optimised=True)
         ran = replay(optimised, finished[: len(finished) * 2 // 3 + 1])
-    written = Sample(configuration, optimised.stride)
-    ran_as_written = replay(written, written.blocks)
+    written, ran_as_written = optimised, ran
+    if with_branches or errors(ran.diagnostics):
+        written = Sample(configuration, optimised.stride)
+        ran_as_written = replay(written, written.blocks)
     if errors(ran_as_written.diagnostics):
         return None
     if errors(ran.diagnostics):  # it follows a function pointer of the other build, say
         optimised, ran = written, ran_as_written
     optimised.stride = written.stride
     counts: _Counts = collections.defaultdict(dict)
-    memory, branches = _Tally(optimised, counts), _Tally(written, counts)
+    memory = branches = _Tally(optimised, counts)
     global_bytes, shared_bytes = memory.count_memory()
-    branches.count_branches()
+    if with_branches:
+        branches = _Tally(written, counts)
+        branches.count_branches()
     blocks = configuration.grid.size
     scale = blocks / max(ran.blocks_run, 1)
     flops = collections.Counter[str]()
@@ -53,7 +57,7 @@ def profile(replay: Replay, configuration: Configuration) -> Profile | None:
         blocks,
         optimised.cut_short or written.cut_short,
         totals if ran.blocks_run else None,
-        optimised is not written,
+        optimised.optimised,
         configuration.block.size,
     )
 
