@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from cudamagic.api import failures, keywords, verdict
+from cudamagic.api.report_module import module_maker
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.frontends.statements.history import History
 from cudamagic.frontends.statements.rewording import naming_the_notebook
@@ -73,7 +74,8 @@ def execute(
     if history and name:
         history.forget_unreachable_variables()
     found = naming_the_notebook(report.diagnostics, namespace)
-    return verdict.judge(replace(report, diagnostics=found, exit_status=state.outcome.exit_status), options)
+    report = replace(report, diagnostics=found, exit_status=state.outcome.exit_status, make_module=module_maker(state))
+    return verdict.judge(report, options)
 
 
 def _relaunched(state: CellState, relaunch: Relaunch) -> bool:

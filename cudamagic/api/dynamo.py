@@ -12,10 +12,13 @@ T = TypeVar("T")
 def untraced(function: Callable[P, T]) -> Callable[P, T]:
     """A call ends the compiled graph, as that of any extension does. Otherwise all that it calls would be traced."""
 
+    disabled: Callable[P, T] | None = None
+
     @functools.wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
-        dynamo = sys.modules.get("torch._dynamo")
-        result: T = (dynamo.disable(function) if dynamo else function)(*arguments, **keywords)
-        return result
+        nonlocal disabled
+        if disabled is None and (dynamo := sys.modules.get("torch._dynamo")):
+            disabled = dynamo.disable(function)
+        return (disabled or function)(*arguments, **keywords)
 
     return call

@@ -126,8 +126,8 @@ def _mentions(item: Item) -> frozenset[str]:
 
 
 def _tokens_without(item: Item, members: Collection[Item]) -> tuple[Token, ...]:
-    gone = {token for member in members for token in member.tokens}
-    return tuple(token for token in item.tokens if token not in gone) if gone else item.tokens
+    gone = {id(token) for member in members for token in member.tokens}
+    return tuple(token for token in item.tokens if id(token) not in gone) if gone else item.tokens
 
 
 def remains(found: Iterable[Item], unused: frozenset[Item]) -> tuple[Item, ...]:
@@ -136,7 +136,20 @@ def remains(found: Iterable[Item], unused: frozenset[Item]) -> tuple[Item, ...]:
 
 
 def _unused_members(item: Item, unused: Collection[Item]) -> tuple[Item, ...]:
-    return tuple(member for member in host_members(item) if member in unused)
+    return tuple(member for member in (_body(item) if item.is_kernel else host_members(item)) if member in unused)
+
+
+def device_only(definitions: Iterable[Item]) -> frozenset[Item]:
+    """The bodies of the kernels, and the functions that only they can call."""
+    functions = (item for item in definitions if item.parameters and item.spaces and "__host__" not in item.spaces)
+    return frozenset(each for item in functions for each in (_body(item) if "__global__" in item.spaces else (item,)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _body(kernel: Item) -> tuple[Item, ...]:
+    """What is between its braces, unless that is nothing, or a macro's."""
+    tokens = kernel.tokens[kernel.body + 1 : -1] if kernel.body and not kernel.tokens[-1].use else ()
+    return (Item("statement", tokens),) if tokens else ()
 
 
 @functools.lru_cache(maxsize=4096)  # items compare by identity, so each must be made once
@@ -152,12 +165,13 @@ def without(cell: Cell, unused: frozenset[Item]) -> Cell:
         gone = ((item,) if item in unused else _unused_members(item, unused) for item in found)
         return [each.extent for some in gone for each in some if each.extent[0] not in kept]
 
-    edited = {}
+    edited = dict(cell.edited_headers)
     for _, group in itertools.groupby(cell.included, lambda item: id(cell.headers[item])):
         included = list(group)
         if gone := extents(included):
             header = cell.headers[included[0]]
-            edited[str(header.path.absolute())] = blanked(header.text, gone, header.directives)
+            path = str(header.path.absolute())
+            edited[path] = blanked(edited.get(path, header.text), gone, header.directives)
     headers = {new: header for item, header in cell.headers.items() for new in remains([item], unused)}
     text = blanked(cell.source.text, extents(cell.definitions + cell.statements), cell.directives)
     return replace(

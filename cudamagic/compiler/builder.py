@@ -10,8 +10,10 @@ from cudamagic.compiler.cache import DiskCache, MemoryCache, digest, our_files
 from cudamagic.compiler.compile_errors import Reword, compiler_error, diagnose
 from cudamagic.compiler.flags import assembler_options, user_flags
 from cudamagic.compiler.log import Message, parse_log
+from cudamagic.compiler.nvcc import Nvcc
+from cudamagic.compiler.nvcc_passes import INSTANCES, compile_both_with_nvcc
 from cudamagic.compiler.nvrtc import Output
-from cudamagic.compiler.passes import compile_both, compile_debug
+from cudamagic.compiler.passes import Passes, compile_both, compile_debug
 from cudamagic.compiler.processes import keep_alive
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
 from cudamagic.compiler.stand_in import own_architecture
@@ -51,6 +53,7 @@ def build(
     headers: Mapping[str, str] | None = None,
     hidden: Collection[str] = (),
     reword: Reword | None = None,
+    nvcc: Nvcc | None = None,
 ) -> Build:
     """Compile `source` for `device`, or raise `CudaMagicError`. Several threads may call this at once.
 
@@ -62,15 +65,17 @@ def build(
         headers: texts to compile in place of some of the user's headers, by their absolute paths.
         hidden: the symbols of kernels and variables to leave out of the result.
         reword: sees each of the compiler's messages first.
+        nvcc: compiles in place of NVRTC.
     """
     keep_alive()
     flags = user_flags(options)
-    unit, target = _for_device(join([*before, source, *after], originals, flags, headers), device)
-    asked = (unit.text, unit.headers, unit.flags, unit.salt, tuple(names), sorted(hidden))
+    unit, target = _for_device(join([*before, source, *after], originals, flags, headers), device, nvcc)
+    asked = (unit.text, unit.headers, unit.flags, unit.salt, tuple(names), sorted(hidden), nvcc and nvcc.identity)
     key = digest(_compiler_identity(), target.architecture, target.stands_in_for, asked)
     compiled: _Compiled | None = _cached(key)
     if compiled is None:
-        compiled = _compile(key, unit, target, names, hidden)
+        passes = compile_both_with_nvcc(nvcc, unit, target, names) if nvcc else compile_both(unit, target, names)
+        compiled = _described(key, unit, target, passes, {*hidden, INSTANCES})
         # A failure is not kept: its cause, such as a lack of memory, may pass. A salted key never comes again.
         if compiled.ok and not unit.salt:
             _remember(key, compiled)
@@ -97,14 +102,13 @@ def debug_pass(unit: Unit, device: Device) -> Output:
     return output
 
 
-def _for_device(unit: Unit, device: Device) -> tuple[Unit, Target]:
+def _for_device(unit: Unit, device: Device, nvcc: Nvcc | None = None) -> tuple[Unit, Target]:
     texts = [unit.text, *unit.headers.values()]
-    target = choose_target(device, flags=unit.flags, texts=texts)
+    target = choose_target(device, nvcc, flags=unit.flags, texts=texts)
     return replace(unit, text=own_architecture(target, [*texts, *unit.flags]) + unit.text), target
 
 
-def _compile(key: str, unit: Unit, target: Target, names: Sequence[str], hidden: Collection[str]) -> _Compiled:
-    passes = compile_both(unit, target, names)
+def _described(key: str, unit: Unit, target: Target, passes: Passes, hidden: Collection[str]) -> _Compiled:
     optimised, debug, description = passes.optimised, passes.debug, passes.description
     speaker = debug if optimised.ok and not debug.ok else optimised
     messages = parse_log(speaker.log, unit.user_sources, speaker.ptx)

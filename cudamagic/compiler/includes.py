@@ -108,7 +108,7 @@ class UserHeaders:
             self.complete = False
             return directive[0]
         is_shipped = name in shipped_headers()
-        stand_in = None if is_shipped else _stand_in_for(name)
+        stand_in = None if is_shipped else stand_in_for(name)
         searched = [] if is_shipped or (stand_in and directive["angled"]) else list(self.include_dirs)
         folders = ([folder] if directive["quoted"] else []) + searched
         for root in folders:
@@ -163,7 +163,7 @@ def _large_header(path: str, include_dirs: tuple[str, ...]) -> LargeHeader:
     return LargeHeader(files.texts, {each: stamp(each) for each in files.texts}, digest(files.texts), settings)
 
 
-def _stand_in_for(name: str) -> str | None:
+def stand_in_for(name: str) -> str | None:
     """Our header that takes the place of one which is only for the host."""
     return "cudamagic_cublas.h" if _CUBLAS.fullmatch(name) else "host_only.h" if _HOST_LIBRARY.fullmatch(name) else None
 

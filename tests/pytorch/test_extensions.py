@@ -111,3 +111,15 @@ def test_a_cell_passes_the_notebooks_arrays_as_tensors(device):
     names = {"x": np.ones(4, "f4"), "y": torch.ones(4), "z": np.zeros(4, "f4")}
     report = cudamagic.run(ADD + "z.copy_(plus(x, y) * 2);", names, defines={"STEP": 2}, device=device)
     assert report.ok and (names["y"] == 3).all() and (names["z"] == 6).all(), report
+
+
+def test_a_cells_module_has_its_functions_and_works_under_torch_compile():
+    module = cudamagic.run(ADD, defines={"STEP": 2}, device="cpu").module
+
+    @torch.compile(backend="eager")
+    def step(x):
+        y = x + 1
+        module.add[1, 4](x, y)
+        return module.plus(x, y) * 10
+
+    assert step(torch.ones(4)).tolist() == [60] * 4

@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+from compilers import needs_nvcc
 
 import cudamagic
 
@@ -82,3 +83,28 @@ def test_statements_deduce_half_without_its_header(cells):
     copy = "template <class T> __global__ void copy(const T* x, T* y) { y[threadIdx.x] = x[threadIdx.x]; }"
     cells.clean(copy + "\ncopy<<<1, 32>>>(x, y);", x=x, y=y)
     assert y.all()
+
+
+@needs_nvcc
+def test_nvcc_compiles_the_kernels_that_nvrtc_cannot(cells):
+    source = """#include <ratio>
+    __device__ int numerator() { return std::ratio<6, 4>::num; }
+    template <class T> __global__ void fill(T* x, int64_t n) { if (threadIdx.x < n) x[threadIdx.x] = numerator(); }
+    fill<<<1, 32>>>(x, count);"""
+    x = np.zeros(8, "f4")
+    notes = [each for each in cells.clean(source, x=x, count=8).diagnostics if each.code == "compiled-by-nvcc"]
+    assert (x == 3).all() and [each.line for each in notes] == [2] and "ratio" in notes[0].message
+    found = cells.run(source, count=9).diagnostics
+    assert ("out-of-bounds", 3) in [(each.code, each.line) for each in found]
+
+
+def test_a_large_header_is_a_library_whose_edits_and_settings_count(planned, tmp_path):
+    (tmp_path / "big").mkdir()
+    (tmp_path / "big/all.h").write_text("#pragma once\n#include <big/value.h>\n" + "// padding\n" * 40_000)
+    value = "#pragma once\n#ifdef TWICE\nconstexpr int factor = 2;\n#else\nconstexpr int factor = %d;\n#endif\n"
+    source = "#include <big/all.h>\n__global__ void k(float* x) { *x = factor; }"
+    flags = {"include_dirs": [tmp_path], "grid": 1, "block": 1}
+    for factor, top, wanted in [(5, "", 5), (7, "", 7), (7, "#define TWICE\n", 2)]:
+        (tmp_path / "big/value.h").write_text(value % factor)
+        planned.clean(top + source, flags)
+        assert planned.names["x"][0] == wanted

@@ -8,8 +8,8 @@ from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.cell import Cell
 from cudamagic.compiler import builder
 from cudamagic.devices.device import Device
-from cudamagic.diagnostics import Diagnostic, Span, refuse
-from cudamagic.frontends.statements import hiding, instrumentation, reuse, statement_rules, syntax_hints
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, Span, refuse
+from cudamagic.frontends.statements import hiding, instrumentation, nvcc_fallback, reuse, statement_rules, syntax_hints
 from cudamagic.frontends.statements.compiling import Compilation, headers_for
 from cudamagic.frontends.statements.extraction import Program
 from cudamagic.frontends.statements.history import History
@@ -49,7 +49,19 @@ def plan(
             compilation = Compilation(script, translation, device, options, namespace)
             return script, variables, translation, *compilation.with_statements(translation.bindings)
 
-    (script, variables, translation, build, program), notes = compile_what_is_used(scope, compiled)
+    try:
+        (script, variables, translation, build, program), notes = compile_what_is_used(scope, compiled)
+    except CudaMagicError as error:
+        if not (reason := nvcc_fallback.reason_for_nvcc(error, scope)):
+            raise
+        try:
+            script, variables, translation, heads, hollow = compiled(nvcc_fallback.host_side(scope, reason))
+        except CudaMagicError:
+            raise error from None
+        by_nvcc = nvcc_fallback.kernels(scope, device, options, nvcc_fallback.instances(hollow, heads), reason)
+        if by_nvcc is None or (linked := nvcc_fallback.linked(hollow, heads, by_nvcc)) is None:
+            raise
+        build, program, notes = by_nvcc, linked, []
     build, scope, bindings = _with_notes(build, notes), script.scope, translation.bindings
     if earlier := scope.cells[:-1]:
         refuse_hidden_variables(hiding.names_in_statements(script), earlier, namespace, device, options, own, history)
@@ -100,7 +112,13 @@ def build_definitions(scope: reuse.Scope, device: Device, options: Options, name
                 return builder.build(source, device, options, names=names, after=after, headers=scope.edited_headers)
             return Compilation(script, translate(script, (), options), device, options, {}).definitions(names)
 
-    return _with_notes(*compile_what_is_used(scope, compiled))
+    try:
+        return _with_notes(*compile_what_is_used(scope, compiled))
+    except CudaMagicError as error:
+        reason = nvcc_fallback.reason_for_nvcc(error, scope)
+        if reason and (build := nvcc_fallback.kernels(scope, device, options, names, reason)):
+            return build
+        raise
 
 
 def _with_notes(build: Build, notes: Sequence[Diagnostic]) -> Build:

@@ -70,7 +70,9 @@ class Scope:
     @functools.cached_property
     def trimmed(self) -> "Scope":
         """Without the `unused` code."""
-        gone = self.unused
+        return self.without(self.unused)
+
+    def without(self, gone: frozenset[Item]) -> "Scope":
         parts = (
             part._replace(cell=unused.without(part.cell, gone), definitions=unused.remains(part.definitions, gone))
             for part in self.parts
