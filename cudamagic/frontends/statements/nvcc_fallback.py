@@ -82,8 +82,7 @@ def instances(program: Program, heads: Build) -> list[str]:
 
 def linked(program: Program, heads: Build, build: Build) -> Program | None:
     """The statements, pointing to nvcc's kernels and variables. Their symbols differ if they have an `int64_t`."""
-    names = {each.symbol: each.name for each in (*heads.kernels, *heads.variables)}
-    theirs = {each.symbol: each.name for each in (*build.kernels, *build.variables)}
+    names, theirs = _names(heads), _names(build)
     symbols = []
     for symbol in program.symbols:
         namesakes = [each for each, name in theirs.items() if name == names[symbol]]
@@ -92,3 +91,8 @@ def linked(program: Program, heads: Build, build: Build) -> Program | None:
             return None
         symbols.append(found)
     return program._replace(symbols=tuple(symbols))
+
+
+def _names(build: Build) -> dict[str, str]:
+    """Of its kernels and variables, by their symbols."""
+    return {each.symbol: each.name for each in build.kernels} | {each.symbol: each.name for each in build.variables}
