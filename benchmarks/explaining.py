@@ -1,6 +1,6 @@
 """What `--trace` and `--why` add to a checked run on the CPU engine, in time and in the worker's peak memory.
 
-Fails if one takes over 3 times as long as the run without it, or over 500 MB more. Each has run once, on small arrays.
+Fails if one takes over 3 times as long as the run without it, or over 500 MB more. Each first run is left out.
 """
 
 import argparse
@@ -32,18 +32,25 @@ def peak_megabytes() -> float:
     return max(peaks)
 
 
-def measure(source: str, kernel: str, side: int, **flags: object) -> tuple[float, float]:
-    for n in (64, side):
-        a, b, c = np.ones((3, n, n), "f4")
-        names = {"a": a.copy(), "b": b.copy(), "c": c.copy(), "n": n}
+def processor_seconds() -> float:
+    children = psutil.Process().children(recursive=True)
+    return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in children)
+
+
+def measure(source: str, kernel: str, sides: list[int], **flags: object) -> tuple[float, float, float]:
+    """Seconds on the clock and of the processors, for all runs but the first, and the peak of memory."""
+    seconds = np.zeros(2)
+    for number, n in enumerate(sides):
+        names = {**{name: np.ones((n, n), "f4") for name in "abc"}, "n": n}
         asked = {"why": ("c", (n // 2, n // 3))} if "why" in flags else flags
-        began = time.perf_counter()
+        began = np.array([time.perf_counter(), processor_seconds()])
         report = cudamagic.run(source, names, kernel=kernel, grid=n * n // 256, block=256, device="cpu", **asked)
         report.raise_for_errors()
         str(report)
-        seconds, megabytes = time.perf_counter() - began, peak_megabytes()
+        seconds += ([time.perf_counter(), processor_seconds()] - began) * bool(number)
+        megabytes = peak_megabytes()
     assert not (report.why and report.why.note), report.why
-    return seconds, megabytes
+    return seconds[0], seconds[1], megabytes
 
 
 def main() -> None:
@@ -51,13 +58,16 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=1024, help="of the matrices; there is a thread for each element")
     side = parser.parse_args().side
     is_over = False
-    for source, kernel in ((SAXPY, "saxpy"), (MATMULS, "tiled")):
-        seconds, megabytes = measure(source, kernel, side)
-        print(f"{kernel}, {side * side:,} threads: {seconds:.3g} s and {megabytes:.0f} MB with checks")
+    for source, kernel, runs in ((SAXPY, "saxpy", 20), (MATMULS, "tiled", 2)):
+        sides = [side] * (1 + runs)
+        clock, processors, megabytes = measure(source, kernel, sides)
+        print(
+            f"{kernel}, {side**2:,} threads: {clock / runs:.3g} s, {processors / runs:.3g} s of CPU, {megabytes:.0f} MB"
+        )
         for flag, value in (("trace", (9, 37)), ("why", True)):
-            took, used = measure(source, kernel, side, **{flag: value})
-            print(f"  --{flag}: {took / seconds:.2f}x the time, {used - megabytes:+.0f} MB")
-            is_over |= took > MOST_RATIO * seconds or used - megabytes > MOST_MEGABYTES
+            took, worked, used = measure(source, kernel, sides, **{flag: value})
+            print(f"  --{flag}: {took / clock:.2f}x, {worked / processors:.2f}x of CPU, {used - megabytes:+.0f} MB")
+            is_over |= took > MOST_RATIO * clock or used - megabytes > MOST_MEGABYTES
     sys.exit(is_over)
 
 

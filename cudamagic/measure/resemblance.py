@@ -1,7 +1,7 @@
 """Recognises a wrong result that is its reference transposed, reversed, shifted, scaled or offset."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,13 +9,14 @@ from cudamagic.measure import tolerance
 from cudamagic.measure.tolerance import Values
 
 _FEWEST = 4  # wrong elements; fewer resemble something by chance
+_MOST_ELEMENTS = 1 << 26  # the guesses take several times an array's memory
 _PROBES = 64
 _MOST_CANDIDATES = 64  # for a shift: the nearest places at which the reference has a probe's value
 
 
 def resemblances(name: str, got: Values, want: Values, before: Values, wrong: Values) -> list[str]:
     """A sentence for each relation that holds throughout. `before` is `got` before the run; `wrong` is a flat mask."""
-    if got.dtype.kind == "c" or want.dtype.kind == "c" or np.count_nonzero(wrong) < _FEWEST:
+    if "c" in (got.dtype.kind, want.dtype.kind) or got.size > _MOST_ELEMENTS or np.count_nonzero(wrong) < _FEWEST:
         return []
     places = np.flatnonzero(wrong)
     pair = _Pair(got, want, places[np.linspace(0, len(places) - 1, _PROBES).astype(int)])
@@ -85,17 +86,18 @@ class _Pair:
     def rescaled(self, before: Values) -> Iterator[str]:
         got, want = (each[self._probes].astype(np.float64) for each in (self._got, self._want))
         factor, offset = float(got @ want / (want @ want)), float(np.mean(got - want))
-        if factor and math.isfinite(factor) and self._agree(got.astype(self._got.dtype), want * factor):
-            if self._is(self._want.astype(np.float64) * factor):
-                share = (
-                    f" (1/{1 / factor:.6g})" if 0 < factor < 0.51 and abs(1 / factor - round(1 / factor)) < 1e-3 else ""
-                )
-                yield (
-                    "with its sign changed"
-                    if math.isclose(factor, -1, rel_tol=1e-4)
-                    else f"scaled by {factor:.5g}{share}"
-                )
-        elif self._varies and math.isfinite(offset) and self._is(self._want.astype(np.float64) + offset):
-            yield f"offset by {offset:.5g}"
-        if before.any() and self._is(self._want.astype(np.float64) + before):
+        digits = 3 if tolerance.default_rtol(self._got.dtype) > 1e-3 else 5
+
+        def holds(formula: Callable[[Values, Values], Values]) -> bool:
+            """Whether it gives the result, from the reference and the old contents."""
+            parts = (self._probes, slice(None))
+            return all(self._agree(self._got[at], formula(self._want[at].astype(float), before[at])) for at in parts)
+
+        if factor and math.isfinite(factor) and holds(lambda reference, _: reference * factor):
+            share = f" (1/{1 / factor:.0f})" * (0 < factor < 0.51 and abs(1 / factor - round(1 / factor)) < 1e-3)
+            is_negated = math.isclose(factor, -1, rel_tol=1e-4)
+            yield "with its sign changed" if is_negated else f"scaled by {factor:.{digits}g}{share}"
+        elif self._varies and math.isfinite(offset) and holds(lambda reference, _: reference + offset):
+            yield f"offset by {offset:.{digits}g}"
+        if before[self._probes].any() and holds(np.add):
             yield "plus what it held before: set it to zero first, or assign with = where the kernel adds"

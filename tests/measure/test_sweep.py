@@ -1,11 +1,14 @@
 """`--sweep` over problems, and `--tune` over kernels."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import cudamagic
+from cudamagic.model.measurements import Timing, Trial
+from cudamagic.model.observations import Totals
 
 KERNELS = """
 __global__ void strided(const float* x, float* y, int n) {
@@ -99,3 +102,17 @@ def test_from_python_a_reference_is_a_function_of_the_swept_names(executor):
 )
 def test_a_bad_sweep_changes_nothing(notebook, run, flags, code):
     assert [each.code for each in run(f"{flags} {FLAGS}").diagnostics] == [code] and not notebook.user_ns["y"].any()
+
+
+def test_timed_rows_show_throughput_for_the_problems_own_work():
+    def row(kernel, n, seconds):
+        timings = {"timing": Timing(seconds, seconds, seconds, 5), "peer_timing": Timing(1e-3, 1e-3, 1e-3, 5)}
+        totals = Totals(n * n, 0, {"float": 2 * n**3 * (4 if kernel == "wasteful" else 1)})
+        return Trial({"n": n, "kernel": kernel}, ran=True, totals=totals, nbytes=n * n, swept=("n",), **timings)
+
+    trials = [row(*each) for n in (100, 1000) for each in (("lean", n, 2e-3), ("wasteful", n, 4e-3))]
+    report = cudamagic.Report(True, tuning=tuple(trials))
+    assert all(words in str(report) for words in ("* 2 ms", "1 TFLOP/s", "500 GFLOP/s", "0.25x", "2 TFLOP/s"))
+    assert 'alt="Throughput' in report._repr_html_()
+    ranked = cudamagic.Report(True, tuning=tuple(replace(each, swept=()) for each in trials[2:]))
+    assert "500 GFLOP/s" in str(ranked) and "0.50x" in ranked._repr_html_()

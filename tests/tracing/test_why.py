@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from tracing.kernels import MATMUL, TOTAL, matrices, vectors
@@ -39,6 +40,19 @@ def test_a_failed_expect_explains_its_worst_element(device):
     row, column = np.unravel_index(np.abs(names["c"] - want).argmax(), (8, 8))
     assert not report.ok and (report.why.index, report.why.value) == ((row, column), names["c"][row, column])
     assert f"From a[{row}, 0:3], a[{row}, 4:7]" in str(report)
+
+
+def test_a_failed_expect_follows_statements_that_read_results(device):
+    launch = "twice<<<64, 128>>>(source, x);"
+    reading = "float one; cudaMemcpy(&one, source, 4, cudaMemcpyDeviceToHost); twice<<<63 * one, 128>>>(source, x);"
+    report = cudamagic.run(TOTAL.replace(launch, reading), vectors(), expect={"x": 2}, device=device)
+    assert (report.why.index, report.why.thread) == ((8064,), None) and "No thread wrote it" in str(report)
+
+
+def test_past_its_limit_of_launches_it_says_where_it_stopped():
+    loop = "for (int i = 0; i < 300; i++) twice<<<1, 128>>>(x, x);"
+    report = cudamagic.run(TOTAL.partition("twice<<<")[0] + loop, vectors(), why=("x", 5), device="cpu")
+    assert "not followed through launch 44" in report.why.note and len(str(report)) < 6000
 
 
 def test_a_failed_expect_recognises_a_transposed_answer():
@@ -83,6 +97,8 @@ COUNTS = (WANT * 1000).astype(int)
         (-WANT, WANT, "sign changed"),
         (COUNTS + 1, COUNTS, "offset by 1"),
         (WANT + WANT[::-1], WANT, "plus what it held before"),
+        ((WANT * 2).astype(ml_dtypes.bfloat16), WANT, "scaled by 2"),
+        (WANT < 0.5, WANT >= 0.5, ""),
         (WANT * WANT, WANT, ""),
         (np.zeros_like(WANT), WANT, ""),
         (np.where(WANT > 0.9, np.nan, WANT), WANT, ""),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cudamagic import phrases
 from cudamagic.arguments.layouts import dtype_for
 from cudamagic.backends.cpu.instrumentation.origins import CannotFollowError, Followed, follow
 from cudamagic.backends.cpu.instrumentation.recorders import Recorder
@@ -19,10 +20,12 @@ from cudamagic.model.traces import EXAMPLES, Access, ElementChoice, Indices, Sta
 from cudamagic.rounding import ceil_div
 from cudamagic.runtime.process.likely_blocks import likely_blocks
 from cudamagic.runtime.process.playback import Placed
+from cudamagic.system import available_memory
 
 MOST_LAUNCHES = 256
 MOST_BYTES = 128 << 20
 """Of the copies, beyond which those for older launches are dropped."""
+_COPIES = 4  # of the arrays, at most: a snapshot, and masks of the wanted and the written bytes
 _SAMPLE_SIDE = 256
 
 Bytes = np.ndarray[Any, Any]
@@ -51,6 +54,7 @@ class LaunchHistory:
         for symbol, each in self.variables.items():
             size = each.type.size
             self._arrays[symbol] = Array(each.name, np.dtype(np.uint8), (size,), size, region=None)
+        self._obstacle = "memory is kept only for the latest launches"  # why a launch has no snapshot
         self._wanted: dict[object, Bytes] = {}  # by `_store`, a bool for each byte
 
     def plan(self, steps: Sequence[Step]) -> None:
@@ -68,6 +72,10 @@ class LaunchHistory:
             return
         placed: dict[Target, Placed] = dict(arrays.items())
         placed |= {symbol: Placed(at, self._arrays[symbol]) for symbol, at in variables.items()}
+        nbytes = sum(each.array.nbytes for each in placed.values())
+        if nbytes > MOST_BYTES and _COPIES * nbytes > available_memory():
+            self._obstacle = f"copies of its {phrases.size(nbytes)} of arrays would not fit this machine's memory"
+            return
         contents: dict[object, Bytes] = {}
         for target, (pointer, array) in placed.items():
             if (store := _store(target, array)) not in contents:
@@ -163,7 +171,7 @@ class LaunchHistory:
 
     def _follow(self, launch: Launch, number: int, deadline: float) -> Followed | None:
         if number not in self._snapshots:
-            raise CannotFollowError("memory is kept only for the latest launches")
+            raise CannotFollowError(self._obstacle)
         with closing(Machine(self._job.build, replace(self._job.device, ordinal=None), sanitize=False)) as machine:
             pointers, _copies = self._load(machine, self._snapshots[number])
             parameters = bytearray(launch.parameters)
