@@ -156,7 +156,8 @@ def _from_cuda_interface(value: Any, interface: dict[str, Any]) -> View:
         fields = interface.get("descr") or []
         dtype = np.lib.format.descr_to_dtype(fields if any(name for name, *_ in fields) else interface["typestr"])
     pointer, read_only = interface["data"]
-    strides = interface.get("strides")
+    # Numba's interface calls a broadcast array contiguous, though most of that memory is not there.
+    strides = value.strides if hasattr(value, "__cuda_ndarray__") else interface.get("strides")
     data = array_at(pointer or 0, dtype, tuple(interface["shape"]), strides and tuple(strides), not read_only, value)
     return View(data, True, _with_legacy(interface.get("stream")))
 

@@ -143,7 +143,7 @@ def _run(path: str, arguments: Sequence[str], **wanted: Any) -> int:
     options = replace(options, args=list(arguments), stdin=INHERITED_INPUT, quiet=not (options.map or options.profile))
     options = replace(options, **wanted)
     with Relay() as relay:
-        report = execute(Source(""), {}, options, listener=relay, program=program)
+        report = execute(Source(""), {}, options, listener=relay, program=replace(program, name=path))
     status = conclude(in_terms_of("nvcc", report), quiet=options.quiet, is_mid_line=relay.is_mid_line)
     is_its_own = any(each.code == "program-failed" for each in report.diagnostics)
     return report.exit_status if is_its_own and report.exit_status else status

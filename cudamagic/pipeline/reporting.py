@@ -43,6 +43,7 @@ def report(state: CellState) -> Report:
         listings=state.listings,
         sources=state.all_sources,
         program_ran=bool(state.program) and not state.options.check_only,
+        exit_status=outcome.exit_status,
         matches=state.matches,
         bench=state.bench,
         tuning=state.tuning,

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import cudamagic
+from cudamagic.arguments.views import view_of
 
 BUMP = """
     @cuda.jit
@@ -80,8 +81,13 @@ def test_mistakes_fail_the_cell_at_their_line(plain, names):
     assert "math.ceil" in plain("bump[np.ceil(100 / 32), 32](d)", fails="numba-launch")
     assert "come fourth" in plain("bump[4, 32, 128](d)", fails="numba-launch")
     assert plain("for _ in range(3): bump[1, 32](d)").count("warning[grid-too-small]") == 1
+    shown = plain("bump[4, 32](cuda.device_array_like(d))")
+    assert "warning[unset-memory]" in shown
+    assert "cuda.to_device" in shown
     racy = "@cuda.jit\ndef count(x):\n    x[0] += 1\ncount[2, 64](d)"
-    assert "x[0] += 1" in plain(racy, fails="race")
+    shown = plain(racy, fails="race")
+    assert "x[0] += 1" in shown
+    assert "%cuda_enable numba --allow race" in shown
     assert names["d"].copy_to_host()[1:].tolist() == [3] * 31 + [0] * 68
 
 
@@ -193,7 +199,7 @@ def test_stop_loses_no_array_in_silence(plain, notebook, device):
     )
     assert isinstance(stopped.error_in_exec, KeyboardInterrupt)
     shown = plain("print(d.copy_to_host())")
-    assert "[1.]" in shown if device == "cpu" else "warning[partly-written]" in shown
+    assert shown == "[1.]\n" or (device == "gpu" and "warning[partly-written]" in shown)
 
 
 def test_a_script_in_a_shell_line_has_the_switch_too(plain, tmp_path):
@@ -201,6 +207,12 @@ def test_a_script_in_a_shell_line_has_the_switch_too(plain, tmp_path):
     script.write_text(f"import numpy\nfrom numba import cuda\n{textwrap.dedent(BUMP)}bump[1, 2000](numpy.ones(1))")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert "error[block-too-large]" in done.stderr
+
+
+def test_a_broadcast_array_of_numbas_keeps_its_strides():
+    interface = {"shape": (300,), "strides": None, "data": (4096, False), "typestr": "<f4", "version": 3}
+    array = types.SimpleNamespace(__cuda_ndarray__=True, __cuda_array_interface__=interface, strides=(0,))
+    assert view_of(array).data.strides == (0,)
 
 
 def test_off_restores_numba():

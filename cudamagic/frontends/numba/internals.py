@@ -35,6 +35,8 @@ _NAMES = (  # of `numba.cuda`
     "cudaimpl:cgutils.get_item_pointer2",
     "decorators:sigutils.normalize_signature",
     "dispatcher:CUDADispatcher.compile_device",
+    "dispatcher:CUDADispatcher.configure",
+    "dispatcher:CUDADispatcher.signatures.fget",
     "dispatcher:CUDADispatcher.get_call_template",
     "dispatcher:get_current_device",
     "vectorizers:CUDAGeneralizedUFunc._broadcast_add_axis",

@@ -10,8 +10,15 @@ from cuda.bindings.driver import CUdevice_attribute
 from cudamagic.devices.device import Device
 from cudamagic.frontends.numba import internals
 from cudamagic.frontends.numba.modelled_arrays import DeviceArray, Elements, elements_of
+from cudamagic.model.poison import poison
 from cudamagic.runtime.queries import attributes_of
 from cudamagic.system import available_memory
+
+
+def unfilled(fresh: Elements) -> Elements:
+    """With the pattern by which a kernel's read of an element that nothing has written is found."""
+    poison(fresh.ctypes.data, fresh.nbytes)
+    return fresh
 
 
 class Stream:
@@ -121,10 +128,10 @@ class ModelledApi:
     def device_array(
         self, shape: Any, dtype: Any = np.float64, strides: Any = None, order: Any = "C", stream: object = 0
     ) -> DeviceArray:
-        return DeviceArray(self.pinned_array(shape, dtype, strides, order))
+        return DeviceArray(unfilled(self.pinned_array(shape, dtype, strides, order)))
 
     def device_array_like(self, ary: Any, stream: object = 0) -> DeviceArray:
-        return DeviceArray(self.pinned_array_like(ary))
+        return DeviceArray(unfilled(self.pinned_array_like(ary)))
 
     def pinned_array(
         self, shape: Any, dtype: Any = np.float64, strides: Any = None, order: Any = "C", *_: object, **__: object

@@ -23,6 +23,7 @@ from cudamagic.frontends.numba.modelled_arrays import DeviceArray
 from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.report import Report
 
+_MOST_POISONED_ON_GPU = 1 << 20  # bytes; it costs a copy, and what is left uncleared is mostly a sum or a histogram
 _OLDEST_FOR_NVVM = (7, 5)  # a device function with a signature is compiled for it, only to learn its types
 
 
@@ -110,8 +111,9 @@ class Takeover:
         self._undo.close()
 
     def _replace(self, owner: Any, name: str, ours: Callable[..., Any]) -> None:
-        """`ours` takes what it replaces, and then the arguments."""
-        theirs = getattr(owner, name)
+        """`ours` takes what it replaces, and then the arguments. A name that this Numba lacks stays absent."""
+        if (theirs := getattr(owner, name, None)) is None:
+            return
 
         @functools.wraps(theirs)
         def switched(*arguments: Any, **keywords: Any) -> Any:
@@ -121,7 +123,12 @@ class Takeover:
 
     def _on_device(self, name: str, theirs: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         device = self._launcher.device()
-        return (theirs if device.is_gpu else getattr(modelled_api.ModelledApi(device), name))(*arguments, **keywords)
+        if not device.is_gpu:
+            return getattr(modelled_api.ModelledApi(device), name)(*arguments, **keywords)
+        made = theirs(*arguments, **keywords)
+        if name.startswith("device_array") and made.nbytes <= _MOST_POISONED_ON_GPU and made.flags["C_CONTIGUOUS"]:
+            made.copy_to_device(modelled_api.unfilled(np.zeros(made.shape, made.dtype)))
+        return made
 
     def _subscript(self, theirs: Any, kernel: Any, given: Any) -> Any:
         if not isinstance(given, tuple) or not 2 <= len(given) <= 4:

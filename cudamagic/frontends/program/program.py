@@ -33,6 +33,7 @@ class Program:
     diagnostics: tuple[Diagnostic, ...]
     read: Stamps
     checked: CheckedCode | None  # for a GPU, unless `--no-sanitize` was given
+    name: str = "./program"  # its `argv[0]`
 
     def wrote(self, kernel: Kernel) -> bool:
         """Whether it is the user's own."""

@@ -111,7 +111,7 @@ class ProgramHost:
         )
 
     def run(self) -> NoReturn:
-        arguments = [os.fsencode(argument) for argument in ("./program", *self._request.arguments)]
+        arguments = [os.fsencode(argument) for argument in (self._request.program.name, *self._request.arguments)]
         argv = (ctypes.c_char_p * (len(arguments) + 1))(*arguments)
         crash_pipe = watch_for_crash(self._backend.forgive, self._allocations, self._places, self._outbox)
         # Python and the CPU engine's compiler run on the program's stack, and must not take from its share.
