@@ -9,7 +9,7 @@ from cudamagic.backends.cpu.codegen.layout import Site
 from cudamagic.backends.cpu.codegen.program import Program
 from cudamagic.backends.cpu.faults.naming import Target, Thread, labelled, line_of
 from cudamagic.backends.cpu.faults.reading import target_of
-from cudamagic.backends.cpu.runtime.records import DYNAMIC_SHARED, GLOBAL, READS, SHARED, WRITES
+from cudamagic.backends.cpu.runtime.records import DYNAMIC_SHARED, GLOBAL, READS, WRITES
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
 from cudamagic.model.build import Variable
 from cudamagic.model.ctype import FixedArray
@@ -25,7 +25,7 @@ def audit_dynamic_shared(subject: Subject) -> list[Diagnostic]:
     arrays = {each.symbol: each for each in subject.prepared.configuration.kernel.shared_variables if each.dynamic}
     if len(arrays) < 2:
         return []
-    history = History(lambda site: site.origin and site.origin.space == SHARED and site.origin.number == DYNAMIC_SHARED)
+    history = History(allocations=[DYNAMIC_SHARED])
     subject.replay(history, [0], SECONDS)
     symbols = _symbols(history.prepared.program, frozenset(arrays))
     latest: dict[int, tuple[str | None, Event]] = {}  # by byte: the write, and the name that it went through

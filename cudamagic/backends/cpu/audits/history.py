@@ -1,6 +1,6 @@
 """The accesses of a few blocks, in the order in which they are made."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -28,11 +28,11 @@ class Event(NamedTuple):
 
 
 class History(AccessRecorder):
-    """Keeps those of the sites that are `wanted`. The replay is stopped once it has too many."""
+    """Keeps those of the sites that are `wanted`, to `allocations` if any are given. Too many stop the replay."""
 
-    def __init__(self, wanted: Callable[[Site], object]) -> None:
+    def __init__(self, wanted: Callable[[Site], object] = bool, allocations: Collection[int] = ()) -> None:
         super().__init__(self._add, stride=1)
-        self._wanted = wanted
+        self._wanted, self._allocations = wanted, list(allocations)
         self._rows: list[tuple[int, ...]] = []
 
     def start(self, prepared: Preparation) -> None:
@@ -50,5 +50,7 @@ class History(AccessRecorder):
         return Thread.numbered(self.prepared.configuration, event.thread, event.block)
 
     def _add(self, events: Events) -> None:
+        if self._allocations:
+            events = events[np.isin(events["allocation"], self._allocations)]
         self._rows += events[self._is_kept[events["site"]]][: _MOST_EVENTS - len(self._rows)].tolist()
         self.prepared.launch.stop |= not self.is_whole

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from cudamagic.backends.cpu.audits.estimates import largest
 from cudamagic.backends.cpu.audits.history import Event, History
 from cudamagic.backends.cpu.audits.subject import PATIENT_SECONDS, Subject
-from cudamagic.backends.cpu.codegen.layout import Site
 from cudamagic.backends.cpu.codegen.program import Program
 from cudamagic.backends.cpu.faults.naming import line_of
 from cudamagic.backends.cpu.faults.reading import target_of
@@ -28,14 +27,16 @@ def audit(subject: Subject) -> list[Diagnostic]:
     """
     block = subject.prepared.configuration.block
     for halving, body in _uneven_loops(subject.prepared.program, block).items():
-        written = {site.origin for site in subject.accesses if site.source.start in body and site.how & WRITES}
-        numbers = {origin.number for origin in written if origin and origin.space == SHARED}
+        stores = [site for site in subject.accesses if site.source.start in body and site.how & WRITES]
+        numbers = {site.origin.number for site in stores if site.origin and site.origin.space == SHARED}
+        if not numbers and block.x.bit_count() > 1:  # only then, since the host may read what a kernel leaves there
+            numbers = set(filter(None, map(subject.allocation_of, stores)))
         if not numbers:
             continue
-        history = History(functools.partial(_may_touch, numbers))
+        history = History(allocations=numbers)
         if not (subject.replay(history, [0], PATIENT_SECONDS).blocks_run and history.is_whole):
             continue
-        events = [each for each in history if each.block == 0 and each.allocation in numbers]
+        events = [each for each in history if each.block == 0]
         updated = {
             (each.thread, each.allocation, each.offset)
             for each in events
@@ -49,10 +50,6 @@ def audit(subject: Subject) -> list[Diagnostic]:
                 element = target.at(last.offset, last.site.nbytes) if target else "an element"
                 return reduction_drops_element(subject.layout.span_of(halving), element, last.site.span, block)
     return []
-
-
-def _may_touch(shared_arrays: set[int], site: Site) -> bool:
-    return not site.origin or (site.origin.space == SHARED and site.origin.number in shared_arrays)
 
 
 def _lost(events: list[Event], body: frozenset[int]) -> dict[int, list[Event]]:

@@ -101,7 +101,7 @@ def _folded_away(subject: Subject) -> Iterator[Diagnostic]:
         step = next((each for each in steps if (at := layout.span_of(each)) and (at.file, at.line) == place), None)
         if step and (variable := variables_of(layout.module).scalar_named(step, named[1])):
             use = f"{line_of(warning.span)} reads it"
-            (found,) = unset_value(named[1], variable.span(layout.module), use, is_array=False, has_barrier=False)
+            (found,) = unset_value(variable, variable.span(layout.module), use, has_barrier=False)
             found = replace(found, related=labelled(warning.span, "it is read here"))
             if not waivers.cover(found):
                 yield found

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from cudamagic.backends.cpu.codegen.variables import Part
 from cudamagic.backends.cpu.runtime import records
 from cudamagic.diagnostics import Span
 from cudamagic.model.launch import Dim3
@@ -96,7 +97,7 @@ class Site:
     source: Instruction = field(default=Instruction("", (), ()))
     flops: dict[str, int] = field(default_factory=dict)  # from an "arithmetic" site to the next branch, by precision
     register: Register | None = None  # that an "assignment" sets
-    variable: str = ""  # that it declares, with `nbytes` if that is an array; or that its line assigns
+    variable: Part | None = None  # that it declares, or that its line assigns
     negated: bool = False  # whether a "branch" is taken when the condition in the source is false
     nbytes: int = 0
     how: int = 0  # flags from records.py

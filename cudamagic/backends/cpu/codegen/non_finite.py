@@ -6,7 +6,7 @@ from cudamagic.backends.cpu.codegen.accesses import Access
 from cudamagic.backends.cpu.codegen.float_operations import FLOAT_TYPES, Operation, float_operations
 from cudamagic.backends.cpu.codegen.layout import Layout
 from cudamagic.backends.cpu.codegen.tainting import TaintingWriter, suspects
-from cudamagic.backends.cpu.codegen.variables import variables_of
+from cudamagic.backends.cpu.codegen.variables import Part, variables_of
 from cudamagic.backends.cpu.emitter import LLVM_TYPES, Unsupported
 from cudamagic.backends.cpu.instructions.formats import format_of
 from cudamagic.backends.cpu.runtime import non_finite
@@ -29,6 +29,7 @@ class NonFiniteWriter(TaintingWriter):
         self._suspects = suspects(self._steps, computed)
         self._positions = {id(step): index for index, step in enumerate(self._steps)}
         self._result = "0", "i64"  # the value that is being written
+        self._atomic_sum = "0"  # the label of what an atomic is about to leave in memory
 
     def _use(self, label: str, use: int) -> None:
         """Comparing an infinity, or branching on one, is well defined."""
@@ -45,18 +46,32 @@ class NonFiniteWriter(TaintingWriter):
     def _label_of_result(self, result: Register) -> str:
         step = self.instruction
         if operation := self._operations.get(id(step)):
-            return self._judge(operation)
+            return self._judge(operation, self._bits_of_operands(operation))
         leaves_floats = step.opcode in _TESTS or (step.opcode == "cvt" and step.types[0] not in FLOAT_TYPES)
         return "0" if leaves_floats else super()._label_of_result(result)
 
-    def _judge(self, operation: Operation) -> str:
+    def execute(self, instruction: Instruction) -> None:
+        """An atomic sum is computed by an `add` of its own, whose first operand is also its result."""
+        is_atomic_sum = self.instruction.opcode in ("atom", "red") and instruction.opcode == "add"
+        if not (is_atomic_sum and instruction.types[0] in FLOAT_TYPES):
+            super().execute(instruction)
+            return
+        operation = Operation("add", instruction.operands[1:], instruction.types[0], instruction.types[0])
+        operands = self._bits_of_operands(operation)
+        super().execute(instruction)
+        self._atomic_sum = self._judge(operation, operands)
+
+    def _bits_of_operands(self, operation: Operation) -> list[str]:
+        kind = operation.operand_type
+        return [self.convert((self.read(each, kind), LLVM_TYPES[kind]), "i64") for each in operation.operands]
+
+    def _judge(self, operation: Operation, operands: list[str]) -> str:
         number, site = self.site("arithmetic")
         site.instruction, site.variable = (
             f"{operation.name}.{operation.operand_type}.{operation.result_type}",
             self._assigned(),
         )
         kind = operation.operand_type
-        operands = [self.convert((self.read(each, kind), LLVM_TYPES[kind]), "i64") for each in operation.operands]
         worst = "0"
         for each in operands:
             worst = self.call("i64", "llvm.umax.i64", f"i64 {worst}", f"i64 {self._classify(each, kind)}")
@@ -74,7 +89,7 @@ class NonFiniteWriter(TaintingWriter):
             non_finite.classify, bits, format_.width, format_.fraction_bits, BITS[type_] // format_.width
         )
 
-    def _assigned(self) -> str:
+    def _assigned(self) -> Part | None:
         """The variable that the current line goes on to assign, if any."""
         line, variables = self.layout.span_of(self.instruction), variables_of(self.layout.module)
         following = itertools.islice(self._steps, self._positions[id(self.instruction)], None)
@@ -83,12 +98,13 @@ class NonFiniteWriter(TaintingWriter):
             if step.opcode == "st" and (origin := self.flow.origin(step.operands[0])) and origin.space == LOCAL:
                 named += filter(None, [variables.in_frame(origin.name, 0) if "+" in origin.name else None])
             if named:
-                return named[0].name
-        return ""
+                return named[0]
+        return None
 
     def _write_labels(self, done: Access, old: str = "0") -> None:
         """Lets the report name the array."""
         sites = len(self.layout.sites)
-        super()._write_labels(done, old)
+        super()._write_labels(done, self._either(old, self._atomic_sum))
+        self._atomic_sum = "0"
         for site in self.layout.sites[sites:]:
             site.origin = done.origin

@@ -168,7 +168,8 @@ class TaintingWriter(RoutineWriter):
         if step.opcode == "atom":
             return self._either(*self._received, self._label(operands[0]), path)
         if step.opcode == "shfl":
-            return self._either(*self._received, self._label(*operands[1:]), path)
+            received = self._received if result.type != "pred" else []  # which says only if the lane exists
+            return self._either(*received, self._label(*operands[1:]), path)
         if step.opcode in EXCHANGES and self._offered:
             row = self.value(
                 f"load {_LANES}, {_LANES}* {self.value(f'bitcast i32* {self._offered} to {_LANES}*')}, align 4"

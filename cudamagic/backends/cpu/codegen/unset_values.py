@@ -34,8 +34,7 @@ class UnsetWriter(TaintingWriter):
     def _declare(self, variable: Part) -> tuple[str | int, ...]:
         """The arguments of `unset.label_variable`. A struct may be copied whole before all its fields are set."""
         number, site = self.site("variable")
-        site.span, site.variable, element = variable.span(self.layout.module), variable.name, variable.type
-        site.nbytes = element.size if isinstance(element, FixedArray) else 0
+        site.span, site.variable, element = variable.span(self.layout.module), variable, variable.type
         while isinstance(element, FixedArray):
             element = element.element
         is_plain = isinstance(element, Scalar | Pointer)

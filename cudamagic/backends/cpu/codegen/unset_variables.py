@@ -8,7 +8,11 @@ from cudamagic.backends.cpu.codegen.variables import Part, variables_of
 from cudamagic.ptx.analysis.control_flow import basic_blocks, live_registers
 from cudamagic.ptx.analysis.definitions import DefUse
 from cudamagic.ptx.analysis.inlining import Routine
-from cudamagic.ptx.syntax import Module, Register, Symbol
+from cudamagic.ptx.analysis.provenance import Provenance
+from cudamagic.ptx.syntax import Memory, Module, Register, Symbol
+from cudamagic.ptx.uses import registers
+
+_LARGE_LIBRARY = 1500  # instructions
 
 
 class InFrame(NamedTuple):
@@ -43,15 +47,34 @@ def _variable_in(module: Module, flow: DefUse, register: Register) -> Part | Non
 
 
 def stack_parts(module: Module, routine: Routine) -> Iterator[InFrame]:
-    """The user's variables that live in memory."""
+    """The user's variables that live in memory.
+
+    Those that a large library works on are left to it. Labels would be slow to compile, and too coarse: CUB scans
+    a partly filled tile by adding each unset item and subtracting it again.
+    """
+    is_large = sum(each.in_library for each in routine.instructions) > _LARGE_LIBRARY or "3cub" in module.text
+    lent = _lent(routine) if is_large and routine.frame_variables else set()
     for symbol, part in routine.frame_variables.items():
         function, is_part, offset = part.name.partition("+")
-        if not (is_part and part.size and _is_users(module, function)):
+        if symbol in lent or not (is_part and part.size and _is_users(module, function)):
             continue
         for each in stack_variables(module, function):
             start = each.start - int(offset)
             if offsets := range(max(start, 0), min(start + each.type.size, part.size)):
                 yield InFrame(symbol, offsets, Part(each.name, each.type, declared=each.declared))
+
+
+def _lent(routine: Routine) -> set[object]:
+    """The frame variables that a library's code touches, or whose addresses are stored, as for a call."""
+    steps = routine.instructions
+    pointers = [at.base for step in steps if step.in_library for at in step.operands if isinstance(at, Memory)]
+    pointers += registers(*(step.operands[1] for step in steps if step.opcode == "st"))
+
+    def variable(symbol: Symbol) -> Symbol | None:
+        return whole if (whole := symbol._replace(offset=0)) in routine.frame_variables else None
+
+    provenance = Provenance(DefUse(steps), variable, pointers)
+    return {derived.root for derived in map(provenance.of, pointers) if derived}
 
 
 def _is_users(module: Module, function: str) -> bool:

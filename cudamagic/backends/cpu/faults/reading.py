@@ -284,13 +284,15 @@ class _Reader:
     def _unset_value(self) -> list[Diagnostic]:
         site, use = self._site, self._span(self._layout.sites[self._fault.use_site])
         deed = f"{line_of(use)} {_DEEDS[self._fault.use]}, in {self._culprit}"
+        assert site.variable
         has_barrier = any(each.wait == records.ALIGNED_BARRIER for each in self._layout.sites)
-        return unset.unset_value(site.variable, site.span, deed, is_array=bool(site.nbytes), has_barrier=has_barrier)
+        return unset.unset_value(site.variable, site.span, deed, has_barrier=has_barrier)
 
     def _not_finite(self) -> list[Diagnostic]:
         fault, site, use = self._fault, self._site, self._layout.sites[self._fault.use_site]
         operands, flags = (fault.value, fault.other), fault.other_is_later
-        birth = non_finite.Birth(self._span(site), self._culprit, site.instruction, operands, flags, site.variable)
+        variable = site.variable.name if site.variable else ""
+        birth = non_finite.Birth(self._span(site), self._culprit, site.instruction, operands, flags, variable)
         target = use.origin and self._target(self._prepared.allocation_of(use.origin).number, use)
         array = f"{target.title}{f' (here {target.passed_as})' * bool(target.passed_as)}" if target else ""
         return non_finite.not_finite(birth, self._span(use), array, is_printed=fault.use == taint.OUTPUT)

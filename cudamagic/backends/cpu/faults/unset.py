@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from cudamagic.backends.cpu.codegen.variables import Part
 from cudamagic.backends.cpu.faults.naming import Target, Thread, line_of
 from cudamagic.diagnostics import Finding, Span, rule
+from cudamagic.model.ctype import FixedArray, Struct
 
 UNSET_MEMORY = "unset-memory"
 NEVER_SET = re.compile(r'variable "(\w+)" is used before its value is set')
@@ -12,7 +14,7 @@ NEVER_SET = re.compile(r'variable "(\w+)" is used before its value is set')
 
 
 @rule("unset-value")
-def unset_value(name: str, declared: Span | None, use: str, *, is_array: bool, has_barrier: bool) -> Iterator[Finding]:
+def unset_value(variable: Part, declared: Span | None, use: str, *, has_barrier: bool) -> Iterator[Finding]:
     """A variable or an array in a kernel starts with whatever its registers held before, not with zeros.
 
     It is reported when its value reaches a result, a branch or an address. Each thread has its own copy of a variable
@@ -35,12 +37,15 @@ def unset_value(name: str, declared: Span | None, use: str, *, is_array: bool, h
             *total = sum;
         }
     """
-    what = f"{'an element of ' * is_array}{name}"
-    what += f", declared on {line_of(declared)}," if declared else ""
-    if is_array:
+    name = what = variable.name
+    advice = f"a variable does not start at zero: give {name} a first value where it is declared"
+    if isinstance(variable.type, FixedArray):
+        what = f"an element of {name}"
         advice = f"a local array does not start at zero: set every element that is read, or declare {name} with = {{}}"
-    else:
-        advice = f"a variable does not start at zero: give {name} a first value where it is declared"
+    elif isinstance(variable.type, Struct):
+        what = f"a field of {name}"
+        advice = f"a struct does not start at zero: set every field of {name} that is read"
+    what += f", declared on {line_of(declared)}," if declared else ""
     if has_barrier:
         advice += f"\neach thread has its own {name}; if the block is to share it, declare it __shared__"
     yield Finding(f"{what} is used before it is set: {use}", advice, declared)
