@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import cudamagic
+from cudamagic.diagnostics import Diagnostic
+from cudamagic.frontends.numba.wording import in_python
 
 COUNTED = np.arange(4096)
 
@@ -173,3 +175,9 @@ def test_restricted_pointers_may_share_an_array_only_if_they_keep_apart(device):
     x = np.ones(64, np.int32)
     assert helps(cell, "restrict-overlap", device, x=x, y=x[32:]) == []
     assert "remove __restrict__ from a and c" in helps(cell, "restrict-overlap", device, x=x, y=x[:32])[0]
+
+
+def test_a_numba_launch_in_the_help_has_the_stream_third():
+    found = Diagnostic("shared-too-small", "error", "", "write k[(2, 2), 64, 64 * 4], and check threadIdx.x")
+    (respelt,) = in_python([found], {})
+    assert respelt.help == "write k[(2, 2), 64, 0, 64 * 4], and check cuda.threadIdx.x"

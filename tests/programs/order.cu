@@ -73,6 +73,10 @@ void buffers() {
     }
     cudaDeviceSynchronize();
 
+    cudaLaunchHostFunc(a, [](void*) { pinned[0] = 9; }, nullptr);  // in the stream's order, so no mistake
+    cudaMemcpyAsync(d, pinned, sizeof(int), cudaMemcpyHostToDevice, a);
+    cudaDeviceSynchronize();
+
     fill<<<N / 256, 256>>>(d, 5);
     cudaMemcpyAsync(pinned, d, N / 2 * sizeof(int), cudaMemcpyDeviceToHost, a);
     cudaMemcpyAsync(pinned + N / 2, d, N / 2 * sizeof(int), cudaMemcpyDeviceToHost, b);

@@ -79,6 +79,11 @@ class Transfer(Operation):
         """The same copy twice leaves the same bytes, as when each stream uploads a table that all of them use."""
         return isinstance(other, Transfer) and self.source is not None and self._ends() == other._ends()
 
+    def stretch(self, end: End | None) -> range:
+        """The offsets in its allocation from the first byte of one of its ends to the last, gaps included."""
+        start = end.box.address - end.allocation.address if end and end.allocation else 0
+        return range(start, start + end.box.reach(self.extent) if end else 0)
+
     def _ends(self) -> object:
         return self.destination.box, self.source and self.source.box, self.extent
 

@@ -86,6 +86,7 @@ class Order:
         self._events: dict[int, _Event] = {}
         self._graphs: dict[int, _Graph] = {}
         self._facts: dict[tuple[str, str], KernelFacts] = {}
+        self._has_unknown_work = False  # that counts as waited for, but on a GPU may still write the host's memory
         self._unfinished_calls = 0  # those under way, and those that failed
         self._is_explained = False  # whether the work of the present call is known
         # While there is one stream, and no memory that the host shares, a long loop is followed only by its end.
@@ -108,6 +109,7 @@ class Order:
         elif name == "cudaGraphLaunch":
             self._launch_graph(call)
         elif name in ("cudaLaunchHostFunc", "cudaStreamAddCallback"):  # which may tell other threads that it has run
+            self._has_unknown_work = self._is_live
             self._wait_for_stream(call.stream(call.word(0)), on_purpose=True)
         elif name == "cudaStreamEndCapture":
             self._end_capture(call)
@@ -116,6 +118,7 @@ class Order:
             self._submit(Transfer(name, call.text.span, whole, None, Extent(freed.nbytes)), call.own_stream)
         elif _WAITS_FOR_ALL.fullmatch(name):
             self._wait_for_all(on_purpose=name.endswith("Synchronize"))
+            self._has_unknown_work &= not name.endswith("Synchronize")
             if not name.endswith("Synchronize"):
                 self._judge(self._races)
         else:
@@ -162,6 +165,7 @@ class Order:
 
     def launches_unseen(self) -> None:
         """Some kernels have been launched again with no call of `launch`."""
+        self._has_unknown_work = self._is_live
         self._relation.join_all()
         self._races.forget()
         self._inputs.forget()
@@ -315,10 +319,12 @@ class Order:
         self._clocks.issued(operation, is_asynchronous=is_asynchronous)
         self._results.issued(operation)
         self._pitches.issued(operation)
-        if found := self._inputs.issued(operation, watch=not waits):
+        if found := self._inputs.issued(operation, watch=not (waits or self._has_unknown_work)):
             self._report(found)
         if waits:
             self._host_waits(stream.follows, on_purpose=False)
+            may_return_early = isinstance(operation, KernelRun) or operation.name.endswith("Async")
+            self._has_unknown_work |= self._is_live and may_return_early
         if not self._is_live:
             self._judge(self._races)
 

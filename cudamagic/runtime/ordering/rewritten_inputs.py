@@ -69,8 +69,8 @@ class RewrittenInputs:
     def _watch(self, operation: Operation, allocation: Allocation) -> None:
         start, end = 0, allocation.nbytes
         if isinstance(operation, Transfer):
-            read = operation.bytes_of(allocation, writes=False)
-            start, end = int(read.starts[0]), int(read.ends[-1])
+            read = operation.stretch(operation.source)
+            start, end = read.start, read.stop
         count = 1 if end - start <= self._most_bytes else _PIECES
         size = min(end - start, self._most_bytes // count)
         offsets = [start + (end - start - size) * index // max(count - 1, 1) for index in range(count)]
@@ -93,9 +93,10 @@ def _may_change(writer: Operation, reader: Operation, allocation: Allocation) ->
     """A kernel may reach managed memory through pointers that it loads."""
     if isinstance(writer, KernelRun):
         return allocation.kind == "managed" or (allocation in writer.may_write and allocation in writer.outputs)
-    if not writer.may_write.get(allocation) or not isinstance(reader, Transfer):
+    if not (writer.may_write.get(allocation) and isinstance(writer, Transfer) and isinstance(reader, Transfer)):
         return bool(writer.may_write.get(allocation))
-    return writer.bytes_of(allocation, writes=True).first_in_common(reader.bytes_of(allocation)) is not None
+    written, read = writer.stretch(writer.destination), reader.stretch(reader.source)
+    return written.start < read.stop and read.start < written.stop
 
 
 @also("missing-synchronize")
