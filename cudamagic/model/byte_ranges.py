@@ -29,13 +29,6 @@ class ByteRanges:
     def __bool__(self) -> bool:
         return bool(len(self.starts))
 
-    @property
-    def nbytes(self) -> int:
-        return int((self.ends - self.starts).sum())
-
-    def moved(self, nbytes: int) -> "ByteRanges":
-        return ByteRanges(self.starts + nbytes, self.ends + nbytes)
-
     def first_in_common(self, other: "ByteRanges") -> int | None:
         if not (self and other):
             return None

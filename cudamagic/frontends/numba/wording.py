@@ -28,7 +28,9 @@ _SPELLINGS = {
     r"declare it without __shared__": "make it a plain variable",
     r"declare it (\w+)\[(\d+)\]\[(\d+)\]": r"give \1 the shape (\2, \3)",
     r"keep it in a size_t.*": "compute it from numba.int64 values",
-    r": cudaMalloc and cudaMemcpy count in bytes.*": ": pass its size, and not its nbytes",
+    r"(\w+) = (i < n) \? (x\[i\]) : 0": r"\1 = \3 if \2 else 0",
+    # Numba's third value is the stream.
+    r"write \w+\[((?:\([^()]*\)|[^,()\]])+, ){2}(?=(?:\([^()]*\)|[^,()\]])+\])": r"\g<0>0, ",
     r"for \(int i = threadIdx\.x; i < (\d+); .*?\)": r"for i in range(threadIdx.x, \1, blockDim.x)",
     r"(?:all of )?a kernel's extern __shared__ arrays": "a kernel's shared arrays of size 0",
     r"for \(size_t i = .*?blockDim\.\w\)": "for i in range(cuda.grid(1), n, cuda.gridsize(1))",

@@ -52,7 +52,6 @@ class Access(NamedTuple):
 
 class Footprint(NamedTuple):
     accesses: tuple[Access, ...] = ()
-    is_whole: bool = False  # whether every thread was followed, and through all rounds of its loops
 
     def bytes_of(self, array: Hashable, *, writes: bool | None = None, strong: bool | None = None) -> ByteRanges:
         """Those of the reads or the writes, and of the atomic and volatile accesses or the others. None means both."""
@@ -143,7 +142,7 @@ class _Threads:
         count = min(grid.size, _MOST_THREADS // block.size)
         chosen = np.array([each * (grid.size - 1) // max(count - 1, 1) for each in range(count)], np.int64)
         blocks, threads = np.repeat(chosen, block.size), np.tile(np.arange(block.size, dtype=np.int64), count)
-        self._threads, self._is_whole = blocks * block.size + threads, count == grid.size
+        self._threads = blocks * block.size + threads
         self._symbols = {"%laneid": known(threads % 32), "WARP_SZ": known(32)}
         for name, sizes, linear in (("tid", block, threads), ("ctaid", grid, blocks)):
             for axis, size in enumerate(sizes):
@@ -163,12 +162,10 @@ class _Threads:
                 steps += self._execute(instruction, mask)
             steps += 1
             visits[block] += 1
-            gives_up = visits[block] >= _MOST_ROUNDS
-            self._is_whole &= not gives_up
-            for successor, threads in self._branch(block, mask, gives_up=gives_up):
+            for successor, threads in self._branch(block, mask, gives_up=visits[block] >= _MOST_ROUNDS):
                 if successor and threads.any():
                     waiting[successor] = waiting[successor] | threads if successor in waiting else threads
-        return Footprint(tuple(self._accesses), self._is_whole and not waiting)
+        return Footprint(tuple(self._accesses))
 
     def _branch(self, block: BasicBlock, mask: Mask, *, gives_up: bool) -> Iterator[tuple[BasicBlock | None, Mask]]:
         if block.branch is None:

@@ -140,8 +140,9 @@ def _size_mismatch(access: BadAccess, target: Target, index: int, count: int) ->
         each.name: int.from_bytes(access.parameters[each.offset :][: each.type.size], "little")
         for each in kernel.parameters
         if each.name and isinstance(each.type, Scalar) and each.type.kind in ("int", "uint")
+        if kernel.definition.text  # else its parameters may not be the user's own, as a Numba array's sizes are not
     }
-    pairs = itertools.combinations_with_replacement(sizes, 2)
+    pairs = itertools.combinations_with_replacement([each for each in sizes if sizes[each] != target.element], 2)
     products = sizes | {f"{one} * {other}": sizes[one] * sizes[other] for one, other in pairs}
     threads = configuration.grid.size * configuration.block.size
     meant = next((text for text, size in products.items() if size == target.nbytes), "")
