@@ -20,7 +20,7 @@ from cudamagic.phrases import count
 from cudamagic.rounding import round_up
 from cudamagic.runtime import memory_rules
 from cudamagic.runtime.allocations import Allocation, Allocations
-from cudamagic.runtime.backend import Box, Extent
+from cudamagic.runtime.backend import Box, Extent, pieces
 from cudamagic.runtime.events import Covered, Emit, Timed, observations
 from cudamagic.runtime.modules import DeviceVariable
 from cudamagic.system import available_memory
@@ -64,12 +64,12 @@ class CpuBackend:
         return self.machine(variable.build).symbol(variable.symbol)
 
     def copy(self, cause: Any, destination: Box, source: Box, extent: Extent) -> None:
-        for to, start in zip(self._rows(destination, extent), self._rows(source, extent), strict=True):
-            ctypes.memmove(to, start, extent.width)
+        for to, start, nbytes in pieces(destination, source, extent):
+            ctypes.memmove(self._bytes_at(to), self._bytes_at(start), nbytes)
 
     def fill(self, cause: Any, destination: Box, byte: int, extent: Extent) -> None:
-        for row in self._rows(destination, extent):
-            ctypes.memset(row, byte, extent.width)
+        for to, _, nbytes in pieces(destination, destination, extent):
+            ctypes.memset(self._bytes_at(to), byte, nbytes)
 
     def launch(self, cause: Any, launch: Launch) -> None:
         self.launches += 1
@@ -150,10 +150,6 @@ class CpuBackend:
     def _attach(self, machine: Machine, allocation: Allocation) -> None:
         pointer = machine.attach(self._places[allocation], allocation.as_array(), alias=allocation.address or None)
         self._attached[machine][allocation] = pointer
-
-    def _rows(self, box: Box, extent: Extent) -> Iterator[int]:
-        """The host address of each."""
-        return box._replace(address=self._bytes_at(box.address)).rows(extent) if all(extent) else iter(())
 
     def _bytes_at(self, pointer: int) -> int:
         return self.machine().locate(pointer) if pointer >> NUMBER_SHIFT else pointer

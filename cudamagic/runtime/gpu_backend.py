@@ -9,7 +9,7 @@ from cudamagic.model.job import ALIGNMENT
 from cudamagic.model.launch import Launch
 from cudamagic.model.poison import POISON, poisoned_ranges
 from cudamagic.runtime.allocations import Allocation
-from cudamagic.runtime.backend import Box, Extent
+from cudamagic.runtime.backend import Box, Extent, pieces
 from cudamagic.runtime.modules import DeviceVariable
 
 
@@ -57,12 +57,12 @@ class GpuBackend:
         return self.engine.symbol(variable.symbol)
 
     def copy(self, cause: Any, destination: Box, source: Box, extent: Extent) -> None:
-        for to, start in zip(destination.rows(extent), source.rows(extent), strict=True):
-            check(cuda.cuMemcpyAsync(to, start, extent.width, self._stream))
+        for to, start, nbytes in pieces(destination, source, extent):
+            check(cuda.cuMemcpyAsync(to, start, nbytes, self._stream))
 
     def fill(self, cause: Any, destination: Box, byte: int, extent: Extent) -> None:
-        for row in destination.rows(extent):
-            check(cuda.cuMemsetD8Async(row, byte, extent.width, self._stream))
+        for to, _, nbytes in pieces(destination, destination, extent):
+            check(cuda.cuMemsetD8Async(to, byte, nbytes, self._stream))
 
     def launch(self, cause: Any, launch: Launch) -> None:
         self.engine.launch(launch[0], launch[1])
