@@ -38,9 +38,9 @@ std::tuple<at::Tensor, at::Tensor> row_sums(at::Tensor x, c10::optional<at::Tens
 // PyTorch's operations and the launches take turns.
 std::vector<torch::Tensor> halve_until(torch::Tensor x, float limit, torch::Tensor& total) {
     auto y = x.t().contiguous();
-    while (y.max().item<float>() > limit) y = scaled(y, 0.5, 32);
+    while (std::get<0>(torch::max(y, 0)).max().item<float>() > limit) y = scaled(y, 0.5, 32);
     total.zero_();
-    total += y.sum();
+    for (auto part : std::get<0>(y.sort(true, 0, true)).chunk(2)) total += part.sum();
     auto host = y.cpu();
     host.accessor<float, 2>()[0][0] = -1;
     return {y.t(), 2 * y.to(torch::kFloat64), host};
@@ -49,7 +49,7 @@ std::vector<torch::Tensor> halve_until(torch::Tensor x, float limit, torch::Tens
 std::string mistake(torch::Tensor x, std::string which) {
     auto small = torch::ones({4}, x.options()), on_the_host = torch::ones({4});
     if (which == "overrun") scale<<<1, 32>>>(x.data_ptr<float>(), small.data_ptr<float>(), 1, 5);
-    if (which == "host") scale<<<1, 4>>>(x.data_ptr<float>(), on_the_host.data_ptr<float>(), 1, 4);
+    if (which == "host") scale<<<1, 4>>>((float*)x.data_ptr(), on_the_host.data_ptr<float>(), 1, 4);
     if (which == "type") x.data_ptr<int>();
     if (which == "axis") x.size(3);
     if (which == "throw") throw std::runtime_error("only " + std::to_string(x.dim()) + " axis");

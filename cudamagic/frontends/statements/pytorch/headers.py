@@ -17,6 +17,10 @@ VIEWS = vocabulary(
     "view view_as slice select narrow squeeze unsqueeze transpose t permute expand expand_as as_strided detach diagonal"
     " __getitem__"
 )
+SPLITS = vocabulary("chunk split unbind")
+"""Each returns a `std::vector` of views."""
+_PAIRS = vocabulary("sort topk kthvalue aminmax cummax cummin")
+_PAIRS_ALONG_AN_AXIS = vocabulary("max min median")
 VIEWS_OR_COPIES = vocabulary("contiguous reshape reshape_as flatten to toType type_as cuda cpu")
 _ELEMENTWISE = vocabulary(
     "add sub mul div neg abs pow sqrt rsqrt exp log log2 sin cos tanh erf sigmoid relu floor ceil round reciprocal"
@@ -25,7 +29,8 @@ _ELEMENTWISE = vocabulary(
 _OTHERS = vocabulary(
     "clone repeat flip roll cat stack where gather index_select maximum minimum eq ne lt le gt ge isnan isinf isfinite"
     " sum mean prod var std norm max min amax amin argmax argmin argsort any all cumsum cumprod logsumexp softmax"
-    " log_softmax gelu silu matmul mm bmm mv dot outer linear constant_pad_nd"
+    " log_softmax gelu silu matmul mm bmm mv dot outer linear constant_pad_nd median nonzero masked_select bincount"
+    " repeat_interleave count_nonzero logical_and logical_or logical_not leaky_relu softplus mish hardswish diag trace"
 )
 _IN_PLACE = vocabulary("zero_ fill_ copy_ normal_ uniform_") | {f"{name}_" for name in _ELEMENTWISE}
 _OPERATIONS = LIKENESSES | VIEWS | VIEWS_OR_COPIES | _ELEMENTWISE | _OTHERS | _IN_PLACE
@@ -55,7 +60,8 @@ def is_used(items: Sequence[Item]) -> bool:
 
 def needs(host_words: frozenset[str]) -> set[str]:
     """The headers of `include/` that host code uses through PyTorch's own names."""
-    implying = {"optional": {"optional", "nullopt"}, "vector": {"vec"}, "stdlib": _STRINGS}
+    implying = {"optional": vocabulary("optional nullopt"), "vector": SPLITS | {"vec"}, "stdlib": _STRINGS}
+    implying["tuple"] = _PAIRS | _PAIRS_ALONG_AN_AXIS
     return {header for header, words in implying.items() if not host_words.isdisjoint(words)}
 
 
@@ -79,6 +85,9 @@ def text(items: Sequence[Item], host_words: frozenset[str], library: Collection[
             "" if any(item.words >= {"cuda", "std", "int64_t"} for item in items) else shipped("pytorch/integers.cuh"),
             _listing("METHODS", _OPERATIONS & host_words),
             _listing("FUNCTIONS", (_OPERATIONS | FACTORIES) & host_words - {"cuda"}),
+            _listing("PAIRS", _PAIRS & host_words),
+            _listing("PAIRS_ALONG_AN_AXIS", _PAIRS_ALONG_AN_AXIS & host_words),
+            _listing("SPLITS", SPLITS & host_words),
             *(shipped(f"pytorch/{name}.cuh") for name, is_needed in files.items() if is_needed),
             *_dispatch_macros(words),
         ]

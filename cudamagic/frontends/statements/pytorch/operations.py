@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from cudamagic.diagnostics import CudaMagicError, Span
-from cudamagic.frontends.statements.pytorch.headers import LIKENESSES, VIEWS, VIEWS_OR_COPIES
+from cudamagic.frontends.statements.pytorch.headers import LIKENESSES, SPLITS, VIEWS, VIEWS_OR_COPIES
 from cudamagic.frontends.statements.pytorch.invocation import unsupported_operation
 from cudamagic.frontends.statements.pytorch.storage import HostMemory, Storage
 from cudamagic.frontends.statements.pytorch.values import Options, Tensor
@@ -29,7 +29,9 @@ class Operations:
         self._host.load(call, tensor.data)
         return tensor.data
 
-    def perform(self, call: StatementCall, name: str, arguments: Sequence[Any], span: Span | None) -> Tensor:
+    def perform(
+        self, call: StatementCall, name: str, arguments: Sequence[Any], span: Span | None
+    ) -> Tensor | list[Tensor]:
         """A method's tensor is the first of the `arguments`."""
         if name in _CONVERSIONS:
             name, arguments = "to", [*arguments, _CONVERSIONS[name]]
@@ -41,7 +43,15 @@ class Operations:
             is_cuda = inputs[-1].is_cuda if name in ("to", "type_as") else any(each.is_cuda for each in inputs)
         keywords = {"dtype": options.dtype, "memory_format": options.memory_format}
         keywords["device"] = None if options.is_cuda is None else self._device if is_cuda else "cpu"
-        function, keywords = _function(name, plain), {key: value for key, value in keywords.items() if value}
+        if name in ("sort", "argsort") and list(map(type, plain[1:2])) == [bool]:
+            keywords |= dict(
+                zip(("stable", "dim", "descending"), plain[1:], strict=False)
+            )  # Python's has no such order
+            del plain[1:]
+        function, keywords = (
+            _function(name, plain),
+            {key: value for key, value in keywords.items() if value is not None},
+        )
 
         def current(tensor: Tensor) -> Any:
             return self.current(call, tensor, span)
@@ -49,6 +59,8 @@ class Operations:
         if name.endswith("_") and not name.endswith("__"):
             self._in_place(call, name, plain, lambda data: function(data, *_each(plain[1:], current)), span)
             return inputs[0]
+        if name in SPLITS:
+            return [inputs[0]._replace(data=part, given=None) for part in function(inputs[0].data, *plain[1:])]
         if name in LIKENESSES | VIEWS | VIEWS_OR_COPIES:
             data = function(*_each(plain, lambda tensor: tensor.data), **keywords)
             if name in LIKENESSES:
@@ -56,8 +68,8 @@ class Operations:
             if _shares_memory(data, inputs[0].data) and is_cuda == inputs[0].is_cuda:
                 return inputs[0] if data is inputs[0].data else Tensor(data, is_cuda, inputs[0].name)
         data = function(*_each(plain, current), **keywords)
-        if not isinstance(data, torch.Tensor):
-            raise CudaMagicError(unsupported_operation(f"form of {name} that returns several tensors", span))
+        if isinstance(data, tuple):
+            return [Tensor(each, is_cuda) for each in data]
         is_shared = any(_shares_memory(data, each.data) for each in inputs)
         return Tensor(data.clone() if is_shared else _poisoned(name, data), is_cuda)
 

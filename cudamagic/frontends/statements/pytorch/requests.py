@@ -83,7 +83,7 @@ class Requests:
         """An operation starts with a dot. Any other request has a method here, or else is PyTorch's own attribute."""
         if request.startswith("."):
             made = self._operations.perform(self._call, request[1:], arguments, self._span)
-            return self._numbered(made._replace(name=made.name or self._assigned_name()))
+            return self._numbered(list(map(self._named, made)) if isinstance(made, list) else self._named(made))
         if not has_object and request not in _ABOUT_NO_OBJECT:
             raise _RefusedError(f"{request} is asked of a tensor that is undefined", "assign a tensor to it first")
         if handler := getattr(self, f"_on_{request}", None):
@@ -95,12 +95,12 @@ class Requests:
         self._objects.append(value)
         return len(self._objects) - 1
 
-    def _assigned_name(self) -> str:
+    def _named(self, tensor: Tensor) -> Tensor:
         """A new tensor is named after the variable that its line assigns."""
         span = self._span
         sources = (part.cell.source for part in self._scope.parts if span and part.cell.source.name == span.file)
         found = span and _ASSIGNED.search(next((source.line(span.line) or "" for source in sources), ""))
-        return found[1] if found else "a tensor"
+        return tensor._replace(name=tensor.name or (found[1] if found else "a tensor"))
 
     def _constant(self, data: bytes, block: int) -> int:
         """The address of `data` in the statements' memory; or the size of the `block` that it needs first."""

@@ -241,6 +241,31 @@ struct Tensor {
     Tensor name(CUDAMAGIC_VALUES, CUDAMAGIC_PLACE) const { return __numbered(CUDAMAGIC_ASK("." #name, __a, __b, __c, __d, __e)); }
     CUDAMAGIC_METHODS(CUDAMAGIC_METHOD)
 
+    // These give several tensors, which Python holds as one list.
+    static Tensor __element(long long list, int index) {
+        return __numbered(__cudamagic::pytorch::ask({}, 0, "element", list, index));
+    }
+#define CUDAMAGIC_PAIR(name, ...) \
+    { \
+        long long both = CUDAMAGIC_ASK("." #name, __VA_ARGS__); \
+        return std::tuple<T, T>(T::__element(both, 0), T::__element(both, 1)); \
+    }
+#define CUDAMAGIC_PAIR_METHOD(name) \
+    template <class T = Tensor> std::tuple<T, T> name(CUDAMAGIC_VALUES, CUDAMAGIC_PLACE) const \
+        CUDAMAGIC_PAIR(name, __a, __b, __c, __d)
+#define CUDAMAGIC_AXIS_METHOD(name) \
+    template <class T = Tensor> std::tuple<T, T> name(int64_t axis, bool keeps = false, CUDAMAGIC_PLACE) const \
+        CUDAMAGIC_PAIR(name, axis, keeps)
+#define CUDAMAGIC_SPLIT_METHOD(name) \
+    template <class T = Tensor> std::vector<T> name(CUDAMAGIC_VALUES, CUDAMAGIC_PLACE) const { \
+        long long list = CUDAMAGIC_ASK("." #name, __a, __b); \
+        std::vector<T> parts(__cudamagic::pytorch::ask({}, 0, "length", list)); \
+        for (size_t index = 0; index < parts.size(); ++index) parts[index] = __element(list, index); \
+        return parts; \
+    }
+    CUDAMAGIC_PAIRS(CUDAMAGIC_PAIR_METHOD) CUDAMAGIC_PAIRS_ALONG_AN_AXIS(CUDAMAGIC_AXIS_METHOD)
+    CUDAMAGIC_SPLITS(CUDAMAGIC_SPLIT_METHOD)
+
     Tensor __operator(const char* name, const __Value& other) const {
         return __numbered(__cudamagic::pytorch::ask({}, 0, name, __number, other));
     }
@@ -273,6 +298,17 @@ typedef ArrayRef<Tensor> TensorList;
         return Tensor::__numbered(__cudamagic::pytorch::ask(CUDAMAGIC_HERE, "." #name, 0, __a, __b, __c, __d, __e)); \
     }
 CUDAMAGIC_FUNCTIONS(CUDAMAGIC_FUNCTION)
+
+#define CUDAMAGIC_AS_METHOD(name) \
+    inline auto name(const Tensor& tensor, CUDAMAGIC_VALUES, CUDAMAGIC_PLACE) { \
+        return tensor.name(__a, __b, __c, __d, __e, CUDAMAGIC_HERE); \
+    }
+#define CUDAMAGIC_AS_AXIS_METHOD(name) \
+    inline auto name(const Tensor& tensor, int64_t axis, bool keeps = false, CUDAMAGIC_PLACE) { \
+        return tensor.name(axis, keeps, CUDAMAGIC_HERE); \
+    }
+CUDAMAGIC_PAIRS(CUDAMAGIC_AS_METHOD) CUDAMAGIC_SPLITS(CUDAMAGIC_AS_METHOD)
+CUDAMAGIC_PAIRS_ALONG_AN_AXIS(CUDAMAGIC_AS_AXIS_METHOD)
 
 inline Device device_of(const Tensor& tensor) { return tensor.device(); }
 inline const char* toString(ScalarType type) { return __cudamagic::pytorch::text({type}); }

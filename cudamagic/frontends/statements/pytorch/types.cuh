@@ -48,7 +48,8 @@ constexpr ScalarType kUInt8 = kByte, kInt8 = kChar, kInt16 = kShort, kInt32 = kI
 #define CUDAMAGIC_IF_SAME(U, name, number) std::is_same<const T, const U>::value ? k##name :
 template <class T> struct CppTypeToScalarType {
     static constexpr ScalarType value = CUDAMAGIC_ELEMENT_TYPES(CUDAMAGIC_IF_SAME)
-        std::is_integral<T>::value && sizeof(T) == 8 ? (std::is_signed<T>::value ? kLong : kUInt64) : ScalarType::Undefined;
+        CUDAMAGIC_IF_SAME(long, Long, 4) CUDAMAGIC_IF_SAME(long long, Long, 4)
+        CUDAMAGIC_IF_SAME(unsigned long, UInt64, 29) ScalarType::Undefined;
 };
 
 // There is one card, and its number is 0.
