@@ -10,7 +10,7 @@ import numpy as np
 from cudamagic.diagnostics import Span
 from cudamagic.model.launch import Dim3
 
-STEPPED = 1000
+STEPPED = 300
 """For so many of a trace's first steps, it also has the other lanes' values and shared memory."""
 EXAMPLES = 8
 """So many of the values on the way to an element are kept for each line, and of each input."""
