@@ -93,6 +93,7 @@ class UserHeaders:
     texts: dict[str, str] = field(default_factory=dict)  # by absolute path; cleaned, with their own includes pinned
     libraries: list[str] = field(default_factory=list)  # NVIDIA's headers that are included
     large: dict[str, "LargeHeader"] | None = field(default_factory=dict)  # by path; None to read them as any other
+    has_host_compiler: bool = False  # then a host's library is included itself, not its stand-in
     complete: bool = True  # False if only the compiler can work out some file, as when a macro names it
 
     def pin(self, text: str, folder: str) -> str:
@@ -108,7 +109,7 @@ class UserHeaders:
             self.complete = False
             return directive[0]
         is_shipped = name in shipped_headers()
-        stand_in = None if is_shipped else stand_in_for(name)
+        stand_in = None if is_shipped or self.has_host_compiler else stand_in_for(name)
         searched = [] if is_shipped or (stand_in and directive["angled"]) else list(self.include_dirs)
         folders = ([folder] if directive["quoted"] else []) + searched
         for root in folders:

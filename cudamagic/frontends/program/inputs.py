@@ -71,7 +71,7 @@ def gather(source: Source, options: Options, nvcc: Nvcc) -> Inputs:
 
     sources = [replace(source, text=clean(source.text))] if source.text.strip() else []
     compiled = sources + [_read(path) for path in files if path.lower().endswith(SOURCE_SUFFIXES)]
-    headers = UserHeaders([folder for folder in folders if not nvcc.owns(Path(folder))])
+    headers = UserHeaders([folder for folder in folders if not nvcc.owns(Path(folder))], has_host_compiler=True)
     units = tuple(_unit(each, headers, is_cell=each in sources, is_cuda="-x=cu" in given) for each in compiled)
     linked = tuple(path for path in files if path.endswith(_LINKED_SUFFIXES))
     # It adds half to the time of a small build, so only those that need it get it.
