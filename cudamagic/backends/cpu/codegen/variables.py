@@ -15,11 +15,9 @@ from cudamagic.compiler.register_variables import RegisterVariables
 from cudamagic.diagnostics import Span
 from cudamagic.model.ctype import CType, Opaque, Pointer, Scalar
 from cudamagic.ptx.analysis.definitions import DefUse
+from cudamagic.ptx.marks import NAMED_REGISTER
 from cudamagic.ptx.syntax import Function, Instruction, Module, Register
 from cudamagic.ptx.uses import DEPOT
-
-NAMED_REGISTER = "%variable_"
-"""Code without debugging entries can copy a value to a register with this prefix and the variable's name."""
 
 _PROMOTED = re.compile(rf"({DEPOT}\d+(?:\+\d+)?)@(\d+)")
 
