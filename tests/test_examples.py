@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
@@ -25,8 +24,8 @@ def test_lesson(path, device, notebook, monkeypatch, tmp_path, request):
     """The lessons check their own results, with --expect and --raises. An exercise fails, and its solution passes."""
     if "numba" in path.stem:
         request.getfixturevalue("working_numba")
-    if "autograd" in path.stem and not find_spec("torch"):
-        pytest.skip("PyTorch is not installed")
+    if "autograd" in path.stem:
+        request.addfinalizer(pytest.importorskip("torch").compiler.reset)  # while the notebook still has its names
     if "programs" in path.stem and not HAS_NVCC:
         pytest.skip(NO_NVCC)
     monkeypatch.chdir(tmp_path)

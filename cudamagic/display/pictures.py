@@ -22,7 +22,7 @@ GREY, BLUE, RED, AMBER = (133, 133, 133), (59, 130, 246), (229, 72, 77), (194, 1
 
 _THINNEST = 48
 _LINE_HEIGHT = 17
-_OPACITY_STEP = 51  # so few levels keep a drawing within a PNG's palette
+_OPACITIES = bytes(round(level / 51) * 51 for level in range(256))  # six levels keep a drawing within a PNG's palette
 _COARSEST = 16
 
 
@@ -40,14 +40,22 @@ def _font() -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _lettering(text: str) -> "Image.Image":
-    """A mask. Pillow's own font has little beyond ASCII, so other letters are spelt by their names."""
+def _lettering(text: str, colour: Colour = GREY) -> "Image.Image":
+    """Pillow's own font has little beyond ASCII, so other letters are spelt by their names."""
     from PIL import Image, ImageDraw
 
     text = text.encode("ascii", "namereplace").decode()
     mask = Image.new("L", (math.ceil(_font().getlength(text)) + 1, _LINE_HEIGHT))
     ImageDraw.Draw(mask).text((0, _LINE_HEIGHT // 2), text, 255, _font(), "lm")
-    return mask
+    return _inked(mask, colour)
+
+
+def _inked(mask: "Image.Image", colour: Colour) -> "Image.Image":
+    from PIL import Image
+
+    layer = Image.new("RGBA", mask.size, colour)
+    layer.putalpha(Image.frombytes("L", mask.size, mask.tobytes().translate(_OPACITIES)))
+    return layer
 
 
 class Canvas:
@@ -66,8 +74,9 @@ class Canvas:
 
     def text(self, at: Point, text: str, colour: Colour = GREY, align: float = 0) -> None:
         """`at` is the middle of the text's left edge; with an `align` of 1, of its right edge."""
-        mask = _lettering(text)
-        self._ink(mask, (at[0] - align * mask.width, at[1] - _LINE_HEIGHT // 2), colour)
+        letters = _lettering(text, colour)
+        left, top = at[0] - align * letters.width, at[1] - _LINE_HEIGHT // 2 + self._top
+        self._image.alpha_composite(letters, (round(left), round(top)))
 
     def lines(self, strokes: Sequence[Sequence[Point]], colour: Colour) -> None:
         """Each stroke joins its points. They are drawn at twice the size, which smooths them."""
@@ -79,7 +88,7 @@ class Canvas:
             points = 2 * (np.asarray(stroke) + np.array([0, self._top]))
             pen.line(points.ravel().tolist(), 255, 3)
             pen.rectangle([*(points[0] - 1), *(points[0] + 1)], 255)  # a stroke of no length draws nothing
-        self._ink(mask.reduce(2), (0, -self._top), colour)
+        self._image.alpha_composite(_inked(mask.reduce(2), colour))
 
     def shade(self, at: tuple[int, int], size: tuple[int, int]) -> None:
         self.raster(np.array([[(*GREY, 31)]], np.uint8), size, at=at)
@@ -104,28 +113,16 @@ class Canvas:
             indices = np.searchsorted(palette, np.asarray(self._image).view(np.uint32)[..., 0])
             image = Image.fromarray(indices.astype(np.uint8))
             image.putpalette(palette.tobytes(), "RGBA")
-            return self._encoded(image, "png", compress_level=4)
+            return self._encoded(image, "png", compress_level=2)
         if len((exact := self._encoded(self._image, "png", compress_level=1)).base64) <= budget:
             return exact
         on_white = Image.alpha_composite(Image.new("RGBA", self._image.size, "white"), self._image)
         return self._encoded(on_white.convert("RGB"), "jpeg", quality=80)
 
-    def _ink(self, mask: "Image.Image", at: Point, colour: Colour) -> None:
-        from PIL import Image
-
-        layer = Image.new("RGBA", mask.size, colour)
-        layer.putalpha(mask.point(_opacities()))
-        self._image.alpha_composite(layer, (round(at[0]), round(at[1]) + self._top))
-
     def _encoded(self, image: "Image.Image", kind: str, **options: int) -> Picture:
         encoded = io.BytesIO()
         image.save(encoded, kind, **options)
         return Picture(self._title, f"image/{kind}", base64.b64encode(encoded.getvalue()).decode())
-
-
-@functools.cache
-def _opacities() -> list[int]:
-    return [round(level / _OPACITY_STEP) * _OPACITY_STEP for level in range(256)]
 
 
 def fitted(draw: Callable[[int], Canvas], budget: int) -> Picture:

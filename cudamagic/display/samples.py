@@ -17,6 +17,7 @@ LINE_POINTS = 360
 _MOST_VALUES = 64  # an array of up to this many may be given in numbers
 _PIECE_BYTES = 4 << 20  # small enough to be read from the cache the second time
 _MOST_THREADS = 12
+_SHORT_ROW = 32  # elements
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
@@ -96,9 +97,10 @@ def _scan_piece(data: Values, steps: tuple[int, ...]) -> tuple[Envelope, int, in
 def _binned(combine: np.ufunc, data: Values, steps: tuple[int, ...]) -> Values:
     """Combines each `steps[0]` rows, then each `steps[1]` columns. The last bin of an axis may be smaller."""
     step, *others = steps
-    whole = len(data) // step * step
-    bins = [combine.reduce(data[:whole].reshape(-1, step, *data.shape[1:]), axis=1)]
-    if whole < len(data):
-        bins.append(combine.reduce(data[whole:], keepdims=True))
-    binned = np.concatenate(bins)
-    return combine.reduceat(binned, range(0, binned.shape[1], others[0]), axis=1) if others else binned
+    if data[0].size < _SHORT_ROW:
+        binned = combine.reduceat(data, np.arange(0, len(data), step))
+    else:  # this way NumPy works along each row, with SIMD
+        whole = len(data) // step * step
+        bins = [combine.reduce(data[:whole].reshape(-1, step, *data.shape[1:]), axis=1)]
+        binned = np.concatenate([*bins, combine.reduce(data[whole:], keepdims=True)] if whole < len(data) else bins)
+    return combine.reduceat(binned, np.arange(0, binned.shape[1], others[0]), axis=1) if others else binned
