@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from cudamagic import cell
+from cudamagic.api import operators
 from cudamagic.api.cells import execute, stop_if_interrupted
 from cudamagic.api.dynamo import untraced
 from cudamagic.api.keywords import TEXTS, checked, options_from
@@ -18,7 +19,7 @@ from cudamagic.cell import unused
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.frontends.statements.history import History
 from cudamagic.frontends.statements.pytorch.headers import is_used
-from cudamagic.frontends.statements.pytorch.invocation import INVOCATION, STATEMENT, Invocation, unsupported_operation
+from cudamagic.frontends.statements.pytorch.invocation import INVOCATION, STATEMENT, Invocation
 from cudamagic.model.options import Options, bad_flag
 from cudamagic.model.source import Source
 
@@ -65,8 +66,6 @@ def load_inline(
     """
     if sycl_sources:
         refuse(bad_flag("sycl_sources is given, but cudamagic runs only CUDA"))
-    if not is_python_module:
-        refuse(unsupported_operation("TORCH_LIBRARY, which is_python_module=False needs", None))
     options = options_from(flags)
     given = [
         word
@@ -80,31 +79,37 @@ def load_inline(
     )
     cuda, cpp = ("\n".join(_texts(*each)) for each in (("cuda_sources", cuda_sources), ("cpp_sources", cpp_sources)))
     exported = functions if isinstance(functions, Mapping) else {each: each for each in _texts("functions", functions)}
-    extension = Extension(Source(_as_one_file(cuda, cpp, options)), exported, options, History())
+    extension = Extension(Source(_as_one_file(cuda, cpp, options)), exported, options, History(), str(name))
     module = ModuleType(str(name))
-    vars(module).update(extension.functions())
+    vars(module).update(extension.load())
     return module
 
 
 class Extension:
     """The `exported` functions of a source, with their docstrings; or else those of its own `PYBIND11_MODULE`."""
 
-    def __init__(self, source: Source, exported: Mapping[str, str], options: Options, history: History) -> None:
+    def __init__(
+        self, source: Source, exported: Mapping[str, str], options: Options, history: History, name: str = ""
+    ) -> None:
         self._source, self._exported, self._history = source, exported, history
         self._options = replace(options, quiet=True)
         binding = " ".join(f'm.def("{each}", {each});' for each in exported)
         parts = cell.split(source, options.defines, options.include_dirs)
         modules = [item.extent for item in parts.definitions if "PYBIND11_MODULE" in item.names]
-        text = source.text
+        text = parts.source.text
         if exported or not modules:
-            text = unused.blanked(parts.source.text, modules, parts.directives)
+            text = unused.blanked(text, modules, parts.directives)
             text += f"\n\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ {binding} }}"
-        self._cell = replace(source, text=f"{text}\n\n{STATEMENT}")
+        text, statements = operators.as_functions(parts, text, name)
+        self._cell = replace(source, text=f"{text}\n\n{STATEMENT} {statements}")
 
-    def functions(self) -> dict[str, Callable[..., Any]]:
-        """Compiles the source."""
-        defined = self._run(Invocation()).defined
-        return {name: self.function(name, self._exported.get(name, doc)) for name, doc in defined.items()}
+    def load(self) -> dict[str, Callable[..., Any]]:
+        """Compiles the source, registers its operators, and returns its functions."""
+        found = self._run(Invocation())
+        functions = {name: self.function(name, self._exported.get(name, doc)) for name, doc in found.defined.items()}
+        if found.schemas:
+            operators.register(found.schemas, functions)
+        return {name: function for name, function in functions.items() if "::" not in name}
 
     def function(self, name: str, doc: str) -> Callable[..., Any]:
         @untraced

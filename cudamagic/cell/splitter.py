@@ -63,6 +63,20 @@ class Cell:
         return tuple(dict.fromkeys(item.qualified_name for item in self.kernels if item.is_template))
 
     @functools.cached_property
+    def header_cells(self) -> tuple["Cell", ...]:
+        """Each header of the user's as a cell of definitions, named by its path. One that is read twice is left out."""
+        by_path: dict[str, list[Item]] = {}
+        for item, header in self.headers.items():
+            by_path.setdefault(str(header.path.absolute()), []).append(item)
+        cells = []
+        for path, found in by_path.items():
+            if (header := self.headers[found[0]]) is self.headers[found[-1]]:
+                source = Source(self.edited_headers.get(path, header.text), path)
+                own = replace(self, source=source, definitions=tuple(found), directives=tuple(header.directives))
+                cells.append(replace(own, statements=(), included=(), headers={}))
+        return tuple(cells)
+
+    @functools.cached_property
     def _line_starts(self) -> list[int]:
         starts = [0]
         for line in self.source.text.split("\n")[:-1]:

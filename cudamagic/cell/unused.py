@@ -7,7 +7,6 @@ matched by name alone, so code is kept whenever it may be needed.
 import functools
 import itertools
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -78,16 +77,13 @@ def _as_member(function: Item) -> frozenset[str]:
 
 def _inseparable(cell: Cell) -> Iterator[Item]:
     """The items whose text is also that of another: one macro makes both, or a header is included twice."""
-    inclusions = Counter(header.path for header in cell.inclusions if header.tokens)
-    yield from (item for item, header in cell.headers.items() if inclusions[header.path] > 1)
-    for _, group in itertools.groupby(cell.definitions + cell.included, lambda item: _place(cell, item)):
-        together = list(group)
-        if len(together) > 1 and not all(map(is_host_code, together)):
-            yield from together
-
-
-def _place(cell: Cell, item: Item) -> object:
-    return (header.path if (header := cell.headers.get(item)) else None), item.extent[0]
+    editable = {item for header in cell.header_cells for item in header.definitions}
+    yield from (item for item in cell.included if item not in editable)
+    for each in (cell, *cell.header_cells):
+        for _, group in itertools.groupby(each.definitions, lambda item: item.extent[0]):
+            together = list(group)
+            if len(together) > 1 and not all(map(is_host_code, together)):
+                yield from together
 
 
 @functools.lru_cache(maxsize=4096)
@@ -166,12 +162,9 @@ def without(cell: Cell, unused: frozenset[Item]) -> Cell:
         return [each.extent for some in gone for each in some if each.extent[0] not in kept]
 
     edited = dict(cell.edited_headers)
-    for _, group in itertools.groupby(cell.included, lambda item: id(cell.headers[item])):
-        included = list(group)
-        if gone := extents(included):
-            header = cell.headers[included[0]]
-            path = str(header.path.absolute())
-            edited[path] = blanked(edited.get(path, header.text), gone, header.directives)
+    for each in cell.header_cells:
+        if gone := extents(each.definitions):
+            edited[each.source.name or ""] = blanked(each.source.text, gone, each.directives)
     headers = {new: header for item, header in cell.headers.items() for new in remains([item], unused)}
     text = blanked(cell.source.text, extents(cell.definitions + cell.statements), cell.directives)
     return replace(

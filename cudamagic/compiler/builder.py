@@ -129,7 +129,9 @@ def _described(key: str, unit: Unit, target: Target, passes: Passes, hidden: Col
         variables=tuple(variable for variable in variables if variable.symbol not in hidden),
         named=dict(optimised.lowered),
         assembler_options=assembler_options(unit.flags),
-        waiving_sources=tuple(Source(text, path) for path, text in unit.headers.items() if has_comments(text)),
+        waiving_sources=tuple(
+            each for each in unit.user_sources if each.name in unit.headers and has_comments(each.text)
+        ),
     )
     return _Compiled(bool(optimised.cubin) and debug.ok, result, tuple(messages))
 

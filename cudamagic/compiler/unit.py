@@ -48,7 +48,8 @@ class Unit:
     def user_sources(self) -> tuple[Source, ...]:
         """Every text that the user wrote."""
         written = [source for source in self.sources if not (source.name or "").startswith("<")]
-        return (*written, *(Source(text, path) for path, text in self.headers.items()))
+        named = {source.name for source in written}
+        return (*written, *(Source(text, path) for path, text in self.headers.items() if path not in named))
 
     def name_files(self, ptx: str) -> str:
         """Undo the compiler's habit of putting the working directory before a name, even that of a cell."""

@@ -99,10 +99,15 @@ def test_a_wrong_call_raises_as_it_would_in_pytorch(module, rand):
 
 def test_sources_and_flags_are_taken_as_pytorch_takes_them():
     header = "inline int threads(int n) { return n; }\ntorch::Tensor plus(torch::Tensor x, torch::Tensor& y);"
+    header += """
+    TORCH_LIBRARY(cudamagic_tests, m) { m.def("plus(Tensor x, Tensor(a!) y) -> Tensor(a!)").def("threads", threads); }
+    TORCH_LIBRARY_IMPL(cudamagic_tests, CUDA, m) { m.impl("plus", &plus); }"""
     flags = ["-O3 -Xptxas -O3 -Xcompiler -Wall", "-D", "STEP=2", "--expt-relaxed-constexpr"]
     module = cudamagic.load_inline("demo", [header], [ADD], functions="plus", extra_cuda_cflags=flags, device="cpu")
     x, y = torch.ones(4), torch.ones(4)
     assert module.plus(x, y) is y and (y == 3).all()
+    x, y = (each.cuda() if torch.cuda.is_available() else each for each in (x, y))
+    assert (torch.ops.cudamagic_tests.plus(x, y) == 5).all() and torch.ops.cudamagic_tests.threads(7) == 7
     with pytest.raises(cudamagic.CudaMagicError, match="has no Tensor::cholesky"):
         cudamagic.load_inline("demo", "at::Tensor f(at::Tensor x) { return x.cholesky(); }", functions=["f"])
 
@@ -123,3 +128,13 @@ def test_a_cells_module_has_its_functions_and_works_under_torch_compile():
         return module.plus(x, y) * 10
 
     assert step(torch.ones(4)).tolist() == [60] * 4
+
+
+def test_a_macro_may_define_a_kernel_with_its_launcher():
+    source = """#define FILL(name, value) \\
+        __global__ void name##_kernel(float* x) { x[threadIdx.x] = value; } \\
+        void name(at::Tensor x) { name##_kernel<<<1, x.numel()>>>(x.data_ptr<float>()); }
+    FILL(ones, 1) FILL(twos, 2)
+    twos(x);"""
+    x = torch.zeros(4)
+    assert cudamagic.run(source, {"x": x}, device="cpu").ok and (x == 2).all()

@@ -392,12 +392,14 @@ def test_an_endless_host_loop_is_a_row_of_a_sweep(x, monkeypatch):
     assert [row.error and row.error.code for row in report.tuning] == [None, "timeout"], report
 
 
-@pytest.mark.parametrize("own", ["", "cudaFree(d);"])
-def test_a_call_in_a_function_of_a_header_is_named(run, tmp_path, own):
-    (tmp_path / "make.cuh").write_text("template <class T> T* make() { T* p; cudaMalloc(&p, sizeof(T)); return p; }")
-    statements = f'#include "make.cuh"\nfloat* d = make<float>(); halve<<<1, 1>>>(d); {own}'
-    (error,) = loud(run(statements, include_dirs=[str(tmp_path)]))
-    assert (error.code, "cudaMalloc in a function of a header" in error.message) == ("unsupported-call", True)
+def test_a_function_of_a_header_makes_calls_and_launches(run, tmp_path):
+    header = """#pragma once
+    __global__ void fill(float* p) { p[threadIdx.x] = 1; }
+    template <class T> T* make() { T* p; cudaMalloc(&p, sizeof(T)); return p; }
+    inline void start(float* p, int threads) { fill<<<1, threads>>>(p); }"""
+    (tmp_path / "make.cuh").write_text(header)
+    (error,) = loud(run('#include "make.cuh"\nstart(make<float>(), 2048);', include_dirs=[str(tmp_path)]))
+    assert (error.code, error.file, error.line) == ("block-too-large", str(tmp_path / "make.cuh"), 4)
 
 
 def test_such_statements_can_be_verified_timed_and_tuned(run, x, device):

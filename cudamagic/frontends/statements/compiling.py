@@ -84,8 +84,8 @@ class Compilation:
             names=names,
             before=[translation.prelude()] if needs_prelude else [],
             after=[translation.statements] if with_statements else headers_for(names),
-            originals=[part.cell.source for part in self._script.scope.parts],
-            headers=self._script.scope.edited_headers,
+            originals=translation.originals,
+            headers=translation.headers,
             hidden=(ENTRY, STATE),
             reword=Rewording(self._script, self._namespace),
         )

@@ -144,9 +144,7 @@ def _unit(script: Script, translation: Translation, options: Options, called: li
     texts = (each.source.text[slice(*each.item.extent)] for each in called)
     additions = "#include <algorithm>\n" * any(map(_ALGORITHM.search, texts)) + shipped("host_pass.cuh")
     sources = [translation.prelude(additions), translation.definitions, translation.statements]
-    unit = join(
-        sources, [part.cell.source for part in script.scope.parts], user_flags(options), script.scope.edited_headers
-    )
+    unit = join(sources, translation.originals, user_flags(options), translation.headers)
     lines = {line for each in called for test in each.architecture_tests for line in each.lines(test.start, test.end)}
     headers = {path: _without_architecture(text, path, lines) for path, text in unit.headers.items()}
     return replace(unit, text=_without_architecture(unit.text, GENERATED, lines), headers=headers)

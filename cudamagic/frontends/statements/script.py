@@ -63,6 +63,8 @@ class Script:
         self.records = {name for item in records for name in item.names}
         self.has_dim3_members = any("dim3" in item.words for item in records)
         hosted = [(part.cell, item) for part in scope.parts for item in part.definitions if self._is_rewritten(item)]
+        headers = {each.source.name: each for part in scope.parts for each in part.cell.header_cells}
+        hosted += [(each, item) for each in headers.values() for item in each.definitions if self._is_rewritten(item)]
         self.helpers = {item: Passage(cell, item.tokens, item) for cell, item in hosted}
         self.passages = [*self.helpers.values(), self.statements]
 
@@ -84,6 +86,7 @@ class Script:
         self.has_launches_as_typed = any(part.cell.has_large_headers for part in scope.parts) or any(
             "<<<" in item.words for item in scope.definitions if item not in self.helpers
         )
+        self.rewritten_headers = [each for each in headers.values() if any(cell is each for cell, _ in hosted)]
         self.uses_algorithms = "std" in words and bool(words & _ALGORITHMS - scope.names)
         self.uses_pairs = "std" in words and any(map(_names_a_pair, (*host_items, *scope.statements)))
         self.definitions_need_prelude = (

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from string import Template
 
@@ -13,8 +13,9 @@ from cudamagic.compiler.text import line_directive
 from cudamagic.frontends.statements.borrowing import Part
 from cudamagic.frontends.statements.clashes import own_macros
 from cudamagic.frontends.statements.headers import shipped
+from cudamagic.frontends.statements.layout import Edits
 from cudamagic.frontends.statements.rewriting import CallSite, LaunchSite, Rewriter
-from cudamagic.frontends.statements.script import Script
+from cudamagic.frontends.statements.script import Passage, Script
 from cudamagic.frontends.statements.variables import Binding, identifier
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
@@ -32,6 +33,8 @@ class Translation:
     given_macros: str  # the directives for `-D` and `-U`
     definitions: Source
     statements: Source
+    headers: Mapping[str, str]  # what is compiled in place of some of the user's, by path
+    originals: tuple[Source, ...]  # the user's texts that all this stands for
     launches: tuple[LaunchSite, ...]
     calls: tuple[CallSite, ...]
     slots: int
@@ -51,6 +54,10 @@ def translate(script: Script, bindings: tuple[Binding, ...], options: Options) -
 def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str) -> Translation:
     rewriter = Rewriter(script, bindings)
     definitions = "".join(_definitions(script, rewriter, given_macros))
+    rewritten = {
+        each.source.name or "": "".join(_part(Part(each, each.definitions), script, rewriter))
+        for each in script.rewritten_headers
+    }
     body = rewriter.rewrite(script.statements)
     has_copies = any(call.name.startswith("cudaMemcpy") for call in rewriter.calls)
     declarations = (_declaration(each, index, has_copies) for index, each in enumerate(bindings) if each.type)
@@ -76,6 +83,8 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
         given_macros,
         Source(definitions, GENERATED),
         Source(statements, GENERATED),
+        script.scope.edited_headers | rewritten,
+        tuple(cell.source for cell in (*(part.cell for part in script.scope.parts), *script.rewritten_headers)),
         tuple(rewriter.launches),
         tuple(rewriter.calls),
         rewriter.slots,
@@ -127,7 +136,9 @@ def _defining(macros: Collection[str]) -> Iterator[str]:
 def _part(part: Part, script: Script, rewriter: Rewriter) -> Iterator[str]:
     """The cell's text, with blanks for what is not compiled in its place. Directives stay, wherever they stand."""
     cell, text = part.cell, part.cell.source.text
-    as_typed = {item for item in part.definitions if item not in script.helpers}
+    rewritten = {item.extent[0] for item in part.definitions if item in script.helpers}
+    expanded = {item for item in part.definitions if item.extent[0] in rewritten}  # one macro may make several
+    as_typed = set(part.definitions) - expanded
     moved = sorted(
         (item for item in cell.definitions + cell.statements if item not in as_typed), key=lambda i: i.extent
     )
@@ -144,8 +155,10 @@ def _part(part: Part, script: Script, rewriter: Rewriter) -> Iterator[str]:
                 yield _NOT_NEWLINE.sub(" ", text[start : directive.start]) + directive.text
                 start = directive.end
         yield _NOT_NEWLINE.sub(" ", text[start:end])
-        if item in script.helpers:
+        if item in expanded:
             line, column = cell.position(end)
-            yield rewriter.rewrite(script.helpers[item]) + line_directive(line, cell.source.name) + " " * (column - 1)
+            helper = script.helpers.get(item)
+            yield rewriter.rewrite(helper) if helper else Edits().apply(Passage(cell, item.tokens, item))
+            yield line_directive(line, cell.source.name) + " " * (column - 1)
         position = end
     yield text[position:] + "\n\n"

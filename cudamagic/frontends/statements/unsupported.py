@@ -70,10 +70,10 @@ def reset_between_steps(span: Span | None) -> Iterator[Finding]:
 
 @also("unsupported-call")
 def call_in_header(line: str, span: Span) -> Iterator[Finding]:
-    """For a line that does not compile. A call is rewritten before it is compiled, and a header's text is not."""
+    """For a line that does not compile. A call is rewritten before it is compiled, but not in a library's header."""
     if name := next((each for each in re.findall(r"(\w+)\s*\(", line) if each in LOGGED_CALLS), None):
         yield Finding(
-            f"launch statements do not support {name} in a function of a header",
+            f"launch statements do not support {name} in a header that is very large or is included twice",
             f"move the function to this cell or to a helper cell; or {_WHOLE_PROGRAM}",
             span,
         )

@@ -1,14 +1,12 @@
 """Compiles a cell again without the host code that nothing calls, if that is where the compiler stopped."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from cudamagic.cell import unused
 from cudamagic.cell.items import Item
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, errors, rule
 from cudamagic.frontends.statements.reuse import Scope
-from cudamagic.model.source import Source
 
 T = TypeVar("T")
 
@@ -54,7 +52,8 @@ def _may_be_valid_on_the_host(error: Diagnostic, scope: Scope) -> bool:
 
 def _unused_at(error: Diagnostic, scope: Scope) -> Item | None:
     """The unused code that holds the error's line."""
-    for source, items in _texts(scope) if error.line else ():
+    cells = (each for part in scope.parts for each in (part.cell, *part.cell.header_cells))
+    for source, items in ((each.source, each.definitions + each.statements) for each in cells if error.line):
         if source.name != error.file:
             continue
         lines = source.text.split("\n")[: (error.line or 0) - source.first_line + 1]
@@ -64,12 +63,3 @@ def _unused_at(error: Diagnostic, scope: Scope) -> Item | None:
             if unused.is_host_code(item) and item.extent[0] <= end and start < item.extent[1] and item in scope.unused:
                 return item
     return None
-
-
-def _texts(scope: Scope) -> Iterator[tuple[Source, Iterable[Item]]]:
-    """Each cell and header, with its items."""
-    for cell in (part.cell for part in scope.parts):
-        yield cell.source, cell.definitions + cell.statements
-        for _, group in itertools.groupby(cell.headers.items(), lambda pair: pair[1].path):
-            items, (header, *_) = zip(*group, strict=True)
-            yield Source(header.text, str(header.path.absolute())), items

@@ -76,6 +76,7 @@ def text(items: Sequence[Item], host_words: frozenset[str], library: Collection[
         "tensor": True,
         "string": has_string,
         "binding": "PYBIND11_MODULE" in words,
+        "library": "__cudamagic_library0" in words,
     }
     return "".join(
         [

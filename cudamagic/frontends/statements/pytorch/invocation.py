@@ -27,6 +27,7 @@ class Invocation:
     arguments: Sequence[Any] = ()
     keywords: Mapping[str, Any] = field(default_factory=dict)
     defined: dict[str, str] = field(default_factory=dict)  # each function's docstring, by its name
+    schemas: list[str] = field(default_factory=list)  # of the operators that it defines, with their namespaces
     result: Any = None  # its tensors have their elements once the job has ended
     copied: list[tuple[Any, Any]] = field(default_factory=list)  # CPU tensors of the caller's, each with its copy
 

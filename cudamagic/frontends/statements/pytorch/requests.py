@@ -28,7 +28,7 @@ from cudamagic.model.launch import Address
 
 _WORDS = struct.Struct("<Qi4x8Q")
 _ASSIGNED = re.compile(r"(\w+)\s*=[^=]")
-_ABOUT_NO_OBJECT = frozenset({"array", "text", "raise", "check", "define", "argument", "give", "give_tuple"})
+_ABOUT_NO_OBJECT = frozenset({"array", "text", "raise", "check", "define", "schema", "argument", "give", "give_tuple"})
 
 
 class _RefusedError(Exception):
@@ -204,6 +204,12 @@ class Requests:
         self._arguments, invocation.copied = list(bound.arguments.items()), []
         return True
 
+    def _on_schema(self, space: str, schema: str, parameters: Sequence[str] = (), result: str = "") -> None:
+        """With a `result`, the `schema` is only the operator's name."""
+        if result:
+            schema += f"({', '.join(f'{each} _{at}' for at, each in enumerate(parameters))}) -> {result}"
+        self._invocation.schemas.append(f"{space}::{schema}")
+
     def _parameter_names(self, function: str, count: int) -> list[str]:
         definitions = (item for item in self._scope.definitions if item.kind == "function" and function in item.names)
         found = next((each for each in map(declared_parameters, definitions) if len(each) == count), None)
@@ -224,7 +230,8 @@ class Requests:
         if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
             raise self._mismatch(value, "a dense tensor")
         has_kernels = any(item.is_kernel for item in self._scope.definitions)
-        if value.is_cuda or (self._device.type == "cpu" and has_kernels):
+        stands_in = self._device.type == "cpu" and has_kernels and not self._invocation.function.endswith(" CPU")
+        if value.is_cuda or stands_in:
             self._storage.add_argument(self._argument, value)
             return self._numbered(Tensor(value.detach(), True, self._argument, value))
         self._invocation.copied.append((value, copy := value.detach().clone()))
