@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.faults.sharing import RACES_NOT_CHECKED
-from cudamagic.backends.cpu.machine import Execution, Machine
+from cudamagic.backends.cpu.machine import Machine
 from cudamagic.backends.cpu.runtime.records import NUMBER_SHIFT
 from cudamagic.diagnostics import Diagnostic, errors, refuse
 from cudamagic.model.job import ALIGNMENT

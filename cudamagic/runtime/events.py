@@ -13,7 +13,7 @@ from cudamagic.model.observations import Owners, Profile
 from cudamagic.model.traces import Trace, Why
 
 if TYPE_CHECKING:
-    from cudamagic.backends.cpu.machine import Execution
+    from cudamagic.backends.cpu.execution import Execution
 
 MOST_LAUNCHES = 1_000_000
 """A program's further launches are checked and run, but not listed."""

@@ -11,6 +11,7 @@ from cudamagic.devices.models import DEFAULT_MODEL
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Configuration, Dim3, Launch
 from cudamagic.model.options import Options
+from cudamagic.model.poison import POISON
 from cudamagic.model.source import Source
 from cudamagic.model.waivers import Waivers
 from cudamagic.runtime.process.cpu_precheck import DeviceMemory, Precheck, Wanted
@@ -86,3 +87,18 @@ def test_an_assertion_that_the_gpu_has_too_is_left_to_it():
     precheck = Precheck(DEFAULT_MODEL, Wanted(None, False, False, Waivers()))
     verdict = precheck.run(built, launch, DeviceMemory({}, {}, Fetches()))
     assert (verdict.execution.diagnostics, [each.code for each in verdict.suspicions]) == ((), ["assertion-failed"])
+
+
+@pytest.mark.parametrize(("last", "code"), [(POISON, "unset-memory"), (0xBF800000, "not-finite")])
+def test_the_sample_is_audited_on_the_mirror(last, code):
+    source = "__global__ void root(float* x) { x += blockIdx.x * 32 + threadIdx.x; *x = sqrtf(*x); }"
+    built, x = build(Source(source), DEFAULT_MODEL, Options()), np.zeros(THREADS, "u4")
+    x[-2:] = last
+    memory = DeviceMemory({0: (x.ctypes.data, Array("x", x.dtype, x.shape, x.nbytes))}, {}, Fetches())
+    launch = Launch(Configuration(built.kernels[0], Dim3(THREADS // 32), Dim3(32)), struct.pack("Q", x.ctypes.data))
+
+    verdict = Precheck(DEFAULT_MODEL, Wanted(None, False, False, Waivers())).run(built, launch, memory)
+
+    (found,) = verdict.execution.diagnostics
+    assert found.code == code and "thread (30, 0, 0) of block (524287, 0, 0)" in found.message
+    assert x[-1] == last and sum(memory.fetch) < x.nbytes / 4

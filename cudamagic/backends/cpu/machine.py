@@ -12,7 +12,7 @@ from cudamagic.backends.cpu.audits.subject import Subject
 from cudamagic.backends.cpu.block_memory import borrowed_workspace
 from cudamagic.backends.cpu.codegen.layout import ALIGNMENT, Recording, Variant, thread_index_masks
 from cudamagic.backends.cpu.codegen.program import program_for
-from cudamagic.backends.cpu.execution import Execution as Execution
+from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.faults.traps import unsupported
 from cudamagic.backends.cpu.global_memory import Memory
 from cudamagic.backends.cpu.preparation import Preparation, find_pointers

@@ -97,7 +97,6 @@ class Records(Generic[Code]):
         self.needs = Needs.of(program, block.size, self.launch.shared_bytes, stacks)
         self._numbers = [self._number(origin) for origin in layout.globals]
         self._private = self._private_allocations()
-        self.accessed = [number for each, number in zip(layout.globals, self._numbers, strict=True) if each.accessed]
         self.written = self._written_allocations()
         self.unwatched: list[str] = []  # the arrays that are too large to be checked for races
         self._cells = 0

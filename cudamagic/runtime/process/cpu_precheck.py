@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cudamagic import phrases
-from cudamagic.backends.cpu.machine import Execution, Machine
+from cudamagic.backends.cpu.execution import Execution
+from cudamagic.backends.cpu.machine import Machine
 from cudamagic.children import CORES
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, errors

@@ -10,9 +10,10 @@ import numpy as np
 
 from cudamagic import phrases
 from cudamagic.arguments.layouts import dtype_for
+from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.instrumentation.origins import CannotFollowError, Followed, follow
 from cudamagic.backends.cpu.instrumentation.recorders import Recorder
-from cudamagic.backends.cpu.machine import Execution, Machine
+from cudamagic.backends.cpu.machine import Machine
 from cudamagic.model.ctype import FixedArray
 from cudamagic.model.job import ALIGNMENT, Allocate, Array, Copy, Fill, Job, Step, Write
 from cudamagic.model.launch import Address, Configuration, Launch

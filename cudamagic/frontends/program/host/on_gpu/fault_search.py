@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cudamagic.backends.cpu.machine import Execution, Machine
+from cudamagic.backends.cpu.execution import Execution
+from cudamagic.backends.cpu.machine import Machine
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.messages import Located, Request
