@@ -5,12 +5,18 @@ As a float, a double or a half it is next to zero.
 """
 
 import ctypes
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 POISON = 0x007180A3
 WORD_BYTES = 4
 _HEAD_BYTES, _TAIL_BYTES = 8 << 20, 1 << 20
+_WINDOWS, _WINDOW_WORDS = 4, 1 << 14
+"""What is searched of each poisoned range. On a GPU, every window has to be fetched."""
+_FEW_WORDS = 1024
+"""Among more, a single word may equal the pattern by chance."""
 
 
 def poisoned_ranges(nbytes: int) -> list[range]:
@@ -23,4 +29,24 @@ def poisoned_ranges(nbytes: int) -> list[range]:
 def poison(address: int, nbytes: int) -> None:
     """Fills a fresh allocation that lies in host memory."""
     for words in poisoned_ranges(nbytes):
-        np.asarray((ctypes.c_uint32 * len(words)).from_address(address + words.start)).fill(POISON)
+        _words(address + words.start, len(words)).fill(POISON)
+
+
+def _words(address: int, count: int) -> np.ndarray[Any, Any]:
+    return np.asarray((ctypes.c_uint32 * count).from_address(address))
+
+
+def _count(address: int, count: int) -> int:
+    return int(np.count_nonzero(_words(address, count) == POISON))
+
+
+def probe(address: int, nbytes: int, count_poison: Callable[[int, int], int] = _count) -> tuple[int, int]:
+    """How many words of some host memory hold the pattern, and how many were searched: all of a small array."""
+    searched = found = 0
+    for words in poisoned_ranges(0 if address % WORD_BYTES else nbytes):
+        count = min(len(words), _WINDOW_WORDS)
+        gaps = min(-(-len(words) // count), _WINDOWS) - 1
+        for window in range(gaps + 1):
+            found += count_poison(address + words[(len(words) - count) * window // max(gaps, 1)], count)
+            searched += count
+    return found if found > (searched > _FEW_WORDS) else 0, searched

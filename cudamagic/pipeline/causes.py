@@ -9,7 +9,15 @@ from cudamagic.pipeline.state import CellState
 
 _NEVER_WRITTEN = "elements-never-written"
 _EXPLAINED_BY = {
-    "unset-memory": ("size-in-elements", "sizeof-pointer", "grid-too-small", "runtime-error-ignored", _NEVER_WRITTEN),
+    "unset-memory": (
+        "size-in-elements",
+        "sizeof-pointer",
+        "grid-too-small",
+        "width-for-pitch",
+        "runtime-error-ignored",
+        _NEVER_WRITTEN,
+    ),
+    "unset-elements": ("unset-memory", "grid-too-small", "tail-dropped", _NEVER_WRITTEN),
     _NEVER_WRITTEN: ("race", "out-of-bounds", "grid-too-small"),
     "tail-dropped": ("out-of-bounds", "misaligned-access"),
     "not-finite": ("unset-memory", "grid-too-small", _NEVER_WRITTEN),

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudamagic.diagnostics import errors
+from cudamagic.backends.cpu.faults.unset import unset_elements
+from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.display.samples import describe
 from cudamagic.model.build import Kernel
 from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.job import DeviceRegion
 from cudamagic.model.launch import Launch
+from cudamagic.model.poison import probe
 from cudamagic.model.report import ArrayReport, LaunchReport, Report
 from cudamagic.pipeline.causes import causes
 from cudamagic.pipeline.state import CellState
@@ -21,7 +23,7 @@ LISTED_AFTER_STOP = 10_000
 
 
 def report(state: CellState) -> Report:
-    diagnostics = causes(state.reword(state.diagnostics), state)
+    diagnostics = causes([*state.reword(state.diagnostics), *_unset_outputs(state)], state)
     if len(state.steps) > LISTED_AFTER_STOP and any(found.code == INTERRUPTED for found in diagnostics):
         state = _abridged(state)
     ok, outcome = not errors(diagnostics), state.outcome
@@ -48,6 +50,15 @@ def report(state: CellState) -> Report:
         bench=state.bench,
         tuning=state.tuning,
     )
+
+
+def _unset_outputs(state: CellState) -> Iterator[Diagnostic]:
+    """The notes for NumPy arrays that have been given unset elements of the statements' own allocations."""
+    if state.outcome.changed and any(array.region is None for array in state.memory.arrays):
+        for index in state.outcome.changed:
+            view = state.memory.views[index]
+            if not view.on_device and view.data.flags.c_contiguous and probe(view.pointer, view.data.nbytes)[0]:
+                yield from unset_elements(state.memory.arrays[index].name, None)
 
 
 def _abridged(state: CellState) -> CellState:

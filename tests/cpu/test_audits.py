@@ -90,11 +90,13 @@ def test_a_program_that_copies_unset_memory_from_malloc_is_warned(device):
         for (int i = 0; i < 32 && *argv[1] == 's'; i++) host[i] = 0;
         cudaMalloc(&sums, 128);
         cudaMemcpy(sums, host, 128, cudaMemcpyHostToDevice);
-        add<<<1, 32>>>(sums);
+        if (*argv[1] != 'i') add<<<1, 32>>>(sums);
         cudaMemcpy(host, sums, 128, cudaMemcpyDeviceToHost);
     }"""
-    found = {how: loud(cudamagic.run(program, device=device, args=[how])) for how in ("malloc", "calloc", "set")}
-    assert [len(each) for each in found.values()] == [1, 0, 0], found
+    reports = {how: cudamagic.run(program, device=device, args=[how]) for how in ("malloc", "calloc", "set", "idle")}
+    found = {how: loud(report) for how, report in reports.items()}
+    assert [len(each) for each in found.values()] == [1, 0, 0, 0], found
+    assert [how for how, each in reports.items() if "unset-elements" in str(each)] == ["idle"]
     assert found["malloc"][0].code == "unset-memory" and "line 7 copies it from host" in found["malloc"][0].help
 
 

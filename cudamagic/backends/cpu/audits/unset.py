@@ -18,12 +18,8 @@ from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.backends.cpu.runtime import native, unset
 from cudamagic.backends.cpu.runtime.records import FIRST_GLOBAL, NUMBERS, READS, Allocation
 from cudamagic.diagnostics import Diagnostic
-from cudamagic.model.poison import WORD_BYTES, poisoned_ranges
+from cudamagic.model.poison import probe
 
-_WINDOWS, _WINDOW_WORDS = 4, 1 << 14
-"""What is searched of each poisoned range. On a GPU, every window has to be fetched."""
-_FEW_WORDS = 1024
-"""Among more, a single word may equal the poison by chance."""
 _MOST_REACHABLE = 32
 
 
@@ -78,16 +74,9 @@ def _read_arrays(subject: Subject) -> set[int]:
 
 
 def _poison_in(allocation: Allocation) -> int:
-    searched = found = 0
-    for words in poisoned_ranges(allocation.size if allocation.host % WORD_BYTES == 0 else 0):
-        count = min(len(words), _WINDOW_WORDS)
-        windows = min(-(-len(words) // count), _WINDOWS)
-        for first in np.linspace(0, len(words) - count, windows, dtype=int).tolist():
-            found += native.entry_point(unset.count_poison)(allocation.host + words[first], count)
-            searched += count
-    if found <= (searched > _FEW_WORDS):
-        return unset.NONE
-    return unset.ALL if found == searched else unset.SOME
+    """Native code does the counting, since touching a GPU's mirror runs a signal handler."""
+    found, searched = probe(allocation.host, allocation.size, native.entry_point(unset.count_poison))
+    return unset.NONE if not found else unset.ALL if found == searched else unset.SOME
 
 
 def _folded_away(subject: Subject) -> Iterator[Diagnostic]:

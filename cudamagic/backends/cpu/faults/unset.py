@@ -7,6 +7,7 @@ from cudamagic.backends.cpu.codegen.variables import Part
 from cudamagic.backends.cpu.faults.naming import Target, Thread, line_of
 from cudamagic.diagnostics import Finding, Span, rule
 from cudamagic.model.ctype import FixedArray, Struct
+from cudamagic.model.poison import POISON
 
 UNSET_MEMORY = "unset-memory"
 NEVER_SET = re.compile(r'variable "(\w+)" is used before its value is set')
@@ -88,3 +89,34 @@ def unset_memory(
     what = f"{element} (here {target.passed_as})" if target.passed_as else element
     deed = f"{line_of(span)} {'updates' if updates else 'reads'} {what}"
     yield Finding(f"{deed}, which nothing has filled since it was allocated: {thread}", advice, span)
+
+
+@rule("unset-elements", "note")
+def unset_elements(array: str, span: Span | None) -> Iterator[Finding]:
+    """Some of what was copied to the host was never written on the device, so it still holds the mark of unset memory.
+
+    That is harmless if the host ignores those elements, as it does the spare room after a compaction.
+
+    Setup:
+        x = np.zeros(64, np.int32)
+    Wrong:
+        %%cuda_launch
+        __global__ void fill(int* d) { d[threadIdx.x] = 1; }
+        int* d;
+        cudaMalloc(&d, 64 * sizeof(int));
+        fill<<<1, 32>>>(d);
+        cudaMemcpy(x, d, 64 * sizeof(int), cudaMemcpyDeviceToHost);
+    Right:
+        %%cuda_launch
+        __global__ void fill(int* d) { d[threadIdx.x] = 1; }
+        int* d;
+        cudaMalloc(&d, 64 * sizeof(int));
+        fill<<<1, 64>>>(d);
+        cudaMemcpy(x, d, 64 * sizeof(int), cudaMemcpyDeviceToHost);
+    """
+    yield Finding(
+        f"{array} has elements that nothing wrote after cudaMalloc; here they read as {POISON} in an int, "
+        "and as about 1e-38 in a float",
+        "if they are meant to be 0, clear the device's array with cudaMemset",
+        span,
+    )

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.faults.naming import labelled, line_of
-from cudamagic.backends.cpu.faults.unset import UNSET_MEMORY
+from cudamagic.backends.cpu.faults.unset import UNSET_MEMORY, unset_elements
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.frontends.program.host.bridge import NativeCall
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.model.ctype import Pointer
 from cudamagic.model.launch import Launch
-from cudamagic.model.poison import WORD_BYTES
+from cudamagic.model.poison import WORD_BYTES, probe
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import pointer_arguments
 
@@ -26,6 +26,7 @@ class UnsetResults:
             Diagnostic, list[Allocation]
         ] = {}  # each warning, and the unfilled arrays that may be its cause
         self._spoiled: dict[Allocation, set[Diagnostic]] = collections.defaultdict(set)
+        self._probed: set[int] = set()  # the places in the program whose first copy has been searched
         self._copied_unset: dict[Allocation, str] = {}  # the help for each array that got unset memory of the host
 
     def launched(self, launch: Launch, execution: Execution) -> list[Diagnostic]:
@@ -71,6 +72,16 @@ class UnsetResults:
                 self._spoiled[target] |= warnings
             else:
                 self._report(warnings)
+
+    def arrived(self, call: NativeCall, destination: int, source: int, nbytes: int) -> None:
+        """Comes after a copy. If it has brought the pattern to the host, a note explains the numbers there."""
+        if call.name != "cudaMemcpy" or (place := call.caller) in self._probed:
+            return
+        target, origin = self._allocations.find(destination), self._allocations.find(source)
+        if origin and origin.kind == "device" and (not target or target.on_host):
+            self._probed.add(place)
+            if probe(destination, nbytes)[0]:
+                self._outbox.report(unset_elements(str(origin), call.text.span))
 
     def filled(self, destination: int) -> None:
         if self._held:

@@ -108,6 +108,7 @@ class NativeCpuBackend(CpuBackend):
         super().copy(cause, destination, source, extent)
         if is_unset:
             poison(self._bytes_at(destination.address), extent.width)
+        self._unset.arrived(cause, destination.address, source.address, extent.width)
         self._unawaited.copied(target)
 
     def fill(self, cause: NativeCall, destination: Box, byte: int, extent: Extent) -> None:

@@ -175,6 +175,8 @@ class ForwardingBackend:
         may_poison = self._kernels and not (self._may_block or self._captures)
         is_unset = may_poison and self._checks.unset.copies_unset_memory(call, destination.address, source.address)
         self._perform(call)
+        if self._kernels:
+            self._checks.unset.arrived(call, destination.address, source.address, extent.width)
         if is_unset:
             with suppress(DriverError):
                 poison_on_device(destination.address, extent.width, stream := call.stream(0))
