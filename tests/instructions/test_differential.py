@@ -3,6 +3,8 @@
 import re
 
 import ml_dtypes
+import os
+
 import numpy as np
 import pytest
 from instructions import recording
@@ -13,6 +15,7 @@ from instructions.library import UNARY
 from instructions.operands import column, width
 
 from cudamagic.compiler.toolkit import find_toolkit
+from cudamagic.backends.cpu.warps.tier import warp_tier
 from cudamagic.devices.models import MODELS
 
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
@@ -69,6 +72,14 @@ def test_optimised_engine_gives_them_too(family, monkeypatch):
     """A launch this small would otherwise skip LLVM's optimiser."""
     monkeypatch.setattr("cudamagic.backends.cpu.codegen.program._SECONDS_TO_OPTIMISE", 0)
     assert list(differences(family, recording.answers_of(run_on_engine, family))) == []
+
+
+@pytest.mark.parametrize("family", FAMILIES if "CUDAMAGIC_TEST_SEEDS" in os.environ else ["bits", "single"])
+def test_whole_warps_give_them_too(family, monkeypatch):
+    monkeypatch.setattr("cudamagic.backends.cpu.warps.tier._SECONDS_TO_COMPILE", 0)
+    warp_tier.cache_clear()
+    assert list(differences(family, recording.answers_of(run_on_engine, family))) == []
+    warp_tier.cache_clear()
 
 
 @pytest.mark.parametrize("family", ["intrinsics", "simd_intrinsics", "f16_library", "bf16_library", "fp8_library"])
