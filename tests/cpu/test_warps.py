@@ -169,7 +169,7 @@ def test_a_tensor_core_product_has_the_same_bits(both_ways):
 
 
 def test_a_long_launch_starts_again_as_warps_with_its_memory_as_it_was(launch, endings, monkeypatch):
-    monkeypatch.setattr(tier.WarpTier, "is_due", lambda self, seconds: self.program is not None)
+    monkeypatch.setattr(tier.WarpTier, "is_due_for", lambda self, blocks: False)
     monkeypatch.setattr(tier.WarpTier, "is_outgrown", lambda self, seconds, share: share > 0)
     built = compiled("""__global__ void k(unsigned* x) {
         unsigned *own = x + blockIdx.x * 32 + threadIdx.x, v = *own;

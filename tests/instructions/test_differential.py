@@ -1,10 +1,9 @@
 """Holds the CPU engine to what an H100 answered for each instruction form, on edge and random values."""
 
+import os
 import re
 
 import ml_dtypes
-import os
-
 import numpy as np
 import pytest
 from instructions import recording
@@ -14,8 +13,8 @@ from instructions.kernels import spellings
 from instructions.library import UNARY
 from instructions.operands import column, width
 
-from cudamagic.compiler.toolkit import find_toolkit
 from cudamagic.backends.cpu.warps.tier import warp_tier
+from cudamagic.compiler.toolkit import find_toolkit
 from cudamagic.devices.models import MODELS
 
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}

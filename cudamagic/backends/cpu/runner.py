@@ -61,7 +61,7 @@ class Runner:
         """Compiles the code that the launch will start with."""
         seconds = prepared.estimate
         if tier := self._tier(prepared, budget):
-            if tier.is_due(seconds) and self._prepare_warps(prepared, tier):
+            if tier.is_due_for(prepared.launch.blocks) and self._prepare_warps(prepared, tier):
                 return
             seconds = -math.inf if tier.is_possible else seconds  # warps take the place of optimised single threads
         prepared.program.make_ready(seconds)
@@ -135,7 +135,8 @@ class Runner:
             prepared.rollback.undo()
             if services:
                 services.rewind()
-            if is_outgrown and not launch.rerun_blocks:
+            if tier and is_outgrown and not launch.rerun_blocks:
+                tier = tier if self._prepare_warps(prepared, tier) else None
                 continue
             failed, tier = execution if errors(execution.diagnostics) else failed, None
             if not launch.rerun_blocks:
@@ -229,10 +230,10 @@ class Runner:
             if late_writes and launch.rerun_blocks:
                 after_a_fault = min(after_a_fault, seconds + late_writes.seconds_to_collect)
             is_eventful = (services and services.has_printed) or any(each.finding.kind for each in dispatcher.memories)
-            if not (tier and self._tier(prepared, budget)) or is_eventful or after_a_fault < math.inf:
+            if not tier or is_eventful or after_a_fault < math.inf:
                 program.consider(seconds)
-            elif tier.is_outgrown(seconds, finished / launch.blocks):
-                is_outgrown = self._prepare_warps(prepared, tier)
+            else:
+                is_outgrown = tier.is_outgrown(seconds, finished / launch.blocks)
             return 0 if is_outgrown else after_a_fault
 
         began = time.perf_counter()

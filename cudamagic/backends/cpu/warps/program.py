@@ -15,7 +15,7 @@ from cudamagic.model.launch import Dim3
 from cudamagic.rounding import round_up
 
 _MOST_COPIED = 20_000  # instructions, since warps make no calls
-_FULLY_OPTIMISED = 6000
+_FULLY_OPTIMISED = 3000
 _MOST_INSTRUCTIONS = 40_000
 
 

@@ -6,7 +6,6 @@ report what they find. So no report depends on which of the two ran first.
 """
 
 import functools
-import math
 from typing import TYPE_CHECKING
 
 from cudamagic.backends.cpu.codegen.program import Program
@@ -19,7 +18,8 @@ if TYPE_CHECKING:
     from cudamagic.backends.cpu.warps.program import WarpProgram
 
 _FEWEST_THREADS = 8  # in a block
-_SECONDS_TO_COMPILE = 0.0005  # for each instruction
+_SECONDS_TO_COMPILE = 0.0006  # for each instruction
+_SECONDS_TO_RUN = 3e-10  # each instruction of a single thread, unoptimised
 _FIXED_COST = 120  # in instructions
 
 
@@ -34,14 +34,15 @@ class WarpTier:
         )
         self.seconds_to_compile = _SECONDS_TO_COMPILE * (threads.size + _FIXED_COST)
 
-    def is_due(self, seconds_more: float) -> bool:
-        """Whether compiling takes less time than single threads would then have run for."""
-        return self.program is not None or self._threads.seconds + seconds_more > self.seconds_to_compile
+    def is_due_for(self, blocks: int) -> bool:
+        """Whether a launch starts as warps. Loops make its time hard to foresee, so they count as one round."""
+        seconds = blocks * self._block.size * self._threads.size * _SECONDS_TO_RUN
+        return self.program is not None or self._threads.seconds + seconds > self.seconds_to_compile
 
     def is_outgrown(self, seconds: float, share_done: float) -> bool:
         """Whether a launch of single threads that has come so far had better start again as warps."""
-        left = seconds * (1 - share_done) / share_done if share_done else math.inf
-        return left > self.seconds_to_compile and (share_done > 0 or self.is_due(seconds))
+        left = seconds * (1 - share_done) / share_done if share_done else self._threads.seconds + seconds
+        return left > self.seconds_to_compile
 
     def prepared(self, single: Preparation) -> "WarpPreparation | None":
         """Compiles the code if need be. None if warps cannot run this kernel, or this launch of it."""
