@@ -65,15 +65,18 @@ def _fused_places(optimised: str) -> frozenset[_Place | None]:
     return frozenset(found - {None})
 
 
-def fuse(module: Module, routine: Routine) -> None:
-    """A product's factors are copied where it is made, since they may have changed by the time of the sum."""
+def fuse(module: Module, routine: Routine, *, whole_calls: bool = False) -> None:
+    """A product's factors are copied where it is made, since they may have changed by the time of the sum.
+
+    With `whole_calls`, the product that ends a function such as `expf` stays in it.
+    """
     sums = [step for step in routine.instructions if _is_unrounded(step, "add", "sub") and not step.in_library]
     if not (sums and module.optimised):
         return
     flow, changes = DefUse(routine.instructions), dict[int, list[Instruction | Label]]()
     for total in (each for each in sums if _place(module, each) in _fused_places(module.optimised)):
         products = [(side, each) for side in (1, 2) if (each := _product_in(flow, total.operands[side]))]
-        if products:
+        if products := [(side, each) for side, each in products if not (whole_calls and each.step.in_library)]:
             side, product = min(products, key=lambda each: len(flow.readers[total.operands[each[0]]]))  # type: ignore[index]
             changes[id(product.step)] = [*_copies(product.step), product.step]
             changes[id(total)] = list(_fused(total, side, product))

@@ -44,7 +44,7 @@ class Program(Executable):
     """A kernel as native code. It is optimised only once that would have paid, which may be while it runs."""
 
     def __init__(self, module: Module, kernel: str, variant: Variant) -> None:
-        self._flat = routines_of(module, module.functions[kernel])
+        self._flat = routines_of(module, module.functions[kernel], whole_calls=variant.trace == "not finite")
         self.routines, self._variant = self._flat.routines, variant
         self.size = sum(len(routine.instructions) for routine in self._flat.routines)
         self._seconds_to_optimise = (
@@ -101,11 +101,13 @@ class Program(Executable):
 program_for = functools.lru_cache(maxsize=64)(Program)
 
 
-def routines_of(module: Module, kernel: Function, most_copied: int = MOST_COPIED) -> Flattener:
-    """The PTX that the engine runs, as single threads or as warps."""
+def routines_of(
+    module: Module, kernel: Function, most_copied: int = MOST_COPIED, *, whole_calls: bool = False
+) -> Flattener:
+    """The PTX that the engine runs, as single threads or as warps. See `fuse` for `whole_calls`."""
     flat = flattened(module, kernel, part_starts, most_copied)
     for routine in flat.routines:
-        fuse(module, routine)
+        fuse(module, routine, whole_calls=whole_calls)
     return flat
 
 
