@@ -74,7 +74,7 @@ def execute(
     if history and name:
         history.forget_unreachable_variables()
     found = naming_the_notebook(report.diagnostics, namespace)
-    report = replace(report, diagnostics=found, exit_status=state.outcome.exit_status, make_module=module_maker(state))
+    report = replace(report, diagnostics=found, make_module=module_maker(state))
     return verdict.judge(report, options)
 
 

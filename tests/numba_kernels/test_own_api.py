@@ -67,6 +67,8 @@ def test_device_arrays_streams_and_events(plain, names):
     assert (
         0 < names["start"].elapsed_time(names["end"]) == names["cuda"].event_elapsed_time(names["start"], names["end"])
     )
+    plain("%%cuda_launch\n__global__ void negate(float* x) { x[threadIdx.x] *= -1; }\nnegate<<<1, 100>>>(twin);")
+    assert names["twin"][99] == -6
     with pytest.raises(TypeError, match="incompatible dtype"):
         names["d"].copy_to_host(np.zeros(100))
     with pytest.raises(ValueError, match="contiguous"):
