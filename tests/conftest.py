@@ -22,6 +22,7 @@ QUICK = {  # the files whose tests are marked `quick`, each with a pattern for t
     "instructions/test_in_kernels.py": "",
     "numba_kernels/test_kernels.py": "",
     "numba_kernels/test_own_api.py": "device_arrays|signatures|compiled_forms|ufuncs|grid_can|restores",
+    "magics/test_editor.py": "tab_completes|cuda_code",
     "measure/test_expect.py": "",
     "test_cases.py": "founding|tree|matmul|printf|cub-|barrier|no-bounds|host-std|program-cuda-check",
     "test_public_surface.py": "",

@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+from IPython.utils.capture import capture_output
 
 import cudamagic
 from cudamagic.flags.table import FLAGS, by_name
@@ -118,6 +119,16 @@ def test_a_loop_that_clears_its_output_shows_every_frame(cell):
     shown = cell(loop + "\n    frames.append(len(get_ipython().display_pub.outputs))")
     assert cell("assert frames == [1] * 9").error is None
     assert "all 512" in shown.text
+
+
+def test_a_kept_report_shows_as_a_card_and_then_its_picture(cell, notebook):
+    cell("x = np.arange(64, dtype='f4')")
+    cell("%%cuda_launch --grid 2 --block 32 -o r\n" + TWICE)
+    with capture_output() as shown:
+        notebook.run_cell("display(r)")
+    card, picture = (each.data for each in shown.outputs)
+    assert "Ran" in card["text/html"] and "<img" not in card["text/html"]
+    assert "image/png" in picture
 
 
 def test_quiet_shows_only_what_is_printed(cell):
