@@ -10,6 +10,8 @@ from display import gallery, lab
 from display.reports import plotted
 from PIL import Image
 
+from cudamagic.flags.table import FLAGS, by_name
+
 expect = pytest.importorskip("playwright.sync_api", reason="the browser tests need playwright").expect
 expect.set_options(timeout=60_000)
 pytestmark = pytest.mark.skipif(not lab.CHROMIUM, reason="the browser tests need Chromium")
@@ -19,7 +21,6 @@ CONTRASTS = """card => [...card.querySelectorAll('b, span, td')].filter(each => 
 OVERFLOWING = """card => [card, ...card.querySelectorAll('pre, div')]
     .filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.innerText)"""
 WIDE, NARROW = {"width": 1200, "height": 900}, {"width": 480, "height": 900}
-PICTURES = 14
 
 
 @pytest.fixture(scope="module")
@@ -54,12 +55,13 @@ def luminance(colour):
     return (np.asarray(colour) / 255) ** 2.2 @ (0.2126, 0.7152, 0.0722) + 0.05
 
 
-def check_outputs(page):
+def check_outputs(page, notebook):
     assert page.locator(".cudamagic").count() == 12
     assert "ripple<<<blockSize, gridSize>>>(depth, side);" in page.locator(".cudamagic").first.inner_text()
     assert "<script>alert('$x$')</script>" in page.locator(".jp-OutputArea-output", has_text="alert").inner_text()
     widths = page.locator(".jp-OutputArea-output img").evaluate_all("images => images.map(each => each.naturalWidth)")
-    assert len(widths) == PICTURES and all(widths)
+    kinds = [kind for cell in notebook.cells for output in cell.outputs for kind in output.get("data", ())]
+    assert len(widths) == sum(kind.startswith("image/") for kind in kinds) >= 14 and all(widths)
 
 
 def check_styles(page, *, is_dark):
@@ -78,7 +80,7 @@ def check_styles(page, *, is_dark):
 
 
 def test_cards_as_they_are_run(tab):
-    check_outputs(tab.page)
+    check_outputs(tab.page, tab.saved)
     check_styles(tab.page, is_dark=False)
 
 
@@ -86,14 +88,14 @@ def test_cards_in_an_untrusted_notebook_with_the_dark_theme(server, tab, page):
     server.open(page, tab.saved, "Dark")
     assert not page.locator(".jp-StatusItem-trust").get_attribute("title").startswith("Notebook trusted")
     expect(page.locator(".cudamagic")).to_have_count(12)
-    check_outputs(page)
+    check_outputs(page, tab.saved)
     check_styles(page, is_dark=True)
     expect(page.locator(".cm-cudaMark-error").first).to_have_text("gridSize")
 
 
 def test_a_sanitised_export_keeps_pictures_and_carets_and_shows_no_markup(server, tab, page):
     server.export(page, "Light")
-    check_outputs(page)
+    check_outputs(page, tab.saved)
     assert not re.findall(r"</[a-z]+>|<(?:img|br)\b", "".join(page.locator(".cudamagic").all_inner_texts()))
     refused = page.locator(".cudamagic").first
     word, carets = refused.locator("pre b", has_text=re.compile("^gridSize$")), lab.box_of(refused, "^^^^^^^^")
@@ -174,7 +176,7 @@ def test_tab_offers_what_fits_and_shift_tab_explains(tab):
         tab.page.locator(".jp-Completer:visible .jp-Completer-item .jp-Completer-match"),
     )
     for typed, expected in (
-        ("%%cuda_launch --c", ["--check-only", "--cluster", "--cooperative"]),
+        ("%%cuda_launch --c", sorted(flag for flag in by_name(FLAGS) if flag.startswith("--c"))),
         ("%%cuda_launch\nw", ["warpSize", "wave", "while"]),
     ):
         tab.write(typed)

@@ -92,7 +92,10 @@ def lines(report: Report) -> list[str]:
 
 
 def markup(report: Report) -> str:
-    return fill("roofline.html", table=_table(report), remark=_remark(report)) if report.profiles else ""
+    if not (rows := [_row(report, each) for each in report.profiles[:_MOST_KERNELS]]):
+        return ""
+    figures, limits = [row[:-1] for row in rows], [row[-1] for row in rows]
+    return fill("roofline.html", headings=_HEADINGS, figures=figures, limits=limits, remark=_remark(report))
 
 
 def figures(report: Report) -> list[Picture]:

@@ -105,6 +105,4 @@ def lines(report: Report) -> list[str]:
 def markup(report: Report) -> str:
     if not report.tuning or report.tuning[0].swept:
         return ""
-    table = _table(report)
-    columns = zip(table.headings, *(row.cells for row in table.rows), strict=True)
-    return fill("tuning.html", table=table, widths=[max(map(len, column)) for column in columns])
+    return fill("tuning.html", table=_table(report))
