@@ -40,7 +40,9 @@ template <class A, class B> void give(const std::pair<A, B>& both) {
 #ifdef CUDAMAGIC_HAS_tuple
 inline void give_each(const std::tuple<>&) {}
 template <class... T> void give_each(const std::tuple<T...>& all) { give(all.__first), give_each(all.__rest); }
-template <class... T> void give(const std::tuple<T...>& all) { give_each(all), ask({}, 0, "give_tuple", 0, sizeof...(T)); }
+template <class... T> void give(const std::tuple<T...>& all) {
+    give_each(all), ask({}, 0, "give_tuple", 0, sizeof...(T));
+}
 #endif
 
 // Takes one argument for each type that is `Missing`, and then calls the function.
@@ -76,7 +78,9 @@ struct arg {
         return list.count = __count, list.address = __parts, list;
     }
 };
-inline __cudamagic::pytorch::Value none() { return __cudamagic::pytorch::Value(__cudamagic::pytorch::Value::Nothing, 0); }
+inline __cudamagic::pytorch::Value none() {
+    return __cudamagic::pytorch::Value(__cudamagic::pytorch::Value::Nothing, 0);
+}
 
 struct module {
     const char* __doc;

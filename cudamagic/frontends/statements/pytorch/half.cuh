@@ -1,17 +1,22 @@
-// at::Half and at::BFloat16, which compute as floats. It follows types.cuh, and CUDA's headers for these if they are used.
+// at::Half and at::BFloat16, which compute as floats. It follows types.cuh, and any header of CUDA's for these.
 
 namespace c10 {
 
 // Two of one type give that type. Any other operand meets a float, by the built-in rules.
-#define CUDAMAGIC_ARITHMETIC(Self, mark) \
+#define CUDAMAGIC_OF_TWO(Self, Result, mark) \
     template <class T, class = std::enable_if_t<std::is_same<T, Self>::value>> \
-    Self operator mark(T other) const { return float(*this) mark float(other); } \
+    Result operator mark(T other) const { return float(*this) mark float(other); }
+#define CUDAMAGIC_ARITHMETIC(Self, mark) \
+    CUDAMAGIC_OF_TWO(Self, Self, mark) \
     Self& operator mark##=(float other) { return *this = float(*this) mark other; }
 
 #define CUDAMAGIC_NARROW_FLOAT(Self) \
     unsigned short x; \
     Self() = default; \
-    CUDAMAGIC_ARITHMETIC(Self, +) CUDAMAGIC_ARITHMETIC(Self, -) CUDAMAGIC_ARITHMETIC(Self, *) CUDAMAGIC_ARITHMETIC(Self, /) \
+    CUDAMAGIC_ARITHMETIC(Self, +) CUDAMAGIC_ARITHMETIC(Self, -) \
+    CUDAMAGIC_ARITHMETIC(Self, *) CUDAMAGIC_ARITHMETIC(Self, /) \
+    CUDAMAGIC_OF_TWO(Self, bool, <) CUDAMAGIC_OF_TWO(Self, bool, <=) CUDAMAGIC_OF_TWO(Self, bool, ==) \
+    CUDAMAGIC_OF_TWO(Self, bool, >) CUDAMAGIC_OF_TWO(Self, bool, >=) CUDAMAGIC_OF_TWO(Self, bool, !=) \
     Self operator-() const { return -float(*this); }
 
 struct Half {
@@ -55,3 +60,19 @@ inline Half __ldg(const Half* address) { return *address; }
 inline BFloat16 __ldg(const BFloat16* address) { return *address; }
 
 }  // namespace c10
+
+#ifdef CUDAMAGIC_HAS_limits
+#define CUDAMAGIC_NARROW_LIMITS(T, bits, smallest, largest) \
+    template <> struct std::numeric_limits<T> { \
+        static constexpr bool is_specialized = true, is_signed = true, is_integer = false, has_infinity = true; \
+        static constexpr int digits = bits; \
+        static T min() { return smallest; } \
+        static T max() { return largest; } \
+        static T lowest() { return -largest; } \
+        static T epsilon() { return 2.f / (1 << bits); } \
+        static T infinity() { return __uint_as_float(0x7f800000); } \
+        static T quiet_NaN() { return __uint_as_float(0x7fc00000); } \
+    };
+CUDAMAGIC_NARROW_LIMITS(c10::Half, 11, 0x1p-14f, 65504.f)
+CUDAMAGIC_NARROW_LIMITS(c10::BFloat16, 8, 0x1p-126f, 0x1.fep127f)
+#endif

@@ -8,7 +8,7 @@ from cudamagic.cell.items import Item
 from cudamagic.cell.tokens import vocabulary
 from cudamagic.frontends.statements.headers import shipped
 
-FACTORIES = vocabulary("empty zeros ones full empty_strided arange linspace eye rand randn randint randperm tensor")
+_FACTORIES = vocabulary("empty zeros ones full empty_strided arange linspace eye rand randn randint randperm tensor")
 LIKENESSES = vocabulary(
     "empty_like zeros_like ones_like full_like rand_like randn_like new_empty new_zeros new_ones new_full"
 )
@@ -81,11 +81,12 @@ def text(items: Sequence[Item], host_words: frozenset[str], library: Collection[
     return "".join(
         [
             *(f"#include <{name}>\n" for name in implied),
-            *(f"#define CUDAMAGIC_HAS_{name}\n" for name in (*library, *["string"] * has_string)),
+            *(f"#define CUDAMAGIC_HAS_{name}\n" for name in (*library, *["string"] * has_string, *["limits"] * ("limits" in implied))),
             # libcu++ has names for these that the macros would break.
             "" if any(item.words >= {"cuda", "std", "int64_t"} for item in items) else shipped("pytorch/integers.cuh"),
             _listing("METHODS", _OPERATIONS & host_words),
-            _listing("FUNCTIONS", (_OPERATIONS | FACTORIES) & host_words - {"cuda"}),
+            _listing("FUNCTIONS", _OPERATIONS & host_words - {"cuda"}),
+            _listing("FACTORIES", _FACTORIES & host_words),
             _listing("PAIRS", _PAIRS & host_words),
             _listing("PAIRS_ALONG_AN_AXIS", _PAIRS_ALONG_AN_AXIS & host_words),
             _listing("SPLITS", SPLITS & host_words),

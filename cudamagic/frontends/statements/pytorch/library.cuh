@@ -40,7 +40,9 @@ struct Library {
         return impl(name, function);
     }
 
-    template <class Function> Library& impl(const char* name, Function function) { return __export(name, __key, function); }
+    template <class Function> Library& impl(const char* name, Function function) {
+        return __export(name, __key, function);
+    }
     template <class Function> Library& impl(const char* name, DeviceType device, Function function) {
         return __export(name, device == kCUDA ? "CUDA" : "CPU", function);
     }

@@ -47,7 +47,7 @@ class Requests:
         namespace: Mapping[str, Any],
         stream: Any,
     ) -> None:
-        self._storage, self._targets, self._scope = storage, targets, scope
+        self._storage, self._targets, self._scope, self._namespace = storage, targets, scope, namespace
         self._invocation: Invocation = namespace.get(INVOCATION) or Invocation()
         self._device = _device_for((*self._invocation.arguments, *targets.memory.values), device)
         self._stream = stream
@@ -96,11 +96,12 @@ class Requests:
         return len(self._objects) - 1
 
     def _named(self, tensor: Tensor) -> Tensor:
-        """A new tensor is named after the variable that its line assigns."""
+        """A new tensor is named after the variable that its line assigns, but apart from a notebook's variable."""
         span = self._span
         sources = (part.cell.source for part in self._scope.parts if span and part.cell.source.name == span.file)
         found = span and _ASSIGNED.search(next((source.line(span.line) or "" for source in sources), ""))
-        return tensor._replace(name=tensor.name or (found[1] if found else "a tensor"))
+        name = "a tensor" if not found else f"the tensor {found[1]}" if found[1] in self._namespace else found[1]
+        return tensor._replace(name=tensor.name or name)
 
     def _constant(self, data: bytes, block: int) -> int:
         """The address of `data` in the statements' memory; or the size of the `block` that it needs first."""

@@ -18,7 +18,9 @@ public:
 
     friend bool operator==(const string& a, const string& b) { return !strcmp(a.__text, b.__text); }
     friend bool operator!=(const string& a, const string& b) { return !(a == b); }
-    friend string operator+(const string& a, const string& b) { return __cudamagic::pytorch::text({a.__text, b.__text}); }
+    friend string operator+(const string& a, const string& b) {
+        return __cudamagic::pytorch::text({a.__text, b.__text});
+    }
 };
 
 template <class T> string to_string(T number) { return __cudamagic::pytorch::text({number}); }

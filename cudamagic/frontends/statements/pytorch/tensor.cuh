@@ -64,7 +64,7 @@ namespace pytorch {
 
 // One argument of a request. The tags and the layout are mirrored in values.py.
 struct Value {
-    enum Tag { Nothing, Truth, Integer, Real, Text, Object, Options, List, Array };
+    enum Tag { Nothing, Truth, Integer, Real, Text, Object, Options, List, Array, Letter };
     short tag, element = 0;  // the ScalarType of an Array's items; -1 for tensors
     int count = 0;
     union {
@@ -76,11 +76,13 @@ struct Value {
 
     Value() : tag(List), word(0) {}  // `{}`, the sizes of a tensor without axes
     Value(Tag tag, long long word) : tag(tag), word(word) {}
-    template <class T, std::enable_if_t<std::is_integral<T>::value, int> = 0>
-    Value(T number) : tag(std::is_same<T, bool>::value ? Truth : Integer), word(number) {}
+    template <class T, std::enable_if_t<std::is_integral<T>::value || std::is_enum<T>::value, int> = 0>
+    Value(T number) : tag(std::is_same<T, bool>::value ? Truth : Integer), word((long long)number) {}
+    Value(char letter) : tag(Letter), word(letter) {}
     Value(double number) : tag(Real), real(number) {}
     Value(at::Scalar number) : tag(Real), real(number.__value) {}
-    template <class T, class = decltype(T::x), class = decltype(float(T()))> Value(T half) : tag(Real), real(float(half)) {}
+    template <class T, class = decltype(T::x), class = decltype(float(T()))>
+    Value(T half) : tag(Real), real(float(half)) {}
     Value(const char* text) : tag(Text), address(text) {}
     template <class T> Value(const T& text, decltype(text.c_str()) = 0) : tag(Text), address(text.c_str()) {}
     Value(const at::Tensor& tensor);
@@ -92,13 +94,21 @@ struct Value {
     Value(at::MemoryFormat format) : tag(Options), options(at::TensorOptions().memory_format(format)) {}
     Value(std::initializer_list<Value> all) : tag(List), count(all.size()), address(all.begin()) {}
     template <class All, class T = std::remove_reference_t<decltype(*std::declval<const All&>().begin())>>
-    Value(const All& all) : tag(Array), element(short(at::CppTypeToScalarType<T>::value)), count(all.size()), address(all.begin()) {
-        static_assert(std::is_arithmetic<T>::value || std::is_same<T, const at::Tensor>::value, "a list holds numbers or tensors");
+    Value(const All& all) : tag(Array), count(all.size()), address(all.begin()) {
+        static_assert(std::is_arithmetic<T>::value || std::is_same<T, const at::Tensor>::value, "no such list");
+        element = short(at::CppTypeToScalarType<T>::value);
     }
 #ifdef CUDAMAGIC_HAS_optional
     Value(std::nullopt_t) : tag(Nothing), word(0) {}
     template <class T> Value(const std::optional<T>& maybe) : Value(maybe ? Value(*maybe) : Value(Nothing, 0)) {}
 #endif
+};
+
+// The first argument of a function such as at::max, which a number must not match: a kernel may call CUDA's own.
+struct Tensors : Value {
+    Tensors(const at::Tensor& tensor) : Value(tensor) {}
+    Tensors(std::initializer_list<Value> all) : Value(all) {}
+    template <class All, class = decltype(std::declval<const All&>().begin())> Tensors(const All& all) : Value(all) {}
 };
 
 // The default of an argument. Python knows it by its address, and nothing reads it.
@@ -108,24 +118,26 @@ constexpr Word absent = 16;
 // Where a request was made. No argument converts to it.
 enum class Line : int {};
 #define CUDAMAGIC_PLACE \
-    __cudamagic::pytorch::Line __line = __cudamagic::pytorch::Line(__builtin_LINE()), const char* __file = __builtin_FILE()
-#define CUDAMAGIC_VALUES \
-    const __cudamagic::pytorch::Value &__a = CUDAMAGIC_ABSENT, const __cudamagic::pytorch::Value &__b = CUDAMAGIC_ABSENT, \
-    const __cudamagic::pytorch::Value &__c = CUDAMAGIC_ABSENT, const __cudamagic::pytorch::Value &__d = CUDAMAGIC_ABSENT, \
-    const __cudamagic::pytorch::Value &__e = CUDAMAGIC_ABSENT
+    __cudamagic::pytorch::Line __line = __cudamagic::pytorch::Line(__builtin_LINE()), \
+    const char* __file = __builtin_FILE()
+#define CUDAMAGIC_VALUE(name) const __cudamagic::pytorch::Value& name = CUDAMAGIC_ABSENT
+#define CUDAMAGIC_VALUES CUDAMAGIC_VALUE(__a), CUDAMAGIC_VALUE(__b), CUDAMAGIC_VALUE(__c), CUDAMAGIC_VALUE(__d)
 #define CUDAMAGIC_HERE __line, __file
 
 // `object` is the number of the tensor, or of another of Python's objects, that is asked; 0 for none.
-__noinline__ inline long long ask(Line line, const char* file, const char* request, long long object, CUDAMAGIC_VALUES) {
+__noinline__ inline long long ask(
+    Line line, const char* file, const char* request, long long object, CUDAMAGIC_VALUES, CUDAMAGIC_VALUE(__e)
+) {
     long long answer;
     call(0, "cudamagicTorch", &answer, line, file, request, object, &__a, &__b, &__c, &__d, &__e);
     return answer;
 }
 
 // For an answer that is an address. One that Python can give only in memory of ours is first a count of bytes.
-__noinline__ inline void* locate(Line line, const char* file, const char* request, long long object, const Value& detail) {
+__noinline__ inline void* locate(Line line, const char* file, const char* request, long long object, Value detail) {
     Word answer = ask(line, file, request, object, detail);
-    return (void*)(answer - 1 < Word(1) << 40 ? ask(line, file, request, object, detail, Word(malloc(answer))) : answer);
+    bool is_a_count = answer && answer < Word(1) << 40;
+    return (void*)(is_a_count ? ask(line, file, request, object, detail, Word(malloc(answer))) : answer);
 }
 
 inline const char* text(const Value& parts) { return (const char*)locate(Line(), 0, "text", 0, parts); }
@@ -156,7 +168,8 @@ template <class T> T number(Line line, const char* file, long long object) {
 #define TORCH_INTERNAL_ASSERT TORCH_CHECK
 #define AT_ASSERT TORCH_CHECK
 #define AT_ASSERTM TORCH_CHECK
-#define CUDAMAGIC_COMPARED(a, mark, b) TORCH_CHECK((a) mark (b), "Check failed: " #a " " #mark " " #b " (", a, " vs. ", b, ")")
+#define CUDAMAGIC_COMPARED(a, mark, b) \
+    TORCH_CHECK((a) mark (b), "Check failed: " #a " " #mark " " #b " (", a, " vs. ", b, ")")
 #define TORCH_CHECK_EQ(a, b) CUDAMAGIC_COMPARED(a, ==, b)
 #define TORCH_CHECK_NE(a, b) CUDAMAGIC_COMPARED(a, !=, b)
 #define TORCH_CHECK_LT(a, b) CUDAMAGIC_COMPARED(a, <, b)
@@ -218,7 +231,9 @@ struct Tensor {
     template <class T = void> T* mutable_data_ptr(CUDAMAGIC_PLACE) const { return data_ptr<T>(CUDAMAGIC_HERE); }
     template <class T = void> const T* const_data_ptr(CUDAMAGIC_PLACE) const { return data_ptr<T>(CUDAMAGIC_HERE); }
     template <class T> T* data(CUDAMAGIC_PLACE) const { return data_ptr<T>(CUDAMAGIC_HERE); }
-    template <class T> T item(CUDAMAGIC_PLACE) const { return __cudamagic::pytorch::number<T>(CUDAMAGIC_HERE, __number); }
+    template <class T> T item(CUDAMAGIC_PLACE) const {
+        return __cudamagic::pytorch::number<T>(CUDAMAGIC_HERE, __number);
+    }
     Scalar item(CUDAMAGIC_PLACE) const { return item<double>(CUDAMAGIC_HERE); }
 
     template <class T, size_t Axes> TensorAccessor<T, Axes> accessor(CUDAMAGIC_PLACE) const {
@@ -230,7 +245,9 @@ struct Tensor {
     GenericPackedTensorAccessor<T, Axes, Traits, Index> name(CUDAMAGIC_PLACE) const { \
         CUDAMAGIC_ASK("accessor", Axes, sizeof(Index)); \
         GenericPackedTensorAccessor<T, Axes, Traits, Index> packed{data_ptr<T>(CUDAMAGIC_HERE)}; \
-        for (size_t axis = 0; axis < Axes; ++axis) packed.__sizes[axis] = size(axis), packed.__strides[axis] = stride(axis); \
+        for (size_t axis = 0; axis < Axes; ++axis) { \
+            packed.__sizes[axis] = size(axis), packed.__strides[axis] = stride(axis); \
+        } \
         return packed; \
     }
     CUDAMAGIC_PACKED_ACCESSOR(packed_accessor32, int) CUDAMAGIC_PACKED_ACCESSOR(packed_accessor64, int64_t)
@@ -238,7 +255,9 @@ struct Tensor {
 
     // PyTorch itself carries out the operations. headers.py lists those that the cell names.
 #define CUDAMAGIC_METHOD(name) \
-    Tensor name(CUDAMAGIC_VALUES, CUDAMAGIC_PLACE) const { return __numbered(CUDAMAGIC_ASK("." #name, __a, __b, __c, __d, __e)); }
+    Tensor name(CUDAMAGIC_VALUES, CUDAMAGIC_PLACE) const { \
+        return __numbered(CUDAMAGIC_ASK("." #name, __a, __b, __c, __d)); \
+    }
     CUDAMAGIC_METHODS(CUDAMAGIC_METHOD)
 
     // These give several tensors, which Python holds as one list.
@@ -273,7 +292,7 @@ struct Tensor {
     Tensor operator mark(const __Value& other) const { return __operator("." #name, other); }
 #define CUDAMAGIC_ARITHMETIC_OPERATOR(mark, name, reflected) \
     CUDAMAGIC_OPERATOR(mark, name) CUDAMAGIC_OPERATOR(mark##=, name##_) \
-    friend Tensor operator mark(double number, const Tensor& tensor) { return tensor.__operator("." #reflected, number); }
+    friend Tensor operator mark(double number, const Tensor& x) { return x.__operator("." #reflected, number); }
     CUDAMAGIC_ARITHMETIC_OPERATOR(+, add, add) CUDAMAGIC_ARITHMETIC_OPERATOR(-, sub, __rsub__)
     CUDAMAGIC_ARITHMETIC_OPERATOR(*, mul, mul) CUDAMAGIC_ARITHMETIC_OPERATOR(/, div, __rtruediv__)
     CUDAMAGIC_OPERATOR(<, lt) CUDAMAGIC_OPERATOR(<=, le) CUDAMAGIC_OPERATOR(>, gt) CUDAMAGIC_OPERATOR(>=, ge)
@@ -293,15 +312,17 @@ struct Tensor {
 };
 typedef ArrayRef<Tensor> TensorList;
 
-#define CUDAMAGIC_FUNCTION(name) \
-    inline Tensor name(CUDAMAGIC_VALUES, CUDAMAGIC_PLACE) { \
-        return Tensor::__numbered(__cudamagic::pytorch::ask(CUDAMAGIC_HERE, "." #name, 0, __a, __b, __c, __d, __e)); \
+#define CUDAMAGIC_TAKING(First, name) \
+    inline Tensor name(const __cudamagic::pytorch::First& first, CUDAMAGIC_VALUES, CUDAMAGIC_PLACE) { \
+        return Tensor::__numbered(__cudamagic::pytorch::ask(CUDAMAGIC_HERE, "." #name, 0, first, __a, __b, __c, __d)); \
     }
-CUDAMAGIC_FUNCTIONS(CUDAMAGIC_FUNCTION)
+#define CUDAMAGIC_FUNCTION(name) CUDAMAGIC_TAKING(Tensors, name)
+#define CUDAMAGIC_FACTORY(name) CUDAMAGIC_TAKING(Value, name)
+CUDAMAGIC_FUNCTIONS(CUDAMAGIC_FUNCTION) CUDAMAGIC_FACTORIES(CUDAMAGIC_FACTORY)
 
 #define CUDAMAGIC_AS_METHOD(name) \
     inline auto name(const Tensor& tensor, CUDAMAGIC_VALUES, CUDAMAGIC_PLACE) { \
-        return tensor.name(__a, __b, __c, __d, __e, CUDAMAGIC_HERE); \
+        return tensor.name(__a, __b, __c, __d, CUDAMAGIC_HERE); \
     }
 #define CUDAMAGIC_AS_AXIS_METHOD(name) \
     inline auto name(const Tensor& tensor, int64_t axis, bool keeps = false, CUDAMAGIC_PLACE) { \
@@ -330,6 +351,6 @@ template <class T> at::Tensor& variable(T* array, CUDAMAGIC_PLACE) { return *new
 
 #ifdef CUDAMAGIC_HAS_iostream
 inline std::ostream& operator<<(std::ostream& out, const __cudamagic::pytorch::Value& value) {
-    return out << __cudamagic::pytorch::text({value});
+    return out << __cudamagic::pytorch::text({"", value});
 }
 #endif

@@ -47,6 +47,7 @@ class _Tag(enum.IntEnum):
     OPTIONS = 6
     LIST = 7
     ARRAY = 8
+    LETTER = 9
 
 
 class Tensor(NamedTuple):
@@ -88,6 +89,8 @@ def read_value(call: Call, address: int, numbered: Callable[[int], Any]) -> Any:
             return struct.unpack("<d", payload)[0]
         case _Tag.TEXT:
             return read_text(call, word)
+        case _Tag.LETTER:
+            return chr(payload[0])
         case _Tag.OBJECT:
             return numbered(word)
         case _Tag.OPTIONS:
