@@ -26,10 +26,9 @@ from cudamagic.model.source import Source
 Texts = str | Sequence[str] | None
 
 # The options of nvcc and of g++ that change what the code means. The rest concern speed, warnings or linking.
-_WITH_VALUE = re.compile(
-    r"-[DUI]|--?(std|arch|gpu-architecture|gencode|generate-code|maxrregcount|ftz|fmad|prec-div|prec-sqrt)"
-)
-_SWITCH = re.compile(r"--?use_fast_math|-[DUI].+")
+# No standard before C++17 is passed on, since PyTorch's API needs that.
+_WITH_VALUE = re.compile(r"-[DUI]|--?(arch|gpu-architecture|gencode|generate-code|maxrregcount|ftz|fmad|prec-\w+)")
+_SWITCH = re.compile(r"--?use_fast_math|-[DUI].+|--?std=c\+\+2\d")
 _PASSED_ON = ("-Xcompiler", "-Xptxas", "-Xlinker", "--compiler-options", "--ptxas-options")
 
 
