@@ -113,6 +113,7 @@ MISTAKES = {
 }
 CORRECT = [
     "y[g] = x[g] * 2;",
+    "float own[9] = {}; *(float4*)(own + 1) = make_float4(t, 1, 2, 3); x[g] = own[1] + own[4];",
     "volatile int* v = s; s[t] = t; __syncthreads(); if (t < 32) { v[t] += v[t + 32]; v[t] += v[t + 1]; x[g] = s[t]; }",
     "if (x[g] > 5) s[0] = 7; if (t == 0) s[0] = 7; __syncthreads(); x[g] = s[0];",
     "s[t] = x[g]; __syncwarp(); x[g] = s[t ^ 31]; __syncwarp(); s[t] = 0;",

@@ -171,10 +171,8 @@ class RoutineWriter(Writer):
 
     def check(self, operand: Operand, space: str | None, nbytes: int, how: int) -> Access:
         """Ends the thread unless it may access these bytes, which must be aligned to their number."""
-        if isinstance(operand, Memory) and isinstance(operand.base, Symbol):
-            variable = self.frame.get(operand.base)
-            if variable and self._fits(variable, operand.offset, nbytes, how):
-                return Access(self.value(f"add i64 %frame, {variable.offset + operand.offset}"), nbytes, how, variable)
+        if isinstance(operand, Memory) and (variable := self.unchecked_variable(operand, nbytes, how)):
+            return Access(self.value(f"add i64 %frame, {variable.offset + operand.offset}"), nbytes, how, variable)
         origin = self.origin_of(self.instruction, operand, space)
         return self.check_pointer(self.address(operand, space), origin, nbytes, how)
 
@@ -184,12 +182,14 @@ class RoutineWriter(Writer):
         is_elsewhere = origin and _SPACES.get(space or "", origin.space) != origin.space
         return None if WIDENED in step.modifiers or is_elsewhere else origin
 
-    def _fits(self, variable: Origin, offset: int, nbytes: int, how: int) -> bool:
-        """Whether an access at a constant offset into a frame variable needs no check at run time."""
-        if not 0 <= offset <= (variable.size or 0) - nbytes:
-            return False
+    def unchecked_variable(self, place: Memory, nbytes: int, how: int) -> Origin | None:
+        """The frame variable of an access at a constant offset, if that needs no check at run time."""
+        variable = self.frame.get(place.base) if isinstance(place.base, Symbol) else None
+        if not variable or not 0 <= place.offset <= (variable.size or 0) - nbytes:
+            return None
         alignment, skew = self.local_alignment(nbytes, how)
-        return (offset + skew) % alignment == 0 or not is_one_variable(self.layout.module, variable.name, variable.size)
+        is_aligned = (place.offset + skew) % alignment == 0
+        return variable if is_aligned or not is_one_variable(self.layout.module, variable.name, variable.size) else None
 
     def local_alignment(self, nbytes: int, how: int) -> Alignment:
         """What the current instruction needs if it points to a local variable, which a GPU may keep in registers."""

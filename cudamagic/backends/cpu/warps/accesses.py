@@ -32,6 +32,7 @@ from cudamagic.backends.cpu.warps.vectors import Lanes, concatenated, load, load
 from cudamagic.backends.cpu.warps.writer import WarpWriter, all_of, as_type
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.model.launch import Dim3
+from cudamagic.ptx.analysis.alignment import Alignment
 from cudamagic.ptx.analysis.control_flow import BasicBlock
 from cudamagic.ptx.analysis.inlining import WIDENED, Routine
 from cudamagic.ptx.syntax import BITS, Instruction, Memory, Operand
@@ -47,6 +48,10 @@ class Use(NamedTuple):
 
     origin: Origin | None
     how: int
+
+
+def _is_same_local(use: Use, pointers: Lanes) -> bool:
+    return use.origin is not None and use.origin.space == LOCAL and pointers.shape.is_uniform
 
 
 class AccessWriter(WarpWriter):
@@ -140,7 +145,7 @@ class AccessWriter(WarpWriter):
     def _load(self, pointers: Lanes, type_: str, count: int) -> list[Lanes]:
         use, size = self._use(), Value(self, type_, "").width // 8
         nbytes = size * count
-        if self._is_same_local(use, pointers, nbytes):
+        if _is_same_local(use, pointers):
             words, shift = self._local_words(use, pointers, nbytes)
             loaded = [load(each, "i32", WARP_SIZE) >> shift for each in words]
             parts = [part for each in loaded for part in each.split(min(32, 8 * size))]
@@ -184,7 +189,7 @@ class AccessWriter(WarpWriter):
 
     def _store(self, pointers: Lanes, values: Sequence[Value]) -> None:
         use, nbytes = self._use(), values[0].width // 8 * len(values)
-        if self._is_same_local(use, pointers, nbytes):
+        if _is_same_local(use, pointers):
             self._store_local(use, pointers, values, nbytes)
             return
         count = len(values)
@@ -291,16 +296,17 @@ class AccessWriter(WarpWriter):
 
     # Local variables.
 
-    def _is_same_local(self, use: Use, pointers: Lanes, nbytes: int) -> bool:
-        is_local = use.origin is not None and use.origin.space == LOCAL
-        return is_local and pointers.shape.is_uniform and not self.local_alignment(nbytes, use.how).skew % nbytes
-
     def _local_words(self, use: Use, pointers: Lanes, nbytes: int) -> tuple[list[Value], Value]:
         """The address of each row of words that an access touches, and how many bits into the word it starts."""
         origin, pointer = use.origin, pointers.parts[0].with_sign(False)
         assert origin and origin.size is not None
         offset = pointer - self.long(self.start_of(origin))
-        self.go_on_if((offset < max(origin.size - nbytes + 1, 0)) & (pointer & nbytes - 1).equals(0))
+        place = next(each for each in self.instruction.operands if isinstance(each, Memory))
+        alignment, skew = (
+            Alignment(1) if self.unchecked_variable(place, nbytes, use.how) else self.local_alignment(nbytes, use.how)
+        )
+        is_aligned = ((pointer + skew) & alignment - 1 | pointer & min(nbytes, 4) - 1).equals(0)
+        self.go_on_if((offset < max(origin.size - nbytes + 1, 0)) & is_aligned)
         first = self.long("%frame") + ((offset + origin.offset) >> 2) * ROW_BYTES
         shift = ((pointer & 3) * 8).resize(32) if nbytes < 4 else self.word(0)
         return [first + index * ROW_BYTES for index in range(max(nbytes // 4, 1))], shift.repeated(WARP_SIZE)
