@@ -63,7 +63,7 @@ def is_host_code(item: Item) -> bool:
 def _needs(item: Item) -> tuple[frozenset[str], ...]:
     """It is used if one name of each set is mentioned. With no sets, it always is."""
     owners = frozenset(symbol.name for symbol in symbols_of(item))
-    if "operator" in item.words and item.parameters and item.words & _STREAMS:
+    if _is_stream_operator(item):
         return owners - _STREAMS - {"std"}, _STREAMS
     head = {token.text for token in item.tokens[: item.parameters]}
     if item.is_member and {*item.names} - owners - _CALLED_IMPLICITLY and not head & _NOT_BY_NAME:
@@ -72,7 +72,11 @@ def _needs(item: Item) -> tuple[frozenset[str], ...]:
 
 
 def _as_member(function: Item) -> frozenset[str]:
-    return frozenset({function.names[0], f".{function.names[0]}"})
+    return _STREAMS if _is_stream_operator(function) else frozenset({function.names[0], f".{function.names[0]}"})
+
+
+def _is_stream_operator(item: Item) -> bool:
+    return bool(item.parameters) and "operator" in item.words and not item.words.isdisjoint(_STREAMS)
 
 
 def _inseparable(cell: Cell) -> Iterator[Item]:
@@ -88,7 +92,7 @@ def _inseparable(cell: Cell) -> Iterator[Item]:
 
 @functools.lru_cache(maxsize=4096)
 def host_members(item: Item) -> tuple[Item, ...]:
-    """The member functions of a class that only host code can call, and only by naming them."""
+    """The member functions of a class that only host code can call, and only by naming them or a stream."""
     if item.kind != "other" or item.words.isdisjoint({"struct", "class"}) or "(" not in item.words:
         return ()
     tokens, found = item.tokens, []
@@ -99,7 +103,7 @@ def host_members(item: Item) -> tuple[Item, ...]:
         for member in itertools.chain.from_iterable(map(items, sections)):
             is_by_name = member.words.isdisjoint(_NOT_BY_NAME) and {*member.names} - {*item.names} - _CALLED_IMPLICITLY
             is_as_typed = not (member.tokens[0].use or member.tokens[-1].use)
-            if member.is_host_function and is_by_name and is_as_typed:
+            if member.is_host_function and (is_by_name or _is_stream_operator(member)) and is_as_typed:
                 found.append(member)
     return tuple(found)
 

@@ -19,6 +19,7 @@ public:
     int size() const { return 32; }
     void save(FILE* file) const { fwrite(data, 4, size(), file); }
     void load(const char* path);
+    friend std::istream& operator>>(std::istream& in, Span& span) { return in >> std::ws; }
 };
 inline void Span::load(const char* path) { std::ifstream(path) >> *data; }
 inline std::ostream& operator<<(std::ostream& out, const Span& span) { return out << std::quoted("span"); }

@@ -1,10 +1,12 @@
 """Compiles a cell again without the host code that nothing calls, if that is where the compiler stopped."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from cudamagic.cell import unused
 from cudamagic.cell.items import Item
+from cudamagic.cell.names import Names
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, errors, rule
 from cudamagic.frontends.statements.reuse import Scope
 
@@ -18,6 +20,8 @@ def compile_what_is_used(scope: Scope, compile: Callable[[Scope], T]) -> tuple[T
     except CudaMagicError as error:
         first = next(iter(errors(error.diagnostics)), None)
         if first is None or not _may_be_valid_on_the_host(first, scope) or not (item := _unused_at(first, scope)):
+            raise
+        if _is_a_typo(first, item, scope):
             raise
     return compile(scope.trimmed), unused_code_left_out(item, first)
 
@@ -44,10 +48,16 @@ def unused_code_left_out(item: Item, error: Diagnostic) -> Iterator[Finding]:
 
 
 def _may_be_valid_on_the_host(error: Diagnostic, scope: Scope) -> bool:
-    """A name can be missing only for us if a header might declare it, and if it is no slip of the pen."""
+    """A name can be missing only for us if a header might declare it."""
     has_headers = any(part.cell.libraries or part.cell.inclusions for part in scope.parts)
     is_file = has_headers and any(item.is_kernel for item in scope.definitions)
-    return is_file and error.code in ("compiler-error", "unsupported-call") and not error.help.startswith("did you")
+    return is_file and error.code in ("compiler-error", "unsupported-call")
+
+
+def _is_a_typo(error: Diagnostic, item: Item, scope: Scope) -> bool:
+    """Whether the missing name is nearly one that the user has declared."""
+    meant = re.fullmatch(r"did you mean (\w+)\?", error.help)
+    return meant is not None and meant[1] in scope.names | Names(item.tokens, item.body).declared
 
 
 def _unused_at(error: Diagnostic, scope: Scope) -> Item | None:
