@@ -70,6 +70,15 @@ def test_a_nan_is_found_in_any_block_of_a_large_launch_and_the_results_are_kept(
     assert np.flatnonzero(x != 2).tolist() == [777_777]
 
 
+@pytest.mark.gpu
+def test_a_warning_comes_again_when_the_cell_is_run_again():
+    cell = KERNEL % ("t += 32 * blockIdx.x;", "x[t] = sqrtf(x[t] - 1);")
+    for _ in range(2):
+        assert [each.code for each in loud(cudamagic.run(cell, {"x": np.zeros(64, "f4")}, device="gpu"))] == [
+            "not-finite"
+        ]
+
+
 def test_an_unset_value_can_be_waived_where_it_is_declared():
     cell = KERNEL % ("int any;  // cudamagic: allow unset-value", "if (t) any = 1; x[32 * blockIdx.x + t] = any;")
     report = cudamagic.run(cell, {"x": np.zeros(64, "f4")}, device="cpu")

@@ -143,7 +143,8 @@ class GpuWorkspace:
             if history and not errors(log.diagnostics) and (why := history.explain()):
                 log.add(why)
         if run.launches and not errors(log.diagnostics):
-            if self._novelty:
+            warnings = (each for each in log.diagnostics if each.severity == "warning")
+            if self._novelty and all(map(job.waivers.cover, warnings)):  # else a second run would look clean
                 self._novelty.passed(precheck.seconds if precheck else 0)
             log.add(Covered(coverage.sentence(wanted, precheck, reads="every read" * self._tests_reads)))
         return replace(log.outcome(started[0]), timed_with_checks=bool(checked), variables=changes)
