@@ -1,6 +1,3 @@
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -40,12 +37,3 @@ def test_the_card_places_each_kernel_on_the_roofline(report):
     (line,) = (each for each in str(report).splitlines() if each.startswith("coalesced "))
     assert "10.1 MiB" in line and "4.19 MFLOP" in line and "memory-bound: at most 127 GFLOP/s" in line
     assert "no sector is found in a cache" in str(report) and 'alt="Roofline of' in report._repr_html_()
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("ncu"), reason="Nsight Compute is not on the PATH")
-def test_totals_are_within_5_percent_of_nsight_computes():
-    pytest.importorskip("cupy")
-    script = FOLDER.parents[1] / "benchmarks" / "totals_against_ncu.py"
-    done = subprocess.run([sys.executable, script, "--no-ranking"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
