@@ -43,7 +43,7 @@ def test_arrays_end_as_after_one_run(library):
     assert 0 < timing.low <= timing.median <= timing.high and timing.runs >= 5
     assert report.launches[0].seconds == timing.median
     assert 0 < report.bench.bandwidth < report.device.peak_bandwidth
-    assert "of the peak" in str(report) and "<meter" in report._repr_html_()
+    assert "of the peak" in str(report) and "of the peak" in report._repr_html_()
 
 
 @pytest.mark.gpu

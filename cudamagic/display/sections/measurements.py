@@ -15,7 +15,7 @@ class Row(NamedTuple):
     headline: str
     remark: str
     passed: bool = False
-    share: float | None = None  # shown as a meter
+    share: float | None = None  # shown as a bar
 
 
 def _match(match: Match) -> Row:
