@@ -60,6 +60,8 @@ def main(device: str, rounds: int, folder: Path) -> None:
     with capture_output():
         for extension in ("nvcc4jupyter", "cudamagic"):
             shell.run_line_magic("load_ext", extension)
+    (folder / "program.cu").write_text(PROGRAM.replace("EDIT", "0"))
+    subprocess.run(["nvcc", "program.cu", "-o", "program"], cwd=folder, check=True)  # so that its files are in memory
     very_first = build(shell, PROGRAM.replace("EDIT", "0"), device)
     report = shell.user_ns["report"]
     run_cell(shell, f"%%cuda_launch --device {device}\n{PROGRAM.replace('EDIT', '0')}")

@@ -39,7 +39,7 @@ def test_a_bad_write_late_in_a_long_loop_is_named():
     a, b = np.zeros(4, np.uint32), np.zeros(4, np.uint32)
     (found,) = cudamagic.run(KERNELS + LOOPS, {"a": a, "b": b, "wrong": 591}, device="gpu").diagnostics
     assert (found.code, found.line) == ("out-of-bounds", 3)
-    assert "a[4]" in found.message
+    assert "x[4], but x (here a) has 4 elements" in found.message
     assert not a.any()
 
 

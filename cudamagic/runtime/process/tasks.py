@@ -1,8 +1,9 @@
 """What the notebook asks of a worker. Each engine is imported on first use, so a worker loads only its own."""
 
+import functools
 import importlib
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
 from cudamagic.diagnostics import errors
@@ -30,13 +31,19 @@ def start_cpu(server: Server) -> None:
 def start_gpu(server: Server) -> Survey:
     from cudamagic.runtime.process.gpu_context import start
 
-    def prepare_checks() -> None:
+    _preparing_checks()  # meanwhile, since the driver takes most of a second to start
+    return start(server)
+
+
+@functools.cache
+def _preparing_checks() -> Future[None]:
+    """Only a job waits for this: the notebook can compile, or run a program, as soon as it knows the cards."""
+
+    def prepare() -> None:
         importlib.import_module("cudamagic.runtime.process.on_gpu")
         importlib.import_module("cudamagic.backends.cpu.machine").warm_up()
 
-    with ThreadPoolExecutor(1) as meanwhile:  # the driver takes most of a second to start
-        meanwhile.submit(prepare_checks)
-        return start(server)
+    return ThreadPoolExecutor(1).submit(prepare)
 
 
 def free_memory(server: Server, ordinal: int) -> int:
@@ -58,6 +65,9 @@ def in_workspace(
         from cudamagic.runtime.process.on_cpu import CpuWorkspace
 
         return function(CpuWorkspace(server, placements), job, *arguments)
+
+    with server.untimed():
+        _preparing_checks().exception()  # a failure shows again where the checks are needed
 
     from cudamagic.backends.gpu.ipc import RefusedError
     from cudamagic.runtime.process.gpu_context import using
