@@ -130,7 +130,7 @@ def test_stop_while_planning(planned, monkeypatch):
 
 
 def test_stop_waits_neither_for_all_steps_to_be_sent_nor_for_them_to_be_listed(cells, monkeypatch):
-    thresholds, sent, dumps = gc.get_threshold(), [], messages.pickle.dumps
+    thresholds, sent, dumps = gc.get_threshold(), [], messages.dumps
 
     def stopped_at_once(batch):
         sent.append(gc.get_threshold())
@@ -141,7 +141,7 @@ def test_stop_waits_neither_for_all_steps_to_be_sent_nor_for_them_to_be_listed(c
     monkeypatch.setattr(messages, "STEPS_IN_A_BATCH", 7)
     monkeypatch.setattr(reporting, "LISTED_AFTER_STOP", 10)
     assert (len(cells.clean(text).launches), cells.names["x"][0]) == (100, 4950)
-    monkeypatch.setattr(messages, "pickle", SimpleNamespace(dumps=stopped_at_once))
+    monkeypatch.setattr(messages, "dumps", stopped_at_once)
     report = cells.run(text)
     assert (len(sent), len(report.launches), cells.names["x"][0]) == (1, 10, 4950)
     assert "Only the first 10 launches are listed" in str(report)
