@@ -5,7 +5,6 @@ import gc
 import re
 import threading
 import weakref
-from types import SimpleNamespace
 
 import pytest
 
