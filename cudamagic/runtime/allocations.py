@@ -30,7 +30,7 @@ class Allocation:
     has_slack: bool = False  # whether unused bytes follow it on a GPU, so that a pointer just outside is in no other
     array: Array | None = None  # its elements, if they are known
     size_text: str = ""  # its size, as the user wrote that
-    is_held_by_graph: bool = False  # as memory is that a capture frees: each launch of the graph uses it
+    is_held_by_graph: bool = False  # a graph allocates or frees it, so it keeps its address while it is freed
     freed_by: str = ""  # the call
     freed_at: Span | None = None
     born: float = field(default_factory=time.perf_counter)
@@ -111,7 +111,7 @@ class Allocations:
                 self._freed.remove(next(iter(self._freed.known)))
 
     def restore(self, allocation: Allocation) -> None:
-        """The call that was to free it has failed."""
+        """The call that was to free it has failed, or a graph has allocated it again."""
         self._freed.remove(allocation.address)
         allocation.freed_by, allocation.freed_at = "", None
         self.add(allocation)

@@ -72,7 +72,7 @@ def needs_gpu(deed: str, span: Span | None, doer: str = "program") -> Iterator[F
 
     Wrong:
         %%cuda_launch --device cpu
-        int main() { cudaGraph_t graph; cudaGraphCreate(&graph, 0); }
+        int main() { cudaIpcMemHandle_t handle; cudaIpcGetMemHandle(&handle, nullptr); }
 
     Right:
         %%cuda_launch --device cpu

@@ -17,6 +17,8 @@ Int = Annotated[int, "i4x"]
 PackedDim3 = Annotated[bytes, "12s4x"]
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+NODE_STREAM = -1
+"""Work that is given to it is checked, and then becomes a node of a graph. Host code cannot name it."""
 # Which of its words is an asynchronous call's stream.
 _STREAM_WORD = {
     "cudaMemcpyAsync": 4,
@@ -25,6 +27,8 @@ _STREAM_WORD = {
     "cudaMemcpy3DAsync": 1,
     "cudaMemcpyToSymbolAsync": 5,
     "cudaMemcpyFromSymbolAsync": 5,
+    "cudaMallocAsync": 2,
+    "cudaMallocFromPoolAsync": 3,
     "cudaFreeAsync": 1,
     "cudaMemsetAsync": 3,
     "cudaMemset2DAsync": 5,
@@ -62,6 +66,7 @@ class Status(enum.IntEnum):
     CAPTURE_ISOLATION = 905
     CAPTURE_IMPLICIT = 906
     CAPTURED_EVENT = 907
+    GRAPH_UPDATE_FAILURE = 910
     INVALID_CLUSTER_SIZE = 912
 
 
@@ -111,7 +116,7 @@ class Call(abc.ABC):
 
     @property
     def own_stream(self) -> int:
-        """The stream that a copy, a set or a release is made in."""
+        """The stream that a copy, a set, an allocation or a release is made in."""
         return self.stream(self.word(_STREAM_WORD[self.name]) if self.name in _STREAM_WORD else 0)
 
     def load(self, address: int, layout: str) -> tuple[Any, ...]:

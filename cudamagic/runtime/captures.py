@@ -1,13 +1,11 @@
 """A stream capture: the work that it gathers in place of doing it, and the calls that spoil it."""
 
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 from cudamagic.runtime.calls import CallFailedError, Status
-
-Work = Callable[[], None]
+from cudamagic.runtime.graphs.graph import Graph, Node, Task
 
 _RELAXED = 2  # cudaStreamCaptureModeRelaxed
 _MAY_WAIT = {
@@ -26,7 +24,7 @@ _MAY_WAIT = {
 @dataclass(eq=False)
 class Capture:
     mode: int
-    work: list[Work] = field(default_factory=list)
+    graph: Graph = field(default_factory=Graph)
     spoilt: bool = False
     thread: int = field(default_factory=threading.get_native_id)
 
@@ -35,11 +33,13 @@ class Capture:
         """Of this thread. Another's call may spoil it too, but whether it comes in time for that is chance."""
         return self.thread == threading.get_native_id()
 
-    def add(self, work: Work) -> int:
-        """Returns the bit that stands for it."""
+    def add(self, task: Task, dependencies: tuple[Node, ...]) -> Node:
         self.require_sound()
-        self.work.append(work)
-        return 1 << len(self.work) - 1
+        return self.graph.add(task._replace(is_captured=True), dependencies)
+
+    def ends_with(self, last: tuple[Node, ...]) -> bool:
+        """Whether all of its work leads to one of these nodes."""
+        return {*last, *(start for start, _ in self.graph.edges)} >= set(self.graph.nodes)
 
     def require_sound(self) -> None:
         if self.spoilt:

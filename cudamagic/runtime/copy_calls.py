@@ -1,5 +1,6 @@
 """Copies and fills, each checked against what its pointers point into."""
 
+import copy
 import functools
 import re
 from collections.abc import Callable
@@ -11,8 +12,8 @@ from cudamagic.runtime import memory_rules
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import Backend, Box, Extent
 from cudamagic.runtime.calls import C, CallFailedError, Handler, Int, Refuse, Status, handles
-from cudamagic.runtime.captures import Work
 from cudamagic.runtime.fill_values import value_is_a_byte
+from cudamagic.runtime.graphs.graph import Work
 from cudamagic.runtime.modules import Modules
 from cudamagic.runtime.ordering.operations import End, copy_waits
 from cudamagic.runtime.ordering.order import Order
@@ -106,11 +107,36 @@ class CopyCalls(Generic[C]):
         """See structs.cpp."""
         raise CallFailedError(Status.INVALID_VALUE, *_BAD_EXTENT)
 
-    def _fill(self, call: C, box: Box, value: int, extent: Extent) -> None:
+    def fill_elements(self, call: C, box: Box, element: bytes, extent: Extent) -> None:
+        """For a graph's node, which can set elements of two or four bytes."""
+        if extent.height > 1:
+            _check_pitch(box.pitch, extent, Status.INVALID_VALUE)
+        end = End(self._filled(call, box, extent), box)
+
+        def work() -> None:
+            if len(set(element)) == 1:
+                self._backend.fill(call, box, element[0], extent)
+                return
+            for offset, byte in enumerate(element):  # a backend takes each cause to have one piece of work
+                self._backend.fill(copy.copy(call), Box(box.address + offset), byte, Extent(1))
+            done = len(element)
+            while done < extent.width:
+                self._backend.copy(call, Box(box.address + done), box, Extent(min(done, extent.width - done)))
+                done *= 2
+            others = Box(box.address + box.pitch, box.pitch)
+            self._backend.copy(call, others, Box(box.address), Extent(extent.width, extent.height - 1))
+
+        self._carry_out(call, functools.partial(self._order.transfer, call, end, None, extent, False), work)
+
+    def _filled(self, call: C, box: Box, extent: Extent) -> Allocation | None:
         allocation = self._check_end(call, "sets", box, extent, 0) if all(extent) else None
         if all(extent) and not allocation:
             self._refuse_variable(box, "get that with cudaGetSymbolAddress")
             raise CallFailedError(Status.INVALID_VALUE, *_host_memory_set(call.text.argument(0).text))
+        return allocation
+
+    def _fill(self, call: C, box: Box, value: int, extent: Extent) -> None:
+        allocation = self._filled(call, box, extent)
         if allocation and value:
             self._refuse(value_is_a_byte(call.text, 2 if "2D" in call.name else 1, value, allocation))
         waits = not call.name.endswith("Async") and allocation is not None and allocation.kind not in _ON_DEVICE

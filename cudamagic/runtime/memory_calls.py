@@ -1,5 +1,6 @@
 """Allocating and freeing."""
 
+import functools
 import re
 from typing import Generic
 
@@ -8,6 +9,7 @@ from cudamagic.rounding import round_up
 from cudamagic.runtime.allocations import Allocation, Allocations, Kind
 from cudamagic.runtime.backend import PITCH_ALIGNMENT, Backend, memory_of
 from cudamagic.runtime.calls import C, CallFailedError, Status, handles
+from cudamagic.runtime.graphs.memory_nodes import MemoryNodes
 from cudamagic.runtime.streams import Streams
 
 _KINDS: dict[str, Kind] = {
@@ -25,10 +27,13 @@ class MemoryCalls(Generic[C]):
 
     def __init__(self, device: Device, backend: Backend[C], allocations: Allocations, streams: Streams | None) -> None:
         self._device, self._backend, self._allocations, self._streams = device, backend, allocations, streams
+        self.nodes = MemoryNodes(allocations, functools.partial(self._allocate, kind="device"))
 
     @handles(*_KINDS)
     def allocate(self, call: C, result: int, nbytes: int) -> None:
-        self._allocate(call, result, nbytes, _KINDS[call.name])
+        allocation = self._allocate(call, result, nbytes, _KINDS[call.name])
+        if self._streams and nbytes and call.name.endswith("Async") and self._streams.captured_graph(call.own_stream):
+            self._streams.submit(call.own_stream, self.nodes.allocating(call, allocation))
 
     @handles("cudaMallocPitch")
     def allocate_pitched(self, call: C, result: int, pitch: int, width: int, height: int) -> None:
@@ -54,7 +59,9 @@ class MemoryCalls(Generic[C]):
         if allocation and self._streams and call.name == "cudaFreeAsync":
             if allocation.kind == "managed":
                 raise CallFailedError(Status.NOT_SUPPORTED, f"{allocation} is managed memory", "use cudaFree")
-            allocation.is_held_by_graph = self._streams.is_capturing(call.own_stream)
+            if graph := self._streams.captured_graph(call.own_stream):
+                self._streams.submit(call.own_stream, self.nodes.freeing(call, allocation, graph))
+                return
         if allocation:
             # First, since another thread may be given the same address as soon as it is free.
             self._allocations.remove(allocation, call.name, call.text.span)
@@ -75,7 +82,7 @@ class MemoryCalls(Generic[C]):
             reason = f"it is given the value of {cast[1]}, where it needs the address of the pointer to set"
             raise CallFailedError(Status.INVALID_VALUE, reason, f"write (void**)&{cast[1]}")
 
-    def _allocate(self, call: C, result: int, nbytes: int, kind: Kind) -> None:
+    def _allocate(self, call: C, result: int, nbytes: int, kind: Kind) -> Allocation:
         self._require_variable(call, result)
         call.store(result, "Q", 0)
         text = call.text
@@ -95,6 +102,7 @@ class MemoryCalls(Generic[C]):
         call.store(result, "Q", allocation.address)
         if allocation.address:
             self._allocations.add(allocation)
+        return allocation
 
     def _to_free(self, call: str, pointer: int) -> Allocation:
         allocation = self._allocations.find(pointer)

@@ -9,11 +9,15 @@ from cudamagic.runtime.allocations import Allocations
 from cudamagic.runtime.backend import Backend
 from cudamagic.runtime.call_flags import check_flags
 from cudamagic.runtime.calls import C, Handler, Refuse, Status, handlers
-from cudamagic.runtime.captures import Work
 from cudamagic.runtime.copy_calls import CopyCalls
+from cudamagic.runtime.graphs.building import GraphBuilding
+from cudamagic.runtime.graphs.executables import Executables
+from cudamagic.runtime.graphs.graph import NodeType, Task, Work
+from cudamagic.runtime.graphs.node_tasks import Launcher, NodeTasks
 from cudamagic.runtime.launch_checks import LaunchChecks
 from cudamagic.runtime.memory_calls import MemoryCalls
 from cudamagic.runtime.modules import Modules
+from cudamagic.runtime.ordering.operations import Transfer
 from cudamagic.runtime.ordering.order import Order
 from cudamagic.runtime.pointer_calls import Pointers
 from cudamagic.runtime.streams import Streams
@@ -25,6 +29,9 @@ class Session(Generic[C]):
     `otherwise` answers the calls that have no handler. `version` is the runtime's, as in 13000. With `is_forwarded`,
     the backend hands each call on to NVIDIA's runtime, which then keeps the streams and answers the queries.
     """
+
+    launch_node: Launcher
+    """Each kind of host code reads a launch in its own way, and sets this."""
 
     def __init__(
         self,
@@ -45,11 +52,17 @@ class Session(Generic[C]):
         self._launch_checks = LaunchChecks(allocations, modules, refuse)
         memory = MemoryCalls(device, backend, allocations, self.streams)
         self.release = memory.release
-        self._handlers = handlers(
-            memory, CopyCalls(backend, allocations, modules, order, refuse, self._submit, otherwise)
-        )
+        copies = CopyCalls(backend, allocations, modules, order, refuse, self._submit, otherwise)
+        self._handlers = handlers(memory, copies)
         if self.streams:
-            self.add_handlers(self.streams, Pointers(allocations, self.streams, version))
+            tasks = NodeTasks(
+                self.streams, copies, memory.nodes, modules, lambda *given: self.launch_node(*given), otherwise
+            )
+            self.add_handlers(self.streams, Pointers(allocations, self.streams, version), memory.nodes)
+            self.add_handlers(
+                GraphBuilding(self.streams.graphs, tasks, version),
+                Executables(self.streams, tasks, memory.nodes, order, refuse),
+            )
         else:
             del self._handlers["cudaMemGetInfo"]
 
@@ -78,7 +91,11 @@ class Session(Generic[C]):
         self._submit(stream, lambda: self._backend.launch(cause, launch))
 
     def _submit(self, stream: int, work: Work) -> None:
+        """Comes after the order has been told of the work."""
+        operation, kind = self._order.take_node_operation(), NodeType.KERNEL
+        if isinstance(operation, Transfer):
+            kind = NodeType.MEMCPY if operation.source else NodeType.MEMSET
         if self.streams:
-            self.streams.submit(stream, work)
+            self.streams.submit(stream, Task(kind if operation else NodeType.EMPTY, work, operation))
         else:
             work()

@@ -1,14 +1,25 @@
-"""Streams, events and captured graphs. Work is done in the order in which it is given, which every stream allows."""
+"""Streams, events and captures. Work is done in the order in which it is given, which every stream allows."""
 
 import ctypes
 import itertools
+import struct
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from cudamagic.runtime.calls import LEGACY_STREAM, PER_THREAD_STREAM, Call, CallFailedError, Int, Status, handles
-from cudamagic.runtime.captures import Capture, Work
+from cudamagic.runtime.calls import (
+    LEGACY_STREAM,
+    NODE_STREAM,
+    PER_THREAD_STREAM,
+    Call,
+    CallFailedError,
+    Int,
+    Status,
+    handles,
+)
+from cudamagic.runtime.captures import Capture
+from cudamagic.runtime.graphs.graph import Graph, Handles, Node, NodeType, Task
 
 T = TypeVar("T")
 
@@ -23,7 +34,7 @@ class _Stream:
     flags: int = 0
     priority: int = 0
     capture: Capture | None = None
-    follows: int = 0  # the bits of the captured work that comes before its next
+    follows: tuple[Node, ...] = ()  # the captured work that comes before its next
 
 
 @dataclass
@@ -32,7 +43,7 @@ class _Event:
     when: object = None
     # If it was last recorded in a capture, where it is only a mark for other streams to wait for:
     capture: Capture | None = None
-    follows: int = 0
+    follows: tuple[Node, ...] = ()
 
 
 class Streams:
@@ -42,13 +53,15 @@ class Streams:
         """`now` and `between` are a backend's `mark` and `seconds_between`."""
         self._now, self._between = now, between
         self._handles = itertools.count(0x5700_0000, 16)
+        self.graphs = Handles()
+        self._node_task = Task(NodeType.EMPTY)
         self.reset()
 
     def reset(self) -> None:
         self._streams = {LEGACY_STREAM: _Stream()}
         self._per_thread: dict[int, _Stream] = {}
         self._events: dict[int, _Event] = {}
-        self._graphs: dict[int, list[Work]] = {}
+        self.graphs.clear()
         self._captures: dict[Capture, _Stream] = {}  # those under way, and the stream that began each
 
     def check(self, call: Call) -> None:
@@ -61,15 +74,36 @@ class Streams:
         if capture := self._use(stream).capture:
             capture.require_sound()
 
-    def is_capturing(self, stream: int) -> bool:
-        return self._stream(stream).capture is not None
+    def captured_graph(self, stream: int) -> Graph | None:
+        capture = self._stream(stream).capture
+        return capture.graph if capture else None
 
-    def submit(self, handle: int, work: Work) -> None:
-        stream = self._use(handle)
-        if stream.capture:
-            stream.follows |= stream.capture.add(work)
+    def forbid_capture(self, stream: int) -> None:
+        if capture := self._use(stream).capture:
+            capture.spoil()
+
+    def submit(self, handle: int, task: Task) -> None:
+        if handle == NODE_STREAM:
+            self._node_task = task
+        elif capture := (stream := self._use(handle)).capture:
+            stream.follows = (capture.add(task, stream.follows),)
         else:
-            work()
+            task.work()
+
+    def take_node_task(self) -> Task:
+        """What `NODE_STREAM` was last given."""
+        task, self._node_task = self._node_task, Task(NodeType.EMPTY)
+        return task
+
+    def event_task(self, kind: NodeType, handle: int) -> Task:
+        """Records the event, or waits for it, which takes no time."""
+        event = self._event(handle)
+
+        def work() -> None:
+            if kind == NodeType.EVENT_RECORD:
+                event.when, event.capture = self._now(), None
+
+        return Task(kind, work, parameters=struct.pack("Q", handle))
 
     @handles("cudaDeviceSynchronize", "cudaThreadSynchronize")
     def wait_for_all(self, call: Call) -> None:
@@ -109,7 +143,9 @@ class Streams:
             if stream.capture and stream.capture is not event.capture:
                 stream.capture.spoil(Status.CAPTURE_MERGE, "a capture can wait only for events of its own")
             stream.capture = event.capture
-            stream.follows |= event.follows
+            stream.follows = tuple(dict.fromkeys(stream.follows + event.follows))
+        elif external:
+            self.submit(call.stream(handle), self.event_task(NodeType.EVENT_WAIT, awaited))
 
     @handles("cudaStreamGetFlags", "cudaStreamGetPriority", "cudaStreamGetDevice")
     def describe_stream(self, call: Call, handle: int, result: int) -> None:
@@ -132,15 +168,13 @@ class Streams:
 
     @handles("cudaLaunchHostFunc", "cudaStreamAddCallback")
     def call_back(self, call: Call, handle: int, function: int, data: int) -> None:
-        stream = call.stream(handle)
-        if not function:
-            raise CallFailedError(Status.INVALID_VALUE, "its function is null")
+        stream, task = call.stream(handle), host_task(function, data)
         if call.name == "cudaLaunchHostFunc":
-            self.submit(stream, lambda: _HostFunction(function)(data))
+            self.submit(stream, task)
         elif capture := self._stream(stream).capture:
             capture.spoil(help="use cudaLaunchHostFunc")
         else:
-            self.submit(stream, lambda: _StreamCallback(function)(handle, Status.SUCCESS, data))
+            self.submit(stream, task._replace(work=lambda: _StreamCallback(function)(handle, Status.SUCCESS, data)))
 
     @handles("cudaEventCreate", "cudaEventCreateWithFlags")
     def create_event(self, call: Call, result: int, flags: Int) -> None:
@@ -158,7 +192,7 @@ class Streams:
         _require_capture_if(external, stream)
         event.capture, event.follows = None if external else stream.capture, stream.follows
         if not event.capture:
-            self.submit(call.stream(handle), lambda: setattr(event, "when", self._now()))
+            self.submit(call.stream(handle), self.event_task(NodeType.EVENT_RECORD, recorded))
 
     @handles("cudaEventSynchronize", "cudaEventQuery")
     def wait_for_event(self, call: Call, event: int) -> None:
@@ -193,32 +227,16 @@ class Streams:
             raise CallFailedError(Status.ILLEGAL_STATE, "the stream is not being captured")
         if self._captures[capture] is not stream:
             capture.spoil(Status.CAPTURE_UNMATCHED, "end it in the stream that began it")
-        is_joined = stream.follows.bit_count() == len(capture.work)
+        is_joined = capture.ends_with(stream.follows)
         del self._captures[capture]
         for member in (*self._streams.values(), *self._per_thread.values()):
             if member.capture is capture:
-                member.capture, member.follows = None, 0
+                member.capture, member.follows = None, ()
         capture.require_sound()
         if not is_joined:
             help = "record an event at the end of each other stream, and wait for it with cudaStreamWaitEvent"
             raise CallFailedError(Status.CAPTURE_UNJOINED, help=help)
-        self._create(call, result, self._graphs, capture.work)
-
-    @handles("cudaGraphInstantiate", "cudaGraphInstantiateWithFlags")
-    def instantiate(self, call: Call, result: int, graph: int) -> None:
-        self._create(call, result, self._graphs, self._graph(graph))
-
-    @handles("cudaGraphLaunch")
-    def launch_graph(self, call: Call, graph: int, stream: int) -> None:
-        if capture := self._stream(call.stream(stream)).capture:
-            capture.spoil()
-        for work in self._graph(graph):
-            self.submit(call.stream(stream), work)
-
-    @handles("cudaGraphDestroy", "cudaGraphExecDestroy")
-    def destroy_graph(self, call: Call, graph: int) -> None:
-        self._graph(graph)
-        del self._graphs[graph]
+        self.graphs.give(call, result, capture.graph)
 
     def _create(self, call: Call, result: int, known: dict[int, T], created: T) -> None:
         handle = next(self._handles)
@@ -252,8 +270,11 @@ class Streams:
             raise CallFailedError(Status.INVALID_VALUE, "its event was last recorded in a capture", help)
         return event
 
-    def _graph(self, handle: int) -> list[Work]:
-        return _look_up(self._graphs, handle, "graph", "cudaStreamEndCapture", Status.INVALID_VALUE)
+
+def host_task(function: int, data: int) -> Task:
+    if not function:
+        raise CallFailedError(Status.INVALID_VALUE, "its function is null")
+    return Task(NodeType.HOST, lambda: _HostFunction(function)(data), parameters=struct.pack("QQ", function, data))
 
 
 def _require_capture_if(external: int, stream: _Stream) -> None:
@@ -261,8 +282,8 @@ def _require_capture_if(external: int, stream: _Stream) -> None:
         raise CallFailedError(Status.ILLEGAL_STATE, "its External flag is only for a stream that is being captured")
 
 
-def _look_up(known: dict[int, T], handle: int, what: str, creator: str, status: Status = Status.INVALID_HANDLE) -> T:
+def _look_up(known: dict[int, T], handle: int, what: str, creator: str) -> T:
     if handle not in known:
         reason = f"its {what} was never created, or has been destroyed"
-        raise CallFailedError(status, reason, f"create it with {creator} first")
+        raise CallFailedError(Status.INVALID_HANDLE, reason, f"create it with {creator} first")
     return known[handle]

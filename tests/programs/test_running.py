@@ -265,7 +265,7 @@ def test_every_launch_is_listed(device):
 
 def test_a_call_that_the_cpu_engine_lacks_is_named():
     found = only(play("unsupported"), "needs-gpu")
-    assert "cudaGraphCreate" in found.message and found.line == line_of("unsupported")
+    assert "cudaIpcGetMemHandle" in found.message and found.line == line_of("unsupported")
 
 
 @pytest.mark.parametrize(

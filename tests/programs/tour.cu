@@ -294,8 +294,8 @@ int main(int argc, char** argv) {
     SCENE("ignored") cudaSetDevice(99);        // @ignored
     SCENE("checked") CHECK(cudaSetDevice(99));  // @checked
     SCENE("unsupported") {
-        cudaGraph_t graph;
-        cudaGraphCreate(&graph, 0);  // @unsupported
+        cudaIpcMemHandle_t handle;
+        cudaIpcGetMemHandle(&handle, nullptr);  // @unsupported
     }
 
     SCENE("no-wait") {

@@ -1,6 +1,7 @@
 """A cell's compiled statements, and one run of them, which gives the steps that they ask for."""
 
 import functools
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,14 +22,14 @@ from cudamagic.frontends.statements.step_backend import StepBackend
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.frontends.statements.tensor_maps import TensorMaps
 from cudamagic.frontends.statements.translation import Translation
-from cudamagic.frontends.statements.unsupported import reset_between_steps
+from cudamagic.frontends.statements.unsupported import reset_between_steps, unsupported_arguments
 from cudamagic.model.job import Answer, Exchange, Free, Print, Query, Step
 from cudamagic.model.launch import Dim3, Launch
 from cudamagic.model.options import Options
 from cudamagic.model.waivers import Waivers
 from cudamagic.runtime.backend import parameter_bytes
 from cudamagic.runtime.call_rules import failed_call
-from cudamagic.runtime.calls import Call, CallFailedError, Handler, Int, handlers, handles
+from cudamagic.runtime.calls import NODE_STREAM, Call, CallFailedError, Handler, Int, handlers, handles
 from cudamagic.runtime.session import Session
 
 
@@ -172,9 +173,12 @@ class _Run:
         )
         session.add_handlers(self, backend, TensorMaps(backend, targets, device, self._statements.script.scope))
         session.add_handlers(TensorCalls(self._statements.tensors, backend, targets, is_planning=not self._exchange))
+        session.launch_node = self._launch_node
         return session
 
     def _answer_query(self, call: Call) -> int | None:
+        if call.name not in self._queries:
+            refuse(unsupported_arguments(call.text))
         return self._queries[call.name](call)
 
     @functools.cached_property
@@ -207,7 +211,17 @@ class _Run:
         """Also for a cooperative launch and one with attributes, which two more words tell of."""
         sizes = (log.dim3(call.read(each, log.DIM3.size)) for each in (grid, block))
         cluster = Dim3(*call.load(call.word(7), "3I")) if call.word(7) else None
-        fields = (-call.number, kernel, *sizes, shared, stream, bool(call.word(6)), cluster)
+        self._decode_launch(call, kernel, arguments, *sizes, shared, stream, bool(call.word(6)), cluster)
+
+    def _launch_node(
+        self, call: StatementCall, kernel: int, grid: bytes, block: bytes, arguments: int, shared: int
+    ) -> None:
+        sizes = (Dim3(*struct.unpack("3I", each)) for each in (grid, block))
+        self._decode_launch(call, kernel, arguments, *sizes, shared, NODE_STREAM, False, None)
+
+    def _decode_launch(self, call: StatementCall, kernel: int, arguments: int, *settings: object) -> None:
+        """`settings` are the fields of a `log.Launched` from its grid on."""
+        fields = (-call.number, kernel, *settings)
         launched = self._launches.setdefault(fields, log.Launched(*fields))  # type: ignore[arg-type]
         data = parameter_bytes(call, self._targets.modules.function(kernel).kernel, arguments)
         self._decoder.decode([(launched, data)], "")

@@ -268,12 +268,6 @@ cudaError_t cudaLaunchKernelEx(int site, const cudaLaunchConfig_t* config, void 
 
 CUDAMAGIC_CALL(cudaStreamBeginCapture, (cudaStream_t stream, cudaStreamCaptureMode mode), stream, mode)
 CUDAMAGIC_CALL(cudaStreamEndCapture, (cudaStream_t stream, cudaGraph_t* graph), stream, graph)
-template <class... Rest> cudaError_t cudaGraphInstantiate(int site, cudaGraphExec_t* ready, cudaGraph_t graph, Rest...) {
-    return call(site, "cudaGraphInstantiate", ready, graph);
-}
-CUDAMAGIC_CALL(cudaGraphLaunch, (cudaGraphExec_t ready, cudaStream_t stream), ready, stream)
-CUDAMAGIC_CALL(cudaGraphDestroy, (cudaGraph_t graph), graph)
-CUDAMAGIC_CALL(cudaGraphExecDestroy, (cudaGraphExec_t ready), ready)
 
 #endif
 

@@ -21,7 +21,8 @@ CALLS_WITHOUT_EFFECT = vocabulary(
     " cudaGetLastError cudaPeekAtLastError cudaGetErrorString cudaGetErrorName cudaGetSymbolAddress"
     " cudaProfilerStart cudaProfilerStop"
 )
-LOGGED_CALLS = frozenset(re.findall(r"(?:_CALL\(\s*|_LAUNCH\(|(?= \w+\(int site) )(cuda\w+)", shipped("runtime.cuh")))
+_DECLARATIONS = shipped("runtime.cuh") + shipped("graphs.cuh")
+LOGGED_CALLS = frozenset(re.findall(r"(?:_CALL\(\s*|_LAUNCH\(|(?= \w+\(int site) )(cuda\w+)", _DECLARATIONS))
 """Those that are given their site, and handed to Python."""
 _SHARED_MEMORY = vocabulary("cudaMallocManaged cudaMallocHost cudaHostAlloc")
 _OTHER_STREAM = re.compile("cudaStream(Create|PerThread)")
@@ -74,6 +75,7 @@ class Script:
         self.library = LibraryUse(
             [*host_items, *scope.statements], [*scope.definitions, *scope.statements], scope.names
         )
+        self.uses_graphs = any(word.startswith("cudaGraph") for word in words)
         self.uses_runtime = self.library.needs_runtime or any(RUNTIME_NAME.fullmatch(word) for word in words)
         self.shares_memory = not words.isdisjoint(_SHARED_MEMORY)
         allocates = not words.isdisjoint({"malloc", "calloc", "new", "vector"})

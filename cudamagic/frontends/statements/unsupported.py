@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from cudamagic.cell.runtime_calls import CallText
 from cudamagic.cell.text_rules import device_code
 from cudamagic.cell.tokens import text_at
 from cudamagic.diagnostics import Finding, Span, also, rule
@@ -66,6 +67,11 @@ def reset_between_steps(span: Span | None) -> Iterator[Finding]:
         f"leave it out; or {_WHOLE_PROGRAM}",
         span,
     )
+
+
+@also("unsupported-call")
+def unsupported_arguments(call: CallText) -> Iterator[Finding]:
+    yield Finding(f"launch statements do not support {call.name} with these arguments", _WHOLE_PROGRAM, call.span)
 
 
 @also("unsupported-call")

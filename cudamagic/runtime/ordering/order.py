@@ -9,7 +9,7 @@ import functools
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,7 +19,8 @@ from cudamagic.model.launch import Configuration, Launch
 from cudamagic.model.source import Source
 from cudamagic.runtime.allocations import Allocations
 from cudamagic.runtime.backend import Box, Extent
-from cudamagic.runtime.calls import LEGACY_STREAM, PER_THREAD_STREAM, Call, Handler, Int, handlers, handles
+from cudamagic.runtime.calls import LEGACY_STREAM, NODE_STREAM, PER_THREAD_STREAM, Call, Handler, Int, handlers, handles
+from cudamagic.runtime.ordering.graph_races import GraphOperation, graph_races
 from cudamagic.runtime.ordering.happens_before import Clock, HappensBefore, Position, Stream
 from cudamagic.runtime.ordering.host_clocks import HostClocks
 from cudamagic.runtime.ordering.operations import End, KernelFacts, KernelRun, Operation, Transfer
@@ -85,6 +86,7 @@ class Order:
         self._captured: dict[Stream, tuple[_Graph, Stream]] = {}  # with the branch that stands for the stream
         self._events: dict[int, _Event] = {}
         self._graphs: dict[int, _Graph] = {}
+        self._node_operation: Operation | None = None
         self._facts: dict[tuple[str, str], KernelFacts] = {}
         self._has_unknown_work = False  # that counts as waited for, but on a GPU may still write the host's memory
         self._unfinished_calls = 0  # those under way, and those that failed
@@ -99,6 +101,7 @@ class Order:
         """For what must be known before the call is carried out, or even if it fails."""
         name = call.name
         self._unfinished_calls += 1
+        self._node_operation = None
         self._catch_up()
         self._is_simple &= not name.startswith(_ENDS_SIMPLICITY)
         self._is_explained = True
@@ -107,7 +110,8 @@ class Order:
         elif name == "cudaEventElapsedTime":
             self._check_events(call)
         elif name == "cudaGraphLaunch":
-            self._launch_graph(call)
+            if self._is_live:  # otherwise the session has the graph, and calls `repeat` for each node
+                self._launch_graph(call)
         elif name in ("cudaLaunchHostFunc", "cudaStreamAddCallback"):  # which may tell other threads that it has run
             self._has_unknown_work = self._is_live
             self._wait_for_stream(call.stream(call.word(0)), on_purpose=True)
@@ -132,7 +136,7 @@ class Order:
         elif _EDITS_A_GRAPH.match(call.name):
             self._graphs.clear()
         elif not self._is_explained and _GIVES_WORK.search(call.name):
-            self._give_up()
+            self.give_up()
         self.notify()
 
     def notify(self) -> None:
@@ -162,6 +166,25 @@ class Order:
             self._is_simple &= call.own_stream == LEGACY_STREAM
             operation = Transfer(call.name, call.text.span, destination, source, extent)
             self._submit(operation, call.own_stream, waits=waits)
+
+    def take_node_operation(self) -> Operation | None:
+        """The work that was given last, if it is for a graph."""
+        operation, self._node_operation = self._node_operation, None
+        return operation
+
+    def check_graph(self, nodes: Iterable[GraphOperation]) -> None:
+        if self._checks:
+            self._report(graph_races(nodes))
+
+    def repeat(self, operation: Operation, stream: int) -> None:
+        """A graph that is launched in `stream` has come to this node."""
+        self._is_simple &= stream == LEGACY_STREAM
+        self._submit(copy.copy(operation), stream)
+
+    def give_up(self) -> None:
+        """For work that may wait for anything, or tell the host of its progress."""
+        self.launches_unseen()
+        self._wait_for_all(on_purpose=True)
 
     def launches_unseen(self) -> None:
         """Some kernels have been launched again with no call of `launch`."""
@@ -297,14 +320,17 @@ class Order:
     def _launch_graph(self, call: Call) -> None:
         graph = self._graphs.get(call.word(0))
         if graph is None or not graph.is_understood:
-            self._give_up()
+            self.give_up()
             return
         for operation in graph.operations:
-            self._submit(copy.copy(operation), call.stream(call.word(1)))
+            self.repeat(operation, call.stream(call.word(1)))
 
     def _submit(self, operation: Operation, handle: int, *, waits: bool = False) -> None:
         self._is_explained = True
         graph, stream = self._place(handle)
+        self._node_operation = operation if graph or handle == NODE_STREAM else None
+        if handle == NODE_STREAM:
+            return
         operation.position = (graph.relation if graph else self._relation).issue(stream)
         (graph.races if graph else self._races).issued(operation)
         if graph:
@@ -349,10 +375,6 @@ class Order:
         self._clocks.waited(on_purpose=on_purpose)
         if found := self._inputs.settle(lambda watched: watched.operation.position.is_awaited):
             self._report(found)
-
-    def _give_up(self) -> None:
-        self.launches_unseen()
-        self._wait_for_all(on_purpose=True)
 
     def _check_events(self, call: Call) -> None:
         """The first event is let through if no work that may still be running comes before it."""

@@ -9,15 +9,15 @@ from cudamagic.diagnostics import Diagnostic, Finding, rule
 from cudamagic.runtime.ordering.happens_before import Stream, wait_for
 from cudamagic.runtime.ordering.operations import Memory, Operation
 
-_REMEMBERED = 32  # of the operations on each array that the host has not waited for
-_MOST_COMPARISONS = 64  # for each pair of lines, so that a long loop does not pay in every round
+REMEMBERED = 32  # of the operations on each array that the host has not waited for
+MOST_COMPARISONS = 64  # for each pair of lines, so that a long loop does not pay in every round
 
 
 class StreamRaces:
     """Noting an operation is quick. The comparison of bytes is left to `findings`."""
 
     def __init__(self) -> None:
-        self._users: dict[Memory, deque[Operation]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+        self._users: dict[Memory, deque[Operation]] = defaultdict(lambda: deque(maxlen=REMEMBERED))
         self._streams: set[Stream] = set()
         self._suspects: list[tuple[Memory, Operation, Operation]] = []
         self._comparisons: Counter[object] = Counter()
@@ -30,7 +30,7 @@ class StreamRaces:
             for earlier in reversed(users) if len(self._streams) > 1 else ():
                 if (may_write or earlier.may_write[memory]) and not earlier.position.precedes(stream):
                     self._comparisons[earlier.span, operation.span] += 1
-                    if self._comparisons[earlier.span, operation.span] <= _MOST_COMPARISONS:
+                    if self._comparisons[earlier.span, operation.span] <= MOST_COMPARISONS:
                         self._suspects.append((memory, earlier, operation))
             users.append(operation)
 
@@ -42,12 +42,15 @@ class StreamRaces:
     def findings(self) -> list[Diagnostic]:
         suspects, self._suspects, found = self._suspects, [], []
         for memory, earlier, later in suspects:
-            for writer, other in ((earlier, later), (later, earlier)):
-                if _overwrites(writer, other, memory) and not earlier.is_exempt_from(later):
-                    self._comparisons[earlier.span, later.span] = _MOST_COMPARISONS
-                    found += stream_race(memory, earlier, later)
-                    break
+            if conflict(earlier, later, memory):
+                self._comparisons[earlier.span, later.span] = MOST_COMPARISONS
+                found += stream_race(memory, earlier, later)
         return found
+
+
+def conflict(one: Operation, other: Operation, memory: Memory) -> bool:
+    """Whether it matters to `memory` which of the two runs first."""
+    return (_overwrites(one, other, memory) or _overwrites(other, one, memory)) and not one.is_exempt_from(other)
 
 
 def _overwrites(writer: Operation, other: Operation, memory: Memory) -> bool:
@@ -68,6 +71,8 @@ def stream_race(memory: Memory, earlier: Operation, later: Operation) -> Iterato
     Only these order work: being in the same stream, `cudaStreamWaitEvent`, and a wait by the host. The default stream
     also waits for streams from `cudaStreamCreate`, and they for it, but not for those made with
     `cudaStreamNonBlocking`. Streams that use different parts of an array, or that only read it, do not race.
+
+    In a graph that is built node by node, only a path of edges orders two nodes.
 
     Setup:
         x = np.zeros(32, np.int32)
@@ -90,7 +95,7 @@ def stream_race(memory: Memory, earlier: Operation, later: Operation) -> Iterato
         add<<<1, 32, 0, b>>>(x, 2);
     """
     first, second = earlier.position.stream, later.position.stream
-    verbs = [_verb(each, memory) for each in (earlier, later)]
+    verbs = [verb(each, memory) for each in (earlier, later)]
     where = f" on line {earlier.span.line}" if earlier.span else ""
     message = (
         f"{later.name} {verbs[1]} {memory} in {_described(second)}, while {earlier.name}{where}, which {verbs[0]} it "
@@ -109,9 +114,11 @@ def stream_race(memory: Memory, earlier: Operation, later: Operation) -> Iterato
     yield Finding(message, help, later.span or earlier.span, related if later.span != earlier.span else ())
 
 
-def _verb(operation: Operation, memory: Memory) -> str:
-    if operation.name == "cudaFreeAsync":
+def verb(operation: Operation, memory: Memory) -> str:
+    if operation.name in ("cudaFreeAsync", "cudaGraphAddMemFreeNode"):
         return "frees"
+    if operation.name in ("cudaMallocAsync", "cudaGraphAddMemAllocNode"):
+        return "allocates"
     return "writes" if operation.bytes_of(memory, writes=True) else "reads"
 
 

@@ -12,7 +12,16 @@ from cudamagic.frontends.program.messages import Launched, Request
 from cudamagic.model.launch import Address, Configuration, Dim3, Launch, Relocation
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import parameter_bytes, pointer_arguments
-from cudamagic.runtime.calls import CallFailedError, Handler, Int, PackedDim3, RefusedError, Status, handles
+from cudamagic.runtime.calls import (
+    NODE_STREAM,
+    CallFailedError,
+    Handler,
+    Int,
+    PackedDim3,
+    RefusedError,
+    Status,
+    handles,
+)
 from cudamagic.runtime.events import Refused
 from cudamagic.runtime.modules import DeviceFunction, Modules
 from cudamagic.runtime.session import Session
@@ -79,6 +88,7 @@ class LaunchCalls:
         self._modules = modules
         self._places = places
         self._outbox = outbox
+        session.launch_node = self._launch_node
         self._uncut: dict[bytes, Dim3] = {}
         self._checked: dict[object, _Checked] = {}
         self._arrays: dict[Allocation, int] = {}
@@ -121,6 +131,11 @@ class LaunchCalls:
         self._launch(
             call, _Asked(function, grid, block, shared, cooperative, attributes.get(_CLUSTER, b"")), arguments, stream
         )
+
+    def _launch_node(
+        self, call: NativeCall, function: int, grid: bytes, block: bytes, arguments: int, shared: int
+    ) -> None:
+        self._launch(call, _Asked(function, grid, block, shared, cooperative=False), arguments, NODE_STREAM)
 
     def _launch(self, call: NativeCall, asked: _Asked, arguments: int, stream: int) -> None:
         function = self._modules.functions.get(asked.function)
