@@ -20,6 +20,8 @@ PRELUDE = "#include <cudamagic_prelude.h>\n"
 
 _DEBUG_MACRO = ("__CUDACC_DEBUG__", "__CUDACC_NEVER__")  # of one length, so that columns are kept
 _DEFINES_INTEGERS = re.compile(r"\btypedef\b[\w \t]+\bu?int\d+_t\s*;|\busing\s+u?int\d+_t\s*=")
+_TRAIT = re.compile(r"(?<!cuda::)\bstd::(is_\w+|enable_if|conditional|\w+_constant|(true|false)_type|decay|remove_)")
+_DEFINES_TRAITS = re.compile(r"\bstruct\s+(is_\w+|enable_if|conditional|integral_constant|remove_\w+)\b")
 _LAMBDA_SPACES = re.compile(r"\]\s*((?:__(?:host|device)__[ \t]*)+)(?=[({])")
 _FILE_DIRECTIVE = re.compile(r'(\.file\s+\d+\s+")([^\n]*)"')
 
@@ -84,6 +86,10 @@ def join(
     # Code written for other NVRTC front ends often declares `uint64_t` itself, as another type than ours.
     if any("int" in each and _DEFINES_INTEGERS.search(each) for each in (text, *headers.texts.values())):
         flags = [*flags, "-DCUDAMAGIC_NO_STDINT"]
+    # nvcc's own headers bring <type_traits> in, and files rely on that. Those written for NVRTC may have their own.
+    texts = [each for each in (text, *headers.texts.values()) if "std" in each]
+    if any(map(_TRAIT.search, texts)) and not any(map(_DEFINES_TRAITS.search, texts)):
+        flags = [*flags, "-DCUDAMAGIC_TYPE_TRAITS_FIRST"]
     knowable = headers.complete and not any(flag.startswith(("-include", "--pre-include")) for flag in flags)
     knowable = knowable and not (headers.libraries and any(map(_shadows_the_toolkit, values_of("-I", flags))))
     if not knowable:

@@ -32,7 +32,9 @@ std::tuple<at::Tensor, at::Tensor> row_sums(at::Tensor x, c10::optional<at::Tens
     auto counts = torch::empty(x.sizes().slice(0, 1), torch::dtype(torch::kInt64).device(x.device()));
     rows<<<1, x.size(0)>>>(x.packed_accessor32<float, 2, torch::RestrictPtrTraits>(), sums.data_ptr<float>(),
                            counts.data_ptr<int64_t>());
-    return {sums, counts.view({-1, 1})};
+    auto [first, second] = std::make_tuple(sums, counts.view({-1, 1}));
+    std::tie(sums, counts) = std::make_tuple(first, second);
+    return {sums, counts};
 }
 
 // PyTorch's operations and the launches take turns.

@@ -69,7 +69,7 @@ def test_unused_code_is_left_out_only_if_a_header_may_explain_its_error(planned)
 
 def test_template_types_are_deduced_from_python_values(device):
     source = """template <int STEP, class T, class Count = int> __global__ void fill(T* x, T value, Count n) {
-        if (threadIdx.x < n) x[threadIdx.x] = float(value) * STEP;
+        if (threadIdx.x < n) x[threadIdx.x] = float(value) * std::integral_constant<int, STEP>();
     }
     int main() {}"""
     fill = cudamagic.compile(source, device=device)["fill<3>"]

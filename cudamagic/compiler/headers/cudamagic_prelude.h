@@ -10,7 +10,7 @@
 #include <stdint.h>
 #endif
 
-#ifdef CUDAMAGIC_TYPE_TRAITS_FIRST  // CUDA 12's CUB uses std::is_pointer without including it
+#ifdef CUDAMAGIC_TYPE_TRAITS_FIRST  // for code that uses it without an #include, as CUDA 12's CUB does
 #include <type_traits>
 #endif
 

@@ -38,10 +38,9 @@ template <class A, class B> void give(const std::pair<A, B>& both) {
 }
 #endif
 #ifdef CUDAMAGIC_HAS_tuple
-inline void give_each(const std::tuple<>&) {}
-template <class... T> void give_each(const std::tuple<T...>& all) { give(all.__first), give_each(all.__rest); }
 template <class... T> void give(const std::tuple<T...>& all) {
-    give_each(all), ask({}, 0, "give_tuple", 0, sizeof...(T));
+    all.__apply([](const auto&... items) { (give(items), ...); });
+    ask({}, 0, "give_tuple", 0, sizeof...(T));
 }
 #endif
 
