@@ -8,6 +8,7 @@ import numpy as np
 
 from cudamagic import phrases
 from cudamagic.arguments import layouts, numbers
+from cudamagic.arguments.textures import is_texture_object
 from cudamagic.arguments.views import is_array, is_tensor
 from cudamagic.diagnostics import Finding, Span, rule
 from cudamagic.model.build import Kernel
@@ -151,6 +152,8 @@ def wrong_argument(passing: Passing, value: object, ctype: CType, problem: str =
             dtype = layouts.dtype_for(ctype.target) if isinstance(ctype.target, Scalar) else None
             items = f"[{name}]" if numbers.as_number(value) is not None else name
             remedy = f"pass an array: np.array({items}{f', dtype=np.{dtype}' if dtype else ''})"
+        case Scalar() if is_texture_object(ctype):
+            remedy = f"pass an image or a volume, such as np.asarray({name}, np.float32)"
         case Scalar():
             remedy = f"pass a number, or declare the parameter as {ctype.name}*" if is_array(value) else "pass a number"
         case Struct():

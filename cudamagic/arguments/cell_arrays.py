@@ -8,10 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudamagic.arguments import autograd, usage
+from cudamagic.arguments.textures import texture_over
 from cudamagic.arguments.views import View, array_at, is_masked, is_tensor, view_of
 from cudamagic.arguments.writes import writes_of
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Span, refuse
-from cudamagic.model.job import Array, Copy, DeviceRegion, Fill, HostRegion, Outcome, Read, Region, Step, Write
+from cudamagic.model.job import (
+    Allocate,
+    Array,
+    Copy,
+    DeviceRegion,
+    Fill,
+    HostRegion,
+    Outcome,
+    Read,
+    Region,
+    Step,
+    Write,
+)
 from cudamagic.model.launch import Launch
 
 _BYTE = np.dtype(np.uint8)
@@ -37,7 +50,7 @@ class Memory:
 
     def add(self, name: str, value: object) -> int:
         for index, known in enumerate(self.values):
-            if known is value:
+            if known is value and not self.arrays[index].texture:
                 return index
         try:
             view = view_of(value)
@@ -51,6 +64,17 @@ class Memory:
         self.views.append(view)
         self.values.append(value)
         return len(self.arrays) - 1
+
+    def add_texture(self, name: str, value: object) -> int:
+        """The array once more, to be read through a texture object. Raises as `texture_over` does."""
+        plain = self.add(name, value)
+        array = replace(self.arrays[plain], texture=texture_over(self.arrays[plain]))
+        if array not in self.arrays or self.values[self.arrays.index(array)] is not value:
+            self.arrays.append(array)
+            self.views.append(self.views[plain])
+            self.values.append(value)
+            return len(self.arrays) - 1
+        return self.arrays.index(array)
 
     def add_allocation(self, array: Array) -> int:
         """One that the statements made. It has no region, and nothing in the notebook stands for it."""
@@ -171,6 +195,8 @@ def _accesses(steps: Sequence[Step], optimised_ptx: str) -> Iterator[_Access]:
             if id(step) not in seen:  # so may the reads of a loop be one
                 seen.add(id(step))
                 yield _Access(step.source.target, False, False, False, step.span)
+        elif type(step) is Allocate and step.array.under:
+            yield _Access(step.array.under.target, False, False, False, None)
         elif isinstance(step, Fill | Copy | Write):
             yield _Access(step.destination.target, True, True, True, step.span)
             if isinstance(step, Copy):

@@ -9,6 +9,7 @@ import numpy as np
 from cudamagic.arguments import argument_rules, layouts, numbers
 from cudamagic.arguments.argument_rules import Passing
 from cudamagic.arguments.cell_arrays import Memory
+from cudamagic.arguments.textures import is_texture_object
 from cudamagic.arguments.views import is_array
 from cudamagic.diagnostics import Diagnostic, refuse
 from cudamagic.model.ctype import CType, FixedArray, Pointer, Scalar, Struct
@@ -36,6 +37,8 @@ class _Packer:
 
     def put(self, value: Any, ctype: CType, at: int, passing: Passing) -> None:
         match ctype:
+            case Scalar() if is_texture_object(ctype) and is_array(value):
+                self._texture(value, ctype, at, passing)
             case Scalar():
                 self._scalar(value, ctype, at, passing)
             case Pointer():
@@ -56,6 +59,14 @@ class _Packer:
             self.diagnostics += argument_rules.scalar_does_not_fit(passing, number, ctype)
         else:
             self.data[at : at + ctype.size] = encoded
+
+    def _texture(self, value: Any, ctype: Scalar, at: int, passing: Passing) -> None:
+        try:
+            index = self._memory.add_texture(passing.variable, value)
+        except ValueError as error:
+            self.diagnostics += argument_rules.wrong_argument(passing, value, ctype, str(error))
+        else:
+            self.relocations.append(Relocation(at, Address(index), const=True))
 
     def _pointer(self, value: Any, ctype: Pointer, at: int, passing: Passing) -> None:
         if value is None:

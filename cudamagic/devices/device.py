@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+_PAGEABLE_MEMORY_ACCESS = 88  # cudaDeviceAttr
+
 
 @dataclass(frozen=True)
 class Device:
@@ -32,6 +34,12 @@ class Device:
     suffix: str = ""  # the "a" or "f" of a name such as sm_90a, which the compiler is to be given
     attributes: tuple[int, ...] = field(default=(), compare=False, repr=False)  # a real GPU's, by `cudaDeviceAttr`
     clock: float | None = None  # of a modelled card at its fastest, in hertz
+    l2_bytes: int | None = None  # of a modelled card
+
+    @property
+    def reaches_pageable_memory(self) -> bool:
+        """Whether kernels can use any pointer of the host, as with HMM or on Grace Hopper. No model can."""
+        return any(self.attributes[_PAGEABLE_MEMORY_ACCESS : _PAGEABLE_MEMORY_ACCESS + 1])
 
     @property
     def is_gpu(self) -> bool:

@@ -16,25 +16,26 @@ class Card(NamedTuple):
     gibibytes: float
     gigabytes_a_second: float
     megahertz: int  # with boost
+    l2_mebibytes: float
 
 
 CARDS = {
-    "gtx295": Card("GeForce GTX 295", (1, 3), 30, 0.875, 111.9, 1242),
-    "c2050": Card("Tesla C2050", (2, 0), 14, 3, 144, 1150),
-    "gtx460": Card("GeForce GTX 460", (2, 1), 7, 1, 115.2, 1350),
-    "p100": Card("Tesla P100", (6, 0), 56, 16, 732, 1303),
-    "v100": Card("Tesla V100", (7, 0), 80, 16, 900, 1530),
-    "t4": Card("Tesla T4", (7, 5), 40, 16, 320, 1590),
-    "a100": Card("NVIDIA A100", (8, 0), 108, 40, 1555, 1410),
-    "a100-80gb": Card("NVIDIA A100 80GB", (8, 0), 108, 80, 2039, 1410),
-    "rtx3090": Card("GeForce RTX 3090", (8, 6), 82, 24, 936, 1695),
-    "l4": Card("NVIDIA L4", (8, 9), 58, 24, 300, 2040),
-    "rtx4090": Card("GeForce RTX 4090", (8, 9), 128, 24, 1008, 2520),
-    "h100": Card("NVIDIA H100", (9, 0), 132, 80, 3350, 1980),
-    "h100-pcie": Card("NVIDIA H100 PCIe", (9, 0), 114, 80, 2000, 1755),
-    "h200": Card("NVIDIA H200", (9, 0), 132, 140, 4800, 1980),
-    "b200": Card("NVIDIA B200", (10, 0), 148, 180, 7700, 1965),
-    "rtx5090": Card("GeForce RTX 5090", (12, 0), 170, 32, 1792, 2407),
+    "gtx295": Card("GeForce GTX 295", (1, 3), 30, 0.875, 111.9, 1242, 0),
+    "c2050": Card("Tesla C2050", (2, 0), 14, 3, 144, 1150, 0.75),
+    "gtx460": Card("GeForce GTX 460", (2, 1), 7, 1, 115.2, 1350, 0.5),
+    "p100": Card("Tesla P100", (6, 0), 56, 16, 732, 1303, 4),
+    "v100": Card("Tesla V100", (7, 0), 80, 16, 900, 1530, 6),
+    "t4": Card("Tesla T4", (7, 5), 40, 16, 320, 1590, 4),
+    "a100": Card("NVIDIA A100", (8, 0), 108, 40, 1555, 1410, 40),
+    "a100-80gb": Card("NVIDIA A100 80GB", (8, 0), 108, 80, 2039, 1410, 40),
+    "rtx3090": Card("GeForce RTX 3090", (8, 6), 82, 24, 936, 1695, 6),
+    "l4": Card("NVIDIA L4", (8, 9), 58, 24, 300, 2040, 48),
+    "rtx4090": Card("GeForce RTX 4090", (8, 9), 128, 24, 1008, 2520, 72),
+    "h100": Card("NVIDIA H100", (9, 0), 132, 80, 3350, 1980, 50),
+    "h100-pcie": Card("NVIDIA H100 PCIe", (9, 0), 114, 80, 2000, 1755, 50),
+    "h200": Card("NVIDIA H200", (9, 0), 132, 140, 4800, 1980, 60),
+    "b200": Card("NVIDIA B200", (10, 0), 148, 180, 7700, 1965, 126),
+    "rtx5090": Card("GeForce RTX 5090", (12, 0), 170, 32, 1792, 2407, 96),
 }
 ALIASES = {
     "gtx460-1gb": "gtx460",
@@ -83,6 +84,7 @@ def _modelled(card: Card) -> Device:
         memory=int(card.gibibytes * KIB**3),
         peak_bandwidth=card.gigabytes_a_second * 1e9,
         clock=card.megahertz * 1e6,
+        l2_bytes=int(card.l2_mebibytes * KIB**2),
     )
 
 

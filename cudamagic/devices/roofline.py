@@ -23,9 +23,18 @@ _MULTIPLY_ADDS = {
 """Of floats and of doubles, that one multiprocessor makes in a cycle, from each compute capability on."""
 
 
+def _rates(device: Device) -> tuple[int, int]:
+    return _MULTIPLY_ADDS[max(each for each in _MULTIPLY_ADDS if each <= device.capability)]
+
+
+def floats_per_double(device: Device) -> int:
+    """How many operations on floats take the time of one on doubles; 0 for a device that has no doubles."""
+    floats, doubles = _rates(device)
+    return doubles and floats // doubles
+
+
 def peak_flops(device: Device, precision: str) -> float | None:
     """None unless the device's clock is known, and `precision` is "float" or "double"."""
     clock = 1e3 * device.attributes[_CLOCK_RATE] if device.attributes else device.clock
-    rates = _MULTIPLY_ADDS[max(each for each in _MULTIPLY_ADDS if each <= device.capability)]
-    rate = dict(zip(("float", "double"), rates, strict=True)).get(precision)
+    rate = dict(zip(("float", "double"), _rates(device), strict=True)).get(precision)
     return 2 * rate * device.multiprocessors * clock if rate and clock else None

@@ -14,6 +14,7 @@ from cudamagic.model.build import Build
 from cudamagic.model.kept import Contents, Kept
 from cudamagic.model.launch import Address, Launch, Relocation
 from cudamagic.model.observations import Owners, Profile, Profiling
+from cudamagic.model.textures import Texture
 from cudamagic.model.traces import ElementChoice, ThreadChoice, Trace, Why
 from cudamagic.model.waivers import NO_WAIVERS, Waivers
 
@@ -34,6 +35,8 @@ class Array:
     writable: bool = True
     region: int | None = 0  # arrays that overlap have the same one; None for one that an `Allocate` makes
     offset: int = 0  # bytes into the region
+    texture: Texture | None = None  # if so, its `Address` stands for that object's handle
+    under: Address | None = None  # where the texels are, if they are not its own bytes
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,10 @@ class Print(NamedTuple):
 
 
 class Allocate(NamedTuple):
-    """Makes the array of that index, full of zeros. It lasts until a `Free`, or to the job's end."""
+    """Makes the array of that index, full of zeros. It lasts until a `Free`, or to the job's end.
+
+    If that array has a `texture`, it is the object that is made.
+    """
 
     number: int
     array: Array

@@ -11,6 +11,7 @@ import numpy as np
 from cudamagic.diagnostics import Span
 from cudamagic.model.ctype import CType, Pointer
 from cudamagic.model.job import Array
+from cudamagic.model.textures import Texels
 
 Kind = Literal["device", "managed", "pinned", "registered", "notebook"]
 """An array of the notebook suits either side of a copy, as managed memory does."""
@@ -29,6 +30,7 @@ class Allocation:
     outlives_reset: bool = False  # as memory from a pool does
     has_slack: bool = False  # whether unused bytes follow it on a GPU, so that a pointer just outside is in no other
     array: Array | None = None  # its elements, if they are known
+    texels: Texels | None = None  # if it is a CUDA array
     size_text: str = ""  # its size, as the user wrote that
     is_held_by_graph: bool = False  # a graph allocates or frees it, so it keeps its address while it is freed
     freed_by: str = ""  # the call
@@ -56,6 +58,8 @@ class Allocation:
 
     @property
     def freed_with(self) -> str:
+        if self.texels:
+            return "cudaFreeArray"
         return {"pinned": "cudaFreeHost", "registered": "cudaHostUnregister"}.get(self.kind, "cudaFree")
 
     def __str__(self) -> str:
@@ -90,6 +94,7 @@ class Allocations:
 
     def __init__(self, discover: Callable[[int], Allocation | None], is_hosts: Callable[[int], bool]) -> None:
         self.reserved = range(0)  # addresses that are never the host's, though it may be able to read them
+        self.kernels_reach_host = False  # whether they can use ordinary memory of the host
         self.version = 0  # grows whenever the live allocations change
         self.device_bytes = 0  # in the live ones that host code has allocated on the device
         self._discover, self._is_hosts = discover, is_hosts

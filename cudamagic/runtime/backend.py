@@ -9,11 +9,13 @@ from cudamagic.model.build import Kernel, Parameter
 from cudamagic.model.ctype import Pointer
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Launch
+from cudamagic.model.textures import Texture
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.calls import Call, CallFailedError, Status
 from cudamagic.runtime.modules import DeviceVariable
 
 PITCH_ALIGNMENT = 512
+ROW_ALIGNMENT = 32  # of the pitch of memory under a texture
 _USUAL_MEMORY = 16 << 30
 Cause_contra = TypeVar("Cause_contra", contravariant=True)
 
@@ -114,3 +116,15 @@ class Backend(Protocol[Cause_contra]):
     def free_memory(self) -> int: ...
 
     def synchronize(self) -> None: ...
+
+
+class Textures(Protocol[Cause_contra]):
+    """What a `Backend` does besides, unless it leaves textures to NVIDIA's runtime."""
+
+    def create_texture(self, cause: Cause_contra, texture: Texture, pointer: int) -> int:
+        """The handle of a new texture or surface object, whose first texel is at `pointer`."""
+
+    def destroy_texture(self, cause: Cause_contra, handle: int) -> None: ...
+
+    def refresh_textures(self) -> None:
+        """Comes before a launch, for a backend whose textures are over copies of their memory."""

@@ -67,7 +67,7 @@ def handled_failure(failure: Failure) -> Iterator[Finding]:
 def needs_gpu(deed: str, span: Span | None, doer: str = "program") -> Iterator[Finding]:
     """The program needs something that the CPU engine does not provide.
 
-    It provides the runtime calls that courses use. Textures, the driver API and libraries
+    It provides the runtime calls that courses use. Mipmaps, the driver API and libraries
     such as cuBLAS need a real GPU.
 
     Wrong:

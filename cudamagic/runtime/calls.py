@@ -25,6 +25,10 @@ _STREAM_WORD = {
     "cudaMemcpyPeerAsync": 5,
     "cudaMemcpy2DAsync": 7,
     "cudaMemcpy3DAsync": 1,
+    "cudaMemcpyToArrayAsync": 6,
+    "cudaMemcpyFromArrayAsync": 6,
+    "cudaMemcpy2DToArrayAsync": 8,
+    "cudaMemcpy2DFromArrayAsync": 8,
     "cudaMemcpyToSymbolAsync": 5,
     "cudaMemcpyFromSymbolAsync": 5,
     "cudaMallocAsync": 2,
@@ -45,7 +49,10 @@ class Status(enum.IntEnum):
     INVALID_CONFIGURATION = 9
     INVALID_PITCH = 12
     INVALID_SYMBOL = 13
+    INVALID_CHANNELS = 20
     INVALID_MEMCPY_DIRECTION = 21
+    INVALID_FILTER = 26
+    INVALID_NORMALIZATION = 27
     INVALID_DEVICE_FUNCTION = 98
     INVALID_DEVICE = 101
     UNSUPPORTED_LIMIT = 215
@@ -77,6 +84,10 @@ class CallFailedError(Exception):
         self.status, self.reason, self.help = status, reason, help
 
 
+class NotModelledError(Exception):
+    """The call is right, but asks for what only NVIDIA's runtime has. Its text says what, starting with a verb."""
+
+
 class RefusedError(Exception):
     """The call returns `status` for a mistake that has been reported."""
 
@@ -90,6 +101,7 @@ class Call(abc.ABC):
     __slots__ = ("name", "passed", "words")
     passed: tuple[int, Callable[[], None]] | None
     """For a call that is repeated: the version of the allocations at which it passed its checks, and its work."""
+    has_structs_on_stack = False  # else a large struct that is passed by value has a word that points to it
     name: str  # without the suffixes of versions and of per-thread streams
     words: bytes  # its arguments, each in eight bytes
 

@@ -18,9 +18,9 @@ from cudamagic.runtime.modules import Modules
 from cudamagic.runtime.ordering.operations import End, copy_waits
 from cudamagic.runtime.ordering.order import Order
 
-_TO_DEVICE, _FROM_DEVICE, _DEVICE_TO_DEVICE, _DEFAULT = 1, 2, 3, 4
+TO_DEVICE, FROM_DEVICE, _DEVICE_TO_DEVICE, DEFAULT_KIND = 1, 2, 3, 4
 _ON_DEVICE = ("device", "notebook")
-_MEMCPY_3D_PARAMETERS = "19Qi"  # for the source, then the destination: array, position, pitched pointer
+MEMCPY_3D_PARAMETERS = "19Qi"  # for the source, then the destination: array, position, pitched pointer
 _BAD_EXTENT = (
     "its extent does not fit the rows or the slices of a cudaPitchedPtr",
     "the width and the pitch are in bytes; the height must not exceed ysize",
@@ -28,7 +28,7 @@ _BAD_EXTENT = (
 
 
 class CopyCalls(Generic[C]):
-    """`submit` puts work in a stream. `otherwise` answers a copy that involves a `cudaArray`."""
+    """`submit` puts work in a stream. `otherwise` is the default for a copy that involves a `cudaArray`."""
 
     def __init__(
         self,
@@ -41,51 +41,52 @@ class CopyCalls(Generic[C]):
         otherwise: Handler,
     ) -> None:
         self._backend, self._allocations, self._modules = backend, allocations, modules
-        self._order, self._refuse, self._submit, self._otherwise = order, refuse, submit, otherwise
+        self._order, self._refuse, self._submit = order, refuse, submit
+        self.copy_3d_with_array: Callable[[C, int], int | None] = lambda call, parameters: otherwise(call)
 
     @handles("cudaMemcpy", "cudaMemcpyAsync")
     def copy(self, call: C, destination: int, source: int, nbytes: int, kind: Int) -> None:
-        self._copy(call, Box(destination), Box(source), Extent(nbytes), kind, (0, 1))
+        self.copy_boxes(call, Box(destination), Box(source), Extent(nbytes), kind, (0, 1))
 
     @handles("cudaMemcpyPeer", "cudaMemcpyPeerAsync")
     def copy_peer(self, call: C, destination: int, _: Int, source: int, __: Int, nbytes: int) -> None:
-        self._copy(call, Box(destination), Box(source), Extent(nbytes), _DEFAULT, (0, 2))
+        self.copy_boxes(call, Box(destination), Box(source), Extent(nbytes), DEFAULT_KIND, (0, 2))
 
     @handles("cudaMemcpy2D", "cudaMemcpy2DAsync")
     def copy_2d(
         self, call: C, to: int, to_pitch: int, source: int, source_pitch: int, width: int, height: int, kind: Int
     ) -> None:
         for pitch in (to_pitch, source_pitch):
-            _check_pitch(pitch, Extent(width, height))
-        self._copy(call, Box(to, to_pitch), Box(source, source_pitch), Extent(width, height), kind, (0, 2))
+            check_pitch(pitch, Extent(width, height))
+        self.copy_boxes(call, Box(to, to_pitch), Box(source, source_pitch), Extent(width, height), kind, (0, 2))
 
     @handles("cudaMemcpy3D", "cudaMemcpy3DAsync")
     def copy_3d(self, call: C, parameters: int) -> int | None:
-        *words, width, height, depth, kind = call.load(parameters, _MEMCPY_3D_PARAMETERS)
+        *words, width, height, depth, kind = call.load(parameters, MEMCPY_3D_PARAMETERS)
         extent, boxes = Extent(width, height, depth), []
         for array, x, y, z, pointer, pitch, _, rows in (words[8:], words[:8]):
             if array:
-                return self._otherwise(call)
-            _check_pitch(pitch, extent)
+                return self.copy_3d_with_array(call, parameters)
+            check_pitch(pitch, extent)
             if all(extent) and depth > 1 and height > rows:
                 raise CallFailedError(Status.INVALID_PITCH, *_BAD_EXTENT)
             if all(extent) and (x + width > pitch > 0 or y + height > rows > 0):
                 raise CallFailedError(Status.INVALID_VALUE, *_BAD_EXTENT)
             boxes.append(Box(pointer + x + (y + z * rows) * pitch, pitch, pitch * rows))
-        self._copy(call, boxes[0], boxes[1], extent, kind)
+        self.copy_boxes(call, boxes[0], boxes[1], extent, kind)
         return None
 
     @handles("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync")
     def copy_to_symbol(self, call: C, symbol: int, source: int, nbytes: int, offset: int, kind: Int) -> None:
         if nbytes:
-            address = self._place_in_variable(call, symbol, offset, nbytes, kind, _TO_DEVICE)
-            self._copy(call, Box(address), Box(source), Extent(nbytes), _as_checked(kind), (0, 1))
+            address = self._place_in_variable(call, symbol, offset, nbytes, kind, TO_DEVICE)
+            self.copy_boxes(call, Box(address), Box(source), Extent(nbytes), _as_checked(kind), (0, 1))
 
     @handles("cudaMemcpyFromSymbol", "cudaMemcpyFromSymbolAsync")
     def copy_from_symbol(self, call: C, destination: int, symbol: int, nbytes: int, offset: int, kind: Int) -> None:
         if nbytes:
-            address = self._place_in_variable(call, symbol, offset, nbytes, kind, _FROM_DEVICE)
-            self._copy(call, Box(destination), Box(address), Extent(nbytes), _as_checked(kind), (0, 1))
+            address = self._place_in_variable(call, symbol, offset, nbytes, kind, FROM_DEVICE)
+            self.copy_boxes(call, Box(destination), Box(address), Extent(nbytes), _as_checked(kind), (0, 1))
 
     @handles("cudaGetSymbolAddress", "cudaGetSymbolSize")
     def describe_symbol(self, call: C, result: int, symbol: int) -> None:
@@ -99,7 +100,7 @@ class CopyCalls(Generic[C]):
     @handles("cudaMemset2D", "cudaMemset2DAsync")
     def fill_2d(self, call: C, pointer: int, pitch: int, value: Int, width: int, height: int) -> None:
         if height > 1:
-            _check_pitch(pitch, Extent(width, height), Status.INVALID_VALUE)
+            check_pitch(pitch, Extent(width, height), Status.INVALID_VALUE)
         self._fill(call, Box(pointer, pitch), value, Extent(width, height))
 
     @handles("cudamagicBadExtent")
@@ -110,7 +111,7 @@ class CopyCalls(Generic[C]):
     def fill_elements(self, call: C, box: Box, element: bytes, extent: Extent) -> None:
         """For a graph's node, which can set elements of two or four bytes."""
         if extent.height > 1:
-            _check_pitch(box.pitch, extent, Status.INVALID_VALUE)
+            check_pitch(box.pitch, extent, Status.INVALID_VALUE)
         end = End(self._filled(call, box, extent), box)
 
         def work() -> None:
@@ -143,21 +144,21 @@ class CopyCalls(Generic[C]):
         note = functools.partial(self._order.transfer, call, End(allocation, box), None, extent, waits)
         self._carry_out(call, note, lambda: self._backend.fill(call, box, value & 0xFF, extent))
 
-    def _copy(
+    def copy_boxes(
         self, call: C, to: Box, source: Box, extent: Extent, kind: int, positions: tuple[int, int] | None = None
     ) -> None:
         """`positions` are those of the two pointers among the call's arguments."""
         written = read = None
         first, second = positions or (None, None)
         if all(extent):
-            if not 0 <= kind <= _DEFAULT:
+            if not 0 <= kind <= DEFAULT_KIND:
                 raise CallFailedError(Status.INVALID_MEMCPY_DIRECTION)
             written = self._check_end(call, "writes", to, extent, first)
             read = self._check_end(call, "reads", source, extent, second)
-            if kind != _DEFAULT:
-                if kind & _TO_DEVICE:
+            if kind != DEFAULT_KIND:
+                if kind & TO_DEVICE:
                     self._refuse_variable(to, "use cudaMemcpyToSymbol")
-                if kind & _FROM_DEVICE:
+                if kind & FROM_DEVICE:
                     self._refuse_variable(source, "use cudaMemcpyFromSymbol")
                 self._check_direction(call, kind, (written, read), positions)
         texts = ["" if each is None else call.text.argument(each).text for each in (first, second)]
@@ -208,7 +209,7 @@ class CopyCalls(Generic[C]):
         positions: tuple[int, int] | None,
     ) -> None:
         """Managed and pinned memory suit either side."""
-        told = (bool(kind & _TO_DEVICE), bool(kind & _FROM_DEVICE))
+        told = (bool(kind & TO_DEVICE), bool(kind & FROM_DEVICE))
         if any(there and end is None for there, end in zip(told, ends, strict=True)):
             mistake = memory_rules.wrong_direction
         elif any(not there and end and end.kind == "device" for there, end in zip(told, ends, strict=True)):
@@ -222,10 +223,10 @@ class CopyCalls(Generic[C]):
 
     def _place_in_variable(self, call: C, symbol: int, offset: int, nbytes: int, kind: int, usual: int) -> int:
         variable = self._variable(call, symbol)
-        if kind not in (usual, _DEVICE_TO_DEVICE, _DEFAULT):
+        if kind not in (usual, _DEVICE_TO_DEVICE, DEFAULT_KIND):
             raise CallFailedError(Status.INVALID_MEMCPY_DIRECTION, help=f"write {memory_rules.COPY_KINDS[usual]}")
         if offset + nbytes > variable.nbytes:
-            verb = "writes" if usual == _TO_DEVICE else "reads"
+            verb = "writes" if usual == TO_DEVICE else "reads"
             found = memory_rules.overrun(call.name, verb, variable, offset, nbytes, call.text.span)
             if (fourth := call.text.argument(3).text) in memory_rules.COPY_KINDS:
                 found = [
@@ -258,10 +259,10 @@ def _host_memory_set(pointer: str) -> tuple[str, str]:
 
 def _as_checked(kind: int) -> int:
     """The usual direction of a copy to or from a symbol is the default argument, which serves for any pointer."""
-    return kind if kind == _DEVICE_TO_DEVICE else _DEFAULT
+    return kind if kind == _DEVICE_TO_DEVICE else DEFAULT_KIND
 
 
-def _check_pitch(pitch: int, extent: Extent, status: Status = Status.INVALID_PITCH) -> None:
+def check_pitch(pitch: int, extent: Extent, status: Status = Status.INVALID_PITCH) -> None:
     """A single row may have a pitch of 0."""
     one_row = extent.height == extent.depth == 1
     if all(extent) and extent.width > pitch and (pitch or not one_row):

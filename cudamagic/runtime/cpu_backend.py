@@ -1,6 +1,7 @@
 """The CPU engine as a `Backend`: a `Machine` for each build, all of which see all of the memory."""
 
 import ctypes
+import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,10 +13,12 @@ from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.faults.sharing import RACES_NOT_CHECKED
 from cudamagic.backends.cpu.machine import Machine
 from cudamagic.backends.cpu.runtime.records import NUMBER_SHIFT
+from cudamagic.backends.cpu.textures import FIRST_HANDLE, MOST_TEXTURES
 from cudamagic.diagnostics import Diagnostic, errors, refuse
 from cudamagic.model.job import ALIGNMENT
 from cudamagic.model.launch import Launch
 from cudamagic.model.poison import poison
+from cudamagic.model.textures import Texture
 from cudamagic.model.waivers import Waivers
 from cudamagic.phrases import count
 from cudamagic.rounding import round_up
@@ -42,6 +45,8 @@ class CpuBackend:
         self._places: dict[Allocation, int] = {}  # the host address of each one's bytes
         self._attached: dict[Machine, dict[Allocation, int]] = {}  # each machine's own pointer to each
         self._storage: dict[Allocation, np.ndarray[Any, Any]] = {}
+        self._textures: dict[int, tuple[int, Texture, int]] = {}  # by place in the table: the handle, and a pointer
+        self._handles = itertools.count(FIRST_HANDLE)
         self._seconds_compiling = 0.0
         self._races_unchecked = False
         self._skipped = 0
@@ -78,6 +83,23 @@ class CpuBackend:
         for each in found:
             self._emit(each)
         refuse(found)
+
+    def create_texture(self, cause: Any, texture: Texture, pointer: int) -> int:
+        if len(self._textures) == MOST_TEXTURES:
+            raise MemoryError(f"the CPU engine holds at most {MOST_TEXTURES:,} textures and surfaces at once")
+        handle = next(each for each in self._handles if each % MOST_TEXTURES not in self._textures)
+        self._textures[handle % MOST_TEXTURES] = handle, texture, pointer
+        for machine in self._machines.values():
+            machine.add_texture(handle, texture, pointer)
+        return handle
+
+    def destroy_texture(self, cause: Any, handle: int) -> None:
+        self._textures.pop(handle % MOST_TEXTURES, None)
+        for machine in self._machines.values():
+            machine.destroy_texture(handle)
+
+    def refresh_textures(self) -> None:
+        """They read their memory itself."""
 
     def mark(self) -> float:
         return time.perf_counter() - self._seconds_compiling
@@ -118,6 +140,8 @@ class CpuBackend:
             self._attached[machine] = {}
             for allocation in self._places:
                 self._attach(machine, allocation)
+            for texture in self._textures.values():
+                machine.add_texture(*texture)
         return self._machines[build]
 
     def attach(self, allocation: Allocation, place: int) -> None:
@@ -162,6 +186,6 @@ def explain_fault(execution: Execution, launch: Launch, allocations: Allocations
     if fault.code == "bad-pointer" and execution.address:
         if freed := allocations.find_freed(execution.address):
             return memory_rules.used_after_free(kernel, freed, fault.span)
-        if allocations.is_host_memory(execution.address):
+        if not allocations.kernels_reach_host and allocations.is_host_memory(execution.address):
             return memory_rules.host_pointer(kernel, fault.span)
     return execution.diagnostics

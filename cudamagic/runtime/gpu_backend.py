@@ -1,13 +1,16 @@
 """A card as a `Backend`, through the driver: one loaded build, and work queued on its stream."""
 
 import weakref
+from contextlib import nullcontext
 from typing import Any
 
 from cudamagic.backends.gpu.driver import check, cuda, elapsed_time
 from cudamagic.backends.gpu.engine import GpuEngine
+from cudamagic.backends.gpu.textures import GpuTextures
 from cudamagic.model.job import ALIGNMENT
 from cudamagic.model.launch import Launch
 from cudamagic.model.poison import POISON, poisoned_ranges
+from cudamagic.model.textures import Texture
 from cudamagic.runtime.allocations import Allocation
 from cudamagic.runtime.backend import Box, Extent, pieces
 from cudamagic.runtime.modules import DeviceVariable
@@ -39,6 +42,8 @@ class GpuBackend:
 
     def __init__(self, engine: GpuEngine) -> None:
         self.engine, self._stream = engine, cuda.CUstream(engine.stream)
+        self._textures = GpuTextures(self._stream)
+        self._has_textures = False  # ever; a loop of small copies is spared the search until then
 
     def allocate(self, cause: Any, allocation: Allocation) -> None:
         """Unused bytes follow it, so that a pointer to its end is to no other array."""
@@ -51,14 +56,16 @@ class GpuBackend:
 
     def release(self, cause: Any, allocation: Allocation | None) -> None:
         if allocation:
+            self._textures.forget(allocation.address, allocation.end)
             cuda.cuMemFree(allocation.address)
 
     def locate(self, variable: DeviceVariable) -> int:
         return self.engine.symbol(variable.symbol)
 
     def copy(self, cause: Any, destination: Box, source: Box, extent: Extent) -> None:
-        for to, start, nbytes in pieces(destination, source, extent):
-            check(cuda.cuMemcpyAsync(to, start, nbytes, self._stream))
+        with self._textures.around_copy(destination.address, source.address) if self._has_textures else nullcontext():
+            for to, start, nbytes in pieces(destination, source, extent):
+                check(cuda.cuMemcpyAsync(to, start, nbytes, self._stream))
 
     def fill(self, cause: Any, destination: Box, byte: int, extent: Extent) -> None:
         for to, _, nbytes in pieces(destination, destination, extent):
@@ -66,6 +73,16 @@ class GpuBackend:
 
     def launch(self, cause: Any, launch: Launch) -> None:
         self.engine.launch(launch[0], launch[1])
+
+    def create_texture(self, cause: Any, texture: Texture, pointer: int) -> int:
+        self._has_textures = True
+        return self._textures.create(texture, pointer)
+
+    def destroy_texture(self, cause: Any, handle: int) -> None:
+        self._textures.destroy(handle)
+
+    def refresh_textures(self) -> None:
+        self._textures.refresh()
 
     def mark(self) -> GpuEvent:
         event = GpuEvent(self._stream)

@@ -35,6 +35,8 @@ class LaunchChecks:
                 yield from memory_rules.used_after_free(f"the launch of {kernel.name}", freed, span)
             elif self._allocations.is_host_memory(pointer):
                 variable = self._modules.variable_at(pointer)
+                if self._allocations.kernels_reach_host and not variable:
+                    continue
                 name = f"its parameter {parameter.name or index + 1}"
                 yield from memory_rules.host_pointer(
                     kernel.name, span, name, given.text, variable.name if variable else ""

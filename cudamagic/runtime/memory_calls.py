@@ -5,6 +5,7 @@ import re
 from typing import Generic
 
 from cudamagic.devices.device import Device
+from cudamagic.model.textures import Texels
 from cudamagic.rounding import round_up
 from cudamagic.runtime.allocations import Allocation, Allocations, Kind
 from cudamagic.runtime.backend import PITCH_ALIGNMENT, Backend, memory_of
@@ -41,6 +42,9 @@ class MemoryCalls(Generic[C]):
         call.store(pitch, "Q", row)
         self._allocate(call, result, row * height, "device")
 
+    def allocate_array(self, call: C, result: int, texels: Texels) -> None:
+        self._allocate(call, result, texels.nbytes, "device", texels)
+
     @handles("cudaMemGetInfo")
     def memory_left(self, call: C, left: int, total: int) -> None:
         whole = memory_of(self._device)
@@ -50,7 +54,7 @@ class MemoryCalls(Generic[C]):
         if total:
             call.store(total, "Q", whole)
 
-    @handles("cudaFree", "cudaFreeAsync", "cudaFreeHost")
+    @handles("cudaFree", "cudaFreeAsync", "cudaFreeHost", "cudaFreeArray")
     def free(self, call: C, pointer: int) -> None:
         allocation = self._to_free(call.name.removesuffix("Async"), pointer) if pointer else None
         self.release(call, allocation)
@@ -82,12 +86,12 @@ class MemoryCalls(Generic[C]):
             reason = f"it is given the value of {cast[1]}, where it needs the address of the pointer to set"
             raise CallFailedError(Status.INVALID_VALUE, reason, f"write (void**)&{cast[1]}")
 
-    def _allocate(self, call: C, result: int, nbytes: int, kind: Kind) -> Allocation:
+    def _allocate(self, call: C, result: int, nbytes: int, kind: Kind, texels: Texels | None = None) -> Allocation:
         self._require_variable(call, result)
         call.store(result, "Q", 0)
         text = call.text
         allocation = Allocation(
-            0, nbytes, kind, text.pointer_name(), text.span, outlives_reset=call.name.endswith("Async")
+            0, nbytes, kind, text.pointer_name(), text.span, outlives_reset=call.name.endswith("Async"), texels=texels
         )
         allocation.size_text = " ".join(each.text for each in text.arguments[1:])
         try:
@@ -122,7 +126,8 @@ class MemoryCalls(Generic[C]):
         elif allocation.address != pointer:
             reason, help = f"the pointer is {pointer - allocation.address:,} bytes into {allocation}", "pass its start"
         elif allocation.freed_with != call:
-            reason, help = f"{allocation} is {allocation.kind} memory", f"use {allocation.freed_with}"
+            what = "a CUDA array" if allocation.texels else f"{allocation.kind} memory"
+            reason, help = f"{allocation} is {what}", f"use {allocation.freed_with}"
         else:
             return allocation
         raise CallFailedError(Status.INVALID_VALUE, reason, help)

@@ -29,8 +29,8 @@ def host_pointer(
 ) -> Iterator[Finding]:
     """A kernel cannot reach the host's ordinary memory: a local or global array, `malloc`, `new` or a `std::vector`.
 
-    Give it memory from `cudaMalloc` or `cudaMallocManaged`. A few systems do let kernels reach all memory, but the
-    program would fault on most.
+    Give it memory from `cudaMalloc` or `cudaMallocManaged`. A whole program may pass any pointer if its GPU reports
+    `pageableMemoryAccess`, as some do; the CPU engine models those that do not.
 
     Wrong:
         %%cuda_launch

@@ -9,15 +9,17 @@ from cudamagic.checks.shapes import most_threads
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.devices.device import Device
 from cudamagic.devices.occupancy import occupancy
+from cudamagic.devices.roofline import floats_per_double
+from cudamagic.devices.texture_limits import limit_attributes
 from cudamagic.model.build import Build
 from cudamagic.model.launch import MAX_DYNAMIC_SHARED, NON_PORTABLE_CLUSTERS
-from cudamagic.runtime.backend import PITCH_ALIGNMENT, require_device
+from cudamagic.runtime.backend import PITCH_ALIGNMENT, ROW_ALIGNMENT, require_device
 from cudamagic.runtime.calls import Call, CallFailedError, Int, Status, handles
 from cudamagic.runtime.modules import DeviceFunction, Modules
 
 MIB = 1 << 20
 
-# The models give none of these, so programs that print them or divide by them get typical values.
+# Where a model gives none of these, programs that print them or divide by them get typical values.
 _BANDWIDTH = 900e9
 _BUS_BITS = 4096
 _CLOCK_KILOHERTZ = 1_500_000
@@ -33,9 +35,14 @@ _CARVEOUT = 9  # cudaFuncAttribute
 _MEMORY_POOL = 0x5600_0000  # the handle of the only one
 
 
+def _persisting_sixteenths(capability: tuple[int, int]) -> int:
+    """The share of the L2 cache that can be set aside for persisting accesses."""
+    return 0 if capability < (8, 0) else 12 if capability == (8, 0) else 11 if capability < (9, 0) else 10
+
+
 def attributes_of(device: Device) -> dict[int, int]:
     """A model's, by `cudaDeviceAttr`. Those that are not here are 0."""
-    capability = device.capability
+    capability, l2_bytes = device.capability, _L2_BYTES if device.l2_bytes is None else device.l2_bytes
     named = {
         "MaxThreadsPerBlock": device.max_threads_per_block,
         **{f"MaxBlockDim{axis}": size for axis, size in zip("XYZ", device.max_block, strict=True)},
@@ -55,9 +62,14 @@ def attributes_of(device: Device) -> dict[int, int]:
         "TotalConstantMemory": 65536,
         "MaxPitch": 2**31 - 1,
         "TextureAlignment": PITCH_ALIGNMENT,
-        "TexturePitchAlignment": 32,
-        "ClockRate": _CLOCK_KILOHERTZ,
-        "L2CacheSize": _L2_BYTES,
+        "TexturePitchAlignment": ROW_ALIGNMENT,
+        "SurfaceAlignment": PITCH_ALIGNMENT,
+        **limit_attributes(capability),
+        "SingleToDoublePrecisionPerfRatio": floats_per_double(device),
+        "ClockRate": device.clock / 1000 if device.clock else _CLOCK_KILOHERTZ,
+        "L2CacheSize": l2_bytes,
+        "MaxPersistingL2CacheSize": l2_bytes * _persisting_sixteenths(capability) // 16,
+        "MaxAccessPolicyWindowSize": 128 * MIB * (capability >= (8, 0)),
         "GlobalMemoryBusWidth": _BUS_BITS,
         # So that the usual formula, 2 * clock * width / 8, gives the model's bandwidth.
         "MemoryClockRate": round((device.peak_bandwidth or _BANDWIDTH) / (2 * _BUS_BITS / 8) / 1000),

@@ -1,14 +1,18 @@
 """Where every call of the runtime arrives, whichever kind of host code made it."""
 
-from typing import Generic
+from typing import Generic, cast
 
 from cudamagic.devices.device import Device
+from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.build import Build
 from cudamagic.model.launch import Launch
 from cudamagic.runtime.allocations import Allocations
-from cudamagic.runtime.backend import Backend
+from cudamagic.runtime.array_calls import ArrayCalls
+from cudamagic.runtime.array_copies import ArrayCopies
+from cudamagic.runtime.backend import Backend, Textures
 from cudamagic.runtime.call_flags import check_flags
-from cudamagic.runtime.calls import C, Handler, Refuse, Status, handlers
+from cudamagic.runtime.call_rules import needs_gpu
+from cudamagic.runtime.calls import C, Handler, NotModelledError, Refuse, Status, handlers
 from cudamagic.runtime.copy_calls import CopyCalls
 from cudamagic.runtime.graphs.building import GraphBuilding
 from cudamagic.runtime.graphs.executables import Executables
@@ -21,6 +25,7 @@ from cudamagic.runtime.ordering.operations import Transfer
 from cudamagic.runtime.ordering.order import Order
 from cudamagic.runtime.pointer_calls import Pointers
 from cudamagic.runtime.streams import Streams
+from cudamagic.runtime.texture_calls import TextureCalls
 
 
 class Session(Generic[C]):
@@ -63,8 +68,15 @@ class Session(Generic[C]):
                 GraphBuilding(self.streams.graphs, tasks, version),
                 Executables(self.streams, tasks, memory.nodes, order, refuse),
             )
+            array_copies = ArrayCopies(allocations, copies.copy_boxes)
+            copies.copy_3d_with_array = array_copies.copy_3d
+            self.add_handlers(
+                ArrayCalls(device, allocations, memory.allocate_array),
+                array_copies,
+                TextureCalls(device, cast(Textures[C], backend), allocations, refuse),
+            )
         else:
-            del self._handlers["cudaMemGetInfo"]
+            del self._handlers["cudaMemGetInfo"], self._handlers["cudaFreeArray"]
 
     def add_handlers(self, *owners: object) -> None:
         """For the calls that only one kind of host code makes. See `handles`."""
@@ -80,7 +92,10 @@ class Session(Generic[C]):
             self._order.notify()
             return Status.SUCCESS
         self._order.before(call)
-        result = self._handlers.get(call.name, self._otherwise)(call) or Status.SUCCESS
+        try:
+            result = self._handlers.get(call.name, self._otherwise)(call) or Status.SUCCESS
+        except NotModelledError as error:
+            raise CudaMagicError(needs_gpu(str(error), call.text.span)) from None
         self._order.after(call)
         return result
 

@@ -37,6 +37,8 @@ class UnreadResults:
 
     def issued(self, operation: Operation) -> None:
         if isinstance(operation, KernelRun):
+            if operation.facts.fetches:
+                self.forget()
             self._launches.pop(operation.launch.configuration, None)
             for earlier in self._launches.values():
                 earlier.used_since.update(operation.may_write)

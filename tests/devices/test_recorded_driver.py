@@ -2,11 +2,15 @@
 
 import json
 import lzma
+import re
 from pathlib import Path
+
+from cuda.bindings.driver import CUdevice_attribute
 
 import cudamagic
 from cudamagic.devices.models import model
 from cudamagic.diagnostics import errors
+from cudamagic.runtime.queries import attributes_of
 
 ANSWERS = json.loads(lzma.decompress(Path(__file__).with_name("h200-driver-answers.json.xz").read_bytes()))
 
@@ -38,3 +42,10 @@ def test_limits():
     assert card.multiprocessors == said["MULTIPROCESSOR_COUNT"]
     assert card.shared_per_block == said["MAX_SHARED_MEMORY_PER_BLOCK"]
     assert card.shared_per_block_opt_in == said["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
+
+
+def test_the_attributes_that_programs_are_told():
+    told = attributes_of(model("h200"))
+    chosen = re.compile(r"TEXTURE|SURFACE|L2|PERF_RATIO|ACCESS_POLICY|PAGEABLE|^CLOCK_RATE")
+    said = {name: value for name, value in ANSWERS["attributes"].items() if chosen.search(name)}
+    assert {name: told.get(int(getattr(CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")), 0) for name in said} == said

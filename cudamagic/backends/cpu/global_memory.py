@@ -14,6 +14,7 @@ import numpy as np
 
 from cudamagic.backends.cpu.codegen.layout import function_pointer
 from cudamagic.backends.cpu.runtime.records import FIRST_GLOBAL, GLOBAL, NUMBER_SHIFT, NUMBERS, Allocation
+from cudamagic.backends.cpu.textures import TextureTable
 from cudamagic.model.job import ALIGNMENT, Array
 from cudamagic.model.poison import poison
 from cudamagic.ptx.constants import number as read_number
@@ -56,6 +57,7 @@ class Memory:
         self.heap: set[int] = set()  # every number that `malloc` gave out last, freed or not
         self.unfreeable: set[int] = set()  # those of them that stand for memory from the runtime
         self.aliases: list[tuple[int, int]] = []  # (start, number), sorted
+        self.textures = TextureTable()
         self.version = 0  # changes whenever what a pointer means may have
         self.among_unknown: set[int] = set()  # aliases next to which may lie memory that the engine was not given
         self._alias_table: np.ndarray[Any, Any] | None = None
@@ -94,6 +96,7 @@ class Memory:
             raise LookupError(f"nothing is attached at {pointer:#x}")
         self.table[place.number].size = self.table[place.number].writable_size = 0
         del self.arrays[place.number]
+        self.textures.memory_freed(place.number)
         self._storage.pop(place.number, None)
         self._freed.append(place.number)
         self.version += 1

@@ -22,6 +22,7 @@ from cudamagic.backends.cpu.runner import Callbacks, Runner
 from cudamagic.backends.cpu.runtime import blocks, native, races, scheduler
 from cudamagic.backends.cpu.runtime.records import NUMBER_SHIFT
 from cudamagic.backends.cpu.services import Locate
+from cudamagic.backends.cpu.textures import FIRST_HANDLE
 from cudamagic.children import CORES
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.devices.device import Device
@@ -31,6 +32,7 @@ from cudamagic.model.interruptions import Pace
 from cudamagic.model.job import MAX_PRINTED_CHARACTERS, Array
 from cudamagic.model.launch import Configuration
 from cudamagic.model.observations import Observations, Profiling
+from cudamagic.model.textures import Texture
 from cudamagic.model.traces import ThreadChoice
 from cudamagic.model.waivers import NO_WAIVERS, SURVIVABLE, Waivers
 from cudamagic.ptx import Module, PtxError, parse
@@ -100,6 +102,25 @@ class Machine:
 
     def detach(self, pointer: int) -> None:
         self._memory.detach(pointer)
+
+    def add_texture(self, handle: int, texture: Texture, pointer: int) -> None:
+        """Lets kernels use `handle`, unless the memory at `pointer` has been freed."""
+        memory = self._memory
+        if place := memory.find(pointer):
+            memory.textures.add(handle, texture, memory.table[place.number], place.offset)
+            memory.version += 1
+
+    def argument_for(self, pointer: int, array: Array) -> int:
+        """What a kernel is given for an attached array: its pointer, or the handle of a new texture over it."""
+        if not array.texture:
+            return pointer
+        handle = FIRST_HANDLE + len(self._memory.textures.entries)
+        self.add_texture(handle, array.texture, pointer)
+        return handle
+
+    def destroy_texture(self, handle: int) -> None:
+        self._memory.textures.end(handle, "destroyed")
+        self._memory.version += 1
 
     def limit_heap(self, nbytes: int) -> None:
         self._memory.heap_limit = nbytes

@@ -115,6 +115,7 @@ class Records(Generic[Code]):
         ctypes.memset(self.faults_by_site, 0, ctypes.sizeof(self.faults_by_site))
         ctypes.memmove(launch.parameters, parameters, min(len(parameters), layout.parameter_bytes))
         launch.first_clock = memory.clock
+        launch.textures, launch.texture_mask = memory.textures.address, memory.textures.mask
         if memory.aliases:
             launch.update(aliases=memory.alias_table(), alias_count=len(memory.aliases))
         if launch.grid_workspace:

@@ -201,7 +201,7 @@ class Rewriter:
         if binding and declared and (binding.kind in ("struct", "other") or variable not in self._script.changing):
             is_whole = binding.kind in ("struct", "other") or (binding.kind == "dim3" and "dim3" not in declared)
             is_one_number = binding.kind == "array" and "shape[0]" not in dict(binding.sizes)
-            if is_whole or is_one_number:
+            if is_whole or is_one_number or (binding.kind == "array" and "cudaTextureObject_t" in declared):
                 return Argument("packed", variable=variable)
         if _is_array_pointer(tokens, part, variables):
             return Argument("array" if declared & {"*", "["} else "plain", variable=variable)

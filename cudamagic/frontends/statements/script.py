@@ -20,8 +20,10 @@ CALLS_WITHOUT_EFFECT = vocabulary(
     "cudaDeviceSynchronize cudaThreadSynchronize cudaStreamSynchronize"
     " cudaGetLastError cudaPeekAtLastError cudaGetErrorString cudaGetErrorName cudaGetSymbolAddress"
     " cudaProfilerStart cudaProfilerStop"
+    " cudaCreateChannelDesc cudaCreateChannelDescHalf cudaCreateChannelDescHalf2 cudaCreateChannelDescHalf4"
 )
-_DECLARATIONS = shipped("runtime.cuh") + shipped("graphs.cuh")
+_OF_TEXTURES = re.compile(r"(make_)?cuda\w*(Array|TextureObject$|SurfaceObject$|ChannelDesc|3D|Extent|Pos$|PitchedPtr)")
+_DECLARATIONS = shipped("runtime.cuh") + shipped("graphs.cuh") + shipped("textures.cuh")
 LOGGED_CALLS = frozenset(re.findall(r"(?:_CALL\(\s*|_LAUNCH\(|(?= \w+\(int site) )(cuda\w+)", _DECLARATIONS))
 """Those that are given their site, and handed to Python."""
 _SHARED_MEMORY = vocabulary("cudaMallocManaged cudaMallocHost cudaHostAlloc")
@@ -76,7 +78,10 @@ class Script:
             [*host_items, *scope.statements], [*scope.definitions, *scope.statements], scope.names
         )
         self.uses_graphs = any(word.startswith("cudaGraph") for word in words)
-        self.uses_runtime = self.library.needs_runtime or any(RUNTIME_NAME.fullmatch(word) for word in words)
+        self.uses_textures = any(_OF_TEXTURES.match(word) for word in words)
+        self.uses_runtime = (
+            self.uses_textures or self.library.needs_runtime or any(RUNTIME_NAME.fullmatch(word) for word in words)
+        )
         self.shares_memory = not words.isdisjoint(_SHARED_MEMORY)
         allocates = not words.isdisjoint({"malloc", "calloc", "new", "vector"})
         self.has_heap_data = self.shares_memory or allocates or self.library.has_pytorch

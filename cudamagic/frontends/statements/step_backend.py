@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from cudamagic.arguments.writes import writes_of
+from cudamagic.backends.cpu.faults.textures import given_destroyed
 from cudamagic.diagnostics import Diagnostic, Span, refuse
 from cudamagic.frontends.statements import pointers
 from cudamagic.frontends.statements.copy_checks import CopyChecks
@@ -19,6 +20,7 @@ from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, Mark, Query, Read, Step
 from cudamagic.model.launch import Address, Launch
+from cudamagic.model.textures import Texture
 from cudamagic.model.waivers import Waivers
 from cudamagic.runtime import memory_rules
 from cudamagic.runtime.allocations import Allocation, Allocations, Kind
@@ -56,6 +58,8 @@ class StepBackend:
         self._has_pointer_variables = any(pointers.holds_pointers(each.type) for each in thread.code.build.variables)
         self._own: dict[int | str, Allocation] = {}  # by index, freed or not
         self._borrowed: dict[int | str, Allocation] = {}
+        self._textures: dict[int | str, Array] = {}  # by index, destroyed or not
+        self._destroyed: set[int | str] = set()
         self._repeats: dict[StatementCall, tuple[int, Step]] = {}  # with the allocations' version
         self._pointer_places: dict[str, list[int]] = {}  # of those to pointers, in each kernel's parameters
         self._started = time.monotonic_ns()
@@ -63,6 +67,7 @@ class StepBackend:
 
     def launch(self, cause: object, launch: Launch) -> None:
         given = [each.address.target for each in launch.relocations]
+        given += self._under_textures(launch, given) if self._textures else ()
         self._refuse_freed(f"the launch of {launch.configuration.kernel.name}", given, launch.configuration.site.span)
         self._note_pointers(launch)
         if self.managed.live:
@@ -186,6 +191,24 @@ class StepBackend:
         if to and extent.height == extent.depth == 1:
             self._remember(call, self.steps[-1])
 
+    def create_texture(self, call: StatementCall, texture: Texture, pointer: int) -> int:
+        """Its handle is the pointer to an array of no bytes, and so is relocated wherever it is stored."""
+        under = self._targets.address(pointer)
+        assert under
+        self.is_plain = False
+        self.managed.upload([under.target])
+        array = Array(texture.name, np.dtype("u1"), (0,), 0, region=None, texture=texture, under=under)
+        index, handle = self._targets.add_allocation(array, 0)
+        self._textures[index] = array
+        self.steps.append(Allocate(index, array))
+        return handle
+
+    def destroy_texture(self, call: StatementCall, handle: int) -> None:
+        address = self._targets.address(handle)
+        assert address and isinstance(address.target, int)
+        self._destroyed.add(address.target)
+        self.steps.append(Free(address.target))
+
     def mark(self) -> int:
         self._marks += 1
         self.steps.append(Mark(self._marks))
@@ -238,6 +261,14 @@ class StepBackend:
     def _repeated(self, call: StatementCall) -> Step | None:
         version, step = self._repeats.get(call, (None, None))
         return step if version == self.allocations.version and not self.managed.live else None
+
+    def _under_textures(self, launch: Launch, given: list[int | str]) -> list[int | str]:
+        """The memory under the textures that it is given, none of which may have been destroyed."""
+        for target in self._destroyed.intersection(given):
+            if texture := self._textures[target].texture:
+                refuse(given_destroyed(launch.configuration.kernel.name, texture, launch.configuration.site.span))
+        arrays = (self._textures[each] for each in given if each in self._textures)
+        return [each.under.target for each in arrays if each.under]
 
     def _refuse_freed(self, user: str, targets: Iterable[int | str], span: Span | None) -> None:
         for target in targets:

@@ -76,6 +76,7 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
         shipped("objects.cuh"): rewriter.passes_objects,
         shipped("runtime.cuh"): script.uses_runtime,
         shipped("graphs.cuh"): script.uses_graphs,
+        shipped("textures.cuh"): script.uses_textures,
         shipped("output.cuh"): script.uses_output,
         script.library.text: True,
     }

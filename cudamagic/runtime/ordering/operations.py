@@ -108,6 +108,7 @@ class KernelFacts:
         # With a system-wide fence or atomic, or a volatile access, it may talk to the host while it runs.
         self.signals_host = bool(re.search(r"\.sys\b|\b(ld|st)\.volatile\.(?!shared)", text))
         self.has_fence = bool(re.search(r"\b(membar|fence)\b|\.(acquire|release|acq_rel)\b", text))
+        self.fetches = bool(re.search(r"\b(tex|tld4|suld)\.", text))  # from memory that it has no pointer to
         self.makes_calls = bool(re.search(r"\bcall\b", text))  # as printf and assert are
 
     @functools.cached_property

@@ -47,6 +47,7 @@ _COPIED_WHOLE_BYTES = 256 << 20
 _UNSURE = {
     "bad-pointer": "it met a pointer that only the GPU can follow",
     "bad-call": "it met a pointer that only the GPU can follow",
+    "bad-texture": "it met a texture or a surface, which only the GPU can follow",
     "stack-overflow": "its stack is too small",
     "assertion-failed": "it met an assertion that fails there",  # which last bits can decide
     "deadlock": "the threads wait for something outside the launch",
@@ -144,7 +145,7 @@ class Precheck:
         unsure = [each for each in found if _is_unsure(each, build, memory)]
         for each in unsure:
             self._obstacle = _UNSURE[each.code] or each.message
-        suspicions = tuple(each for each in unsure if _UNSURE[each.code] and each.span)
+        suspicions = tuple(each for each in unsure if _UNSURE[each.code] and each.span and each.code != "bad-texture")
         return Verdict(replace(execution, diagnostics=tuple(each for each in found if each not in unsure)), suspicions)
 
     def coverage(self) -> str:
@@ -180,6 +181,7 @@ class Precheck:
             if is_whole:
                 mirror.fetch_all()
             pointers = _attach(machine, mirror, memory, groups)
+            pointers = {index: machine.argument_for(at, memory.arrays[index].array) for index, at in pointers.items()}
             _copy_variables(machine, build, memory)
             parameters = bytearray(launch.parameters)
             for at, (target, offset), _ in launch.relocations:
@@ -202,6 +204,8 @@ def _is_unsure(finding: Diagnostic, build: Build, memory: DeviceMemory) -> bool:
     """An assertion is left to the GPU only if that has it too, which it has not of the checks of Numba's indices."""
     if asserted := re.match(r"assert\((.*)\) failed", finding.message):
         return ", ".join(map(str, asserted[1].encode())) in build.ptx
+    if finding.code == "bad-texture":  # it knows only those that are arrays of the notebook
+        return "which it is not" in finding.message
     return finding.code in _UNSURE and not (finding.code == "deadlock" and memory.is_private)
 
 

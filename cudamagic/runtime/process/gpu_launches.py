@@ -108,7 +108,7 @@ class GpuRun:
     def _launched_in_bulk(self, launches: Sequence[Any]) -> bool:
         """Queues them all, unless one needs more than that or they have too little in common."""
         engine, started = self._engine, self._server.arena.launches_started
-        if started[0] < self._timed or len(launches) < TIMED_LAUNCHES:
+        if started[0] < self._timed or len(launches) < TIMED_LAUNCHES or self._playback.handles:
             return False
         configurations, parameters, relocations = zip(*launches, strict=True)
         if self._precheck and not self._settled.issuperset(configurations):

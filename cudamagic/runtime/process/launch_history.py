@@ -176,8 +176,9 @@ class LaunchHistory:
         with closing(Machine(self._job.build, replace(self._job.device, ordinal=None), sanitize=False)) as machine:
             pointers, _copies = self._load(machine, self._snapshots[number])
             parameters = bytearray(launch.parameters)
+            given = {target: machine.argument_for(at, self._arrays[target]) for target, at in pointers.items()}
             for at, (target, offset), _ in launch.relocations:
-                base = machine.symbol(target) if isinstance(target, str) else pointers.get(target, -offset)
+                base = machine.symbol(target) if isinstance(target, str) else given.get(target, -offset)
                 parameters[at : at + 8] = ((base + offset) % 2**64).to_bytes(8, "little")
 
             def replay(recorder: Recorder, blocks: Sequence[int] | None) -> Execution:

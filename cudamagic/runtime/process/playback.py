@@ -3,7 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -25,8 +25,9 @@ from cudamagic.model.job import (
     Write,
 )
 from cudamagic.model.launch import Address, Launch, Relocation
+from cudamagic.model.textures import Texture
 from cudamagic.runtime.allocations import Allocation
-from cudamagic.runtime.backend import Backend, Box, Extent
+from cudamagic.runtime.backend import Backend, Box, Extent, Textures
 from cudamagic.runtime.modules import DeviceVariable
 from cudamagic.runtime.process.failures import allocation_failed
 
@@ -76,6 +77,13 @@ class Playback:
         self._landing_box = Box(0 if landing is None else landing.ctypes.data)
         self._allocations: dict[int, Allocation] = {}
         self._being_written: list[bytes] = []  # the driver may stage pageable memory at once, but does not promise to
+        self._textures = cast(Textures[Step | None], backend)
+        self.handles = {
+            index: self._textures.create_texture(None, each.array.texture, each.pointer)
+            for index, each in arrays.items()
+            if each.array.texture
+        }
+        """Of the live textures and surfaces, by the index of the array that stands for each."""
         self._marks: dict[int, Any] = {}
         self._overlays: dict[int, tuple[int, int, object]] = {}  # by identity, as a loop's launches share relocations
 
@@ -92,11 +100,15 @@ class Playback:
                 kept, filled, _ = overlays.get(id(relocations)) or self.overlay(relocations)
                 data = (int.from_bytes(data, "little") & kept | filled).to_bytes(len(data), "little")
                 placed = tuple.__new__(Launch, (configuration, data, relocations))  # twice as fast as its constructor
+            if self.handles:
+                self._textures.refresh_textures()
             launch(step, placed)
         return answer
 
     def close(self) -> None:
         """Free what the steps have not."""
+        while self.handles:
+            self._textures.destroy_texture(None, self.handles.popitem()[1])
         while self._allocations:
             number, allocation = self._allocations.popitem()
             self._backend.release(None, allocation)
@@ -130,6 +142,11 @@ class Playback:
                 self._being_written.append(data := relocated(data, relocations, resolve))
                 start = np.frombuffer(data, np.uint8).ctypes.data
                 backend.copy(step, Box(resolve(destination)), Box(start), Extent(len(data)))
+            case Allocate(number, Array(texture=Texture() as texture, under=Address() as under)):
+                self.handles[number] = self._textures.create_texture(step, texture, resolve(under))
+            case Free(number) if number in self.handles:
+                self._synchronize()
+                self._textures.destroy_texture(step, self.handles.pop(number))
             case Allocate(number, array):
                 allocation = Allocation(0, array.nbytes, "device", array=array)
                 try:
@@ -172,6 +189,8 @@ class Playback:
         target, offset = address
         if isinstance(target, str):
             return (self._backend.locate(DeviceVariable(0, target)) + offset) % 2**64
+        if target in self.handles:
+            return self.handles[target]
         return (self.arrays[target].pointer + offset) % 2**64 if target in self.arrays else 0
 
     def overlay(self, relocations: tuple[Relocation, ...]) -> tuple[int, int, object]:

@@ -200,7 +200,7 @@ class RoutineWriter(Writer):
         if self.instruction.in_library:  # all of a library's code has the line that called it, so that proves less
             nbytes //= max((VECTOR_LENGTHS.get(each, 1) for each in self.instruction.modifiers), default=1)
         file = self.layout.module.files.get(place.file, "")
-        return self._in_memory.alignment(file, place.line, bool(how & WRITES), nbytes)
+        return self._in_memory.alignment(file, place.line, bool(how & WRITES), max(nbytes, 1))
 
     def check_pointer(self, pointer: str, origin: Origin | None, nbytes: int, how: int) -> Access:
         number, site = self.site("access")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cudamagic.backends.cpu.block_memory import BlockMemory
 from cudamagic.backends.cpu.codegen.layout import Origin, Site
-from cudamagic.backends.cpu.faults import non_finite, race_causes, scopes, sharing, traps, unset, waits
+from cudamagic.backends.cpu.faults import non_finite, race_causes, scopes, sharing, textures, traps, unset, waits
 from cudamagic.backends.cpu.faults.bounds import BadAccess, diagnose_access, null_parameters
 from cudamagic.backends.cpu.faults.locals import local_variable
 from cudamagic.backends.cpu.faults.naming import Target, Thread, and_others, labelled, line_of, warp_function
@@ -19,6 +19,7 @@ from cudamagic.backends.cpu.printing import read_text
 from cudamagic.backends.cpu.runtime import clocks, inactive_lanes, races, records, taint
 from cudamagic.backends.cpu.runtime.records import GLOBAL, NUMBER_SHIFT, Block
 from cudamagic.backends.cpu.services import reader
+from cudamagic.backends.cpu.textures import use_of
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.build import Build
@@ -209,6 +210,13 @@ class _Reader:
                 return traps.assertion_failed(span, read_text(value, reader(self._block, 0)), culprits)
             case "trap":
                 return self._trap(span, culprits)
+            case "texture":
+                entry = self._memory.textures.entries.get(value)
+                return textures.bad_texture(span, value, entry, use_of(site.source), culprits)
+            case "surface bounds":
+                return textures.outside_surface(span, self._memory.textures.entries[value].texture, culprits)
+            case "surface alignment":
+                return textures.misaligned_on_surface(span, self._fault.value, site.source.nbytes, culprits)
             case "stack":
                 return traps.stack_overflow(span, culprits)
             case "call":

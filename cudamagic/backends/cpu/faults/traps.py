@@ -10,7 +10,7 @@ UNSUPPORTED = "unsupported-instruction"
 
 @rule(UNSUPPORTED)
 def unsupported(what: str, span: Span | None) -> Iterator[Finding]:
-    """A thread reached an instruction that the CPU engine lacks, such as a texture fetch. The kernel may well be right.
+    """A thread reached an instruction that the CPU engine lacks, such as `wgmma`. The kernel may well be right.
 
     Setup:
         x = np.zeros(1, np.uint32)

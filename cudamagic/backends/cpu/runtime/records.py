@@ -218,6 +218,8 @@ class Launch(Record):
     origins: Table[Allocation]
     aliases: Table[Alias]  # sorted
     alias_count: int
+    textures: int  # see `TextureTable`
+    texture_mask: int
     waits: Table[Wait]  # by site
     site_flags: Table[int]
     faults_by_site: Table[int]

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import platform
 import re
 import struct
 import time
@@ -53,6 +54,7 @@ class NativeCall(Call):
     """It is valid only until it returns, as its frame is on the caller's stack."""
 
     __slots__ = ("_bridge", "_frame", "_places", "began", "caller", "data", "function")
+    has_structs_on_stack = platform.machine() == "x86_64"
 
     def __init__(self, frame: int, bridge: Bridge, places: Places) -> None:
         self.began = time.perf_counter()

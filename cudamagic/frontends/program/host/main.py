@@ -78,6 +78,7 @@ class ProgramHost:
         self._bridge = Bridge(_in_memory(request.program.bridge), request.program.runtime)
         self._places = Places(request.program, self._path)
         self._allocations = Allocations(lambda pointer: self._backend.discover(pointer), is_readable)
+        self._allocations.kernels_reach_host = request.device.reaches_pageable_memory
         modules = RegisteredModules(request.program.builds)
         allocations, device, version = self._allocations, request.device, ctypes.c_int()
         self._bridge.runtime.cudaRuntimeGetVersion(ctypes.byref(version))
