@@ -99,6 +99,7 @@ MISTAKES = {
     "y[g] = x[(g + 1) % 128];": "race",
     "s[t] = t; x[g] = s[63 - t];": "race",
     "s[t] = t; __syncwarp(); x[g] = s[t % 32];": "race",
+    "s[t] = t; if (t % 32 < 16) { __syncwarp(0xffff); x[g] = s[t + 16]; }": "race",
     "s[t] = t; __syncthreads(); x[g] = s[5]; if (t == 5) s[5] = 9;": "race",
     "if (g == 0) x[0] = 1; __syncthreads(); atomicAdd(x, 1);": "race",
     "volatile int* v = s; v[t] = t; x[g] = v[63 - t];": "race",
@@ -120,6 +121,10 @@ CORRECT = [
     "int old = *x, seen; do { seen = old; old = atomicCAS(x, seen, seen + t); } while (old != seen);",
     "int* p = t & 1 ? s : x + blockIdx.x * 64; p[t] = t; __syncthreads(); x[g] = p[t ^ 2 * (t & 1)];",
     "x[g] = __float_as_int(sinf(x[g] * 1e6f) + sinf(t) * sinf(g) + powf(t, 0.3f)) + (int)log(x[g] + 200.0);",
+    "int c, i = 0; do { c = 5; i++; } while (i < t); x[g] = c + i;",
+    "if (t >= 16) x[g] = (t - 16) / 16 + (t - 16) % 8;",
+    "int v = x[g]; do v /= 2; while (__syncthreads_or(v > 9)); x[g] = v + 100 * __syncthreads_count(v > 4);",
+    "if (t > 49) return; x[g] = __syncthreads_and(t < 50) + 2 * __syncthreads_and(t != 40);",
     'if (x[g] == 5000) printf("never"); x[g] /= t + 1;',
 ]
 LEFT_TO_THREADS = [
@@ -144,6 +149,29 @@ def test_warps_give_up_on_every_kind_of_mistake_and_not_on_ordinary_code(both_wa
     (built, places), x = small_kernels, numbers(128)
     found = both_ways(built, x, x, grid=2, block=(64,), kernel=places[body], cores=1)
     assert found == ([MISTAKES[body]] if body in MISTAKES else [], body in CORRECT)
+
+
+def test_stores_that_miss_elements_and_repeat_others_are_noticed(launch, endings):
+    built = compiled("""__global__ void k(int* x) {
+        for (int row = 0; row < 8; row++) x[row * 16 + threadIdx.x] = 1;
+    }""")
+    single, warps = (launch(built, [np.zeros(256, np.int32)], seconds_to_compile=each) for each in (1e9, 0))
+    assert [each.code for each in warps[0]] == ["elements-never-written"]
+    assert warps == single and endings == [True]
+
+
+def test_a_product_from_an_earlier_round_is_not_fused_with_the_latest_factors(launch):
+    built = compiled("""__global__ void k(float* x, float* y) {
+        float before;
+        for (int i = 0; i < 4; i++) {
+            float product = x[i] * x[4];
+            if (i) y[i] = before + x[5];
+            before = product;
+        }
+    }""")
+    arrays = np.array([1, 2, 3, 4, 10, 0.5], np.float32), np.zeros(4, np.float32)
+    *_, (_, y) = launch(built, arrays, seconds_to_compile=1e9, block=(1,))
+    assert np.frombuffer(y, np.float32).tolist() == [0, 10.5, 20.5, 30.5]
 
 
 def test_a_tensor_core_product_has_the_same_bits(both_ways):

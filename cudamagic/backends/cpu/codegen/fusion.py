@@ -5,10 +5,10 @@ if they are in one basic block and the product has no other kind of use. Stateme
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from cudamagic.ptx.analysis.control_flow import basic_blocks
+from cudamagic.ptx.analysis.control_flow import basic_blocks, live_registers
 from cudamagic.ptx.analysis.definitions import DefUse
 from cudamagic.ptx.analysis.inlining import Routine
 from cudamagic.ptx.parser import parse
@@ -33,12 +33,15 @@ def _place(module: Module, step: Instruction) -> _Place | None:
     return (module.files.get(at.file, ""), at.line, at.column) if at and at.line else None
 
 
-def _product_in(flow: DefUse, operand: Operand) -> _Product | None:
-    """The multiplication whose result an operand holds."""
+def _product_in(flow: DefUse, operand: Operand, maybe_unset: Container[Operand] = ()) -> _Product | None:
+    """The multiplication whose latest result an operand holds.
+
+    A register that is not set on every way to its use may hold an older one, from an earlier round of a loop.
+    """
     is_negated = False
     for _ in range(_LONGEST_CHAIN):
         step = flow.only_definition(operand)
-        if step is None or step.guard or step.operands[0] != operand:
+        if step is None or step.guard or step.operands[0] != operand or operand in maybe_unset:
             return None
         if _is_unrounded(step, "mul"):
             return _Product(step, is_negated)
@@ -71,11 +74,14 @@ def fuse(module: Module, routine: Routine, *, whole_calls: bool = False) -> None
     With `whole_calls`, the product that ends a function such as `expf` stays in it.
     """
     sums = [step for step in routine.instructions if _is_unrounded(step, "add", "sub") and not step.in_library]
-    if not (sums and module.optimised):
+    sums = [each for each in sums if module.optimised and _place(module, each) in _fused_places(module.optimised)]
+    if not sums:
         return
     flow, changes = DefUse(routine.instructions), dict[int, list[Instruction | Label]]()
-    for total in (each for each in sums if _place(module, each) in _fused_places(module.optimised)):
-        products = [(side, each) for side in (1, 2) if (each := _product_in(flow, total.operands[side]))]
+    blocks = basic_blocks(routine.statements)
+    maybe_unset = live_registers(blocks)[blocks[0]]
+    for total in sums:
+        products = [(side, each) for side in (1, 2) if (each := _product_in(flow, total.operands[side], maybe_unset))]
         if products := [(side, each) for side, each in products if not (whole_calls and each.step.in_library)]:
             side, product = min(products, key=lambda each: len(flow.readers[total.operands[each[0]]]))  # type: ignore[index]
             changes[id(product.step)] = [*_copies(product.step), product.step]

@@ -9,7 +9,7 @@ A warp's local memory has each word of all its lanes together.
 from cudamagic.backends.cpu.runtime.access import resolve
 from cudamagic.backends.cpu.runtime.intrinsics import cast, copy_bytes, likely, lowest_bit
 from cudamagic.backends.cpu.runtime.native import Intrinsic, Table, Words, native
-from cudamagic.backends.cpu.runtime.race_filter import CELL_BYTES, passes
+from cudamagic.backends.cpu.runtime.race_filter import CELL_BYTES, WRITERS, passes
 from cudamagic.backends.cpu.runtime.records import (
     GLOBAL,
     LENIENT,
@@ -26,6 +26,8 @@ from cudamagic.devices.architectures import WARP_SIZE
 
 CANNOT_RACE = 1 << 8
 """A flag beside those of `records.py`: no access that could race with this one comes between the same barriers."""
+SITE_SHIFT = 16
+"""Above its flags, a store has the number of its site in the code for single threads, which the audits go by."""
 
 LONGEST_STRIDE = 256
 DATA_BYTES = WARP_SIZE * LONGEST_STRIDE
@@ -130,6 +132,8 @@ def filter_lanes(block: Block, allocation: Allocation, cells: int, base: int, la
                 tags[index] = own
             elif not passes(scope, cells + CELL_BYTES * index, own, how, host, data, nbytes):
                 return 0
+            elif how >> SITE_SHIFT and allocation.space == GLOBAL and writers[index] == scope.floor + WRITERS:
+                block.launch.repeating_site = how >> SITE_SHIFT
         if stores:
             move(host, data, nbytes)
         lanes &= lanes - 1
@@ -190,8 +194,10 @@ def access_within(
     strays: int = lanes & ~locate(block.lane_pointers, block.lane_hosts, start, size - nbytes, nbytes - 1, base)
     lanes &= ~strays
     if allocation.space == LOCAL:
+        if how & READS and how & WRITES:
+            return SUSPECT
         move_local(block, lanes, same, step, nbytes, how)
-        return SUSPECT if how & READS and how & WRITES else strays
+        return strays
     cells = allocation.shadow
     if allocation.space == GLOBAL:
         base = 0

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cudamagic.backends.cpu.codegen.layout import Layout, Origin
+from cudamagic.backends.cpu.codegen.layout import Layout, Origin, Site
 from cudamagic.backends.cpu.codegen.writer import SINK, UNLIKELY
 from cudamagic.backends.cpu.emitter import LLVM_TYPES, Unsupported
 from cudamagic.backends.cpu.instructions import atomics
@@ -12,7 +12,7 @@ from cudamagic.backends.cpu.instructions.fragments import ELEMENT_BITS, elements
 from cudamagic.backends.cpu.instructions.movement import counts_on_step
 from cudamagic.backends.cpu.instructions.values import Value, join, select
 from cudamagic.backends.cpu.runtime import lane_accesses, undo_log
-from cudamagic.backends.cpu.runtime.lane_accesses import CANNOT_RACE, LONGEST_STRIDE, ROW_BYTES
+from cudamagic.backends.cpu.runtime.lane_accesses import CANNOT_RACE, LONGEST_STRIDE, ROW_BYTES, SITE_SHIFT
 from cudamagic.backends.cpu.runtime.race_filter import CELL_BYTES
 from cudamagic.backends.cpu.runtime.records import (
     GLOBAL,
@@ -54,9 +54,20 @@ def _is_same_local(use: Use, pointers: Lanes) -> bool:
     return use.origin is not None and use.origin.space == LOCAL and pointers.shape.is_uniform
 
 
+def _identity(step: Instruction, origin: Origin | None) -> object:
+    """What an access has in common in all translations of its kernel."""
+    return step.start, origin and (origin.name, origin.offset)
+
+
 class AccessWriter(WarpWriter):
-    def __init__(self, layout: Layout, routine: Routine, block: Dim3) -> None:
+    def __init__(self, layout: Layout, routine: Routine, block: Dim3, sites: Sequence[Site]) -> None:
+        """`sites` are those of the code for single threads."""
         super().__init__(layout, routine, block)
+        self._store_sites = {
+            _identity(site.source, site.origin): number
+            for number, site in enumerate(sites)
+            if site.how & (READS | WRITES | STRONG) == WRITES
+        }
         layout.signals = self.flow.signals
         self._uses: dict[int, Use] = {}  # by the instruction's `id`
         self._uses_in = {each: set(self._survey(each)) for each in self.schedule.order}
@@ -286,6 +297,7 @@ class AccessWriter(WarpWriter):
         for first, part in zip(pointers.shape.firsts, pointers.parts, strict=False):
             store(table + 8 * first, part)
         how = use.how | (CANNOT_RACE if use.origin and not self._tests(use).writers else 0)
+        how |= self._store_sites.get(_identity(self.instruction, use.origin), 0) << SITE_SHIFT
         if not use.origin or use.origin.space == LOCAL:
             if self.local_alignment(nbytes, how).skew % nbytes:
                 raise Unsupported

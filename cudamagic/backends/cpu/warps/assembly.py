@@ -15,11 +15,13 @@ from cudamagic.backends.cpu.runtime.records import Launch
 from cudamagic.backends.cpu.warps import collectives, matrices
 from cudamagic.backends.cpu.warps.accesses import AccessWriter
 from cudamagic.backends.cpu.warps.schedule import ends_in_barrier, written_in
-from cudamagic.backends.cpu.warps.vectors import load, store, to_bits
+from cudamagic.backends.cpu.warps.shapes import UNIFORM
+from cudamagic.backends.cpu.warps.vectors import Lanes, load, store, to_bits
 from cudamagic.backends.cpu.warps.writer import GIVE_UP
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.ptx.analysis.control_flow import BasicBlock, Loop
 from cudamagic.ptx.syntax import Instruction, Register
+from cudamagic.ptx.uses import results
 from cudamagic.rounding import round_up
 
 ENTRY = "run_block"
@@ -106,14 +108,14 @@ class Assembler:
         e.value(f"add i64 {self._stacks}, 0")
         self._rows = e.long(e.block_field("rows")) + e.long("%warp.number") * self.row_bytes
         missing = (e.long("%thread") + (WARP_SIZE - e.block_size.size)).with_sign().max(0).resize(32)
-        self._all = e.word(-1) >> missing if e.block_size.size % WARP_SIZE else e.word(-1)
+        e.present = e.word(-1) >> missing if e.block_size.size % WARP_SIZE else e.word(-1)
         self._filter(race_filter.start_warp, "%thread")
         cases = " ".join(f"i32 {number}, label %resume{number}" for number in range(1, len(barriers) + 1))
         e.do(f"switch {e.get_variable('%block.phase', 'i32')}, label %start [{cases}]")
         e.enter("start")
         if barriers:
             store(self._rows, e.word(0))
-        self._send(BasicBlock(), {self._schedule.order[0]: self._all})
+        self._send(BasicBlock(), {self._schedule.order[0]: e.present})
         for number, block in enumerate(barriers, start=1):
             e.enter(f"resume{number}")
             lanes = load(self._rows, "i32")
@@ -121,14 +123,32 @@ class Assembler:
             store(self._rows, e.word(0))
             for name, type_, count in self._slots(self._schedule.live[block.successors[0]]):
                 e.set_variable(name, load(self._rows + self._saved[name], type_, count))
+            self._take_outcome(block.instructions[-1])
             self._send(block, {block.successors[0]: lanes})
+
+    def _take_outcome(self, barrier: Instruction) -> None:
+        """Of a barrier that counts votes. For `and`, those against were counted."""
+        e = self._e
+        for result in results(barrier):
+            count = e.get_variable("%block.outcome", "i32")
+            outcome = (
+                count.equals(0) if "and" in barrier.modifiers else count > 0 if "or" in barrier.modifiers else count
+            )
+            e.assign(result, barrier.types[0], Lanes(UNIFORM, [outcome]))
+            e.spill(result, blends=False)
 
     def _arrive(self, block: BasicBlock) -> None:
         """All warps that have not returned must reach the same barrier, each with all its lanes at once."""
         e, step = self._e, block.instructions[-1]
-        is_plain = set(step.modifiers) <= {"cta", "sync", "aligned"} and len(step.operands) == 1
-        if not is_plain or e.shapes.constant(step.operands[0]) is None:
+        handler_for(step)
+        has_votes = "red" in step.modifiers
+        name, *count = step.operands[1:-1] if has_votes else step.operands
+        if count or "arrive" in step.modifiers or e.shapes.constant(name) is None:
             raise Unsupported
+        if has_votes:
+            votes = to_bits(e.vector(step.operands[-1], "pred"))
+            counted = (~votes if "and" in step.modifiers else votes) & e.active
+            e.set_variable("%block.votes", e.get_variable("%block.votes", "i32") + counted.intrinsic("ctpop"))
         number, others = self._schedule.barriers.index(block) + 1, e.get_variable("%block.barrier", "i32")
         e.go_on_if(e.elsewhere.equals(0) & (others.equals(0) | others.equals(number)))
         e.set_variable("%block.barrier", e.word(number))
@@ -153,8 +173,10 @@ class Assembler:
         if self._may_skip_barriers:
             e.go_on_if(e.get_variable("%block.threads", "i32").equals(e.block_size.size))
         e.set_variable("%block.phase", barrier)
-        for name, zero in (("barrier", e.word(0)), ("threads", e.word(0)), ("warp", e.long(0))):
-            e.set_variable(f"%block.{name}", zero)
+        e.set_variable("%block.outcome", e.get_variable("%block.votes", "i32"))
+        e.set_variable("%block.warp", e.long(0))
+        for name in ("barrier", "threads", "votes"):
+            e.set_variable(f"%block.{name}", e.word(0))
         self._filter(race_filter.pass_barrier)
         e.do("br label %each_warp")
         e.enter(GIVE_UP)
@@ -188,19 +210,21 @@ class Assembler:
         e, schedule = self._e, self._schedule
         e.enter(self._labels[block])
         e.basic_block, e.held = block, {}
-        e.active = self._lanes_at(block) if schedule.waiting[block] else self._all
+        e.active = self._lanes_at(block) if schedule.waiting[block] else e.present
         self._set_lanes_at(block, e.word(0))
         e.elsewhere = e.word(0)
         for each in schedule.bystanders(block):
             e.elsewhere |= self._lanes_at(each)
-        for step in block.instructions[: -1 if ends_in_barrier(block) else None]:
+        steps = block.instructions[: -1 if ends_in_barrier(block) else None]
+        for step in steps:
             if step.opcode in _SELDOM_REACHED:
                 e.do(f"br label %{GIVE_UP}")
                 return
             self._instruction(step)
         needed, blended = set().union(*(schedule.live[each] for each in block.successors)), schedule.blended(block)
-        for register in sorted(written_in([block]) & (needed | blended)):
-            e.spill(register, blends=register in blended)
+        for register in sorted({each for step in steps for each in results(step)} & (needed | blended)):
+            if e.shapes.constant(register) is None:
+                e.spill(register, blends=register in blended)
         if block in schedule.loops:
             self._end_round(schedule.loops[block])
         if ends_in_barrier(block):

@@ -21,7 +21,7 @@ def meet(e: AccessWriter, mask: Operand) -> Value:
         named = e.uniform(mask, "b32")
         e.go_on_if((e.active & ~named | e.elsewhere & named).equals(0))
         if e.layout.variant.sanitize:
-            with e.when(e.elsewhere.equals(0).text):
+            with e.when((e.present & ~named).equals(0).text):  # a lane that is left out stays unordered, even if gone
                 e.runtime(race_filter.synchronise_warp, "%block", inline=True)
         return e.active
     with e.focus(WARP_SIZE):

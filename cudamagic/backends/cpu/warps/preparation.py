@@ -68,4 +68,6 @@ class WarpPreparation(Records[WarpProgram]):
     def finish(self) -> None:
         super().finish()
         self._single.finish()
-        self._single.launch.update(flagged_block=self.launch.flagged_block, rerun_blocks=0)
+        self._single.launch.update(
+            flagged_block=self.launch.flagged_block, repeating_site=self.launch.repeating_site, rerun_blocks=0
+        )

@@ -30,7 +30,7 @@ class WarpProgram(Executable):
         if len(routine.statements) > _MOST_INSTRUCTIONS:
             raise Unsupported("it is too long")
         self.layout = Layout(module, kernel, flat.variables, variant)
-        writer = AccessWriter(self.layout, routine, block)
+        writer = AccessWriter(self.layout, routine, block, threads.layout.sites)
         self.stack_bytes, self.loops = round_up(writer.variables_end, self.layout.frame_alignment), threads.loops
         assembler = Assembler(writer, self.stack_bytes, may_skip_barriers=threads.layout.counted_loops > 0)
         effort = jit.Effort.FULL if len(routine.statements) <= _FULLY_OPTIMISED else jit.Effort.LIGHT

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cudamagic.backends.cpu.codegen.dataflow import Dataflow
 from cudamagic.backends.cpu.emitter import is_lanewise
 from cudamagic.backends.cpu.runtime.records import LOCAL
-from cudamagic.backends.cpu.warps.schedule import Schedule
+from cudamagic.backends.cpu.warps.schedule import Schedule, is_barrier
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.model.launch import Dim3
 from cudamagic.ptx.syntax import BITS, Instruction, Integer, Memory, Negated, Operand, Register, Symbol, Vector
@@ -148,6 +148,8 @@ class Shapes:
             origin, place = self._flow.origin(step.operands[1]), self.of(step.operands[1])
             is_common = origin.space != LOCAL if origin else step.space in ("global", "shared", "const")
             return place if is_common and not place.stride else VARYING
+        if is_barrier(step):
+            return UNIFORM
         if step.opcode in ("vote", "redux", "activemask"):
             return UNIFORM if "sync" not in step.modifiers or self.of(step.operands[-1]).is_uniform else VARYING
         if not is_lanewise(step) or "cc" in step.modifiers or step.opcode in ("addc", "subc", "madc"):

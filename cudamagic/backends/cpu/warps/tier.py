@@ -52,7 +52,8 @@ class WarpTier:
         try:
             self.program = self.program or WarpProgram(self._threads, self._block)
             return WarpPreparation(self.program, single)
-        except (Unsupported, OverflowError, ValueError):  # a handler unpacks the operands that it knows of
+        except (Unsupported, OverflowError, ValueError, LookupError, RuntimeError):
+            # A handler expects the operands that it knows of, and LLVM may refuse the code.
             self.is_possible = self.program is not None
             return None
 

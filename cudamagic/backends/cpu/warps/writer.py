@@ -53,7 +53,8 @@ class WarpWriter(RoutineWriter):
         self.schedule = Schedule(routine.statements)
         self.shapes = Shapes(self.schedule, self.flow, block)
         self.basic_block = self.schedule.order[0]
-        self.active = self.word(records.ALL_LANES)  # a bit for each lane that runs the basic block
+        self.present = self.word(records.ALL_LANES)  # a bit for each lane that lies within the block
+        self.active = self.present  # for each that runs the basic block
         self.elsewhere = self.word(0)  # and for each other lane that has not returned
         self.held: dict[Register, Lanes] = {}  # what the basic block has read or set so far
         self.variables: dict[str, str] = {}  # the type of each stack slot, which starts at 0 for each warp
@@ -236,7 +237,10 @@ class WarpWriter(RoutineWriter):
                 self.execute(step)
             result = written[results(step)[0]]
             bases.append(result - end.resize(result.width) * shape.stride)
-        self.go_on_if(bases[0].equals(bases[1]) if step.types[-1][0] == "s" else bases[0].equals(bases[1]) | is_idle)
+        is_straight = bases[0].equals(bases[1])
+        self.go_on_if(
+            is_straight | is_idle if step.types[-1][0] != "s" or step.opcode in ("div", "rem") else is_straight
+        )
         return bases[0]
 
     def check_divisor(self, is_zero: str) -> None:
