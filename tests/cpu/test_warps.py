@@ -109,6 +109,14 @@ MISTAKES = {
     "if (t < 32) { __syncthreads(); x[g] = 1; } else __syncthreads();": "divergent-barrier",
     "for (int i = 0; i < 2; i++) if (i || t < 40) __syncthreads();": "divergent-barrier",
     "if (t < 20) x[g] = __shfl_down_sync(~0u, t, 16);": "bad-warp-mask",
+    "if (t < 20) { int v = __shfl_down_sync(0xfffff, t, 8); x[g] = t + v; }": "bad-warp-mask",
+    "if (t < 20) x[g] = max(t, __shfl_down_sync(__activemask(), t, 8));": "bad-warp-mask",
+    "if (t < 20) { int v = __shfl_sync(0xfffff, t, 25); x[g] = t; }": "bad-warp-mask",
+    "if (t > 19) return; int v = __shfl_down_sync(~0u, t, 8); v = __shfl_down_sync(~0u, v, 8); if (t < 5) x[g] = v;": (
+        "bad-warp-mask"
+    ),
+    "int v = 1; if (t < 20) v = __shfl_down_sync(0xfffff, t, 8); __syncthreads(); x[g] = v;": "bad-warp-mask",
+    "int v = 1; if (t < 20) v = __shfl_down_sync(0xfffff, t, 8); if (t < 5) v = 0; x[g] = v;": "bad-warp-mask",
     "x[g] = 100 / (t - 45);": "division-by-zero",
     "while (atomicAdd(x, 0) != 12345) {}": "deadlock",
 }
@@ -125,6 +133,10 @@ CORRECT = [
     "if (t >= 16) x[g] = (t - 16) / 16 + (t - 16) % 8;",
     "int v = x[g]; do v /= 2; while (__syncthreads_or(v > 9)); x[g] = v + 100 * __syncthreads_count(v > 4);",
     "if (t > 49) return; x[g] = __syncthreads_and(t < 50) + 2 * __syncthreads_and(t != 40);",
+    "if (t < 50) { int v = t; for (int d = 16; d; d /= 2) v += __shfl_down_sync(__activemask(), v, d); x[g] = v; }",
+    "if (t < 8) { int v = t; for (int d = 4; d; d /= 2) v += __shfl_down_sync(0xff, v, d); if (!t) x[g] = v; }",
+    "if (t > 40) return; int v = __shfl_down_sync(~0u, t, 4); x[g] = t < 37 ? v : 1;",
+    "s[t] = t; __syncwarp(~0u << t / 64 % (t + 1)); x[g] = s[t ^ 1];",
     'if (x[g] == 5000) printf("never"); x[g] /= t + 1;',
 ]
 LEFT_TO_THREADS = [
@@ -149,6 +161,18 @@ def test_warps_give_up_on_every_kind_of_mistake_and_not_on_ordinary_code(both_wa
     (built, places), x = small_kernels, numbers(128)
     found = both_ways(built, x, x, grid=2, block=(64,), kernel=places[body], cores=1)
     assert found == ([MISTAKES[body]] if body in MISTAKES else [], body in CORRECT)
+
+
+def test_a_grid_stride_loop_may_add_up_lanes_past_the_end_of_its_block(both_ways):
+    built = compiled("""#include <cooperative_groups.h>
+    __global__ void k(int* x, int* total) {
+        auto grid = cooperative_groups::this_grid();
+        int sum = 0;
+        for (int i = grid.thread_rank(); i < 500; i += grid.size()) sum += x[i];
+        for (int distance = 16; distance; distance /= 2) sum += __shfl_down_sync(~0u, sum, distance);
+        if (threadIdx.x % 32 == 0) atomicAdd(total, sum);
+    }""")
+    assert both_ways(built, numbers(500), np.zeros(1, np.int32), grid=2, block=(50,)) == ([], True)
 
 
 def test_stores_that_miss_elements_and_repeat_others_are_noticed(launch, endings):

@@ -162,6 +162,8 @@ class Runner:
         """None unless warps may yet run this launch."""
         if prepared.sample is not None or not prepared.can_be_undone or not self._for_warps.get(prepared, True):
             return None
+        if prepared.configuration.cooperative and "grid" in prepared.program.layout.uses:  # its blocks wait for others
+            return None
         tier = warp_tier(prepared.program, prepared.configuration.block)
         return tier if tier.is_possible and not (budget and budget.seconds < tier.seconds_to_compile) else None
 

@@ -26,6 +26,7 @@ from cudamagic.backends.cpu.runtime.records import (
     WRITES,
     Scope,
 )
+from cudamagic.backends.cpu.warps.absences import Absences
 from cudamagic.backends.cpu.warps.run_filter import Tests, run_is_set, run_passes
 from cudamagic.backends.cpu.warps.shapes import VARYING
 from cudamagic.backends.cpu.warps.vectors import Lanes, concatenated, load, load_strided, store, to_flags
@@ -72,6 +73,7 @@ class AccessWriter(WarpWriter):
         self._uses: dict[int, Use] = {}  # by the instruction's `id`
         self._uses_in = {each: set(self._survey(each)) for each in self.schedule.order}
         self._all_uses = set(self._uses.values())
+        self.undefined = Absences(self)
 
     def _survey(self, block: BasicBlock) -> Iterator[Use]:
         """Also tells the layout, since the filter's granules must be known before any access is written."""

@@ -154,6 +154,7 @@ class Assembler:
         e.set_variable("%block.barrier", e.word(number))
         if self._may_skip_barriers:
             e.set_variable("%block.threads", e.get_variable("%block.threads", "i32") + e.active.intrinsic("ctpop"))
+        e.undefined.pass_barrier(self._schedule.live[block.successors[0]])
         store(self._rows, e.active)
         changed = written_in(self._schedule.phase_mates(block))
         for slot in self._slots(self._schedule.live[block.successors[0]] & changed):
@@ -209,7 +210,7 @@ class Assembler:
     def _basic_block(self, block: BasicBlock) -> None:
         e, schedule = self._e, self._schedule
         e.enter(self._labels[block])
-        e.basic_block, e.held = block, {}
+        e.basic_block, e.held, e.blended = block, {}, schedule.blended(block)
         e.active = self._lanes_at(block) if schedule.waiting[block] else e.present
         self._set_lanes_at(block, e.word(0))
         e.elsewhere = e.word(0)
@@ -221,10 +222,10 @@ class Assembler:
                 e.do(f"br label %{GIVE_UP}")
                 return
             self._instruction(step)
-        needed, blended = set().union(*(schedule.live[each] for each in block.successors)), schedule.blended(block)
-        for register in sorted({each for step in steps for each in results(step)} & (needed | blended)):
+        needed = set().union(*(schedule.live[each] for each in block.successors))
+        for register in sorted({each for step in steps for each in results(step)} & (needed | e.blended)):
             if e.shapes.constant(register) is None:
-                e.spill(register, blends=register in blended)
+                e.spill(register, blends=register in e.blended)
         if block in schedule.loops:
             self._end_round(schedule.loops[block])
         if ends_in_barrier(block):
@@ -237,6 +238,7 @@ class Assembler:
     def _instruction(self, step: Instruction) -> None:
         self._e.instruction = step
         handler_for(step)  # which refuses modifiers that the engine does not know
+        self._e.undefined.follow(step)
         if is_lanewise(step):
             self._e.compute(step)
         elif step.opcode in _HANDLERS:

@@ -20,9 +20,7 @@ def meet(e: AccessWriter, mask: Operand) -> Value:
     if e.shapes.of(mask).is_uniform:
         named = e.uniform(mask, "b32")
         e.go_on_if((e.active & ~named | e.elsewhere & named).equals(0))
-        if e.layout.variant.sanitize:
-            with e.when((e.present & ~named).equals(0).text):  # a lane that is left out stays unordered, even if gone
-                e.runtime(race_filter.synchronise_warp, "%block", inline=True)
+        _order_if(e, (e.present & ~named).equals(0))
         return e.active
     with e.focus(WARP_SIZE):
         named, lane = e.vector(mask, "b32"), e.lane_numbers()
@@ -30,7 +28,15 @@ def meet(e: AccessWriter, mask: Operand) -> Value:
     first = members.intrinsic("cttz", Value(e, "i1", "false"))
     is_left_out = ((named >> lane) & 1).equals(0) | ~permuted(named, first).equals(named)
     e.give_up_if_any(is_left_out | ((named & e.elsewhere.repeated(WARP_SIZE)) > 0))
+    _order_if(e, (to_bits((e.present.repeated(WARP_SIZE) & ~named) > 0) & e.active).equals(0))
     return members
+
+
+def _order_if(e: AccessWriter, names_all: Value) -> None:
+    """The filter orders a whole warp or nothing, and a lane that a mask leaves out stays unordered even if gone."""
+    if e.layout.variant.sanitize:
+        with e.when(names_all.text):
+            e.runtime(race_filter.synchronise_warp, "%block", inline=True)
 
 
 def _mask(step: Instruction) -> Operand:
@@ -52,17 +58,15 @@ def _active_mask(e: AccessWriter, step: Instruction) -> None:
 
 
 def _shuffle(e: AccessWriter, step: Instruction) -> None:
-    """A lane that takes no part gives 0. Whether that matters is for the single threads to find out."""
+    """A lane that takes no part gives 0."""
     members = meet(e, _mask(step))
     value, distance, limits = (e.vector(each, "b32") for each in step.operands[1:4])
     with e.focus(WARP_SIZE):
         source, in_range = source_lane(step, e.lane_numbers(), distance, limits)
     is_absent = (((members if members.lanes > 1 else members.repeated(WARP_SIZE)) >> source) & 1).equals(0)
-    taken = permuted(value, source)
+    taken = select(is_absent, 0, permuted(value, source))
     if e.layout.variant.sanitize:
-        e.give_up_if_any(is_absent)
-    else:
-        taken = select(is_absent, 0, taken)
+        e.undefined.take(step, source, is_absent, ((e.vector(_mask(step), "b32") >> source) & 1) > 0)
     result, flag = split_results(step.operands[0])
     e.assign(result, "b32", _as_lanes(taken))
     if flag:

@@ -30,7 +30,7 @@ class WarpTier:
         self._threads, self._block = threads, block
         self.program: WarpProgram | None = None
         self.is_possible = block.size >= _FEWEST_THREADS and threads.layout.uses.isdisjoint(
-            ("heap", "grid", "cluster", "counts")
+            ("heap", "cluster", "counts")
         )
         self.seconds_to_compile = _SECONDS_TO_COMPILE * (threads.size + _FIXED_COST)
 

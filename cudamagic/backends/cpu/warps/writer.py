@@ -57,6 +57,7 @@ class WarpWriter(RoutineWriter):
         self.active = self.present  # for each that runs the basic block
         self.elsewhere = self.word(0)  # and for each other lane that has not returned
         self.held: dict[Register, Lanes] = {}  # what the basic block has read or set so far
+        self.blended: set[Register] = set()  # those that it sets while waiting lanes still need their old values
         self.variables: dict[str, str] = {}  # the type of each stack slot, which starts at 0 for each warp
         self._first = 0
         self._further: Value | None = None
