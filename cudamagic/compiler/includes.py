@@ -22,6 +22,8 @@ INCLUDE = re.compile(
 # Whatever could make the compiler look for a file, once lines are joined. It is wider than INCLUDE on purpose.
 _MAY_READ = re.compile(rf"(?:\#|%:|\?\?=){_GAP}(?:include|import|embed)|__has_(?:include|embed)\w*{_GAP}\(")
 _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if\w*((?:\\\n|[^\n])*)", re.MULTILINE)
+# CuTe repeats libcu++'s declarations of these for NVRTC, in a form that newer versions of libcu++ contradict.
+_TUPLE_TRAIT = re.compile(r"template <(?:size_t _Ip, )?class\.\.\. _Tp>(?P<gap>\s+)struct tuple_(?:size|element);")
 
 # NVRTC has no standard library. Each file of `headers/` also answers to these names.
 _OTHER_NAMES = {
@@ -161,7 +163,10 @@ def _large_header(path: str, include_dirs: tuple[str, ...]) -> LargeHeader:
     files.pin(f'#include "{path}"', os.path.dirname(path))
     conditions = (line for text in files.texts.values() for line in _CONDITION.findall(text))
     settings = frozenset(word for line in conditions for word in re.findall(r"\w+", line))
-    return LargeHeader(files.texts, {each: stamp(each) for each in files.texts}, digest(files.texts), settings)
+    texts = files.texts
+    if any("cuda/std" in text for text in texts.values()):
+        texts = {each: _TUPLE_TRAIT.sub(r"\g<gap>", text) for each, text in texts.items()}
+    return LargeHeader(texts, {each: stamp(each) for each in texts}, digest(texts), settings)
 
 
 def stand_in_for(name: str) -> str | None:
