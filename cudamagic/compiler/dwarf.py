@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from cudamagic.ptx.linker import FILES_PER_UNIT
+
 
 class Tag(IntEnum):
     ARRAY = 0x01
@@ -52,9 +54,13 @@ class Attribute(IntEnum):
     SYMBOL = 0x2007
 
 
+UNIT_SPACING = 1 << 32
+"""In a linked module, the offsets of each unit are raised by this times its position."""
+
 _STRING, _BLOCK, _SIGNED, _UNSIGNED = 0x08, 0x09, 0x0D, 0x0F
 _FIXED_WIDTHS = {0x01: 8, 0x05: 2, 0x06: 4, 0x07: 8, 0x0B: 1, 0x0C: 1, 0x10: 8, 0x13: 4, 0x17: 4, 0x19: 0}
 _BLOCK_LENGTH_WIDTHS = {0x03: 2, 0x04: 4, 0x0A: 1}
+_REFERENCES, _SECTION_OFFSETS = (0x10, 0x13), (0x06, 0x17)
 _UNIT_HEADER_BYTES = 11
 _LOCAL_SPACE = 6  # NVIDIA's address class
 _WIDE_DATUM = re.compile(r"\.b(16|32|64) (\S+)")
@@ -78,16 +84,33 @@ class Entry:
 
 def read_entries(ptx: str) -> dict[int, Entry]:
     """Every entry, by its offset."""
+    entries: dict[int, Entry] = {}
+    for position, unit in enumerate(units_of(ptx)):
+        entries |= _read_unit(unit, position)
+    return entries
+
+
+def units_of(ptx: str) -> list[str]:
+    """The text of each file that was linked into a module."""
+    return ptx.split("\n.version ")[1:] or [ptx]
+
+
+def _read_unit(ptx: str, position: int) -> dict[int, Entry]:
     layouts = dict(_abbreviations(_Reader(_section(ptx, ".debug_abbrev"))))
     reader = _Reader(_section(ptx, ".debug_info"), _UNIT_HEADER_BYTES)
     entries = {}
     parents = [Entry(0, {})]
     while not reader.at_end():
-        offset = reader.position
+        offset = reader.position + position * UNIT_SPACING
         code = reader.unsigned()
         if code:
             tag, has_children, layout = layouts[code]
             entry = entries[offset] = Entry(tag, {attribute: reader.value(form) for attribute, form in layout})
+            for attribute, form in layout if position else ():
+                if form in _REFERENCES or (attribute == Attribute.LOCATION and form in _SECTION_OFFSETS):
+                    entry.attributes[attribute] += position * UNIT_SPACING
+                elif attribute == Attribute.FILE:
+                    entry.attributes[attribute] += position * FILES_PER_UNIT
             parents[-1].children.append(entry)
             if has_children:
                 parents.append(entry)

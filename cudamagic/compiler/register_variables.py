@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cudamagic.compiler.debug_types import Types
-from cudamagic.compiler.dwarf import Attribute, Entry, Tag, read_entries
+from cudamagic.compiler.dwarf import UNIT_SPACING, Attribute, Entry, Tag, read_entries, units_of
 from cudamagic.model.ctype import CType
 
 _REGISTER = 0x90
@@ -33,7 +33,11 @@ class RegisterVariables:
         functions = (each for each in self._entries.values() if each.tag == Tag.FUNCTION)
         self._functions = {each.attributes.get(Attribute.SYMBOL): each for each in functions}
         self._lists: dict[int, list[bytes]] = {}
-        section, start, offset = _LISTS.search(ptx), 0, 0
+        for position, unit in enumerate(units_of(ptx)):
+            self._read_lists(unit, position * UNIT_SPACING)
+
+    def _read_lists(self, unit: str, start: int) -> None:
+        section, offset = _LISTS.search(unit), start
         for numbers in _LIST_ENTRY.findall(section[1] if section else ""):
             data = bytes(map(int, re.findall(r"\b\d+", numbers)))
             self._lists.setdefault(start, []).append(data[_LENGTH_BYTES:])

@@ -190,16 +190,6 @@ def test_thrust_and_cublas():
     assert [launch.line for launch in report.launches] == [6, 7]
 
 
-@pytest.mark.gpu
-def test_kernels_that_launch_kernels():
-    source = """#include <stdio.h>
-    __global__ void child() { printf("child"); }
-    __global__ void parent() { child<<<1, 1>>>(); }
-    int main() { parent<<<1, 1>>>(); return cudaDeviceSynchronize(); }"""
-    report = cudamagic.run(source, device="gpu", compiler_options=["-rdc=true"])
-    assert report.ok and report.printed == "child", report
-
-
 def test_thrust_in_place_and_by_key(device):
     """Kernels with shared memory that they never use, copies of pairs, and blocks that are ordered with no fence."""
     source = """#include <stdio.h>

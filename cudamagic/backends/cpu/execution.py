@@ -20,6 +20,7 @@ class Execution:
     may_print: bool = False
     has_printed: bool = False
     was_skipped: bool = False  # since it would have changed nothing: see repeats.py
+    children: int = 0  # the grids that it launched, or they in turn, and that ran
     profile: Profile | None = None
     owners: tuple[Owners, ...] = ()
     traces: tuple[Trace, ...] = ()

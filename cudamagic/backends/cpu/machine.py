@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 from cudamagic.backends.cpu.audits.auditor import Auditor
 from cudamagic.backends.cpu.audits.subject import Subject
 from cudamagic.backends.cpu.block_memory import borrowed_workspace
+from cudamagic.backends.cpu.child_grids import CheckChild, ChildGrids
 from cudamagic.backends.cpu.codegen.layout import ALIGNMENT, Recording, Variant, thread_index_masks
 from cudamagic.backends.cpu.codegen.program import program_for
+from cudamagic.backends.cpu.device_runtime import DeviceRuntime
 from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.faults.traps import unsupported
 from cudamagic.backends.cpu.global_memory import Memory
@@ -30,7 +32,7 @@ from cudamagic.diagnostics import errors
 from cudamagic.model.build import Build
 from cudamagic.model.interruptions import Pace
 from cudamagic.model.job import MAX_PRINTED_CHARACTERS, Array
-from cudamagic.model.launch import Configuration
+from cudamagic.model.launch import Configuration, Launch
 from cudamagic.model.observations import Observations, Profiling
 from cudamagic.model.textures import Texture
 from cudamagic.model.traces import ThreadChoice
@@ -88,6 +90,7 @@ class Machine:
         self._module = ptx or with_vectors(build.debug_ptx, build.ptx)
         self._memory = Memory(self._module)
         self._memory.poisons_heap = sanitize
+        self.children = ChildGrids(build, device, self._module, keep_going=keep_going)
         self._repeats = Repeats() if skips_repeats else None
         self._auditor = Auditor(keep_going=keep_going)
         self._preparations: dict[object, Preparation] = {}
@@ -182,6 +185,7 @@ class Machine:
         paced: Callable[[Pace | None], None] = lambda pace: None,
         paused: Callable[[Locate], None] = lambda locate: None,
         meanwhile: Callable[[], None] = lambda: None,
+        check_child: CheckChild | None = None,
     ) -> Execution:
         """Runs a kernel to its end, to a fault, or for `budget` seconds. A fault is returned, not raised.
 
@@ -191,7 +195,35 @@ class Machine:
 
         `compiled` is called just before its first thread runs, and `paced` and `meanwhile` now and then while a
         long launch runs. `paused` answers a call of `__cudamagic_host`. What the last two raise ends the launch.
+
+        The grids that it launches are part of it. They run only if there is a `check_child` for them to pass.
         """
+        callbacks = Callbacks(paced, paused, meanwhile)
+        if not self.children.are_possible:
+            return self._run_grid(configuration, parameters, callbacks, budget, blocks, at_least, patience, compiled)
+        root = Launch(configuration, parameters)
+
+        def run_grid(grid: Launch, runtime: DeviceRuntime, seconds: float | None) -> Execution:
+            served = callbacks._replace(runtime=runtime)
+            if grid is root:
+                return self._run_grid(configuration, parameters, served, seconds, blocks, at_least, patience, compiled)
+            return self._run_grid(grid.configuration, grid.parameters, served, seconds, is_child=True)
+
+        return self.children.run(root, self._memory, run_grid, check_child, budget)
+
+    def _run_grid(
+        self,
+        configuration: Configuration,
+        parameters: bytes,
+        callbacks: Callbacks,
+        budget: float | None,
+        blocks: Sequence[int] | None = None,
+        at_least: int = 0,
+        patience: float = 0.0,
+        compiled: Callable[[], None] = lambda: None,
+        *,
+        is_child: bool = False,
+    ) -> Execution:
         prepare = functools.partial(self._prepare, configuration, parameters, None if blocks is None else tuple(blocks))
         try:
             prepared = prepare(tracks_taint=False)
@@ -204,8 +236,8 @@ class Machine:
         limits = None if budget is None else Budget(budget, at_least, patience)
         self._runner.make_ready(prepared, limits)
         compiled()
-        self._runner.callbacks = Callbacks(paced, paused, meanwhile)
-        seen = self._observe(configuration, parameters, budget)
+        self._runner.callbacks = callbacks
+        seen = _NOTHING_SEEN if is_child else self._observe(configuration, parameters, budget)
         subject = Subject(self._build, prepared, functools.partial(self.replay, configuration, parameters))
         with borrowed_workspace() as workspace:
             run = functools.partial(
@@ -242,7 +274,9 @@ class Machine:
         except (PtxError, OverflowError, KeyError) as error:
             return Execution(diagnostics=tuple(unsupported(str(error), configuration.kernel.span)))
         with borrowed_workspace() as workspace, self._memory.heap_restored():
-            execution = self._runner.replay(prepared, parameters, workspace, recorder, budget)
+            runtime = self.children.runtime(configuration, self._memory, module)
+            execution = self._runner.replay(prepared, parameters, workspace, recorder, budget, runtime)
+            runtime.finish()
         return execution
 
     def _observe(self, configuration: Configuration, parameters: bytes, budget: float | None) -> Observations:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cudamagic.backends.cpu import dispatch
 from cudamagic.backends.cpu.block_memory import Workspace
 from cudamagic.backends.cpu.codegen.executable import Executable
+from cudamagic.backends.cpu.device_runtime import DeviceRuntime
 from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.faults.reading import read_fault
 from cudamagic.backends.cpu.faults.sharing import races_not_checked
@@ -38,6 +39,7 @@ class Callbacks(NamedTuple):
     paced: Callable[[Pace | None], None] = lambda pace: None
     paused: Callable[[Locate], None] = lambda locate: None
     meanwhile: Callable[[], None] = lambda: None
+    runtime: DeviceRuntime | None = None
 
 
 class _Attempt(NamedTuple):
@@ -88,11 +90,12 @@ class Runner:
         workspace: Workspace,
         recorder: "Recorder",
         seconds: float | None,
+        runtime: DeviceRuntime | None,
     ) -> Execution:
         """Runs single threads on one core for `recorder`, and undoes what they did."""
         prepared.program.make_ready(prepared.estimate)
         services, budget = Services(prepared.memory, None, 0), None if seconds is None else Budget(seconds, 0, 0)
-        services.flush_trace = recorder.flush
+        services.flush_trace, services.runtime = recorder.flush, runtime
         attempt = self._attempt(prepared, parameters, workspace, budget, 1, services, recorder=recorder)
         recorder.flush()
         prepared.rollback.undo()
@@ -117,7 +120,7 @@ class Runner:
         services = None
         if "host" in layout.uses:
             services = Services(prepared.memory, self._printed, self._most_printed)
-            services.paused = self.callbacks.paused
+            services.paused, services.runtime = self.callbacks.paused, self.callbacks.runtime
         late_writes, failed, is_last = None, None, not prepared.can_be_undone
         tier = self._tier(prepared, budget)
         while True:
@@ -219,7 +222,7 @@ class Runner:
         if recorder:
             recorder.start(prepared)
         if services:
-            launch.host = services.address
+            launch.host, services.sites = services.address, program.layout.sites
             services.on_first_request = lambda: setattr(dispatcher, "cores", 1)
         is_outgrown, after_a_fault = False, math.inf
 

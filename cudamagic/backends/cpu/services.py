@@ -1,10 +1,12 @@
-"""What kernels ask of Python: printing, the heap, a pause, and emptying the trace."""
+"""What kernels ask of Python: printing, the heap, the device runtime, a pause, and emptying the trace."""
 
 import collections
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from cudamagic.backends.cpu.codegen.layout import Site
+from cudamagic.backends.cpu.device_runtime import Caller, DeviceRuntime
 from cudamagic.backends.cpu.global_memory import Memory
 from cudamagic.backends.cpu.printing import Format, read_format
 from cudamagic.backends.cpu.runtime import access, native, records
@@ -46,6 +48,9 @@ class Services:
         self.flush_trace: Callable[[], None] = lambda: None
         self.on_first_request: Callable[[], None] = lambda: None
         self.paused: Callable[[Locate], None] = lambda locate: None
+        self.runtime: DeviceRuntime | None = None
+        self.sites: Sequence[Site] = ()  # of the code that is running
+        self._arguments: list[int] = []  # of the next call to the runtime, which is made on one core
         self._flushing = threading.Lock()
         self.failure: BaseException | None = None
         self._memory = memory
@@ -84,6 +89,11 @@ class Services:
                 return self._memory.malloc(first)
             if request == records.RELEASE:
                 return self._memory.free(first)
+            if request == records.ARGUMENTS:
+                self._arguments += first, second
+                return 0
+            if request == records.CALL_RUNTIME:
+                return self._call_runtime(block, self.sites[first], second)
             if request == records.PAUSE:
                 self.flush()
                 caller = address, block.calling_thread
@@ -94,6 +104,12 @@ class Services:
             self.failure = failure
             records.Launch.from_address(block.launch).stop = 1  # type: ignore[arg-type]
         return 0
+
+    def _call_runtime(self, block: Block, site: Site, count: int) -> int:
+        assert self.runtime
+        words, self._arguments = self._arguments[:count], []
+        caller = Caller(block.index, block.calling_thread, site.span or self.sites[block.calling_site].span)
+        return self.runtime.answer(site.source.modifiers[0], words, caller)
 
     def _print(self, block: Block, text: int, arguments: int) -> int:
         read = reader(block, block.calling_thread)

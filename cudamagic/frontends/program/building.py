@@ -57,23 +57,37 @@ def build_program(nvcc: Nvcc, source: Source, device: Device, options: Options, 
     target = choose_target(device, nvcc, user_flags(options), [source.text])
     inputs = gather(source, options, nvcc)
     is_checked = device.is_gpu and options.sanitize is not False
-    key = digest(_our_identity(), nvcc.identity, target.architecture, target.stands_in_for, inputs, is_checked)
+    key = digest(
+        _our_identity(), nvcc.identity, target.architecture, target.stands_in_for, inputs, is_checked, device.is_gpu
+    )
     stored = _cache.get(key)
     program: Program | None = pickle.loads(stored) if stored else None
     if program is None or not dependencies.are_current(program.read):
         listener.progress("Building with nvcc")
         began = time.time_ns()
         try:
-            with TemporaryFolder() as folder, ExitStack() as running:
-                program = _Builder(nvcc, inputs, device, target, Path(folder), running).build(key, is_checked)
+            program = _build(nvcc, inputs, device, target, key, is_checked)
         except OSError as error:
             help = "check that the folder for temporary files, TMPDIR, has room and can be written"
             raise CudaMagicError(compiler_error(Finding(f"the program cannot be built: {error}", help))) from None
         if not dependencies.changed_since(program.read, began):
             _cache.put(key, pickle.dumps(program))
     if not device.is_gpu:
-        linking.refuse_what_needs_a_gpu(program.library_calls, program.builds)
+        linking.refuse_what_needs_a_gpu(program.library_calls)
     return replace(program, diagnostics=program.diagnostics + target.notes)
+
+
+def _build(nvcc: Nvcc, inputs: Inputs, device: Device, target: Target, key: str, is_checked: bool) -> Program:
+    """Relocatable device code may be slower, so a program gets it only once nvcc has found that it needs it."""
+    try:
+        with TemporaryFolder() as folder, ExitStack() as running:
+            return _Builder(nvcc, inputs, device, target, Path(folder), running).build(key, is_checked)
+    except _NeedsRelocationError:
+        return _build(nvcc, replace(inputs, flags=(*inputs.flags, "-rdc=true")), device, target, key, is_checked)
+
+
+class _NeedsRelocationError(Exception):
+    pass
 
 
 class _Builder:
@@ -113,6 +127,8 @@ class _Builder:
         if not self._device.is_gpu:
             linking.refuse_what_needs_a_gpu(library_calls)
         builds = tuple(build for build in finished if build)
+        if self._inputs.relocatable and len(builds) > 1 and not self._device.is_gpu:
+            builds = (linking.link_device_code(builds),)
         with ThreadPoolExecutor(1) as meanwhile:
             checked = meanwhile.submit(self._check, builds, objects) if is_checked and builds else None
             link = self._link(objects, library_calls)
@@ -249,6 +265,8 @@ class _Builder:
     def _require(self, compilation: Compilation) -> None:
         """Keep its warnings, or raise its errors."""
         succeeded, log = compilation.wait()
+        if not succeeded and linking.needs_relocation(log, self._inputs):
+            raise _NeedsRelocationError
         sources = self._inputs.sources
         messages = linking.unresolved(log) or parse_log(log, sources)
         if not succeeded and not any(message.severity == "error" for message in messages):

@@ -10,11 +10,11 @@ from cudamagic.compiler.compile_errors import compiler_error
 from cudamagic.compiler.hints import WHERE_HEADERS_ARE_SOUGHT
 from cudamagic.compiler.log import Message
 from cudamagic.compiler.nvcc import Nvcc, symbols
-from cudamagic.compiler.symbols import path_of
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span
 from cudamagic.frontends.program.inputs import Inputs
 from cudamagic.model.build import Build
+from cudamagic.ptx.linker import link
 from cudamagic.runtime.call_rules import needs_gpu
 
 BARE = ("--cudart=none", "--cudadevrt=none", "--no-device-link", "-Wno-deprecated-gpu-targets")
@@ -41,9 +41,6 @@ _LIBRARIES = {
 }
 _PT_DYNAMIC, _DT_INIT_ARRAY, _DT_LOOS = 2, 25, 0x6000000D  # from <elf.h>
 _LINKS = r"-l(?!(ineinfo|to)$)"
-_DEVICE_SYMBOL = re.compile(
-    r"^\.(extern|visible) \.(?:func\s+(?:\([^)]*\)\s*)?|(?:global|const) (?:\.\S+ |\d+ )+)([\w$]+)", re.MULTILINE
-)
 _LIBRARY_CALL = re.compile(f"({'|'.join(_LIBRARIES)})[A-Z]")
 _UNRESOLVED = re.compile(
     r"(?:^|: )(?:(?P<file>[^:\n]+):(?P<line>\d+)[^`\n]*)?(?P<what>undefined reference to|multiple definition of) "
@@ -58,17 +55,33 @@ def library_calls(objects: Sequence[Path]) -> tuple[str, ...]:
     return tuple(name for name in calls if name not in own)
 
 
-def refuse_what_needs_a_gpu(calls: Sequence[str], builds: Sequence[Build] = ()) -> None:
-    """The CPU engine has no libraries, and runs each file's device code by itself."""
+def refuse_what_needs_a_gpu(calls: Sequence[str]) -> None:
+    """The CPU engine has no libraries."""
     if calls:
         raise CudaMagicError(needs_gpu("calls " + re.sub(r"_v\d+$", "", calls[0]), None))
-    if len(builds) > 1:
-        declared = [set(_DEVICE_SYMBOL.findall(build.debug_ptx)) for build in builds]
-        for linkage, name in set().union(*declared):
-            if linkage == "extern" and any(("visible", name) in each for each in declared):
-                raise CudaMagicError(
-                    needs_gpu(f"uses {'::'.join(path_of(name))} from another file's device code", None)
-                )
+
+
+def link_device_code(builds: Sequence[Build]) -> Build:
+    """One build for the CPU engine, in which each file's kernels reach the functions and variables of the others."""
+    kernels = {each.symbol: each for build in builds for each in build.kernels}
+    declared = (each for build in builds for each in build.variables)
+    variables = {each.symbol: each for each in sorted(declared, key=lambda each: (bool(each.span), each.type.size))}
+    return replace(
+        builds[0],
+        ptx=link([each.ptx for each in builds]),
+        debug_ptx=link([each.debug_ptx for each in builds]),
+        kernels=tuple(kernels.values()),
+        variables=tuple(variables.values()),
+    )
+
+
+def needs_relocation(log: str, inputs: Inputs) -> bool:
+    """Whether a compile failed because a kernel calls the runtime, or a function that another file may have."""
+    if inputs.relocatable:
+        return False
+    has_other_files = sum(unit.has_kernels for unit in inputs.units) + len(inputs.linked) > 1
+    missing = "Unresolved extern function '" + ("" if has_other_files else "__cudaCDP2")
+    return "requires separate compilation mode" in log or missing in log
 
 
 def flags(nvcc: Nvcc, inputs: Inputs, calls: Sequence[str]) -> list[str]:
@@ -110,10 +123,6 @@ def defer_constructors(library: bytes) -> bytes:
 
 def reword(message: Message, device: Device) -> list[Diagnostic] | None:
     """The messages that only nvcc and g++ give, with what to do about them. None for any other."""
-    if "requires separate compilation mode" in message.text:
-        if not device.is_gpu:
-            return needs_gpu("launches a kernel from a kernel", message.span)
-        return compiler_error(Finding(message.text, "add -X -rdc=true", message.span))
     if message.text == "texture is not a template":
         help = "use a cudaTextureObject_t; or, where it only caches reads, a plain const __restrict__ pointer"
         return compiler_error(Finding("texture references were removed in CUDA 12", help, message.span))

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from cudamagic.ptx.analysis.calls import Call, callees, reached
+from cudamagic.ptx.analysis.device_calls import device_call_name, lower_device_call
 from cudamagic.ptx.syntax import (
     Function,
     Instruction,
@@ -174,6 +175,8 @@ class Flattener:
             routine.statements.append(Label(end))
         elif callee and not callee.defined and callee.name in SYSTEM_CALLS:
             routine.statements += self._system_call(callee, call, instruction)
+        elif callee and (name := device_call_name(callee)):
+            routine.statements += lower_device_call(name, callee, call, instruction, -next(self._instances))
         else:
             routine.statements.append(instruction)
 

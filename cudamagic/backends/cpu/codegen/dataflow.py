@@ -117,7 +117,7 @@ class Dataflow(DefUse):
         """
         marks: dict[Origin, set[object]] = collections.defaultdict(set)
         for each in self.instructions:
-            if each.opcode in ("atom", "red", "call", "vprintf", "__cudamagic_host"):
+            if each.opcode in ("atom", "red", "call", "vprintf", "__cudamagic_host", "device_call"):
                 return set()
             if each.opcode == "st":
                 origin, mark = self.origin(each.operands[0]), self._uniform(each.operands[1])

@@ -31,7 +31,7 @@ _MOVES = frozenset({"ld", "ldu", "mov", "shfl"})
 _MASKED = frozenset({"shfl", "vote", "match", "redux", "elect"})
 _BARRIERS = frozenset({"bar", "barrier"})
 _STEERING = frozenset({"brx", "call"})
-_REQUESTS = frozenset({"malloc", "free", "vprintf", "cp"})
+_REQUESTS = frozenset({"malloc", "free", "vprintf", "cp", "device_call"})
 _LANES = f"<{WARP_SIZE} x i32>"
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import ctypes
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,6 +23,7 @@ from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.build import Build
 from cudamagic.model.launch import Dim3
+from cudamagic.ptx.analysis.device_calls import DEVICE_CALL
 from cudamagic.ptx.analysis.footprint import footprint
 
 _NEARBY_BYTES = 4096
@@ -225,8 +225,8 @@ class _Reader:
             case "free":
                 problem = "frees memory that was freed already, or that did not come from malloc"
                 return traps.bad_call(span, problem, "free each pointer from malloc once, in one thread", culprits)
-        if re.search("cudaCDP|cudaLaunchDevice|cudaGetParameterBuffer", site.instruction):
-            return traps.unsupported("a launch, or another runtime call, from inside a kernel", span)
+        if site.source.opcode == DEVICE_CALL:
+            return traps.unsupported(f"cuda{site.source.modifiers[0]} inside a kernel", span)
         return traps.unsupported(f"the PTX instruction {site.instruction}", span)
 
     def _trap(self, span: Span | None, culprits: str) -> list[Diagnostic]:

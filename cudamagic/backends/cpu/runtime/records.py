@@ -85,7 +85,7 @@ BLOCK_SCOPED = 1 << 19  # it is atomic only among the threads of one block
 DONE, WAITING = range(2)
 
 # Requests that native code makes of Python.
-PRINT, ALLOCATE, RELEASE, FLUSH_TRACE, PAUSE = range(5)
+PRINT, ALLOCATE, RELEASE, FLUSH_TRACE, PAUSE, ARGUMENTS, CALL_RUNTIME = range(7)
 
 
 @record

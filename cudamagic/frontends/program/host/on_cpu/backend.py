@@ -4,6 +4,7 @@ import ctypes
 import re
 
 from cudamagic.backends.cpu.machine import Machine
+from cudamagic.checks.child_launches import check_child
 from cudamagic.diagnostics import Span
 from cudamagic.frontends.program.host.bridge import Bridge, NativeCall
 from cudamagic.frontends.program.host.launches import LaunchCall
@@ -12,7 +13,7 @@ from cudamagic.frontends.program.host.on_cpu.pages import Pages
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.host.unset_results import UnsetResults
 from cudamagic.frontends.program.messages import Request
-from cudamagic.model.launch import Launch
+from cudamagic.model.launch import MAX_DYNAMIC_SHARED, Launch
 from cudamagic.model.poison import poison
 from cudamagic.model.waivers import is_fatal
 from cudamagic.runtime.allocations import Allocation, Allocations
@@ -39,7 +40,7 @@ class NativeCpuBackend(CpuBackend):
         outbox: Outbox,
         version: int,
     ) -> None:
-        super().__init__(self._load, outbox.add, paced=outbox.note_pace)
+        super().__init__(self._load, outbox.add, paced=outbox.note_pace, check_child=check_child)
         self._request, self._bridge, self._outbox = request, bridge, outbox
         self._allocations, self._modules = allocations, modules
         self._sanitize, self._mapping = request.sanitize is not False, request.map
@@ -120,6 +121,9 @@ class NativeCpuBackend(CpuBackend):
         machine, given = self.machine(build), list(pointed_into(launch, self._allocations))
         machine.limit_heap(self._queries.heap_bytes)
         machine.map = self._mapping
+        for each in self._modules.functions.values() if machine.children.are_possible else ():
+            if MAX_DYNAMIC_SHARED in each.attributes:
+                machine.children.shared_limits[each.kernel.symbol] = each.attributes[MAX_DYNAMIC_SHARED]
         for allocation, array in given:
             if allocation in self._places and not allocation.is_variable:
                 # It may have got its name only from this launch. The map counts elements, not bytes.
