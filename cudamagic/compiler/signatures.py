@@ -9,7 +9,7 @@ from cudamagic.compiler.debug_types import Types
 from cudamagic.compiler.dwarf import Attribute, Entry, Tag, read_entries
 from cudamagic.compiler.resources import Resources, read_resources
 from cudamagic.compiler.shared_debug_info import WITNESS
-from cudamagic.compiler.symbols import path_of
+from cudamagic.compiler.symbols import path_of, without_module
 from cudamagic.compiler.targets import Target
 from cudamagic.diagnostics import Span
 from cudamagic.model.build import Kernel, Parameter, Variable
@@ -167,4 +167,4 @@ def _witnesses(entries: Iterable[Entry], function: str = "") -> Iterator[tuple[s
 def _is_users(symbol: str) -> bool:
     outermost, *inner = path_of(symbol)
     in_library = outermost in _LIBRARY_SCOPES if inner else outermost.startswith("__cccl")
-    return not in_library and not symbol.startswith(_MADE_BY_COMPILER) and WITNESS not in symbol
+    return not in_library and not without_module(symbol).startswith(_MADE_BY_COMPILER) and WITNESS not in symbol

@@ -7,12 +7,20 @@ import re
 
 _NAME_LENGTH = re.compile(r"L?(\d+)")
 _MADE_UP_SCOPES = ("_GLOBAL__N_", "_INTERNAL_")
+_MODULE_PREFIX = re.compile(r"__nv_static_(\d+)_")
 _END_OF_FUNCTION = re.compile(r"E(\d+)(?=[^\d])")
 _DISCRIMINATOR = re.compile(r"(_\d+|__\d+_|\$\d+)*")
 
 
+def without_module(symbol: str) -> str:
+    """With -rdc, the symbol of a `static` kernel or variable starts with a name for its file, and its length."""
+    prefix = _MODULE_PREFIX.match(symbol)
+    return symbol[prefix.end() + int(prefix[1]) + 1 :] if prefix else symbol
+
+
 def path_of(symbol: str) -> list[str]:
     """`["maths", "scale"]` for a `maths::scale<float>`, without its template arguments."""
+    symbol = without_module(symbol)
     if not symbol.startswith("_Z"):
         return [symbol]
     if symbol.startswith("_ZZ"):

@@ -49,7 +49,7 @@ class CpuBackend:
         self._handles = itertools.count(FIRST_HANDLE)
         self._seconds_compiling = 0.0
         self._races_unchecked = False
-        self._skipped = 0
+        self._skipped = self._children = 0
 
     def allocate(self, cause: Any, allocation: Allocation) -> None:
         if allocation.nbytes > _SURELY_FITS_BYTES and allocation.nbytes > self.free_memory():
@@ -119,6 +119,7 @@ class CpuBackend:
         execution = machine.launch(launch.configuration, launch.parameters, budget=budget, **self._limits)
         self._seconds_compiling += time.perf_counter() - began - execution.seconds
         self._skipped += execution.was_skipped
+        self._children += execution.children
         self._races_unchecked |= any(each.code == RACES_NOT_CHECKED for each in execution.diagnostics)
         for event in (Timed(place, execution.seconds), *observations(execution, place)):
             self._emit(event)
@@ -126,13 +127,15 @@ class CpuBackend:
 
     def coverage(self, sanitize: bool, waivers: Waivers) -> Covered:
         """What was checked in the launches so far."""
-        skipped = f" {count(self._skipped, 'repeated launch')} that could change nothing did not run again." * bool(
+        remarks = f" {count(self._skipped, 'repeated launch')} that could change nothing did not run again." * bool(
             self._skipped
         )
+        if self._children:
+            remarks += f" Kernels launched {count(self._children, 'grid')}; races between grids were not checked."
         if sanitize and not self._races_unchecked:
             everything = "Bounds, alignment, races, barriers and unwritten shared memory"
-            return Covered(f"{everything} were checked in every thread{waivers.exceptions}.{skipped}")
-        return Covered(f"Bounds and alignment were checked in every thread.{skipped}")
+            return Covered(f"{everything} were checked in every thread{waivers.exceptions}.{remarks}")
+        return Covered(f"Bounds and alignment were checked in every thread.{remarks}")
 
     def machine(self, build: int = 0) -> Machine:
         if build not in self._machines:

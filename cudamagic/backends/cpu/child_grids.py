@@ -71,7 +71,9 @@ class ChildGrids:
             if check is None or (left is not None and left <= 0):
                 whole = replace(whole, stopped=True)
             elif isinstance(queued.work, Transfer):
-                note(_by(each, queued.parent, queued.caller, "asked for") for each in _transfer(queued, memory))
+                note(
+                    _by(each, queued.parent, queued.caller, "that call was made") for each in _transfer(queued, memory)
+                )
             else:
                 runtime = self.runtime(queued.work.configuration, memory, self._module, check)
                 child = run_grid(queued.work, runtime, left)
@@ -100,7 +102,7 @@ def _with_child(whole: Execution, child: Execution) -> Execution:
 
 
 def _from_calls(runtime: DeviceRuntime, parent: Configuration) -> Iterator[Diagnostic]:
-    return (_by(each, parent, caller, "called") for each, caller in runtime.found)
+    return (_by(each, parent, caller, "that call was made") for each, caller in runtime.found)
 
 
 def _by(found: Diagnostic, parent: Configuration, caller: Caller, deed: str) -> Diagnostic:
