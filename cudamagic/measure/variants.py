@@ -8,7 +8,7 @@ import re
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, TypeGuard, Self
 
 import numpy as np
 
@@ -78,7 +78,14 @@ def _choices(flag: str, given: object, namespace: Mapping[str, Any]) -> list[obj
         raise CudaMagicError(expressions.bad_expression(flag, given, f"raised {error!r}")) from error
     if not found:
         raise CudaMagicError(expressions.bad_expression(flag, given, "gives no values", "list some: [8, 16, 32]"))
-    return [each.tolist() if isinstance(each, np.generic | np.ndarray) else each for each in found]
+    return [each.tolist() if _is_number_or_dim3(each) else each for each in found]
+
+
+def _is_number_or_dim3(value: object) -> TypeGuard[np.ndarray[Any, Any]]:
+    """Any other NumPy value is an array for a kernel."""
+    if not isinstance(value, np.generic | np.ndarray):
+        return False
+    return not value.ndim or (value.ndim == 1 and value.size <= 3 and value.dtype.kind in "iu")
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from cudamagic.diagnostics import Finding, Span, rule
 
+_POINTER_BYTES = 8
+
 
 @rule("copy-out-of-bounds")
 def copy_out_of_bounds(
@@ -29,4 +31,6 @@ def copy_out_of_bounds(
         remedy = f"at most {size - offset} bytes fit" if 0 <= offset < size else "check the pointer's offset"
         if not offset and count in (2 * size, 4 * size, 8 * size, 16 * size) and size:
             remedy = f"that is {count // size} times as many: sizes are in bytes, so check each sizeof; {remedy}"
+        if size == _POINTER_BYTES and name.startswith("&"):
+            remedy = f"if {name[1:].strip()} is a pointer, remove the & before it; otherwise {remedy}"
         yield Finding(f"{deed} {count} bytes{start} of {name}, which has {size} bytes", remedy, span, related)

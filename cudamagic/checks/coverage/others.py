@@ -3,7 +3,7 @@
 from cudamagic.checks.coverage.accesses import Access, Analysis, analyse
 from cudamagic.checks.coverage.polynomials import Numbers
 from cudamagic.checks.coverage.reach import Shortfall, offset_in
-from cudamagic.model.job import Copy, Fill, Job, Write
+from cudamagic.model.job import Copy, Fill, Job, Read, Write
 from cudamagic.model.launch import Address, Launch
 
 
@@ -32,6 +32,7 @@ def is_shared_with_another_step(job: Job, launch: Launch, start: Address) -> boo
 
 def _is_pointed_into_elsewhere(job: Job, launch: Launch, start: Address) -> bool:
     pointers = {step.destination for step in job.steps if isinstance(step, Fill | Copy | Write)}
+    pointers.update(step.source for step in job.steps if isinstance(step, Copy | Read))
     others = {other.relocations for other in job.launches} - {launch.relocations}
     pointers.update(each.address for relocations in others for each in relocations)
     return any(_is_elsewhere_in(job, start, pointer) for pointer in pointers)

@@ -34,6 +34,11 @@ _RAISE = re.compile(rf'ret i32 (?:[1-9]\d*|%"[^"]*"){_WHERE}')
 _INDEX = re.compile(rf"; {INDEX_MARK} (?P<axis>\d+) (?P<place>!\d+) (?P<operands>.*)")
 _SUBSCRIPTED = re.compile(r"(\w+)\[(?=(?:[^][]|\[[^]]*\])*,)")  # with several indices
 _SHARED = re.compile(r'^@"(_cudapy_smem[^"]*)" = (external )?.*?\[(\d+) x (.+?)\]', re.MULTILINE)
+_MATH_FUNCTION = re.compile(
+    r'^declare (?P<type>float|double) @"(?P<name>__nv_(?:fast_)?(?:exp|log|pow|a?(?:sin|cos|tan)|[tl]gamma|fmod)\w*)"'
+    r'\((?P<parameters>(?:(?P=type) %"[^"]*"(?:, )?)+)\)',
+    re.MULTILINE,
+)
 _DTYPES = {"half": "f2", "float": "f4", "double": "f8", "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8"}
 _GRID_GROUP = "cudaCGGetIntrinsicHandle"
 _LIBRARY_FILE = "__nv_numba"  # the engines take such a name for the compiler's own
@@ -141,9 +146,21 @@ class _Module:
         text = self._text.replace(f"; {ACCESS_MARK}", _FENCE) if checked else self._text
         if checked and self._source:
             text = with_marks(_INDEX.sub(check, text), lambda place: self._code(self._lines.get(place, 0)))
+            text = self._with_math_calls(text)
         for string, index in self._strings.items():
             text += f'\n@cudamagic_text_{index} = private constant {_string_type(string)} c"{_escaped(string)}\\00"'
         return f"{text}\n{_file('failing.ll')}"
+
+    def _with_math_calls(self, text: str) -> str:
+        """Keeps `math.exp` and its kin calls, as in C++, so that each is judged as one operation and not by its steps."""
+        for declared in _MATH_FUNCTION.finditer(text):
+            type_, name, parameters = declared.groups()
+            wrapper = f"_Z{len(name)}{name}_{self._number}"
+            text = text.replace(f'call {type_} @"{name}"(', f"call {type_} @{wrapper}(") + (
+                f"\ndefine internal {type_} @{wrapper}({parameters}) noinline {{\n"
+                f'  %result = call {type_} @"{name}"({parameters})\n  ret {type_} %result\n}}\n'
+            )
+        return text
 
     def _call(self, start: str, condition: str, place: str | None) -> str:
         line = self._lines.get(place or "", 0)

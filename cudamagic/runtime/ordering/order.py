@@ -83,6 +83,7 @@ class Order:
         self._inputs = RewrittenInputs(read, kinds, _NOTED_BYTES_ON_GPU if is_live else _NOTED_BYTES)
         self._results, self._pitches = UnreadResults(), Pitches()
         self._streams: dict[object, Stream] = {LEGACY_STREAM: self._relation.legacy}
+        self._first_streams: dict[object, tuple[int, Stream]] = {}  # made by each call, with its variable's address
         self._captured: dict[Stream, tuple[_Graph, Stream]] = {}  # with the branch that stands for the stream
         self._events: dict[int, _Event] = {}
         self._graphs: dict[int, _Graph] = {}
@@ -215,7 +216,10 @@ class Order:
     @handles("cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority")
     def _create_stream(self, call: Call, result: int, flags: Int) -> None:
         is_blocking = call.name == "cudaStreamCreate" or not flags & _NON_BLOCKING
-        self._streams[call.load(result, "Q")[0]] = Stream(call.text.pointer_name(), is_blocking)
+        self._streams[call.load(result, "Q")[0]] = stream = Stream(call.text.pointer_name(), is_blocking)
+        variable, first = self._first_streams.setdefault(call.text.span, (result, stream))
+        if variable != result and stream.name.isidentifier():  # a reference, as in a loop over an array of streams
+            first.name = stream.name = ""
 
     @handles("cudaStreamSynchronize", "cudaStreamQuery")
     def _synchronize_stream(self, call: Call, handle: int) -> None:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from cudamagic.backends.cpu.codegen.variables import variables_of
 from cudamagic.ptx.analysis.calls import Call
+from cudamagic.ptx.analysis.definitions import DefUse
 from cudamagic.ptx.analysis.inlining import Routine
-from cudamagic.ptx.syntax import BITS, Instruction, Module, Operand, Register, Symbol
+from cudamagic.ptx.syntax import BITS, Float, Instruction, Module, Operand, Register, Symbol
 from cudamagic.ptx.uses import leaves
 
 FLOAT_TYPES = ("f16", "bf16", "f16x2", "bf16x2", "f32", "f64")
@@ -38,7 +39,23 @@ def float_operations(module: Module, routine: Routine) -> dict[int, Operation]:
         elif _ARITHMETIC.fullmatch(step.opcode) and step.types and all(each in FLOAT_TYPES for each in step.types):
             found[id(step)] = Operation(step.opcode, step.operands[1:], step.types[-1], step.types[0])
         index += 1
-    return found
+    flow = DefUse(steps)
+    return {
+        key: operation
+        for key, operation in found.items()
+        if not all(_is_literal(module, flow, each) for each in operation.operands)
+    }
+
+
+def _is_literal(module: Module, flow: DefUse, operand: Operand) -> bool:
+    """An operation on literals alone, such as `-1.0f / 0.0f`, is a way to write a constant."""
+    seen = set()
+    while isinstance(operand, Register) and operand not in seen and (step := flow.only_definition(operand)):
+        if step.opcode not in ("mov", "neg", "cvt") or variables_of(module).assigned(step, operand):
+            return False
+        seen.add(operand)
+        operand = step.operands[1]
+    return isinstance(operand, Float)
 
 
 def _math_call(module: Module, steps: list[Instruction], index: int) -> tuple[int, Operation] | None:

@@ -11,6 +11,7 @@ from cudamagic.backends.cpu.emitter import LLVM_TYPES, Unsupported
 from cudamagic.backends.cpu.instructions.formats import format_of
 from cudamagic.backends.cpu.runtime import non_finite
 from cudamagic.backends.cpu.runtime.records import LOCAL
+from cudamagic.model.ctype import Scalar
 from cudamagic.ptx.analysis.inlining import Routine
 from cudamagic.ptx.syntax import BITS, Instruction, Operand, Register
 from cudamagic.ptx.uses import results
@@ -90,7 +91,7 @@ class NonFiniteWriter(TaintingWriter):
         )
 
     def _assigned(self) -> Part | None:
-        """The variable that the current line goes on to assign, if any."""
+        """The variable that the current line goes on to assign, if any. An integer is only its loop's counter."""
         line, variables = self.layout.span_of(self.instruction), variables_of(self.layout.module)
         following = itertools.islice(self._steps, self._positions[id(self.instruction)], None)
         for step in itertools.takewhile(lambda each: self.layout.span_of(each) == line, following):
@@ -98,7 +99,8 @@ class NonFiniteWriter(TaintingWriter):
             if step.opcode == "st" and (origin := self.flow.origin(step.operands[0])) and origin.space == LOCAL:
                 named += filter(None, [variables.in_frame(origin.name, 0) if "+" in origin.name else None])
             if named:
-                return named[0]
+                is_counter = isinstance(named[0].type, Scalar) and named[0].type.kind in ("int", "uint")
+                return None if is_counter else named[0]
         return None
 
     def _write_labels(self, done: Access, old: str = "0") -> None:

@@ -9,7 +9,7 @@ from cudamagic.backends.cpu.codegen.hooks import Hooks
 from cudamagic.backends.cpu.runtime import rows
 from cudamagic.ptx.analysis.definitions import DefUse
 from cudamagic.ptx.syntax import Instruction, Integer, Memory, Operand, Register
-from cudamagic.ptx.uses import results
+from cudamagic.ptx.uses import is_stack_pointer, results
 
 
 class Subscript(NamedTuple):
@@ -27,7 +27,22 @@ def column_subscript(flow: DefUse, step: Instruction) -> Subscript | None:
     if row.name != "add.s64" or row.in_library or row.location != step.location:
         return None
     (index, stride), (_, row_bytes) = _scaled(flow, step.operands[2]), _scaled(flow, row.operands[2])
-    return Subscript(index, stride, row_bytes) if isinstance(index, Register) and row_bytes > stride else None
+    if not isinstance(index, Register) or row_bytes <= stride or _is_within_row(flow, row.operands[1], row_bytes):
+        return None
+    return Subscript(index, stride, row_bytes)
+
+
+def _is_within_row(flow: DefUse, pointer: Operand, row_bytes: int) -> bool:
+    """Whether a pointer to rows has been moved by part of a row, as `&tile[1][1]` is to skip a halo."""
+    seen = set()
+    while pointer not in seen and (step := flow.only_definition(pointer)) and step.opcode in ("mov", "cvta", "add"):
+        seen.add(pointer)
+        if step.opcode == "add" and not is_stack_pointer(step.operands[1]):
+            offset = step.operands[2]
+            if (offset.value if isinstance(offset, Integer) else _scaled(flow, offset)[1]) % row_bytes:
+                return True
+        pointer = step.operands[1]
+    return False
 
 
 def _scaled(flow: DefUse, offset: Operand) -> tuple[Operand, int]:

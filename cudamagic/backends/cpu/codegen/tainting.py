@@ -19,7 +19,7 @@ from cudamagic.backends.cpu.runtime.records import GLOBAL, LOCAL, READS, WRITES
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.ptx.analysis.inlining import Routine
 from cudamagic.ptx.analysis.promotion import PARAMETER
-from cudamagic.ptx.syntax import BITS, Instruction, Location, Memory, Operand, Register, Symbol, Vector
+from cudamagic.ptx.syntax import BITS, Instruction, Integer, Location, Memory, Operand, Register, Symbol, Vector
 from cudamagic.ptx.uses import has_result, items, registers, results
 
 _PATH = Register("%path", "b32")
@@ -188,6 +188,8 @@ class TaintingWriter(RoutineWriter):
                 self.value(f"select i1 {self.read(operands[2], 'pred')}, i32 {labels[0]}, i32 {labels[1]}"),
                 labels[2],
             ]
+        if self._makes_room_for_field(step):
+            return ["0"]
         if step.opcode not in ("mul", "mad", "and", "or") or "f" in step.types[0]:
             return labels
         type_, settling = step.types[0], -1 if step.opcode == "or" else 0
@@ -200,6 +202,12 @@ class TaintingWriter(RoutineWriter):
             return self.value(f"select i1 {self.value(f'and i1 {settles}, {is_clean}')}, i32 0, i32 {labels[own]}")
 
         return [unless_settled(0), unless_settled(1), *labels[2:]]
+
+    def _makes_room_for_field(self, step: Instruction) -> bool:
+        """Setting a bit field is `word & mask | field`. Labels cover whole bytes, so the other fields count as set."""
+        if step.opcode != "and" or not isinstance(step.operands[2], Integer):
+            return False
+        return all(user.opcode == "or" for user in self.flow.users(step))
 
     def check_divisor(self, is_zero: str) -> None:
         """A tainted divisor is 0 by chance."""

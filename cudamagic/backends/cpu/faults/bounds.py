@@ -13,6 +13,7 @@ from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.launch import Configuration
 
 _NULL_PAGE = 1 << 32
+_REMAINDER = re.compile(r"^[^\"\n]*%", re.MULTILINE)  # a % before any string on its line
 _FAR_BELOW_ZERO = 1 << 24  # no subtraction at an edge gives such an index
 
 
@@ -103,7 +104,13 @@ def _remedy(access: BadAccess, target: Target) -> str:
             "as in size_t i = (size_t)row * width + column"
         )
     if index < 0:
-        return "guard the threads at the edge, as in if (i > 0), and check the index for a subtraction"
+        at_edge = "guard the threads at the edge, as in if (i > 0), and check the index for a subtraction"
+        if not _REMAINDER.search(configuration.kernel.definition.text):
+            return at_edge
+        return (
+            "% of a negative number is negative: to wrap round, write (i - 1 + n) % n, and if a product overflows "
+            f"before the %, compute it in unsigned\nif the index has no %, {at_edge}"
+        )
     if 0 < 2**32 - index <= configuration.block.size:
         return f"the index is {index - 2**32} in unsigned arithmetic: guard the threads at the edge, as in if (i > 0)"
     thread, threads = access.thread, configuration.block.x * configuration.grid.x
