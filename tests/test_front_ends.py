@@ -192,6 +192,8 @@ ILL_FORMED = {
 LAUNCHES |= ILL_FORMED
 
 ALLOCATE = "float* y; cudaMalloc(&y, 64 * sizeof(float));"
+STREAMS = "cudaStream_t both[2]; for (auto& each : both) cudaStreamCreate(&each);"
+EVENTS = "cudaEvent_t a, b; cudaEventCreate(&a); cudaEventCreate(&b); float ms;"
 HOST_CODE = {
     "right-host": (
         None,
@@ -272,9 +274,31 @@ HOST_CODE = {
     "freed-twice": ("runtime-error-ignored", f"{ALLOCATE} cudaFree(y); cudaFree(y);"),
     "freed-in-the-middle": ("runtime-error-ignored", f"{ALLOCATE} cudaFree(y + 1);"),
     "a-petabyte": ("runtime-error-ignored", "float* y; cudaMalloc(&y, size_t(1) << 50);"),
+    "two-streams": (
+        "stream-race",
+        f"{STREAMS} fill<<<8, 32, 0, both[0]>>>(x, 256); fill<<<2, 32, 0, both[1]>>>(x, 64);",
+    ),
+    "a-half-for-each-stream": (
+        None,
+        f"{STREAMS} for (int i = 0; i < 2; i++) unguarded<<<4, 32, 0, both[i]>>>(x + 128 * i);",
+    ),
+    "pinned-rewritten": (
+        "missing-synchronize",
+        """float* h; cudaMallocHost(&h, sizeof(float)); *h = 1;
+        cudaMemcpyAsync(x, h, sizeof(float), cudaMemcpyHostToDevice); *h = 2;""",
+    ),
+    "event-not-awaited": (
+        "missing-synchronize",
+        f"{EVENTS} cudaEventRecord(a); fill<<<8, 32>>>(x, 256); cudaEventRecord(b); cudaEventElapsedTime(&ms, a, b);",
+    ),
+    "clock-not-awaited": (
+        "clock-without-wait",
+        'clock_t start = clock(); fill<<<8, 32>>>(x, 256); printf("%ld", long(clock() - start));',
+    ),
+    "set-to-one": ("memset-not-a-byte", "cudaMemset(x, 1, 256 * sizeof(float));"),
     "events-never-recorded": (
         "runtime-error-ignored",
-        "cudaEvent_t a, b; cudaEventCreate(&a); cudaEventCreate(&b); float ms; cudaEventElapsedTime(&ms, a, b);",
+        f"{EVENTS} cudaEventElapsedTime(&ms, a, b);",
     ),
 }
 
@@ -296,7 +320,7 @@ SCENES |= {name: text for name, (_, text) in HOST_CODE.items()}
 def program(names):
     return "\n".join(
         [
-            f"#include <cstdlib>\n#include <cstring>\n{DEFINITIONS}int main(int, char** argv) {{",
+            f"#include <cstdlib>\n#include <cstring>\n#include <ctime>\n{DEFINITIONS}int main(int, char** argv) {{",
             "float* x; double* doubles = nullptr;",
             f"cudaMalloc(&x, {N} * sizeof(float)); cudaMemset(x, 0, {N} * sizeof(float));",
             *(f'if (!strcmp(argv[1], "{name}")) {{ {SCENES[name]} }}' for name in names),
@@ -371,6 +395,17 @@ def test_a_numba_launch(device, numba_kernels, name):
 @pytest.mark.parametrize("name", HOST_CODE)
 def test_host_code(device, front_end, name):
     check(FRONT_ENDS[front_end](name, device), name, front_end, HOST_CODE[name][0])
+
+
+@pytest.mark.parametrize(
+    ("statements", "advice"),
+    [
+        (SCENES["two-streams"], "call cudaDeviceSynchronize();"),
+        (f"{ALLOCATE} float h[64] = {{}}; cudaMemcpy(&y, h, sizeof h, cudaMemcpyHostToDevice);", "remove the &"),
+    ],
+)
+def test_advice_can_be_followed(device, statements, advice):
+    assert advice in cudamagic.run(DEFINITIONS + statements, arrays(), device=device).diagnostics[0].help
 
 
 @pytest.mark.parametrize(

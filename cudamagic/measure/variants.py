@@ -8,7 +8,7 @@ import re
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeGuard, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from cudamagic.pipeline.state import CellState
 from cudamagic.pipeline.transcript import Transcript
 
 MAX_CONFIGURATIONS = 10_000
+_DIM3_AXES = 3
 _TUNED_FLAGS = ("grid", "block", "shared", "cluster")
 _KERNEL = "kernel"
 """As a tuned name, it is the kernel of a launch by flags."""
@@ -78,14 +79,10 @@ def _choices(flag: str, given: object, namespace: Mapping[str, Any]) -> list[obj
         raise CudaMagicError(expressions.bad_expression(flag, given, f"raised {error!r}")) from error
     if not found:
         raise CudaMagicError(expressions.bad_expression(flag, given, "gives no values", "list some: [8, 16, 32]"))
-    return [each.tolist() if _is_number_or_dim3(each) else each for each in found]
-
-
-def _is_number_or_dim3(value: object) -> TypeGuard[np.ndarray[Any, Any]]:
-    """Any other NumPy value is an array for a kernel."""
-    if not isinstance(value, np.generic | np.ndarray):
-        return False
-    return not value.ndim or (value.ndim == 1 and value.size <= 3 and value.dtype.kind in "iu")
+    if any(isinstance(each, np.ndarray) and each.size > _DIM3_AXES for each in found):
+        remedy = f"put them in a list and try its indices, as in --{flag} i=[0, 1] --args (inputs[i], out)"
+        raise CudaMagicError(expressions.bad_expression(flag, given, "gives arrays, not numbers or names", remedy))
+    return [each.tolist() if isinstance(each, np.generic | np.ndarray) else each for each in found]
 
 
 @dataclass(frozen=True)

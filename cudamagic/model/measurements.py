@@ -10,9 +10,7 @@ from cudamagic.model.observations import Totals
 
 
 def spelt_value(value: object) -> str:
-    """One value of a tuned or swept name. A type or a Numba kernel goes by its name, an array by its shape."""
-    if shape := getattr(value, "ndim", 0) and not isinstance(value, type) and getattr(value, "shape", ()):
-        return f"array({' x '.join(map(str, shape))})"
+    """One value of a tuned or swept name. A type or a Numba kernel goes by its name."""
     return str(getattr(value, "__name__", value))
 
 

@@ -36,6 +36,16 @@ MISTAKES = {
         "x[32 * blockIdx.x + t + 64] = rsqrtf(energy);",
         ("not-finite", 4, "60000 + 10000 gives infinity", "sets energy", "line 5 stores in x", "accumulate in float"),
     ),
+    "a zero in a variable, on the line of a loop": (
+        "float zero = 0;",
+        "for (int i = 0; i < 2; i++) x[64 * blockIdx.x + 2 * t + i] = 1 / zero;",
+        ("not-finite", 5, "1 / 0 gives infinity on line 5, in thread"),
+    ),
+    "the remainder of a negative index": (
+        "int n = 32;",
+        "x[64 + 32 * blockIdx.x + t] = x[(t - 1) % n];",
+        ("out-of-bounds", 5, "(i - 1 + n) % n"),
+    ),
     "a fence of one block": (
         "if (t) return; x[1 + blockIdx.x] = 1; __threadfence_block();",
         "if (atomicAdd(x, 1) == 1) x[3] = x[1] + x[2];",
@@ -59,6 +69,38 @@ def test_a_mistake_is_named(device, name):
     (found,) = loud(cudamagic.run(KERNEL % (first, second), {"x": np.zeros(128, "f4")}, device=device))
     assert (found.code, found.line) == (code, line)
     assert [each for each in words if each not in str(found)] == [], found
+
+
+def test_code_that_only_resembles_a_mistake_gets_no_finding(device):
+    cell = """#include <cuda_fp16.h>
+    struct Fields { unsigned low : 4, high : 28; };
+    __device__ float left(float (*rows)[34], int y, int x) { return rows[y][x - 1]; }
+    __global__ void k(float* x) {
+        __shared__ float tile[3][34];
+        int t = threadIdx.x;
+        for (int i = t; i < 102; i += 32) tile[i / 34][i % 34] = i;
+        __syncthreads();
+        x[t] = left((float (*)[34])&tile[1][1], t % 2, t);
+        Fields fields;
+        fields.low = t;
+        x[32 + t] = fields.low;
+        x[64 + t] = t % 2 ? -1.0f / 0.0f : logf(0.0f);
+        x[96 + t] = __float2half(-1e9f);
+    }
+    k<<<1, 32>>>(x);"""
+    x = np.zeros(128, "f4")
+    assert not loud(cudamagic.run(cell, {"x": x}, device=device))
+    assert (x[0], x[33]) == (34, 1) and np.isneginf(x[64:]).all()
+
+
+def test_a_tail_may_be_left_to_a_copy(device):
+    cell = """__global__ void k(const float* x, float* y, int n) {
+        if (threadIdx.x < n / 4) ((float4*)y)[threadIdx.x] = ((const float4*)x)[threadIdx.x];
+    }
+    k<<<1, 32>>>(x, y, 11);
+    cudaMemcpy(y + 8, x + 8, 3 * sizeof(float), cudaMemcpyDeviceToDevice);"""
+    names = {"x": np.ones(11, "f4"), "y": np.zeros(11, "f4")}
+    assert not loud(cudamagic.run(cell, names, device=device)) and names["y"].all()
 
 
 def test_a_nan_is_found_in_any_block_of_a_large_launch_and_the_results_are_kept():

@@ -116,3 +116,10 @@ def test_timed_rows_show_throughput_for_the_problems_own_work():
     assert 'alt="Throughput' in report._repr_html_()
     ranked = cudamagic.Report(True, tuning=tuple(replace(each, swept=()) for each in trials[2:]))
     assert "500 GFLOP/s" in str(ranked) and "0.50x" in ranked._repr_html_()
+
+
+def test_arrays_are_swept_by_their_indices(run):
+    (found,) = run("direct --grid 16 --block 64 --sweep x=[x, 2 * x]").diagnostics
+    assert found.code == "bad-expression" and "--sweep i=[0, 1]" in found.help
+    report = run("direct --grid 16 --block 64 --sweep i=[0, 1] --args ([x, 2 * x][i], y, 1024) --expect y=2*x*(i+1)")
+    assert rows(report) == [(0, None), (1, None)]

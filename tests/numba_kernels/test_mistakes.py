@@ -179,3 +179,19 @@ def test_an_unset_value_counts_only_if_it_is_stored(cell, stored, codes):
         %cuda_launch double<<<1, 32>>>(x, {stored})
     """)
     assert [found.code for found in report.diagnostics if found.severity != "note"] == codes
+
+
+def test_a_math_function_is_judged_as_one_operation(cell, names):
+    report = cell("""
+        @cuda.jit
+        def squash(x, p):
+            i = cuda.grid(1)
+            p[i] = 1 / (1 + math.exp(x[i]))
+            if x[i] < 1:
+                p[i] = math.log(x[i])
+        x, p = np.full(32, 1000.0), np.ones(32)
+        %cuda_launch squash<<<1, 32>>>(x, p)
+    """)
+    assert not [each for each in report.diagnostics if each.severity != "note"] and not names["p"].any()
+    found = only(cell("%cuda_launch squash<<<1, 32>>>(0 * x, p)"))
+    assert "log(0) gives infinity" in found.message and "math.log(max(x, 1e-30))" in found.help

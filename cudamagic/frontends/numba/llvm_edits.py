@@ -152,7 +152,7 @@ class _Module:
         return f"{text}\n{_file('failing.ll')}"
 
     def _with_math_calls(self, text: str) -> str:
-        """Keeps `math.exp` and its kin calls, as in C++, so that each is judged as one operation and not by its steps."""
+        """Keeps NVVM from inlining functions such as `math.exp`, so that each is judged as one operation."""
         for declared in _MATH_FUNCTION.finditer(text):
             type_, name, parameters = declared.groups()
             wrapper = f"_Z{len(name)}{name}_{self._number}"
