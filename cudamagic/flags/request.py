@@ -37,10 +37,15 @@ def request(line: Line, parsed: Parsed, defaults: Mapping[str, Any], *, statemen
         code = _in_place(line, parsed.rest)
     elif rest and not diagnostics:
         diagnostics = _stray(line, parsed.rest)
-    elif statements and not diagnostics:
+    elif statements and not diagnostics and not _varies_kernel(values):
         help = "write %cuda_launch kernel<<<grid, block>>>(x), or start the cell with %%cuda_launch to define a kernel"
         diagnostics = bad_flag("%cuda_launch, with one %, needs a launch or a kernel's name on its own line", help)
     return Request(Options(**values), output, code, tuple(diagnostics))
+
+
+def _varies_kernel(values: Mapping[str, Any]) -> bool:
+    """Whether the flags name the kernels, as `--tune kernel=[naive, tiled]` does."""
+    return any("kernel" in values.get(flag, ()) for flag in ("tune", "sweep"))
 
 
 def _over(defaults: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
