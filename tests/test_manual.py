@@ -47,7 +47,9 @@ def test_a_guide_shows_what_it_says(page, notebook, monkeypatch, tmp_path):
     magics = notebook.magics_manager.registry["CudaMagics"]
     monkeypatch.setattr(magics, "device", "cpu")
     monkeypatch.setattr(magics.notebook, "_runner", None)  # a guide sees no other test's kernels, and leaves none
-    cells = re.findall(r"^```(?:python|cuda)\n(.*?)^```\n(?:```text\n(.*?)^```)?", PAGES[page], re.MULTILINE | re.DOTALL)
+    cells = re.findall(
+        r"^```(?:python|cuda)\n(.*?)^```\n(?:```text\n(.*?)^```)?", PAGES[page], re.MULTILINE | re.DOTALL
+    )
     assert cells
     for source, quoted in cells:
         with capture_output() as shown:
