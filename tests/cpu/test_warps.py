@@ -117,6 +117,8 @@ MISTAKES = {
     ),
     "int v = 1; if (t < 20) v = __shfl_down_sync(0xfffff, t, 8); __syncthreads(); x[g] = v;": "bad-warp-mask",
     "int v = 1; if (t < 20) v = __shfl_down_sync(0xfffff, t, 8); if (t < 5) v = 0; x[g] = v;": "bad-warp-mask",
+    "int n = 0; for (unsigned i = t; i != 64; i += 2) n++; x[g - 1] = n;": "out-of-bounds",
+    "int n = 0; if (t) { while (x[0] != -7) n++; x[g] = n; } else x[0] = -7;": "race",
     "x[g] = 100 / (t - 45);": "division-by-zero",
     "while (atomicAdd(x, 0) != 12345) {}": "deadlock",
 }

@@ -36,6 +36,7 @@ _HANDLERS: dict[str, Callable[[AccessWriter, Instruction], None]] = {
 }
 _SELDOM_REACHED = frozenset({"vprintf", "__assertfail", "trap", "brkpt", "call"})
 _MOST_SPINS = 1 << 20  # rounds, in one block, of loops that may be waiting for a thread that cannot run meanwhile
+_MOST_ROUNDS_APART = 1 << 24  # of one warp, while lanes wait that as single threads would go on, perhaps to a fault
 _VECTOR_BYTES = 64
 
 
@@ -265,6 +266,10 @@ class Assembler:
         e = self._e
         stop = e.hoister.field_pointer(e.block_field("launch"), Launch, "stop")
         e.go_on_if(e.long(e.value(f"load volatile i64, i64* {stop}")).equals(0), "done")
+        if self._schedule.bystanders(e.basic_block):
+            rounds = e.get_variable("%rounds.apart", "i32") + (e.elsewhere > 0).resize(32)
+            e.set_variable("%rounds.apart", rounds)
+            e.go_on_if(rounds < _MOST_ROUNDS_APART)
         polls = any(id(step) in e.flow.polls for block in loop.body for step in block.instructions)
         if polls or self._schedule.live[loop.header].isdisjoint(written_in(loop.body)):
             e.set_variable("%block.spins", spins := e.get_variable("%block.spins", "i32") + 1)
