@@ -8,7 +8,7 @@ from cpu_workloads import verdict
 import cudamagic
 
 TIMES_A_LOAD = 10
-SIDE, TAPS, REPEATS = 1024, 16, 4
+SIDE, TAPS, REPEATS = 256, 16, 40
 CELL = """
 __global__ void loads(const float* image, float* out) {
     int x = threadIdx.x, y = blockIdx.x;

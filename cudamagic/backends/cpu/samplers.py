@@ -16,7 +16,6 @@ from cudamagic.backends.cpu.textures import Descriptor
 from cudamagic.model.textures import CUBE_FACES, AddressMode, ChannelKind, Format, Geometry, Sampling, Texture
 
 TEXEL = "<4 x i32>"
-_FLOATS, _DOUBLES = "<4 x float>", "<4 x double>"
 _WEIGHT_BITS = 8
 _COORDINATE_BITS = 21  # that are kept of a normalised coordinate's fraction
 _ONE = 1 << _WEIGHT_BITS
@@ -53,6 +52,8 @@ class _Function:
     def __init__(self, texel: Format, geometry: Geometry, sampling: Sampling) -> None:
         self.lines: list[str] = []
         self._texel, self._geometry, self._sampling = texel, geometry, sampling
+        vectors = (f"<{texel.channels} x {each}>" for each in ("i1", "i32", "float", "double"))
+        self._truths, self._words, self._singles, self._doubles = vectors
         self._is_cube = geometry.endswith("cube")
         self._is_normalized = sampling.normalized_coordinates or self._is_cube
         # A 1-D texture is one row, fetched at y = 0. That shows only if a border lies above it.
@@ -75,7 +76,8 @@ class _Function:
                 share = self._op(f"lshr i64 {rounded}, {_WEIGHT_BITS}")
                 corners += [([*taps, low], self._op(f"sub i64 {weight}, {share}")), ([*taps, high], share)]
         terms = [self._weighted(self._read(start, taps), weight) for taps, weight in corners]
-        return self._rounded(functools.reduce(lambda a, b: self._op(f"fadd {_DOUBLES} {a}, {b}"), terms))
+        total = functools.reduce(lambda a, b: self._op(f"fadd {self._doubles} {a}, {b}"), terms)
+        return self._widened(self._rounded(total))
 
     def gather(self) -> str:
         result = "zeroinitializer"
@@ -138,7 +140,8 @@ class _Function:
             period = 1.0 if mode == AddressMode.WRAP else 2.0
             whole = self._op(f"call double @llvm.floor.f64(double {self._op(f'fdiv double {at}, {period}')})")
             at = self._op(f"fsub double {at}, {self._op(f'fmul double {whole}, {period}')}")
-        at = self._select(self._op(f"fcmp ord double {at}, 0.0"), "double", at, "0.0")
+        if mode != AddressMode.CLAMP:  # which takes a NaN to the first texel anyway
+            at = self._select(self._op(f"fcmp ord double {at}, 0.0"), "double", at, "0.0")
         at = self._op(f"fmul double {at}, {size}") if self._is_normalized else at
         if mode in (AddressMode.WRAP, AddressMode.MIRROR):
             return at
@@ -156,13 +159,17 @@ class _Function:
     def _neighbours(self, axis: int, at: str, *, gathers: bool = False) -> tuple[_Tap, _Tap, str]:
         """The texels on either side, and the weight of the second."""
         scaled = self._op(f"fmul double {self._in_texels(axis, at)}, {float(_ONE)}")
-        fixed = self._floor(self._op(f"fadd double {scaled}, {0.5 - _ONE // 2}"))
+        positive = self._op(f"fadd double {scaled}, {2 * _ONE + 0.5}")  # so that cutting it rounds down
+        fixed = self._op(f"sub i64 {self._op(f'fptosi double {positive} to i64')}, {2 * _ONE + _ONE // 2}")
         if self._mode(axis) == AddressMode.CLAMP and not gathers:
             last = self._op(f"shl i64 {self._op(f'sub i64 {self._size(axis)}, 1')}, {_WEIGHT_BITS}")
             fixed = self._clamped(fixed, "0", last)
-        low = self._op(f"ashr i64 {fixed}, {_WEIGHT_BITS}")
-        high = self._op(f"add i64 {low}, 1")
-        return self._addressed(axis, low), self._addressed(axis, high), self._op(f"and i64 {fixed}, {_ONE - 1}")
+            ends = (fixed, self._op(f"add i64 {fixed}, {_ONE - 1}"))
+            low, high = (self._tap(axis, self._op(f"lshr i64 {each}, {_WEIGHT_BITS}")) for each in ends)
+        else:
+            index = self._op(f"ashr i64 {fixed}, {_WEIGHT_BITS}")
+            low, high = self._addressed(axis, index), self._addressed(axis, self._op(f"add i64 {index}, 1"))
+        return low, high, self._op(f"and i64 {fixed}, {_ONE - 1}")
 
     def _addressed(self, axis: int, index: str) -> _Tap:
         size, mode = self._size(axis), self._mode(axis)
@@ -182,7 +189,7 @@ class _Function:
     # Texels.
 
     def _read(self, address: str, taps: Sequence[_Tap]) -> str:
-        """Its channels, each widened to 32 bits. Those that it lacks are 0."""
+        """Its channels, each widened to 32 bits."""
         kind, bits, channels = self._texel
         stored, is_inside = f"<{channels} x i{bits}>", "true"
         for tap in taps:
@@ -190,11 +197,14 @@ class _Function:
             is_inside = self._op(f"and i1 {is_inside}, {tap.is_inside}")
         texel = self._op(f"load {stored}, {stored}* {self._op(f'inttoptr i64 {address} to {stored}*')}, align 1")
         texel = self._select(is_inside, stored, texel, f"<{', '.join(f'i{bits} {each}' for each in self._border())}>")
-        order = ", ".join(f"i32 {min(each, channels)}" for each in range(4))
-        texel = self._op(f"shufflevector {stored} {texel}, {stored} zeroinitializer, {TEXEL} <{order}>")
         if bits < 32:
-            texel = self._op(f"{'sext' if kind == ChannelKind.SIGNED else 'zext'} <4 x i{bits}> {texel} to {TEXEL}")
+            texel = self._op(f"{'sext' if kind == ChannelKind.SIGNED else 'zext'} {stored} {texel} to {self._words}")
         return self._from_half(texel) if (kind, bits) == (ChannelKind.FLOAT, 16) else texel
+
+    def _widened(self, texel: str) -> str:
+        """With zeros for the channels that it lacks."""
+        order = ", ".join(f"i32 {min(each, self._texel.channels)}" for each in range(4))
+        return self._op(f"shufflevector {self._words} {texel}, {self._words} zeroinitializer, {TEXEL} <{order}>")
 
     def _border(self) -> list[int]:
         """The colour as it would be stored. Plain integers take the float's low bits."""
@@ -210,45 +220,58 @@ class _Function:
 
     def _from_half(self, halves: str) -> str:
         """Not every processor has an instruction for it."""
-        magnitude = self._op(f"and {TEXEL} {halves}, {_all(0x7FFF)}")
-        moved = self._op(f"shl {TEXEL} {magnitude}, {_all(13)}")
-        finite = self._op(f"fmul {_FLOATS} {self._floats(moved)}, {_all(2.0**112, 'float')}")
-        is_finite = self._op(f"icmp ult {TEXEL} {magnitude}, {_all(0x7C00)}")
-        other = self._op(f"or {TEXEL} {moved}, {_all(0x7F80_0000)}")
-        bits = self._op(f"select <4 x i1> {is_finite}, {TEXEL} {self._bits(finite)}, {TEXEL} {other}")
-        sign = self._op(f"shl {TEXEL} {self._op(f'xor {TEXEL} {halves}, {magnitude}')}, {_all(16)}")
-        return self._op(f"or {TEXEL} {bits}, {sign}")
+        magnitude = self._op(f"and {self._words} {halves}, {self._all(0x7FFF)}")
+        moved = self._op(f"shl {self._words} {magnitude}, {self._all(13)}")
+        finite = self._op(f"fmul {self._singles} {self._floats(moved)}, {self._all(2.0**112, 'float')}")
+        is_finite = self._op(f"icmp ult {self._words} {magnitude}, {self._all(0x7C00)}")
+        other = self._op(f"or {self._words} {moved}, {self._all(0x7F80_0000)}")
+        bits = self._op(f"select {self._truths} {is_finite}, {self._words} {self._bits(finite)}, {self._words} {other}")
+        sign = self._op(f"shl {self._words} {self._op(f'xor {self._words} {halves}, {magnitude}')}, {self._all(16)}")
+        return self._op(f"or {self._words} {bits}, {sign}")
 
     def _normalized(self, integers: str, largest: int) -> str:
         """The lowest signed value stands for -1, as the one above it does."""
-        is_lower = self._op(f"icmp slt {TEXEL} {integers}, {_all(-largest)}")
-        raised = self._op(f"select <4 x i1> {is_lower}, {TEXEL} {_all(-largest)}, {TEXEL} {integers}")
-        floats = self._op(f"sitofp {TEXEL} {raised} to {_FLOATS}")
-        return self._bits(self._op(f"fdiv {_FLOATS} {floats}, {_all(largest, 'float')}"))
+        is_lower = self._op(f"icmp slt {self._words} {integers}, {self._all(-largest)}")
+        raised = self._op(
+            f"select {self._truths} {is_lower}, {self._words} {self._all(-largest)}, {self._words} {integers}"
+        )
+        floats = self._op(f"sitofp {self._words} {raised} to {self._singles}")
+        return self._bits(self._op(f"fdiv {self._singles} {floats}, {self._all(largest, 'float')}"))
 
     def _converted(self, texel: str) -> str:
-        return self._normalized(texel, self._largest) if self._sampling.normalizes_reads else texel
+        return self._widened(self._normalized(texel, self._largest) if self._sampling.normalizes_reads else texel)
 
     def _weighted(self, texel: str, weight: str) -> str:
         """A texel of no weight adds nothing, even if it is not finite."""
-        texel = self._select(self._op(f"icmp ne i64 {weight}, 0"), TEXEL, texel, "zeroinitializer")
-        floats = self._op(f"{'sitofp' if self._sampling.normalizes_reads else 'bitcast'} {TEXEL} {texel} to {_FLOATS}")
-        first = self._op(f"insertelement {_DOUBLES} undef, double {self._op(f'sitofp i64 {weight} to double')}, i32 0")
-        weights = self._op(f"shufflevector {_DOUBLES} {first}, {_DOUBLES} undef, {TEXEL} zeroinitializer")
-        return self._op(f"fmul {_DOUBLES} {self._op(f'fpext {_FLOATS} {floats} to {_DOUBLES}')}, {weights}")
+        texel = self._select(self._op(f"icmp ne i64 {weight}, 0"), self._words, texel, "zeroinitializer")
+        floats = self._op(
+            f"{'sitofp' if self._sampling.normalizes_reads else 'bitcast'} {self._words} {texel} to {self._singles}"
+        )
+        first = self._op(
+            f"insertelement {self._doubles} undef, double {self._op(f'sitofp i64 {weight} to double')}, i32 0"
+        )
+        weights = self._op(
+            f"shufflevector {self._doubles} {first}, {self._doubles} undef, {self._words} zeroinitializer"
+        )
+        return self._op(
+            f"fmul {self._doubles} {self._op(f'fpext {self._singles} {floats} to {self._doubles}')}, {weights}"
+        )
 
     def _rounded(self, total: str) -> str:
         """Filtered integers keep 16 bits, and filtered halves are halves."""
         if self._sampling.normalizes_reads:
             steps = 0x7FFF if self._texel.kind == ChannelKind.SIGNED else 0xFFFF
-            scaled = self._op(f"fmul {_DOUBLES} {total}, {_all(steps / self._largest / _ONE, 'double')}")
-            positive = self._op(f"fadd {_DOUBLES} {scaled}, {_all(2 * steps + 0.5, 'double')}")
-            whole = self._op(f"sub {TEXEL} {self._op(f'fptosi {_DOUBLES} {positive} to {TEXEL}')}, {_all(2 * steps)}")
+            scaled = self._op(f"fmul {self._doubles} {total}, {self._all(steps / self._largest / _ONE, 'double')}")
+            positive = self._op(f"fadd {self._doubles} {scaled}, {self._all(2 * steps + 0.5, 'double')}")
+            cut = self._op(f"fptosi {self._doubles} {positive} to {self._words}")
+            whole = self._op(f"sub {self._words} {cut}, {self._all(2 * steps)}")
             return self._normalized(whole, steps)
-        scaled = self._op(f"fmul {_DOUBLES} {total}, {_all(1 / _ONE, 'double')}")
-        bits = self._bits(self._op(f"fptrunc {_DOUBLES} {scaled} to {_FLOATS}"))
+        scaled = self._op(f"fmul {self._doubles} {total}, {self._all(1 / _ONE, 'double')}")
+        bits = self._bits(self._op(f"fptrunc {self._doubles} {scaled} to {self._singles}"))
         if self._texel.bits == 16:
-            return self._op(f"and {TEXEL} {self._op(f'add {TEXEL} {bits}, {_all(0x1000)}')}, {_all(-0x2000)}")
+            return self._op(
+                f"and {self._words} {self._op(f'add {self._words} {bits}, {self._all(0x1000)}')}, {self._all(-0x2000)}"
+            )
         return bits
 
     # IR.
@@ -275,13 +298,12 @@ class _Function:
         return self._op(f"fptosi double {self._op(f'call double @llvm.floor.f64(double {value})')} to i64")
 
     def _floats(self, bits: str) -> str:
-        return self._op(f"bitcast {TEXEL} {bits} to {_FLOATS}")
+        return self._op(f"bitcast {self._words} {bits} to {self._singles}")
 
     def _bits(self, floats: str) -> str:
-        return self._op(f"bitcast {_FLOATS} {floats} to {TEXEL}")
+        return self._op(f"bitcast {self._singles} {floats} to {self._words}")
 
-
-def _all(value: float, type_: str = "i32") -> str:
-    """A constant with `value` in all four channels."""
-    literal = str(value) if type_ == "i32" else "0x" + struct.pack(">d", value).hex()
-    return f"<{', '.join([f'{type_} {literal}'] * 4)}>"
+    def _all(self, value: float, type_: str = "i32") -> str:
+        """A constant with `value` in every channel."""
+        literal = str(value) if type_ == "i32" else "0x" + struct.pack(">d", value).hex()
+        return f"<{', '.join([f'{type_} {literal}'] * self._texel.channels)}>"
