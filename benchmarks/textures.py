@@ -1,52 +1,64 @@
-"""A filtered 2-D fetch on the CPU engine, against a plain load in the same loop."""
+"""A filtered 2-D fetch on the CPU engine, against a plain load in the same loop: processor time on one core."""
 
+import struct
 import sys
+import time
 
 import numpy as np
 from cpu_workloads import verdict
 
-import cudamagic
+from cudamagic.backends.cpu.machine import Machine
+from cudamagic.compiler.builder import build
+from cudamagic.devices.models import DEFAULT_MODEL
+from cudamagic.model.job import Array
+from cudamagic.model.launch import Configuration, Dim3
+from cudamagic.model.options import Options
+from cudamagic.model.source import Source
+from cudamagic.model.textures import ChannelKind, Format, Sampling, Texels, Texture
 
 TIMES_A_LOAD = 10
-SIDE, TAPS, REPEATS = 256, 16, 40
-CELL = """
-__global__ void loads(const float* image, float* out) {
+SIDE, TAPS, REPEATS = 1024, 16, 5
+KERNELS = f"""
+constexpr int SIDE = {SIDE}, TAPS = {TAPS};
+__global__ void loads(const float* image, float* out) {{
     int x = threadIdx.x, y = blockIdx.x;
     float sum = 0;
     for (int k = 0; k < TAPS; ++k) sum += image[y * SIDE + min(x + k, SIDE - 1)];
     out[y * SIDE + x] = sum;
-}
-__global__ void fetches(cudaTextureObject_t image, float* out) {
+}}
+__global__ void fetches(cudaTextureObject_t image, float* out) {{
     int x = threadIdx.x, y = blockIdx.x;
     float sum = 0;
     for (int k = 0; k < TAPS; ++k) sum += tex2D<float>(image, x + k + 0.3f, y + 0.8f);
     out[y * SIDE + x] = sum;
-}
-cudaResourceDesc resource = {cudaResourceTypePitch2D};
-resource.res.pitch2D = {image, cudaCreateChannelDesc<float>(), SIDE, SIDE, 4 * SIDE};
-cudaTextureDesc how = {};
-how.filterMode = cudaFilterModeLinear;
-cudaTextureObject_t smooth;
-cudaCreateTextureObject(&smooth, &resource, &how, nullptr);
-for (int round = 0; round < REPEATS; ++round) {
-    loads<<<SIDE, SIDE>>>(image, out);
-    fetches<<<SIDE, SIDE>>>(smooth, out);
-}
+}}
 """
+SMOOTH = Texture("", Texels(Format(ChannelKind.FLOAT, 32, 1), SIDE, SIDE), Sampling(filters=True))
+
+
+def nanoseconds(name: str, *, sanitize: bool) -> float:
+    """For each load or fetch."""
+    built = build(Source(KERNELS), DEFAULT_MODEL, Options())
+    machine = Machine(built, DEFAULT_MODEL, sanitize=sanitize, cores=1)
+    image, out = np.ones((2, SIDE, SIDE), np.float32)
+    described = Array("", image.dtype, image.shape, image.nbytes, texture=SMOOTH if name == "fetches" else None)
+    source, result = (machine.attach(each.ctypes.data, described) for each in (image, out))
+    parameters = struct.pack("2Q", machine.argument_for(source, described), result)
+    configuration = Configuration(next(each for each in built.kernels if each.name == name), Dim3(SIDE), Dim3(SIDE))
+    times = []
+    for _ in range(REPEATS):
+        out[:], began = 0, time.process_time()
+        machine.launch(configuration, parameters)
+        times.append(time.process_time() - began)
+        assert (out == TAPS).all(), f"{name} gave a wrong result"
+    return 1e9 * min(times) / (out.size * TAPS)
 
 
 def main() -> int:
-    image = np.random.default_rng(0).random((SIDE, SIDE), np.float32)
-    names = {"image": image, "out": np.zeros_like(image)}
     met = []
     for sanitize in (True, False):
-        sizes = {"SIDE": SIDE, "TAPS": TAPS, "REPEATS": REPEATS}
-        report = cudamagic.run(CELL, names, device="cpu", defines=sizes, sanitize=sanitize)
-        load, fetch = (
-            min(each.seconds for each in report.launches if each.kernel == kernel) / (SIDE * SIDE * TAPS)
-            for kernel in ("loads", "fetches")
-        )
-        label = f"{'all checks' if sanitize else 'bounds alone'}, {fetch * 1e9:.2f} ns against {load * 1e9:.2f} ns"
+        load, fetch = (nanoseconds(name, sanitize=sanitize) for name in ("loads", "fetches"))
+        label = f"{'all checks' if sanitize else 'bounds alone'}, {fetch:.2f} ns against {load:.2f} ns"
         met.append(verdict(label, fetch / load, TIMES_A_LOAD))
     return int(not all(met))
 

@@ -2,6 +2,7 @@
 
 import os
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from cudamagic.backends.cpu.machine import Machine
 from cudamagic.backends.cpu.warps import tier
 from cudamagic.devices.models import model
 from cudamagic.model.launch import Configuration, Dim3
+from cudamagic.model.textures import ChannelKind, Format, Sampling, Texels, Texture
 
 SEEDS = range(*map(int, os.environ.get("CUDAMAGIC_TEST_SEEDS", "0 4").split()))
 
@@ -242,3 +244,22 @@ def test_warps_can_be_stopped(launch, endings):
     built = compiled("__global__ void k(unsigned* x) { for (unsigned v = 1; v; v += 2) x[threadIdx.x] = v; }")
     assert launch(built, [numbers(32)], seconds_to_compile=0, budget=0.05)[:2] == ((), True)
     assert endings == [True]
+
+
+def test_fetches_from_a_texture(both_ways, monkeypatch):
+    built = compiled("""__global__ void k(cudaTextureObject_t image, const float* at, float2* out) {
+        int i = threadIdx.x;
+        if (i % 5) out[i] = tex2D<float2>(image, at[i] / 100, at[i + 1] / 100);
+        else out[i].y = tex2Dgather<float4>(image, i / 8.0f, 2, 1).z;
+    }""")
+    image, attach = numbers(128, np.float32), Machine.attach
+    texture = Texture("", Texels(Format(ChannelKind.FLOAT, 32, 2), 8, 8), Sampling(filters=True))
+
+    def attach_image_as_texture(machine, address, array):
+        described = replace(array, texture=texture if array.nbytes == image.nbytes else None)
+        return machine.argument_for(attach(machine, address, array), described)
+
+    monkeypatch.setattr(Machine, "attach", attach_image_as_texture)
+    others = numbers(49, np.float32), np.zeros(96, np.float32)
+    assert both_ways(built, image, *others, block=(48,)) == ([], True)
+    assert both_ways(built, 7, *others, block=(48,)) == (["bad-texture"], False)

@@ -12,7 +12,7 @@ from cudamagic.backends.cpu.emitter import Unsupported, handler_for, is_lanewise
 from cudamagic.backends.cpu.instructions.values import Value
 from cudamagic.backends.cpu.runtime import race_filter, records
 from cudamagic.backends.cpu.runtime.records import Launch
-from cudamagic.backends.cpu.warps import collectives, matrices
+from cudamagic.backends.cpu.warps import collectives, matrices, textures
 from cudamagic.backends.cpu.warps.accesses import AccessWriter
 from cudamagic.backends.cpu.warps.schedule import ends_in_barrier, written_in
 from cudamagic.backends.cpu.warps.shapes import UNIFORM
@@ -31,6 +31,7 @@ _HANDLERS: dict[str, Callable[[AccessWriter, Instruction], None]] = {
     "st": AccessWriter.store_instruction,
     **dict.fromkeys(("atom", "red"), AccessWriter.atomic_instruction),
     **dict.fromkeys(("membar", "fence"), lambda e, step: e.fence()),
+    **dict.fromkeys(("tex", "tld4"), textures.fetch),
     **collectives.HANDLERS,
     **matrices.HANDLERS,
 }
