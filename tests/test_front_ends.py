@@ -58,6 +58,7 @@ KERNELS = {
     }""",
     "divide": "__global__ void divide(float* x, int n) { x[threadIdx.x] = threadIdx.x / n; }",
     "insist": "__global__ void insist(float* x) { assert(x[threadIdx.x] > 0); }",
+    "tally": "__global__ void tally(const float* x, float* bins) { atomicAdd(bins + (int)x[threadIdx.x], 1); }",
     "skewed": "__global__ void skewed(float* x) { *(double*)(x + 1) = 1; }",
 }
 PYTHON_KERNELS = """
@@ -281,6 +282,16 @@ HOST_CODE = {
     "a-half-for-each-stream": (
         None,
         f"{STREAMS} for (int i = 0; i < 2; i++) unguarded<<<4, 32, 0, both[i]>>>(x + 128 * i);",
+    ),
+    "histogram-cleared-apart": (
+        "stream-race",
+        f"""{STREAMS} {ALLOCATE} cudaMemsetAsync(y, 0, 64 * sizeof(float), both[0]);
+        tally<<<1, 32, 0, both[1]>>>(x, y);""",
+    ),
+    "a-histogram-for-each-stream": (
+        None,
+        f"""{STREAMS} {ALLOCATE} for (int i = 0; i < 2; i++) {{
+        cudaMemsetAsync(y + 32 * i, 0, 32 * sizeof(float), both[i]); tally<<<1, 32, 0, both[i]>>>(x, y + 32 * i); }}""",
     ),
     "pinned-rewritten": (
         "missing-synchronize",

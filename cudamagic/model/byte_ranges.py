@@ -29,6 +29,10 @@ class ByteRanges:
     def __bool__(self) -> bool:
         return bool(len(self.starts))
 
+    def covers(self, nbytes: int) -> bool:
+        """Whether it has all of an array of that size."""
+        return bool(self and self.starts[0] <= 0 and self.ends[0] >= nbytes)
+
     def first_in_common(self, other: "ByteRanges") -> int | None:
         if not (self and other):
             return None

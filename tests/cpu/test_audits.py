@@ -103,6 +103,12 @@ def test_a_tail_may_be_left_to_a_copy(device):
     assert not loud(cudamagic.run(cell, names, device=device)) and names["y"].all()
 
 
+def test_one_result_for_each_group_leaves_no_tail(device):
+    cell = """__global__ void k(float* y, int n, int width) { if (threadIdx.x < n / width) y[threadIdx.x] = 1; }
+    k<<<1, 32>>>(y, 100, 7);"""
+    assert not loud(cudamagic.run(cell, {"y": np.zeros(100, "f4")}, device=device))
+
+
 def test_a_nan_is_found_in_any_block_of_a_large_launch_and_the_results_are_kept():
     x = np.full(1 << 20, 4, "f4")
     x[777_777] = -2

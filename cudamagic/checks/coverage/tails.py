@@ -45,9 +45,20 @@ def find_tail(job: Job, launch: Launch, analysis: Analysis) -> Tail | None:
                 dropped = _rounded_away(
                     launch, analysis, size, count, in_place=not all(each.stores for each in accesses)
                 )
+                if dropped and _stops_before(launch, accesses, element, length - dropped - 1):
+                    continue
             if dropped and not is_shared_with_another_step(job, launch, address):
                 tails.append(Tail(at, access, length, dropped))
     return max(tails, key=lambda each: each.access.stores, default=None)
+
+
+def _stops_before(launch: Launch, accesses: list[Access], element: int, index: int) -> bool:
+    """Whether a thread stores one element, and none stores that at `index`, as when each group gives one result."""
+    (store, *others) = (each for each in accesses if each.stores)
+    if others or store.width != element or not store.address.known:
+        return False
+    numbers = Numbers(launch.configuration.grid, launch.configuration.block, launch.parameters, (index, 0, 0))
+    return any(each.value.known and not each.holds(numbers) for each in store.conditions)
 
 
 def _rounded_away(launch: Launch, analysis: Analysis, size: int, count: int, *, in_place: bool) -> int:

@@ -1,8 +1,8 @@
 """The bytes that a launch is certain to touch, found without its memory and without an engine.
 
 The threads of a few blocks, the first and the last among them, go through the kernel's integer arithmetic together.
-Whatever is loaded is unknown. An access whose address is unknown is left out, and so is all code that an unknown
-condition controls. A footprint therefore has only accesses that do happen, and may lack some.
+Whatever is loaded is unknown. Of an access whose index is unknown only the array is noted, and all code that an unknown
+condition controls is left out. A footprint therefore has only accesses that do happen, and may lack some.
 """
 
 import functools
@@ -18,6 +18,7 @@ from cudamagic.model.byte_ranges import ByteRanges
 from cudamagic.model.launch import Configuration
 from cudamagic.ptx.analysis import control_flow
 from cudamagic.ptx.analysis.control_flow import BasicBlock
+from cudamagic.ptx.analysis.definitions import DefUse
 from cudamagic.ptx.analysis.known_values import UNKNOWN, Value, compute, known
 from cudamagic.ptx.parser import parse
 from cudamagic.ptx.syntax import Function, Instruction, Integer, Memory, Negated, Operand, PtxError, Register, Symbol
@@ -49,17 +50,19 @@ class Access(NamedTuple):
     def writes(self) -> bool:
         return self.instruction.opcode not in ("ld", "ldu")
 
+    def matches(self, array: Hashable, writes: bool | None, strong: bool | None) -> bool:
+        return self.array == array and writes in (None, self.writes) and strong in (None, is_strong(self.instruction))
+
 
 class Footprint(NamedTuple):
     accesses: tuple[Access, ...] = ()
+    indirect: tuple[
+        Access, ...
+    ] = ()  # those with an unknown index, as in `bins[x[i]]`; their offsets are the pointer's
 
     def bytes_of(self, array: Hashable, *, writes: bool | None = None, strong: bool | None = None) -> ByteRanges:
         """Those of the reads or the writes, and of the atomic and volatile accesses or the others. None means both."""
-        chosen = [
-            each
-            for each in self.accesses
-            if each.array == array and writes in (None, each.writes) and strong in (None, is_strong(each.instruction))
-        ]
+        chosen = [each for each in self.accesses if each.matches(array, writes, strong)]
         return ByteRanges.of([each.offsets for each in chosen], [each.instruction.nbytes for each in chosen])
 
 
@@ -86,6 +89,7 @@ class _Code:
         self.blocks = control_flow.forward_order(blocks, control_flow.loops(blocks))
         self.rank = {block: index for index, block in enumerate(self.blocks)}
         self.needed = _deciding_registers(function)
+        self.flow = DefUse(function.instructions)
         self.region = functools.cache(self._region)
 
     def _region(self, block: BasicBlock) -> tuple[BasicBlock | None, frozenset[Register]]:
@@ -134,6 +138,7 @@ class _Threads:
         self._bases: dict[Hashable, int] = {}
         self._registers: dict[Register, Value] = {}
         self._accesses: list[Access] = []
+        self._indirect: list[Access] = []
         self._parameters = bytearray(parameters)
         for at, (array, offset) in pointers.items():
             self._parameters[at : at + 8] = (self._base(array) + offset).to_bytes(8, "little", signed=True)
@@ -165,7 +170,7 @@ class _Threads:
             for successor, threads in self._branch(block, mask, gives_up=visits[block] >= _MOST_ROUNDS):
                 if successor and threads.any():
                     waiting[successor] = waiting[successor] | threads if successor in waiting else threads
-        return Footprint(tuple(self._accesses))
+        return Footprint(tuple(self._accesses), tuple(self._indirect))
 
     def _branch(self, block: BasicBlock, mask: Mask, *, gives_up: bool) -> Iterator[tuple[BasicBlock | None, Mask]]:
         if block.branch is None:
@@ -195,7 +200,10 @@ class _Threads:
         if place and instruction.space == "param":
             values = self._load_parameter(instruction, self._value(place)) if wanted else {}
         elif place:
-            self._note(instruction, self._value(place), mask)
+            address = self._value(place)
+            self._accesses += self._located(instruction, address, mask)
+            if (lost := mask & ~address.is_known).any():
+                self._indirect += self._located(instruction, self._indexed_pointer(place), lost)
         else:
             values = {instruction.operands[0]: compute(instruction, list(map(self._value, instruction.operands[1:])))}
         for register in wanted:
@@ -212,14 +220,20 @@ class _Threads:
         numbers = (int.from_bytes(part[:8], "little", signed=signed or size >= 8) for part in parts)
         return dict(zip(targets, map(known, numbers), strict=True))
 
-    def _note(self, instruction: Instruction, address: Value, mask: Mask) -> None:
+    def _indexed_pointer(self, place: Memory) -> Value:
+        """What an index was added to, to give this address."""
+        step = self._code.flow.only_definition(place.base)
+        is_indexed = step and step.name == "add.s64" and self._code.flow.only_definition(step.operands[1])
+        return self._value(step.operands[1]) if step and is_indexed else UNKNOWN
+
+    def _located(self, instruction: Instruction, address: Value, mask: Mask) -> Iterator[Access]:
         mask = mask & address.is_known
         shift = _SHARED_SHIFT if instruction.space == "shared" else _WIDE_SHIFT
         addresses, threads = np.broadcast_to(address.bits, mask.shape)[mask], self._threads[mask]
         nearest = (addresses + (1 << shift - 1)) >> shift << shift
         for array, base in self._bases.items():
             if array is not _PARAMETERS and (inside := nearest == base).any():
-                self._accesses.append(Access(array, instruction, threads[inside], addresses[inside] - base))
+                yield Access(array, instruction, threads[inside], addresses[inside] - base)
 
     def _set(self, register: Register, value: Value, mask: Mask) -> None:
         if not mask.all():

@@ -40,6 +40,10 @@ class Operation:
         """Those that it is certain to use. See `Footprint.bytes_of`."""
         return _NO_BYTES
 
+    def uses_indirectly(self, memory: Memory, *, writes: bool | None = None, strong: bool | None = None) -> bool:
+        """Whether it is certain to use some bytes there, which loaded data chooses."""
+        return False
+
     def is_exempt_from(self, other: "Operation") -> bool:
         """Whether the two may meet in memory with no harm, in whatever order they run."""
         return False
@@ -146,6 +150,9 @@ class KernelRun(Operation):
         if key not in self._bytes:
             self._bytes[key] = self._footprint.bytes_of(self._key(memory), writes=writes, strong=strong)
         return self._bytes[key]
+
+    def uses_indirectly(self, memory: Memory, *, writes: bool | None = None, strong: bool | None = None) -> bool:
+        return any(each.matches(self._key(memory), writes, strong) for each in self._footprint.indirect)
 
     def is_exempt_from(self, other: Operation) -> bool:
         """Kernels with fences may order their own accesses. Equal launches that only fill their outputs agree."""

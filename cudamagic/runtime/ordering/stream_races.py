@@ -55,13 +55,19 @@ def conflict(one: Operation, other: Operation, memory: Memory) -> bool:
 
 def _overwrites(writer: Operation, other: Operation, memory: Memory) -> bool:
     """Atomics on both sides do not race."""
-    if not writer.may_write[memory]:
-        return False
-    plain, atomic = (writer.bytes_of(memory, writes=True, strong=each) for each in (False, True))
-    return any(
-        written and written.first_in_common(other.bytes_of(memory, strong=strong)) is not None
-        for written, strong in ((plain, None), (atomic, False))
-    )
+    for is_atomic, strong in ((False, None), (True, False)) if writer.may_write[memory] else ():
+        written = writer.bytes_of(memory, writes=True, strong=is_atomic)
+        if written and written.first_in_common(other.bytes_of(memory, strong=strong)) is not None:
+            return True
+        if isinstance(memory, str):
+            continue
+        # An access at an unknown index is certain to meet only work that uses the whole array.
+        scatters = writer.uses_indirectly(memory, writes=True, strong=is_atomic)
+        if scatters and other.bytes_of(memory, strong=strong).covers(memory.nbytes):
+            return True
+        if written.covers(memory.nbytes) and other.uses_indirectly(memory, strong=strong):
+            return True
+    return False
 
 
 @rule("stream-race")
@@ -119,7 +125,8 @@ def verb(operation: Operation, memory: Memory) -> str:
         return "frees"
     if operation.name in ("cudaMallocAsync", "cudaGraphAddMemAllocNode"):
         return "allocates"
-    return "writes" if operation.bytes_of(memory, writes=True) else "reads"
+    writes = operation.bytes_of(memory, writes=True) or operation.uses_indirectly(memory, writes=True)
+    return "writes" if writes else "reads"
 
 
 def _described(stream: Stream) -> str:
