@@ -19,9 +19,11 @@ from cudamagic.runtime.graphs.executables import Executables
 from cudamagic.runtime.graphs.graph import NodeType, Task, Work
 from cudamagic.runtime.graphs.node_tasks import Launcher, NodeTasks
 from cudamagic.runtime.launch_checks import LaunchChecks
+from cudamagic.runtime.libraries.handlers import library_handlers
+from cudamagic.runtime.libraries.library_call import Access, Services
 from cudamagic.runtime.memory_calls import MemoryCalls
 from cudamagic.runtime.modules import Modules
-from cudamagic.runtime.ordering.operations import Transfer
+from cudamagic.runtime.ordering.operations import Operation, Transfer
 from cudamagic.runtime.ordering.order import Order
 from cudamagic.runtime.pointer_calls import Pointers
 from cudamagic.runtime.streams import Streams
@@ -32,7 +34,8 @@ class Session(Generic[C]):
     """Checks each call against the allocations and the `order`, and has the `backend` carry out its work in its stream.
 
     `otherwise` answers the calls that have no handler. `version` is the runtime's, as in 13000. With `is_forwarded`,
-    the backend hands each call on to NVIDIA's runtime, which then keeps the streams and answers the queries.
+    the backend hands each call on to NVIDIA's runtime, which then keeps the streams and answers the queries. With
+    `access` to the backend's memory, the session also answers the calls of cuBLAS, cuFFT and cuRAND.
     """
 
     launch_node: Launcher
@@ -50,6 +53,7 @@ class Session(Generic[C]):
         *,
         version: int = 0,
         is_forwarded: bool = False,
+        access: Access | None = None,
     ) -> None:
         self.streams = None if is_forwarded else Streams(backend.mark, backend.seconds_between)
         self._backend, self._allocations, self._otherwise = backend, allocations, otherwise
@@ -77,6 +81,8 @@ class Session(Generic[C]):
             )
         else:
             del self._handlers["cudaMemGetInfo"], self._handlers["cudaFreeArray"]
+        if access:
+            self._handlers |= library_handlers(Services(allocations, access, refuse, self._perform, copies.copy_2d))
 
     def add_handlers(self, *owners: object) -> None:
         """For the calls that only one kind of host code makes. See `handles`."""
@@ -104,6 +110,10 @@ class Session(Generic[C]):
         self._launch_checks.check_pointers(launch)
         self._order.launch(launch, build, stream)
         self._submit(stream, lambda: self._backend.launch(cause, launch))
+
+    def _perform(self, operation: Operation, stream: int, work: Work, waits: bool) -> None:
+        self._order.perform(operation, stream, waits=waits)
+        self._submit(stream, work)
 
     def _submit(self, stream: int, work: Work) -> None:
         """Comes after the order has been told of the work."""

@@ -52,6 +52,9 @@ class UnreadResults:
                 earlier.used_since.add(source.memory or "")
                 if source.allocation and source.allocation.kind == "device":
                     earlier.fetched_into.add(_name_in(operation.destination.text))
+        elif not isinstance(operation, Transfer):  # a library's work
+            for earlier in self._launches.values():
+                earlier.used_since.update(operation.may_write)
 
     def forget(self) -> None:
         self._launches.clear()

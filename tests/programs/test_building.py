@@ -126,7 +126,7 @@ def test_a_corrupt_or_unusable_cache_costs_only_a_rebuild(tmp_path, monkeypatch)
     [
         ("__global__ void k(int* x) {\n *x = 1 }\nint main() {}", "compiler-error", 2, 'expected a ";"'),
         ('\n#include "../common/book.h"\nint main() {}', "compiler-error", 2, "-I DIR"),
-        ("#include <cublas_v2.h>\nint main() { cublasHandle_t h; cublasCreate(&h); }", "needs-gpu", None, "cublas"),
+        ("#include <cublas_v2.h>\nint main() { cublasStrsm(); }", "needs-gpu", 2, "cublasStrsm"),
     ],
 )
 def test_a_program_that_cannot_be_built(source, code, line, words):

@@ -43,6 +43,7 @@ from cudamagic.model.build import Build, Kernel
 from cudamagic.model.job import Listener
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
+from cudamagic.runtime.libraries import declarations
 
 _HERE = Path(__file__).parent
 _ALWAYS = (f"-I{_HERE / 'include'}", "--expt-relaxed-constexpr", "-Wno-deprecated-gpu-targets")
@@ -72,8 +73,6 @@ def build_program(nvcc: Nvcc, source: Source, device: Device, options: Options, 
             raise CudaMagicError(compiler_error(Finding(f"the program cannot be built: {error}", help))) from None
         if not dependencies.changed_since(program.read, began):
             _cache.put(key, pickle.dumps(program))
-    if not device.is_gpu:
-        linking.refuse_what_needs_a_gpu(program.library_calls)
     return replace(program, diagnostics=program.diagnostics + target.notes)
 
 
@@ -124,8 +123,6 @@ class _Builder:
         (self._folder / BRIDGE_FILE).write_bytes(bridge)
 
         library_calls = linking.library_calls(objects)
-        if not self._device.is_gpu:
-            linking.refuse_what_needs_a_gpu(library_calls)
         builds = tuple(build for build in finished if build)
         if self._inputs.relocatable and len(builds) > 1 and not self._device.is_gpu:
             builds = (linking.link_device_code(builds),)
@@ -142,7 +139,7 @@ class _Builder:
             self._inputs.sources,
             index,
             tuple(self._probes),
-            library_calls,
+            library_calls if self._device.is_gpu else (),
             tuple(dict.fromkeys(self._warnings)),
             dependencies.stamps(path for path in read if not path.startswith(str(self._folder))),
             checked.result() if checked else None,
@@ -169,6 +166,7 @@ class _Builder:
         texts = [*(each.text for each in self._inputs.sources), *self._inputs.defines.values()]
         path.write_text(own_architecture(self._target, texts) + unit.text, encoding="utf-8", errors="replace")
         last_resorts = (*self._nvcc.wheel_folders("include"), _HERE / "include" / "fallbacks")
+        last_resorts += () if self._device.is_gpu else (declarations.HEADERS,)
         fallbacks = [f"-Xcompiler=-idirafter,{shlex.quote(str(each))}" for each in last_resorts]
         common: list[str | Path] = [*_ALWAYS, *fallbacks, "-include", self._defines, *self._inputs.flags, path]
         host: list[str | Path] = [
@@ -245,7 +243,11 @@ class _Builder:
     @functools.cached_property
     def _cells(self) -> list[cell.Cell]:
         defines, folders = self._inputs.defines, self._inputs.include_dirs
-        using_cuda = [source for source in self._inputs.sources if re.search(r"<\s*<\s*<|\bcuda[A-Z]", source.text)]
+        using_cuda = [
+            source
+            for source in self._inputs.sources
+            if re.search(r"<\s*<\s*<|\bcu(da|blas|fft|rand)[A-Z]", source.text)
+        ]
         return [cell.split(source, defines, folders) for source in using_cuda]
 
     def _link(self, objects: Sequence[Path], library_calls: Sequence[str]) -> Compilation:
@@ -256,6 +258,13 @@ class _Builder:
             device_link = self._start([*files, *flags], self._folder / "device.o")
             self._require(device_link)
             files.append(device_link.output)
+        if computed := [] if self._device.is_gpu else linking.computed_calls(library_calls):
+            entries = self._folder / "library_entries.cpp"
+            entries.write_text(
+                "#include <library_entries.h>\n" + "".join(f"LIBRARY_ENTRY({name})\n" for name in computed)
+            )
+            files += [f"-I{_HERE / 'native'}", entries]
+            library_calls = [name for name in library_calls if name not in computed]
         files.append(self._folder / BRIDGE_FILE)
         flags = linking.flags(self._nvcc, self._inputs, library_calls)
         link = self._start([*files, *flags, self._architecture], self._folder / PROGRAM_FILE)
@@ -272,7 +281,10 @@ class _Builder:
         if not succeeded and not any(message.severity == "error" for message in messages):
             messages.append(Message("error", None, log.strip()[-500:] or "nvcc failed without saying why"))
         messages = launch_arguments.without_shifted_arguments(messages)
-        diagnostics = diagnose(messages, sources, lambda message: linking.reword(message, self._device))
+        includes = [
+            name for name, header in declarations.LIBRARIES.items() if any(header in each.text for each in sources)
+        ]
+        diagnostics = diagnose(messages, sources, lambda message: linking.reword(message, self._device, includes))
         if not succeeded:
             launches = [each for part in self._cells for each in launches_in_functions(part)]
             raise CudaMagicError(launch_arguments.recoded(each, launches) for each in errors(diagnostics))
@@ -291,6 +303,7 @@ def _our_identity() -> str:
         "frontends/program/*/*.cpp",
         "frontends/program/**/*.h",
         "runtime/*.inc",
+        "runtime/libraries/include/*.h",
         "backends/gpu/*.py",
         "backends/gpu/templates/*",
     )

@@ -63,4 +63,4 @@ def _calls(cell: Cell) -> Iterator[tuple[CallText, range]]:
 
 def _is_runtime_name(name: str) -> bool:
     """Those that only put an error in words never fail, and share a line with the call that did."""
-    return re.match("cuda(?!GetError)[A-Z]", name) is not None
+    return re.match("(cuda|cublas|cufft|curand)(?!GetError|GetStatus)[A-Z]", name) is not None

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from cudamagic.frontends.program.inputs import Inputs
 from cudamagic.model.build import Build
 from cudamagic.ptx.linker import link
 from cudamagic.runtime.call_rules import needs_gpu
+from cudamagic.runtime.libraries.declarations import functions, library_of
 
 BARE = ("--cudart=none", "--cudadevrt=none", "--no-device-link", "-Wno-deprecated-gpu-targets")
 """Links nothing of CUDA's."""
@@ -42,6 +43,8 @@ _LIBRARIES = {
 _PT_DYNAMIC, _DT_INIT_ARRAY, _DT_LOOS = 2, 25, 0x6000000D  # from <elf.h>
 _LINKS = r"-l(?!(ineinfo|to)$)"
 _LIBRARY_CALL = re.compile(f"({'|'.join(_LIBRARIES)})[A-Z]")
+_NEEDS_NO_DEVICE = re.compile(r"curandGet(DirectionVectors|ScrambleConstants)")  # they return tables
+_UNDECLARED = re.compile(r"""identifier "(\w+)" is undefined|\W(\w+)\W was not declared in this scope""")
 _UNRESOLVED = re.compile(
     r"(?:^|: )(?:(?P<file>[^:\n]+):(?P<line>\d+)[^`\n]*)?(?P<what>undefined reference to|multiple definition of) "
     r"`(?P<name>.*?)'",
@@ -55,10 +58,13 @@ def library_calls(objects: Sequence[Path]) -> tuple[str, ...]:
     return tuple(name for name in calls if name not in own)
 
 
-def refuse_what_needs_a_gpu(calls: Sequence[str]) -> None:
-    """The CPU engine has no libraries."""
-    if calls:
-        raise CudaMagicError(needs_gpu("calls " + re.sub(r"_v\d+$", "", calls[0]), None))
+def computed_calls(calls: Sequence[str]) -> list[str]:
+    """Those that the CPU engine answers itself. Raises if any other needs a GPU."""
+    computed = [name for name in calls if name.removesuffix("_v2") in functions()]
+    for name in calls:
+        if name not in computed and not _NEEDS_NO_DEVICE.match(name):
+            raise CudaMagicError(needs_gpu("calls " + re.sub(r"_v\d+$", "", name), None))
+    return computed
 
 
 def link_device_code(builds: Sequence[Build]) -> Build:
@@ -121,8 +127,14 @@ def defer_constructors(library: bytes) -> bytes:
     return bytes(changed)
 
 
-def reword(message: Message, device: Device) -> list[Diagnostic] | None:
-    """The messages that only nvcc and g++ give, with what to do about them. None for any other."""
+def reword(message: Message, device: Device, includes: Collection[str]) -> list[Diagnostic] | None:
+    """The messages that only nvcc and g++ give, with what to do about them. None for any other.
+
+    `includes` are the libraries whose headers the program names.
+    """
+    undeclared = _UNDECLARED.match(message.text)
+    if undeclared and not device.is_gpu and library_of(name := undeclared[1] or undeclared[2]) in includes:
+        return needs_gpu(f"uses {name}", message.span)
     if message.text == "texture is not a template":
         help = "use a cudaTextureObject_t; or, where it only caches reads, a plain const __restrict__ pointer"
         return compiler_error(Finding("texture references were removed in CUDA 12", help, message.span))
@@ -131,7 +143,7 @@ def reword(message: Message, device: Device) -> list[Diagnostic] | None:
     span = replace(message.span, column=None)
     library = next((name for name in _LIBRARIES if name != "cu" and missing[1].startswith(name)), "").removesuffix("Lt")
     if library and not device.is_gpu and not missing[1].startswith("curand_"):
-        return needs_gpu(f"uses {library}", span)
+        return needs_gpu(f"includes {missing[1]}", span)
     help = WHERE_HEADERS_ARE_SOUGHT
     if library:
         help = f"install the library, from the CUDA toolkit or from NVIDIA's {library} wheel"

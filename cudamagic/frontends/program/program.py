@@ -29,7 +29,7 @@ class Program:
     sources: tuple[Source, ...]
     index: Index
     probes: tuple[Probe, ...]
-    library_calls: tuple[str, ...]  # of cuBLAS and the like, which only a GPU can serve
+    library_calls: tuple[str, ...]  # those that go to NVIDIA's cuBLAS and the like, on a GPU
     diagnostics: tuple[Diagnostic, ...]
     read: Stamps
     checked: CheckedCode | None  # for a GPU, unless `--no-sanitize` was given

@@ -170,6 +170,7 @@ class _Run:
             backend.order,
             backend.copy_checks.refuse,
             self._answer_query,
+            access=backend.access,
         )
         session.add_handlers(self, backend, TensorMaps(backend, targets, device, self._statements.script.scope))
         session.add_handlers(TensorCalls(self._statements.tensors, backend, targets, is_planning=not self._exchange))

@@ -14,8 +14,9 @@ from cudamagic.cell.tokens import Tokens, angle_closer, closer, comma_separated,
 from cudamagic.frontends.statements.headers import shipped
 from cudamagic.frontends.statements.library import TIMERS, LibraryUse
 from cudamagic.frontends.statements.reuse import Scope
+from cudamagic.runtime.libraries import declarations
 
-RUNTIME_NAME = re.compile(r"cuda[A-Z]\w*")
+RUNTIME_NAME = re.compile(r"(?:cuda|cublas|cufft|curand(?!State))[A-Z]\w*")
 CALLS_WITHOUT_EFFECT = vocabulary(
     "cudaDeviceSynchronize cudaThreadSynchronize cudaStreamSynchronize"
     " cudaGetLastError cudaPeekAtLastError cudaGetErrorString cudaGetErrorName cudaGetSymbolAddress"
@@ -25,6 +26,7 @@ CALLS_WITHOUT_EFFECT = vocabulary(
 _OF_TEXTURES = re.compile(r"(make_)?cuda\w*(Array|TextureObject$|SurfaceObject$|ChannelDesc|3D|Extent|Pos$|PitchedPtr)")
 _DECLARATIONS = shipped("runtime.cuh") + shipped("graphs.cuh") + shipped("textures.cuh")
 LOGGED_CALLS = frozenset(re.findall(r"(?:_CALL\(\s*|_LAUNCH\(|(?= \w+\(int site) )(cuda\w+)", _DECLARATIONS))
+LOGGED_CALLS |= frozenset(declarations.functions())
 """Those that are given their site, and handed to Python."""
 _SHARED_MEMORY = vocabulary("cudaMallocManaged cudaMallocHost cudaHostAlloc")
 _OTHER_STREAM = re.compile("cudaStream(Create|PerThread)")
@@ -77,6 +79,7 @@ class Script:
         self.library = LibraryUse(
             [*host_items, *scope.statements], [*scope.definitions, *scope.statements], scope.names
         )
+        self.host_words = words
         self.uses_graphs = any(word.startswith("cudaGraph") for word in words)
         self.uses_textures = any(_OF_TEXTURES.match(word) for word in words)
         self.uses_runtime = (

@@ -3,7 +3,8 @@
 import math
 import struct
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from cudamagic.frontends.statements.managed import ManagedMemory
 from cudamagic.frontends.statements.pointer_types import check_copy_types
 from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.targets import Targets
-from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, Mark, Query, Read, Step
+from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, Mark, Query, Read, Step, Write
 from cudamagic.model.launch import Address, Launch
 from cudamagic.model.textures import Texture
 from cudamagic.model.waivers import Waivers
@@ -208,6 +209,19 @@ class StepBackend:
         assert address and isinstance(address.target, int)
         self._destroyed.add(address.target)
         self.steps.append(Free(address.target))
+    @contextmanager
+    def access(self, call: StatementCall, pointer: int, nbytes: int, reads: bool, writes: bool) -> Iterator[bytearray]:
+        """See `Access`. The buffer is a copy, which is written back."""
+        address, data = self._on_device(Box(pointer), call), bytearray(nbytes)
+        if reads and address:
+            data[:] = self.answer_to(Read(address, nbytes, address.target in self._targets.pointing, call.text.span))
+        elif reads:
+            data[:] = call.read(pointer, nbytes)
+        yield data
+        if writes and address:
+            self.steps.append(Write(address, bytes(data), span=call.text.span))
+        elif writes:
+            call.write(pointer, bytes(data))
 
     def mark(self) -> int:
         self._marks += 1

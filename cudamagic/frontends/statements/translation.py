@@ -10,6 +10,7 @@ from cudamagic.cell.probe import parse_directive
 from cudamagic.compiler.flags import user_flags
 from cudamagic.compiler.macros import take_macros
 from cudamagic.compiler.text import line_directive
+from cudamagic.frontends.statements import host_libraries
 from cudamagic.frontends.statements.borrowing import Part
 from cudamagic.frontends.statements.clashes import own_macros
 from cudamagic.frontends.statements.headers import shipped
@@ -77,6 +78,7 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
         shipped("runtime.cuh"): script.uses_runtime,
         shipped("graphs.cuh"): script.uses_graphs,
         shipped("textures.cuh"): script.uses_textures,
+        host_libraries.prelude(script.host_words): script.uses_runtime,
         shipped("output.cuh"): script.uses_output,
         script.library.text: True,
     }

@@ -65,7 +65,7 @@ class Executables:
             if task.operation and task.type != NodeType.MEM_ALLOC:
                 self._refuse_freed(task)
                 if is_followed:
-                    self._order.repeat(task.operation, call.stream(stream))
+                    self._order.perform(task.operation, call.stream(stream))
             task.work()
 
     @handles(*(f"cudaGraphExec{each}" for each in (*SETTERS, "ChildGraphNodeSetParams")))

@@ -3,13 +3,12 @@
 import ctypes
 import struct
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-from cudamagic.cell.runtime_calls import CallText
 from cudamagic.runtime.backend import Box, Extent
 from cudamagic.runtime.calls import NODE_STREAM, Call, CallFailedError, Status
 from cudamagic.runtime.copy_calls import CopyCalls
+from cudamagic.runtime.derived_call import DerivedCall
 from cudamagic.runtime.graphs.graph import Graph, NodeType, Task
 from cudamagic.runtime.graphs.memory_nodes import MemoryNodes
 from cudamagic.runtime.modules import Modules
@@ -41,32 +40,6 @@ FORMS = {
 COPY_FORMS = ("1D", "ToSymbol", "FromSymbol")
 
 
-class NodeCall(Call):
-    """A call that describes a node, without the arguments that come before the node's own."""
-
-    def __init__(self, call: Call, first: int) -> None:
-        self.name, self.words, self.passed = call.name, call.words[8 * first :], None
-        self._call, text = call, call.text
-        self._text = replace(text, arguments=text.arguments[first:] if call.name.endswith(COPY_FORMS) else ())
-
-    @property
-    def text(self) -> CallText:
-        return self._text
-
-    @property
-    def own_stream(self) -> int:
-        return NODE_STREAM
-
-    def read(self, address: int, nbytes: int) -> bytes:
-        return self._call.read(address, nbytes)
-
-    def write(self, address: int, data: bytes) -> None:
-        self._call.write(address, data)
-
-    def room_at(self, address: int) -> int:
-        return self._call.room_at(address)
-
-
 class NodeTasks:
     def __init__(
         self,
@@ -83,7 +56,8 @@ class NodeTasks:
 
     def read(self, call: Call, first: int, graph: Graph) -> Task:
         """The task for a node of `graph` that the call's arguments describe, from the one at index `first` on."""
-        given, own = call.word(first), NodeCall(call, first)
+        arguments = call.text.arguments[first:] if call.name.endswith(COPY_FORMS) else ()
+        given, own = call.word(first), DerivedCall(call, call.words[8 * first :], arguments, NODE_STREAM)
         kind = next((each for form, each in FORMS.items() if form in call.name), None)
         if kind is None:
             (number,) = call.load(given, "i")
@@ -146,7 +120,7 @@ class NodeTasks:
         self._launch(call, function, grid, block, arguments, shared)
         return b""
 
-    def _copy(self, call: NodeCall, given: int) -> bytes:
+    def _copy(self, call: Call, given: int) -> bytes:
         if call.name.endswith("1D"):
             self._copies.copy(call, *struct.unpack_from("3Qi", call.words))
         elif call.name.endswith("Symbol"):
@@ -157,7 +131,7 @@ class NodeTasks:
             return call.read(given, _MEMCPY_BYTES)
         return b""
 
-    def _set(self, call: NodeCall, given: int) -> bytes:
+    def _set(self, call: Call, given: int) -> bytes:
         fields = pointer, pitch, value, size, width, height = call.load(given, _MEMSET)
         if size not in (1, 2, 4):
             raise CallFailedError(Status.INVALID_VALUE, f"its elementSize is {size}", "it must be 1, 2 or 4")

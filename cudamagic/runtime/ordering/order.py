@@ -111,7 +111,7 @@ class Order:
         elif name == "cudaEventElapsedTime":
             self._check_events(call)
         elif name == "cudaGraphLaunch":
-            if self._is_live:  # otherwise the session has the graph, and calls `repeat` for each node
+            if self._is_live:  # otherwise the session has the graph, and calls `perform` for each node
                 self._launch_graph(call)
         elif name in ("cudaLaunchHostFunc", "cudaStreamAddCallback"):  # which may tell other threads that it has run
             self._has_unknown_work = self._is_live
@@ -177,10 +177,10 @@ class Order:
         if self._checks:
             self._report(graph_races(nodes))
 
-    def repeat(self, operation: Operation, stream: int) -> None:
-        """A graph that is launched in `stream` has come to this node."""
+    def perform(self, operation: Operation, stream: int, *, waits: bool = False) -> None:
+        """For a library's work, or a node's each time that its graph is launched."""
         self._is_simple &= stream == LEGACY_STREAM
-        self._submit(copy.copy(operation), stream)
+        self._submit(copy.copy(operation), stream, waits=waits)
 
     def give_up(self) -> None:
         """For work that may wait for anything, or tell the host of its progress."""
@@ -327,7 +327,7 @@ class Order:
             self.give_up()
             return
         for operation in graph.operations:
-            self.repeat(operation, call.stream(call.word(1)))
+            self.perform(operation, call.stream(call.word(1)))
 
     def _submit(self, operation: Operation, handle: int, *, waits: bool = False) -> None:
         self._is_explained = True
@@ -345,7 +345,8 @@ class Order:
         if not self._checks:
             self._relation.host_waits(self._relation.everything())
             return
-        is_asynchronous = isinstance(operation, KernelRun) or (operation.name == "cudaMemcpyAsync" and not waits)
+        may_overlap = operation.name == "cudaMemcpyAsync" or not isinstance(operation, Transfer)
+        is_asynchronous = isinstance(operation, KernelRun) or (may_overlap and not waits)
         self._clocks.issued(operation, is_asynchronous=is_asynchronous)
         self._results.issued(operation)
         self._pitches.issued(operation)

@@ -48,8 +48,7 @@ class RewrittenInputs:
         found = self.settle(lambda watched: _may_change(operation, watched.operation, watched.allocation))
         for allocation in shared:
             writers = [each for each in self._writers.get(allocation, ()) if not each.position.is_awaited]
-            is_output = allocation in operation.outputs if isinstance(operation, KernelRun) else False
-            if is_output or (isinstance(operation, Transfer) and operation.may_write[allocation]):
+            if allocation in operation.outputs if isinstance(operation, KernelRun) else operation.may_write[allocation]:
                 self._writers[allocation] = [*writers[-_MOST_WRITERS:], operation]
             elif watch and self._times[operation.span] < _TIMES_WATCHED:
                 self._times[operation.span] += 1

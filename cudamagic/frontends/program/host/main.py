@@ -26,6 +26,8 @@ from cudamagic.frontends.program.messages import Noticed, Request
 from cudamagic.runtime.allocations import Allocations, is_readable
 from cudamagic.runtime.call_rules import Failure
 from cudamagic.runtime.calls import CallFailedError, Handler, RefusedError, Status, handles
+from cudamagic.runtime.libraries.declarations import library_of
+from cudamagic.runtime.libraries.library_call import LibraryError
 from cudamagic.runtime.ordering.order import CLOCK_CALL, Order
 from cudamagic.runtime.process.failures import worker_died
 from cudamagic.runtime.session import Session
@@ -82,7 +84,7 @@ class ProgramHost:
         modules = RegisteredModules(request.program.builds)
         allocations, device, version = self._allocations, request.device, ctypes.c_int()
         self._bridge.runtime.cudaRuntimeGetVersion(ctypes.byref(version))
-        # A library such as cuBLAS gives work and waits for it unseen.
+        # NVIDIA's libraries give work and wait for it unseen.
         checks = request.sanitize is not False and not request.program.library_calls
         checks &= request.environment.get("CUDA_LAUNCH_BLOCKING") != "1"
         order = self._order = Order(allocations, read_bytes, self._report, checks=checks, is_live=device.is_gpu)
@@ -102,6 +104,7 @@ class ProgramHost:
             other,
             version=version.value,
             is_forwarded=device.is_gpu,
+            access=backend.access if isinstance(backend, NativeCpuBackend) else None,
         )
         session.add_handlers(
             self,
@@ -151,10 +154,11 @@ class ProgramHost:
             if status in (Status.NOT_READY, Status.UNLOADING):
                 return status
             text = call.text
-            name, meaning = self._bridge.describe(status)
+            name, meaning = (error.name, "") if isinstance(error, LibraryError) else self._bridge.describe(status)
             self._outbox.send(Failure(text.name, name, error.reason or meaning, error.help, text.span, text.ignored))
-        self._bridge.library.cudamagic_forbid_repeats()
-        self._last_errors[threading.get_native_id()] = status
+        if not library_of(call.name):
+            self._bridge.library.cudamagic_forbid_repeats()
+            self._last_errors[threading.get_native_id()] = status
         return status
 
     def _report(self, found: list[Diagnostic]) -> None:

@@ -2,6 +2,8 @@
 
 import ctypes
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from cudamagic.backends.cpu.machine import Machine
 from cudamagic.checks.child_launches import check_child
@@ -115,6 +117,14 @@ class NativeCpuBackend(CpuBackend):
     def fill(self, cause: NativeCall, destination: Box, byte: int, extent: Extent) -> None:
         self._unset.filled(destination.address)
         super().fill(cause, destination, byte, extent)
+
+    @contextmanager
+    def access(self, cause: object, pointer: int, nbytes: int, reads: bool, writes: bool) -> Iterator[object]:
+        """See `Access`. The buffer is the memory itself."""
+        yield (ctypes.c_uint8 * nbytes).from_address(self._bytes_at(pointer))
+        if writes:
+            self._unset.filled(pointer)
+            self._unawaited.copied(self._allocations.find(pointer))
 
     def launch(self, cause: LaunchCall, launch: Launch) -> None:
         build = cause.function.build

@@ -18,7 +18,7 @@ from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.frontends.program.host.on_cpu.pages import set_readable
 from cudamagic.model.byte_ranges import ByteRanges
 from cudamagic.runtime.allocations import Allocation
-from cudamagic.runtime.ordering.operations import Operation, Transfer
+from cudamagic.runtime.ordering.operations import KernelRun, Operation
 from cudamagic.runtime.ordering.order import Order
 from cudamagic.runtime.result_rules import not_waited_for
 
@@ -53,9 +53,9 @@ class Unawaited:
             set_readable(*self._hidden.pop(), True)
 
     def copied(self, target: Allocation | None) -> None:
-        """The latest operation is a copy or a set, which has written to `target`."""
+        """The latest operation is a copy, a set or a library's, which has written to `target`."""
         operation = self._order.latest
-        if target and isinstance(operation, Transfer) and self._may_watch(target):
+        if target and not isinstance(operation, KernelRun) and self._may_watch(target):
             self._watch(operation, target, operation.bytes_of(target, writes=True))
 
     @contextmanager

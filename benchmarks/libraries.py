@@ -1,0 +1,54 @@
+"""`cublasSgemm` in a program on the CPU engine, beside NumPy's product of the same matrices. The target is 1.5x.
+
+    python benchmarks/libraries.py [SIZE ...]
+
+Each time is the least of several, and the program measures its own.
+"""
+
+import sys
+import timeit
+
+import numpy as np
+
+import cudamagic
+
+ROUNDS = 9
+PROGRAM = r"""#include <cublas_v2.h>
+#include <curand.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <chrono>
+int main(int, char** argv) {
+    int n = atoi(argv[1]);
+    float *a, *b, *c, one = 1, zero = 0;
+    cublasHandle_t handle;
+    curandGenerator_t generator;
+    cublasCreate(&handle);
+    curandCreateGenerator(&generator, CURAND_RNG_PSEUDO_DEFAULT);
+    for (float** each : {&a, &b, &c}) {
+        cudaMalloc(each, sizeof(float) * n * n);
+        curandGenerateUniform(generator, *each, n * n);
+    }
+    for (int round = atoi(argv[2]); round--;) {
+        cudaDeviceSynchronize();
+        auto began = std::chrono::steady_clock::now();
+        cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, n, n, n, &one, a, n, b, n, &zero, c, n);
+        cudaDeviceSynchronize();
+        printf("%f\n", std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+    }
+}
+"""
+
+
+def compare(size: int) -> None:
+    report = cudamagic.run(PROGRAM, device="cpu", args=[str(size), str(ROUNDS)])
+    report.raise_for_errors()
+    ours = min(map(float, report.printed.split()))
+    a, b = np.random.default_rng(0).random((2, size, size), np.float32)
+    peer = min(timeit.repeat(lambda: a @ b, number=1, repeat=ROUNDS))
+    print(f"{size} x {size}: cublasSgemm {1000 * ours:.2f} ms, NumPy {1000 * peer:.2f} ms, {ours / peer:.2f}x")
+
+
+if __name__ == "__main__":
+    for given in sys.argv[1:] or ("256", "512", "1024", "2048"):
+        compare(int(given))

@@ -1,0 +1,84 @@
+"""cuBLAS, cuFFT and cuRAND's host API: NumPy's on the CPU engine and in statements, NVIDIA's in a program on a GPU."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cudamagic
+from cudamagic.compiler.nvcc import find_nvcc
+from cudamagic.runtime.libraries import sobol
+
+SOURCE = Path(__file__).with_name("libraries.cu").read_text(encoding="utf-8")
+STATEMENTS = """#include <cublas_v2.h>
+#include <cufft.h>
+#include <curand.h>
+__global__ void twice(float* x) { x[threadIdx.x] *= 2; }
+void multiply(cublasHandle_t handle, const float* a, const float* b, float* c, int lda) {
+    float one = 1, zero = 0;
+    cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, 4, 2, 8, &one, b, 4, a, lda, &zero, c, 4);
+}
+curandGenerator_t generator;
+curandCreateGenerator(&generator, CURAND_RNG_PSEUDO_DEFAULT);
+curandGenerateNormal(generator, a, a.size, 100, 1);
+cublasHandle_t handle;
+if (cublasCreate(&handle) != CUBLAS_STATUS_SUCCESS) exit(1);
+multiply(handle, a, b, c, lda);
+twice<<<1, 8>>>(c);
+float norm;
+cublasSnrm2(handle, 8, c, 1, &norm);
+printf("%f", norm);
+cufftHandle plan;
+cufftPlan2d(&plan, 2, 4, CUFFT_R2C);
+cufftExecR2C(plan, c, (cufftComplex*)spectrum);
+"""
+
+
+def play(scene, device):
+    report = cudamagic.run(SOURCE, device=device, args=[scene], timeout=60)
+    assert report.printed.endswith("done"), report
+    return report, [found for found in report.diagnostics if found.severity != "note"]
+
+
+def arrays():
+    a, c = np.zeros((2, 8), np.float32), np.zeros((2, 4), np.float32)
+    b, spectrum = np.arange(32, dtype=np.float32).reshape(8, 4), np.zeros((2, 3), np.complex64)
+    return {"a": a, "b": b, "c": c, "spectrum": spectrum}
+
+
+@pytest.mark.parametrize("scene", ["vectors", "matrices", "transforms", "random_numbers", "captured", "mistakes"])
+def test_calls_get_nvidias_answers_and_raise_no_alarm(device, scene):
+    if "gpu" in device and not all(map(find_nvcc().find_library, ("cublas", "cufft", "curand"))):
+        pytest.skip("NVIDIA's libraries are not installed")
+    report, found = play(scene, device)
+    assert (report.printed, found) == ("done", []), report
+
+
+def test_what_the_libraries_cannot_see_is_named():
+    report, found = play("unnoticed", "cpu")
+    messages = {each.code: each.message for each in found}
+    assert {*messages} == {"library-out-of-bounds", "host-pointer-to-kernel", "stream-race", "missing-synchronize"}, (
+        report
+    )
+    assert "lda = 8" in messages["library-out-of-bounds"] and "wide has 16" in messages["library-out-of-bounds"]
+
+
+def test_statements_call_the_libraries_between_kernels(device):
+    given = arrays()
+    report = cudamagic.run(STATEMENTS, given | {"lda": 8}, device=device)
+    a, b, c, spectrum = given.values()
+    assert report.ok and abs(a.mean() - 100) < 2 and 0.3 < a.std() < 2, report
+    np.testing.assert_allclose(c, 2 * a @ b, rtol=1e-5)
+    np.testing.assert_allclose(spectrum, np.fft.rfft2(c), atol=0.1)
+    assert float(report.printed) == pytest.approx(np.linalg.norm(c))
+
+
+@pytest.mark.parametrize(("lda", "code"), [(2, "runtime-error-ignored"), (9, "library-out-of-bounds")])
+def test_a_wrong_leading_dimension_in_statements_is_named(lda, code):
+    (found,) = cudamagic.run(STATEMENTS, arrays() | {"lda": lda}, device="cpu").diagnostics
+    assert (found.code, found.line) == (code, 7) and f"ldb = {lda}" in found.message
+
+
+def test_each_dimension_of_sobols_points_is_evenly_spread():
+    cells = sobol.points(256, 256, 50) >> 56
+    assert (np.sort(cells) == np.arange(256)).all() and len({row.tobytes() for row in cells}) == 50
