@@ -67,8 +67,8 @@ def handled_failure(failure: Failure) -> Iterator[Finding]:
 def needs_gpu(deed: str, span: Span | None, doer: str = "program") -> Iterator[Finding]:
     """The program needs something that the CPU engine does not provide.
 
-    It provides the runtime calls that courses use. Mipmaps, the driver API and libraries
-    such as cuBLAS need a real GPU.
+    It provides the runtime calls that courses use, and the common calls of cuBLAS, cuFFT and cuRAND. Mipmaps, the
+    driver API and other libraries need a real GPU.
 
     Wrong:
         %%cuda_launch --device cpu

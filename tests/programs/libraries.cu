@@ -188,13 +188,13 @@ void unnoticed() {
     float *wide, *tall, *result = numbers<float>(32), host[32];
     cudaMalloc(&wide, 2 * 8 * sizeof(float));
     cudaMalloc(&tall, 8 * 4 * sizeof(float));
-    cublasSgemm(handle, N, N, 2, 4, 8, &one, wide, 8, tall, 8, &zero, result, 4);
-    cublasSscal(handle, 32, &two, host, 1);
     cudaStream_t stream;
     cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
     fill<<<1, 32, 0, stream>>>(tall, 1);
     cublasScopy(handle, 32, tall, 1, result, 1);
     IS(1, result[0]);
+    cublasSgemm(handle, N, N, 2, 4, 8, &one, wide, 8, tall, 8, &zero, result, 4);
+    cublasSscal(handle, 32, &two, host, 1);
 }
 
 #define SCENE(name) if (!strcmp(argv[1], #name)) name()

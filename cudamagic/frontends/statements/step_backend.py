@@ -209,6 +209,7 @@ class StepBackend:
         assert address and isinstance(address.target, int)
         self._destroyed.add(address.target)
         self.steps.append(Free(address.target))
+
     @contextmanager
     def access(self, call: StatementCall, pointer: int, nbytes: int, reads: bool, writes: bool) -> Iterator[bytearray]:
         """See `Access`. The buffer is a copy, which is written back."""
