@@ -178,7 +178,7 @@ def test_a_kernel_keeps_the_devices_clock_in_a_function_that_statements_call_too
     read<<<1, 1>>>(t);"""
     alone, shared = np.zeros(2, "i8"), np.zeros(2, "i8")
     assert run(source, t=alone).ok and run(source + "clock_t start = ticks();", t=shared).ok
-    assert (alone == shared).all() and alone[1] > alone[0]
+    assert alone[1] - alone[0] == shared[1] - shared[0] > 0
 
 
 def test_the_clocks_go_with_nvidias_own_library():
