@@ -53,6 +53,10 @@ class Item:
         return self.kind in ("function", "prototype") and self.spaces <= {"__host__"}
 
     @property
+    def launches_from_device(self) -> bool:
+        return "<<<" in self.words and not self.spaces <= {"__host__"}
+
+    @property
     def is_member(self) -> bool:
         """Whether it is a function whose name follows a `::`, so that its free names may be members of a class."""
         return text_at(self.tokens, self.parameters - 2) == "::"

@@ -7,9 +7,10 @@ from cudamagic.cell.items import Item
 from cudamagic.cell.launches import any_launches
 from cudamagic.cell.splitter import Cell
 from cudamagic.cell.tokens import Token, closer, comma_separated, spell, text_at, vocabulary
-from cudamagic.diagnostics import Diagnostic, Finding, also, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, also, rule
 
 _CELL_MAGIC = re.compile(r"^[ \t]*(%%\w+)", re.MULTILINE)
+_WAITS = vocabulary("cudaDeviceSynchronize cudaThreadSynchronize cudaStreamSynchronize cudaEventSynchronize")
 # A kernel may be named after the function of CUDA's that it applies.
 _BUILT_IN_TOO = vocabulary(
     "min max abs exp log pow sqrt rsqrt sin cos tan tanh erf norm floor ceil round fma memcpy memset"
@@ -62,40 +63,66 @@ def texture_references(cell: Cell) -> Iterator[Finding]:
 
 @rule("launch-in-kernel")
 def launch_in_kernel(cell: Cell) -> Iterator[Finding]:
-    """A launch from device code is dynamic parallelism, which cells do not support.
+    """A kernel that launches another cannot wait for it: device code has had no `cudaDeviceSynchronize` since CUDA 12.
 
-    Launches go after the kernels, outside any braces. Work that a thread should do itself goes in a
-    `__device__` function, called without `<<<>>>`.
+    What needs the child's results goes in a kernel of its own, launched into `cudaStreamTailLaunch`. A function that
+    launches for a kernel must be marked `__device__`. On a GPU, only a whole program's kernels can launch kernels.
 
     Setup:
         x = np.zeros(32, np.int32)
     Wrong:
-        %%cuda_launch
+        %%cuda_launch --device cpu
         __global__ void child(int* x) { x[threadIdx.x] = 1; }
-        __global__ void parent(int* x) { child<<<1, 32>>>(x); }
+        __global__ void parent(int* x) { child<<<1, 32>>>(x); cudaDeviceSynchronize(); x[0] += x[31]; }
         parent<<<1, 1>>>(x);
     Right:
-        %%cuda_launch
+        %%cuda_launch --device cpu
         __global__ void child(int* x) { x[threadIdx.x] = 1; }
-        child<<<1, 32>>>(x);
+        __global__ void after(int* x) { x[0] += x[31]; }
+        __global__ void parent(int* x) { child<<<1, 32>>>(x); after<<<1, 1, 0, cudaStreamTailLaunch>>>(x); }
+        parent<<<1, 1>>>(x);
     """
-    if not any("<<<" in item.words for item in cell.definitions):
-        return
-    for caller, item in device_code(cell):
+    for caller, item, launched, span in _launches_on_device(cell):
+        if item is not caller:
+            yield Finding(
+                f"{launched} is launched inside {item.qualified_name}, which {caller.qualified_name} calls and runs on "
+                "the device, but which is not marked as device code",
+                f"declare {item.qualified_name} as __device__",
+                span,
+            )
+        elif wait := next((each for each in item.tokens if each.text in _WAITS), None):
+            yield Finding(
+                f"{item.qualified_name} launches {launched} and calls {wait.text}, but device code cannot wait",
+                "move what follows the wait into a kernel, and launch that last: "
+                "rest<<<1, 1, 0, cudaStreamTailLaunch>>>(...)",
+                cell.span(wait.start, wait.end),
+            )
+
+
+@also("launch-in-kernel")
+def launch_in_kernel_on_gpu(cell: Cell) -> Iterator[Finding]:
+    """Only a whole program is linked with NVIDIA's device runtime."""
+    for _, item, launched, span in () if cell.is_program else _launches_on_device(cell):
+        yield Finding(
+            f"{launched} is launched inside {item.qualified_name}, and on a GPU only a whole program can do that",
+            "add --device cpu, or write a main; or move the launch after the kernels, outside any braces",
+            span,
+        )
+
+
+def child_kernels(cell: Cell) -> set[str]:
+    """The plain names of the kernels that other device code launches."""
+    launching = (item for item in cell.definitions if item.launches_from_device)
+    return {each.name for item in launching for each in any_launches(item.tokens) if each.name not in item.names}
+
+
+def _launches_on_device(cell: Cell) -> Iterator[tuple[Item, Item, str, Span]]:
+    """The first launch in each function of `device_code`: words for its kernel, and its place."""
+    for caller, item in device_code(cell) if any("<<<" in item.words for item in cell.definitions) else ():
         chevrons = next((token for token in item.tokens if token.kind == "chevrons"), None)
         if chevrons and closer(item.tokens, item.body) < len(item.tokens):
-            where = caller.qualified_name
-            if item is not caller:
-                where = f"{item.qualified_name}, which {where} calls and"
-            else:
-                where += ", which"
             launched = next((f"the kernel {each.name}" for each in any_launches(item.tokens)), "a kernel")
-            yield Finding(
-                f"{launched} is launched inside {where} runs on the device",
-                "move the launch after the kernels, outside any braces: "
-                "cells do not support dynamic parallelism, in which one kernel launches another",
-                cell.span(chevrons.start, chevrons.end),
-            )
+            yield caller, item, launched, cell.span(chevrons.start, chevrons.end)
 
 
 @also("bad-call")

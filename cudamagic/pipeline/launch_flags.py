@@ -9,6 +9,7 @@ from typing import Any
 from cudamagic.arguments import argument_rules, expressions, packing
 from cudamagic.cell import Cell, diagnose
 from cudamagic.cell.names import KEYWORDS
+from cudamagic.cell.text_rules import child_kernels
 from cudamagic.checks.launch import check_configuration
 from cudamagic.checks.sizing import configuration_for
 from cudamagic.devices.device import Device
@@ -92,6 +93,9 @@ def _with_deduced_types(options: Options, scope: reuse.Scope, namespace: Mapping
 def _chosen_kernel(build: Build, name: str | None, parts: Cell) -> Kernel:
     symbol = build.named.get(name or "")
     found = [each for each in build.kernels if (each.symbol == symbol if symbol else name in (None, each.name))]
+    if name is None and len(found) > 1:
+        children = child_kernels(parts)
+        found = [each for each in found if each.name.partition("<")[0].rpartition("::")[2] not in children]
     if len(found) == 1:
         return found[0]
     raise CudaMagicError(

@@ -7,6 +7,7 @@ from cudamagic import cell
 from cudamagic.arguments.cell_arrays import Sealed
 from cudamagic.cell.formats import gpu_knows_format
 from cudamagic.cell.portability import helpers_are_marked
+from cudamagic.cell.text_rules import launch_in_kernel_on_gpu
 from cudamagic.checks.job import check_job
 from cudamagic.checks.strides import mentioning_strides
 from cudamagic.compiler.listing import listings
@@ -35,7 +36,7 @@ def split(state: CellState, device: Device) -> cell.Cell:
     parts = reuse.split_with_macros(state.source, state.options, device, state.history)
     if state.name and (parts.needs_compiler or (parts.macros and state.history.helpers)):
         state.history.remember(state.name, state.source, state.options, parts)
-    refuse(cell.diagnose(parts))
+    refuse(cell.diagnose(parts) or (launch_in_kernel_on_gpu(parts) if device.is_gpu else ()))
     state.diagnostics += gpu_knows_format(parts) + helpers_are_marked(parts)
     return parts
 

@@ -160,7 +160,8 @@ def test_a_site_quotes_definitions_and_their_constants():
 @pytest.mark.parametrize(
     ("text", "codes"),
     [
-        (KERNEL + "__global__ void outer() { k<<<1, 1>>>(0, 0); }", ["launch-in-kernel"]),
+        (KERNEL + "__global__ void outer() { k<<<1, 1>>>(0, 0); }", []),
+        (KERNEL + "__global__ void outer() { k<<<1, 1>>>(0, 0); cudaDeviceSynchronize(); }", ["launch-in-kernel"]),
         (KERNEL + "void go() { k<<<1, 1>>>(0, 0); }\n__global__ void outer() { go(); }", ["launch-in-kernel"]),
         (KERNEL + "void go() { k<<<1, 1>>>(0, 0); }\ngo();", []),
         (KERNEL.rstrip("}\n") + LAUNCH, []),  # the missing brace is the mistake

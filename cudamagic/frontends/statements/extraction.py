@@ -18,7 +18,8 @@ from cudamagic.model.build import Build
 
 FILE = "statements"
 PRINTING = "__cudamagic_printing"
-_HOST_CLOCK = "__cudamagic_clock"
+_OWN_VERSIONS = {name: f"__cudamagic_{name}" for name in ("clock", "cudaGetParameterBufferV2", "cudaLaunchDeviceV2")}
+"""The functions that take the place of those which kernels call, where a module has them."""
 _NAME = re.compile(r"(?<![\w$.%])[A-Za-z_$][\w$]*")
 _ADDRESS = re.compile(r"(?:generic\((?P<generic>[\w$]+)\)|(?<![\w$])(?P<plain>[A-Za-z_$][\w$]*))(?:\+(?P<offset>\d+))?")
 _NOISE = re.compile(r"//[^\n]*|^\$L__func_(?:begin|end)\d+:|(?<=\$L__BB)\d+|(?<=__local_depot)\d+", re.M)
@@ -57,10 +58,9 @@ def _extract(debug_ptx: str, offsets: tuple[tuple[str, int], ...], users: frozen
         if name in on_device:
             symbols[name] = pointer_to(FIRST_SYMBOL + len(symbols), on_device[name])
             continue
-        if name == "clock" and (function := module.functions.get(_HOST_CLOCK)):
-            text = functions[name] = _without_noise(module.text[function.start : function.end]).replace(
-                _HOST_CLOCK, name
-            )
+        if function := module.functions.get(_OWN_VERSIONS.get(name, "")):
+            text = _without_noise(module.text[function.start : function.end])
+            text = functions[name] = text.replace(function.name, name)
         elif function := module.functions.get(name):
             text = functions[name] = host_function(name) or _without_noise(module.text[function.start : function.end])
         else:

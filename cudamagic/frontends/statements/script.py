@@ -96,11 +96,13 @@ class Script:
         self.has_launches_as_typed = any(part.cell.has_large_headers for part in scope.parts) or any(
             "<<<" in item.words for item in scope.definitions if item not in self.helpers
         )
+        included = (item for each in headers.values() for item in each.definitions)
+        self.kernels_launch = any(item.launches_from_device for item in (*scope.definitions, *included))
         self.rewritten_headers = [each for each in headers.values() if any(cell is each for cell, _ in hosted)]
         self.uses_algorithms = "std" in words and bool(words & _ALGORITHMS - scope.names)
         self.uses_pairs = "std" in words and any(map(_names_a_pair, (*host_items, *scope.statements)))
         self.definitions_need_prelude = (
-            bool(self.helpers or defined & (_OUTPUT | {"__host__", "<<<"}))
+            bool(self.helpers or self.kernels_launch or defined & (_OUTPUT | {"__host__", "<<<"}))
             or any(RUNTIME_NAME.fullmatch(word) for word in defined)
             or self.library.has_pytorch
             or bool(defined & self.library.names - {"clock"})  # a kernel has a clock of its own

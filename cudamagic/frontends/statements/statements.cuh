@@ -156,7 +156,12 @@ template <int Size> struct Element { char bytes[Size]; };
 
 // NVRTC lowers `<<<>>>` to these two: it stores the arguments in the buffer that the first returns.
 // In the planning thread, the low half of a kernel's address is the size of its parameters.
-extern "C" __noinline__ void* cudaGetParameterBufferV2(void* kernel, dim3 grid, dim3 block, unsigned shared) {
+#ifdef CUDAMAGIC_KERNELS_LAUNCH  // then the plain names are those of children.cuh
+#define CUDAMAGIC_OWN(name) __cudamagic_##name
+#else
+#define CUDAMAGIC_OWN(name) name
+#endif
+extern "C" __noinline__ void* CUDAMAGIC_OWN(cudaGetParameterBufferV2)(void* kernel, dim3 grid, dim3 block, unsigned shared) {
     using __cudamagic::LaunchRecord;
 #ifdef CUDAMAGIC_LAUNCHES_AS_TYPED  // some are in a header, which is not rewritten
     if (!((LaunchRecord*)__cudamagic_state.cursor)->site) __cudamagic::configure(0, grid, block, shared);
@@ -166,7 +171,7 @@ extern "C" __noinline__ void* cudaGetParameterBufferV2(void* kernel, dim3 grid, 
     return record + 1;
 }
 
-extern "C" __noinline__ int cudaLaunchDeviceV2(void* parameters, struct CUstream_st*) {
+extern "C" __noinline__ int CUDAMAGIC_OWN(cudaLaunchDeviceV2)(void* parameters, struct CUstream_st*) {
     __cudamagic::LaunchRecord* record = (__cudamagic::LaunchRecord*)parameters - 1;
     record->length = __cudamagic_state.cursor - (char*)record;
 #ifdef CUDAMAGIC_SHARES_MEMORY  // the launch must be given managed memory as it is now

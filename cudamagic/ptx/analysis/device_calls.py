@@ -14,7 +14,7 @@ DEVICE_CALL = "device_call"
 OUTPUT = "Output"
 """Stands for a name: it gives the value that the thread's latest call has for its first argument to point to."""
 
-_NAME = re.compile(r"__cudaCDP2(\w+?)(?:_ptsz)?")
+_NAME = re.compile(r"__cuda(?:CDP2|magic_device_)(\w+?)(?:_ptsz)?")  # nvcc's names, and those of a cell's prelude
 _OUTPUT_TYPES = {
     "Malloc": "b64",
     "StreamCreateWithFlags": "b64",
@@ -26,7 +26,7 @@ _OUTPUT_TYPES = {
 
 def device_call_name(function: Function) -> str | None:
     """As in "Malloc", for cudaMalloc. None for a function that is not the device runtime's."""
-    named = None if function.defined else _NAME.fullmatch(function.name)
+    named = _NAME.fullmatch(function.name)
     return named[1] if named else None
 
 

@@ -164,7 +164,9 @@ class Flattener:
     def _call(self, instruction: Instruction, routine: Routine, line: Location | None, widened: bool) -> None:
         call = Call.of(instruction)
         callee = self.module.functions.get(call.target.name) if isinstance(call.target, Symbol) else None
-        if callee and callee in self._inlined:
+        if callee and (name := device_call_name(callee)):
+            routine.statements += lower_device_call(name, callee, call, instruction, -next(self._instances))
+        elif callee and callee in self._inlined:
             end = Symbol("return", -next(self._instances))
             formal: list[Operand] = [
                 Register(each.name, each.type) if each.space == "reg" else Symbol(each.name)
@@ -175,8 +177,6 @@ class Flattener:
             routine.statements.append(Label(end))
         elif callee and not callee.defined and callee.name in SYSTEM_CALLS:
             routine.statements += self._system_call(callee, call, instruction)
-        elif callee and (name := device_call_name(callee)):
-            routine.statements += lower_device_call(name, callee, call, instruction, -next(self._instances))
         else:
             routine.statements.append(instruction)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from cudamagic.backends.cpu.machine import Machine
+from cudamagic.checks.child_launches import check_child
 from cudamagic.diagnostics import CudaMagicError, errors
 from cudamagic.model.job import Answer, Array, Exchange, Job, Outcome, Step
 from cudamagic.model.launch import Launch
@@ -40,7 +41,7 @@ class CpuWorkspace:
         )
         arena, log = self._server.arena, EventLog()
         arena.launches_started[0] = 0
-        backend = CpuBackend(lambda _: machine, log.add, compiled=self._start, paced=arena.note_pace)
+        backend = CpuBackend(lambda _: machine, log.add, compiled=self._start, paced=arena.note_pace, check_child=check_child)
         history, changes = LaunchHistory(job, job.why) if job.why else None, {}
         with closing(machine):
             staged = placed_arrays(job.arrays, self._regions)
