@@ -36,7 +36,9 @@ BITS = {
 VECTOR_LENGTHS = {"v2": 2, "v4": 4, "v8": 8}
 SPACES = frozenset({"global", "shared", "local", "const", "param"})
 
-_LIBRARY = re.compile(r"__nv_|<device runtime>|[/\\](nvidia|cuda[-\d.]*|targets)[/\\](.*[/\\])?include[/\\]|[/\\]cudamagic[/\\]compiler")
+_LIBRARY = re.compile(
+    r"__nv_|<device runtime>|[/\\](nvidia|cuda[-\d.]*|targets)[/\\](.*[/\\])?include[/\\]|[/\\]cudamagic[/\\]compiler"
+)
 
 
 class PtxError(ValueError):

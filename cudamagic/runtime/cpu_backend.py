@@ -40,6 +40,7 @@ class CpuBackend:
 
     def __init__(self, new_machine: Callable[[int], Machine], emit: Emit, **limits: Any) -> None:
         self.launches = 0
+        self.children = 0  # the grids that kernels have launched
         self._new_machine, self._emit, self._limits = new_machine, emit, limits
         self._machines: dict[int, Machine] = {}
         self._places: dict[Allocation, int] = {}  # the host address of each one's bytes
@@ -49,7 +50,7 @@ class CpuBackend:
         self._handles = itertools.count(FIRST_HANDLE)
         self._seconds_compiling = 0.0
         self._races_unchecked = False
-        self._skipped = self._children = 0
+        self._skipped = 0
 
     def allocate(self, cause: Any, allocation: Allocation) -> None:
         if allocation.nbytes > _SURELY_FITS_BYTES and allocation.nbytes > self.free_memory():
@@ -119,7 +120,7 @@ class CpuBackend:
         execution = machine.launch(launch.configuration, launch.parameters, budget=budget, **self._limits)
         self._seconds_compiling += time.perf_counter() - began - execution.seconds
         self._skipped += execution.was_skipped
-        self._children += execution.children
+        self.children += execution.children
         self._races_unchecked |= any(each.code == RACES_NOT_CHECKED for each in execution.diagnostics)
         for event in (Timed(place, execution.seconds), *observations(execution, place)):
             self._emit(event)
@@ -130,8 +131,8 @@ class CpuBackend:
         remarks = f" {count(self._skipped, 'repeated launch')} that could change nothing did not run again." * bool(
             self._skipped
         )
-        if self._children:
-            remarks += f" Kernels launched {count(self._children, 'grid')}; races between grids were not checked."
+        if self.children:
+            remarks += f" Kernels launched {count(self.children, 'grid')}; races between grids were not checked."
         if sanitize and not self._races_unchecked:
             everything = "Bounds, alignment, races, barriers and unwritten shared memory"
             return Covered(f"{everything} were checked in every thread{waivers.exceptions}.{remarks}")

@@ -66,6 +66,19 @@ def test_the_runtime_in_kernels_and_in_statements(planned):
     assert (report.printed, x.tolist()) == ("4", [4, 3, 2, 1])
 
 
+def test_a_kernel_whose_only_launch_is_of_itself(planned):
+    x = np.zeros(1, np.int32)
+    planned.clean(
+        """__global__ void again(int* x, int left) {
+            if (left) again<<<1, 1, 0, cudaStreamTailLaunch>>>(x, left - 1);
+            *x += cudaGetLastError() == cudaSuccess;
+        }
+        again<<<1, 1>>>(x, 99);""",
+        x=x,
+    )
+    assert x[0] == 100
+
+
 @pytest.mark.gpu
 def test_a_gpu_refuses_before_anything_runs():
     report = cudamagic.run(KERNELS, device="gpu")

@@ -22,8 +22,10 @@ template <class... Arguments> __forceinline__ Word opaque(Arguments... arguments
 
 }  // namespace __cudamagic
 
+// Else the optimiser would drop a parameter that is always given one value.
+#define CUDAMAGIC_AS_DECLARED extern "C" __noinline__ __attribute__((used))
 #define CUDAMAGIC_DEVICE_CALL(Result, name, parameters, ...) \
-    extern "C" __noinline__ Result __cudamagic_device_##name parameters { \
+    CUDAMAGIC_AS_DECLARED Result __cudamagic_device_##name parameters { \
         return Result(__cudamagic::opaque(__VA_ARGS__)); \
     }
 #define CUDAMAGIC_FOR_KERNELS(name, parameters, ...) \
@@ -40,10 +42,10 @@ CUDAMAGIC_DEVICE_CALL(
 CUDAMAGIC_DEVICE_CALL(int, LaunchDeviceV2, (void* parameters, cudaStream_t stream), parameters, stream)
 
 // In the statements' own code, those of statements.cuh take the place of these two. See extraction.py.
-extern "C" __noinline__ void* cudaGetParameterBufferV2(void* kernel, dim3 grid, dim3 block, unsigned shared) {
+CUDAMAGIC_AS_DECLARED void* cudaGetParameterBufferV2(void* kernel, dim3 grid, dim3 block, unsigned shared) {
     return __cudamagic_device_GetParameterBufferV2(kernel, grid, block, shared);
 }
-extern "C" __noinline__ int cudaLaunchDeviceV2(void* parameters, cudaStream_t stream) {
+CUDAMAGIC_AS_DECLARED int cudaLaunchDeviceV2(void* parameters, cudaStream_t stream) {
     return __cudamagic_device_LaunchDeviceV2(parameters, stream);
 }
 

@@ -11,6 +11,7 @@ from cudamagic.diagnostics import Finding, Span, also, rule
 from cudamagic.frontends.statements.script import CALLS_WITHOUT_EFFECT, LOGGED_CALLS, RUNTIME_NAME, Passage, Script
 
 _HOST_ONLY = CALLS_WITHOUT_EFFECT | {"exit", "cout", "cerr", "fprintf"}
+_ERROR_CALLS = {"cudaGetLastError", "cudaPeekAtLastError", "cudaGetErrorString", "cudaGetErrorName"}
 _RANDOM = frozenset({"rand", "srand"})
 _HOST_LIBRARY = _RANDOM | {"time", "clock_gettime", "gettimeofday", "vector"}
 _WHOLE_PROGRAM = "write a whole program, with int main()"
@@ -104,6 +105,8 @@ def _host_calls_on_device(script: Script) -> Iterator[Finding]:
     cell = script.scope.cell
     included = (each.global_names | each.std_names for each in script.library.headers.values())
     forbidden = _HOST_ONLY.union(*(names & _HOST_LIBRARY for names in included)) - script.scope.names
+    if script.kernels_launch:
+        forbidden -= _ERROR_CALLS
     for _, item in device_code(cell):
         if item.words.isdisjoint(forbidden):
             continue

@@ -90,6 +90,11 @@ class LaunchHistory:
         while len(self._snapshots) > 1 and (len(self._snapshots) > MOST_LAUNCHES or self._bytes_kept() > MOST_BYTES):
             del self._snapshots[next(iter(self._snapshots))]
 
+    def forget_latest(self, reason: str) -> None:
+        """No value is followed back through the latest launch."""
+        self._snapshots.pop(self._started - 1, None)
+        self._obstacle = reason
+
     def _bytes_kept(self) -> int:
         return sum(
             {id(data): data.size for each in self._snapshots.values() for data in each.contents.values()}.values()

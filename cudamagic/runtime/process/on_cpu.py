@@ -41,7 +41,9 @@ class CpuWorkspace:
         )
         arena, log = self._server.arena, EventLog()
         arena.launches_started[0] = 0
-        backend = CpuBackend(lambda _: machine, log.add, compiled=self._start, paced=arena.note_pace, check_child=check_child)
+        backend = CpuBackend(
+            lambda _: machine, log.add, compiled=self._start, paced=arena.note_pace, check_child=check_child
+        )
         history, changes = LaunchHistory(job, job.why) if job.why else None, {}
         with closing(machine):
             staged = placed_arrays(job.arrays, self._regions)
@@ -83,7 +85,10 @@ class CpuWorkspace:
             if history:
                 history.before_launch(playback.arrays, variables, fetch)
             self._server.arena.compiling[0] = True
+            children = backend.children
             backend.launch(step, placed)
+            if history and backend.children > children:
+                history.forget_latest("that kernel launches others")
 
         def play(steps: Sequence[Step]) -> Answer:
             if history:
