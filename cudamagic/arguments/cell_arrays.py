@@ -68,7 +68,7 @@ class Memory:
     def add_texture(self, name: str, value: object) -> int:
         """The array once more, to be read through a texture object. Raises as `texture_over` does."""
         plain = self.add(name, value)
-        array = replace(self.arrays[plain], texture=texture_over(self.arrays[plain]))
+        array = replace(self.arrays[plain], writable=False, texture=texture_over(self.arrays[plain]))
         if array not in self.arrays or self.values[self.arrays.index(array)] is not value:
             self.arrays.append(array)
             self.views.append(self.views[plain])

@@ -1,9 +1,10 @@
-"""One array given for two pointers that the kernel declares never to overlap."""
+"""One array given for two parameters that must not overlap."""
 
 import itertools
 import re
 from collections.abc import Iterator
 
+from cudamagic.arguments.writes import writes_of
 from cudamagic.checks import wording
 from cudamagic.diagnostics import Finding, rule
 from cudamagic.model.job import Job
@@ -56,6 +57,37 @@ def restricted_pointers_differ(job: Job, launch: Launch, *, has_regions: bool) -
                 f"{writer.name}, though __restrict__ promises the compiler that they do not overlap",
                 f"remove __restrict__ from {promised}, or pass a second array for {writer.name}",
                 wording.place(given, site),
+            )
+            return
+
+
+@rule("texture-is-written", "warning")
+def textures_are_only_read(job: Job, launch: Launch, *, has_regions: bool) -> Iterator[Finding]:
+    """A kernel writes an array that it also reads as a texture.
+
+    The texture cache does not see a kernel's own writes, so a fetch may give the old value or the new one.
+
+    Setup:
+        x, y = np.ones((2, 32), np.float32)
+    Wrong:
+        %%cuda_launch --grid 1 --block 32 --args (x, x)
+        __global__ void shift(cudaTextureObject_t a, float* b) { b[threadIdx.x] = tex1Dfetch<float>(a, 0) + 1; }
+    Right:
+        %%cuda_launch --grid 1 --block 32 --args (x, y)
+        __global__ void shift(cudaTextureObject_t a, float* b) { b[threadIdx.x] = tex1Dfetch<float>(a, 0) + 1; }
+    """
+    given = {at: job.arrays[target] for at, (target, _), _ in launch.relocations if isinstance(target, int)}
+    textures = [each for each in given.values() if each.texture and each.region is not None] if has_regions else []
+    for texture, at in itertools.product(textures, writes_of(launch, job.build.ptx).likely if textures else ()):
+        written = given.get(at)
+        if not written or written.texture or written.region != texture.region:
+            continue
+        if -written.nbytes < written.offset - texture.offset < texture.nbytes:
+            yield Finding(
+                f"{launch.configuration.kernel.name} writes {written.name} while it reads {texture.name} as a texture, "
+                "so a fetch may give an old value or a new one",
+                "write to a second array, and swap the two between launches",
+                launch.configuration.site.span,
             )
             return
 

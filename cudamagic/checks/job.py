@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from cudamagic.checks import shapes, wording
-from cudamagic.checks.aliases import restricted_pointers_differ
+from cudamagic.checks.aliases import restricted_pointers_differ, textures_are_only_read
 from cudamagic.checks.capacity import arrays_fit
 from cudamagic.checks.coverage.launches import check_coverage, skip_shared
 from cudamagic.checks.fields import fields_keep_their_names
@@ -31,6 +31,7 @@ def check_job(job: Job, *, free_memory: int | None = None, regions: Sequence[Reg
         own = _check_place(job, repeats)
         for launch in () if errors(own) else next(iter(repeats.values()))[:_SEARCHED_FOR_ALIASES]:
             own += restricted_pointers_differ(job, launch, has_regions=bool(regions))
+            own += textures_are_only_read(job, launch, has_regions=bool(regions))
         for diagnostic in own:
             found.setdefault(_cause(diagnostic) or (diagnostic.code, kernel.symbol), diagnostic)
     diagnostics = [*found.values(), *arrays_fit(job, regions, free_memory)]

@@ -3,7 +3,6 @@
 from typing import Generic, cast
 
 from cudamagic.devices.device import Device
-from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.build import Build
 from cudamagic.model.launch import Launch
 from cudamagic.runtime.allocations import Allocations
@@ -11,8 +10,7 @@ from cudamagic.runtime.array_calls import ArrayCalls
 from cudamagic.runtime.array_copies import ArrayCopies
 from cudamagic.runtime.backend import Backend, Textures
 from cudamagic.runtime.call_flags import check_flags
-from cudamagic.runtime.call_rules import needs_gpu
-from cudamagic.runtime.calls import C, Handler, NotModelledError, Refuse, Status, handlers
+from cudamagic.runtime.calls import C, Handler, Refuse, Status, handlers
 from cudamagic.runtime.copy_calls import CopyCalls
 from cudamagic.runtime.graphs.building import GraphBuilding
 from cudamagic.runtime.graphs.executables import Executables
@@ -89,7 +87,7 @@ class Session(Generic[C]):
         self._handlers |= handlers(*owners)
 
     def answer(self, call: C) -> int:
-        """What the call returns. Raises `CallFailedError`, or whatever `refuse` raises."""
+        """What the call returns. Raises `CallFailedError`, `NotModelledError`, or whatever `refuse` raises."""
         if self.streams:
             check_flags(call)
             self.streams.check(call)
@@ -98,10 +96,7 @@ class Session(Generic[C]):
             self._order.notify()
             return Status.SUCCESS
         self._order.before(call)
-        try:
-            result = self._handlers.get(call.name, self._otherwise)(call) or Status.SUCCESS
-        except NotModelledError as error:
-            raise CudaMagicError(needs_gpu(str(error), call.text.span)) from None
+        result = self._handlers.get(call.name, self._otherwise)(call) or Status.SUCCESS
         self._order.after(call)
         return result
 

@@ -37,3 +37,24 @@ def test_only_a_card_that_says_so_reaches_pageable_memory():
     card = model("h100")
     assert not card.reaches_pageable_memory
     assert replace(card, attributes=(0,) * 88 + (1,)).reaches_pageable_memory
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        ("resource.res.linear.sizeInBytes = 512", "copy-out-of-bounds"),
+        ("resource.resType = cudaResourceTypeMipmappedArray", "needs-gpu"),
+    ],
+)
+def test_what_the_cpu_engine_refuses_to_make(change, code):
+    source = f"""int main() {{
+        cudaResourceDesc resource = {{cudaResourceTypeLinear}};
+        resource.res.linear.desc = cudaCreateChannelDesc<float>();
+        cudaMalloc(&resource.res.linear.devPtr, 256);
+        {change};
+        cudaTextureDesc how = {{}};
+        cudaTextureObject_t texture;
+        cudaCreateTextureObject(&texture, &resource, &how, nullptr);
+    }}"""
+    found = cudamagic.run(source, device="cpu").diagnostics
+    assert [each.code for each in found if each.severity == "error"] == [code]

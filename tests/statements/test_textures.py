@@ -80,6 +80,11 @@ def test_arrays_of_the_notebook_take_turns_as_textures(cells):
     np.testing.assert_array_equal(given["image"], moved(moved(image)))
 
 
+def test_why_does_not_deny_that_a_texture_was_read(planned):
+    report = planned.run(SHIFT + "shift<<<1, dim3(8, 4)>>>(image, out, 1);", {"why": "out[1, 1]"}, **arrays())
+    assert "not followed through textures" in str(report)
+
+
 def test_flags_pass_an_image_with_channels(cells):
     cell = """__global__ void green(cudaTextureObject_t image, float* out) {
         out[threadIdx.y * 8 + threadIdx.x] = tex2D<uchar4>(image, threadIdx.x, threadIdx.y).y;
@@ -108,6 +113,7 @@ def test_an_array_that_does_not_suit_the_fetch(cells, image, words):
         ("cudaDestroyTextureObject(smooth); shift<<<1, 8>>>(smooth, out, 0);", "bad-texture", "smooth, which has been"),
         ("cudaFreeArray(array); shift<<<1, 8>>>(smooth, out, 0);", "use-after-free", "array"),
         ("shift<<<1, 8>>>(canvas, out, 0);", "bad-texture", "uses the surface canvas as a texture"),
+        ("how.seamlessCubemap = 1; cudaCreateTextureObject(&smooth, &resource, &how, 0);", "unsupported-call", "seam"),
         ("twice<<<1, 8>>>(canvas, 1);", "misaligned-access", "at x = 1"),
         ("twice<<<1, 9>>>(canvas, 4);", "out-of-bounds", "the surface canvas, which has 8 x 4 texels"),
         ("twice<<<1, dim3(8, 2)>>>(canvas, 0);", "race", "array"),

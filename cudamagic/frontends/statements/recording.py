@@ -22,14 +22,27 @@ from cudamagic.frontends.statements.step_backend import StepBackend
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.frontends.statements.tensor_maps import TensorMaps
 from cudamagic.frontends.statements.translation import Translation
-from cudamagic.frontends.statements.unsupported import reset_between_steps, unsupported_arguments
+from cudamagic.frontends.statements.unsupported import (
+    only_in_program_on_gpu,
+    reset_between_steps,
+    unsupported_arguments,
+)
 from cudamagic.model.job import Answer, Exchange, Free, Print, Query, Step
 from cudamagic.model.launch import Dim3, Launch
 from cudamagic.model.options import Options
 from cudamagic.model.waivers import Waivers
 from cudamagic.runtime.backend import parameter_bytes
 from cudamagic.runtime.call_rules import failed_call
-from cudamagic.runtime.calls import NODE_STREAM, Call, CallFailedError, Handler, Int, handlers, handles
+from cudamagic.runtime.calls import (
+    NODE_STREAM,
+    Call,
+    CallFailedError,
+    Handler,
+    Int,
+    NotModelledError,
+    handlers,
+    handles,
+)
 from cudamagic.runtime.session import Session
 
 
@@ -141,6 +154,8 @@ class _Run:
             self._session.answer(call)
         except CallFailedError as error:
             raise CudaMagicError(failed_call(text.name or entry.name, error, text.span)) from None
+        except NotModelledError as error:
+            raise CudaMagicError(only_in_program_on_gpu(str(error), text.span)) from None
 
     def _launch(self, launch: Launch, stream: int) -> None:
         self._backend.catch_up()

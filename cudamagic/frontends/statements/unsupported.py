@@ -76,6 +76,11 @@ def unsupported_arguments(call: CallText) -> Iterator[Finding]:
 
 
 @also("unsupported-call")
+def only_in_program_on_gpu(deed: str, span: Span | None) -> Iterator[Finding]:
+    yield Finding(f"this call {deed}, which launch statements do not support", f"{_WHOLE_PROGRAM}, and use a GPU", span)
+
+
+@also("unsupported-call")
 def call_in_header(line: str, span: Span) -> Iterator[Finding]:
     """For a line that does not compile. A call is rewritten before it is compiled, but not in a library's header."""
     if name := next((each for each in re.findall(r"(\w+)\s*\(", line) if each in LOGGED_CALLS), None):

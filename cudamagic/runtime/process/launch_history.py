@@ -1,5 +1,6 @@
 """`--why`: keeps memory as it was before each of a job's latest launches, and then follows an element back."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -18,6 +19,7 @@ from cudamagic.model.ctype import FixedArray
 from cudamagic.model.job import ALIGNMENT, Allocate, Array, Copy, Fill, Job, Step, Write
 from cudamagic.model.launch import Address, Configuration, Launch
 from cudamagic.model.traces import EXAMPLES, Access, ElementChoice, Indices, Stage, Why
+from cudamagic.ptx.editing import entry_text
 from cudamagic.rounding import ceil_div
 from cudamagic.runtime.process.likely_blocks import likely_blocks
 from cudamagic.runtime.process.playback import Placed
@@ -178,12 +180,13 @@ class LaunchHistory:
     def _follow(self, launch: Launch, number: int, deadline: float) -> Followed | None:
         if number not in self._snapshots:
             raise CannotFollowError(self._obstacle)
+        if re.search(r"\b(tex|tld4|suld|sust)\.", entry_text(self._job.build.ptx, launch.configuration.kernel.symbol)):
+            raise CannotFollowError("values are not followed through textures and surfaces")
         with closing(Machine(self._job.build, replace(self._job.device, ordinal=None), sanitize=False)) as machine:
             pointers, _copies = self._load(machine, self._snapshots[number])
             parameters = bytearray(launch.parameters)
-            given = {target: machine.argument_for(at, self._arrays[target]) for target, at in pointers.items()}
             for at, (target, offset), _ in launch.relocations:
-                base = machine.symbol(target) if isinstance(target, str) else given.get(target, -offset)
+                base = machine.symbol(target) if isinstance(target, str) else pointers.get(target, -offset)
                 parameters[at : at + 8] = ((base + offset) % 2**64).to_bytes(8, "little")
 
             def replay(recorder: Recorder, blocks: Sequence[int] | None) -> Execution:

@@ -24,8 +24,8 @@ from cudamagic.frontends.program.host.registration import RegisteredModules
 from cudamagic.frontends.program.host.source_lines import Places
 from cudamagic.frontends.program.messages import Noticed, Request
 from cudamagic.runtime.allocations import Allocations, is_readable
-from cudamagic.runtime.call_rules import Failure
-from cudamagic.runtime.calls import CallFailedError, Handler, RefusedError, Status, handles
+from cudamagic.runtime.call_rules import Failure, needs_gpu
+from cudamagic.runtime.calls import CallFailedError, Handler, NotModelledError, RefusedError, Status, handles
 from cudamagic.runtime.libraries.declarations import library_of
 from cudamagic.runtime.libraries.library_call import LibraryError
 from cudamagic.runtime.ordering.order import CLOCK_CALL, Order
@@ -146,6 +146,8 @@ class ProgramHost:
             if self._outbox.launches > launches:  # the bridge has repeated some by itself
                 self._order.launches_unseen()
             return self._session.answer(call)
+        except NotModelledError as error:
+            self._outbox.halt(needs_gpu(str(error), call.text.span))
         except RefusedError as refusal:
             status = refusal.status
             self._unheeded = call.name == "__cudaLaunchKernel" or not call.text.arguments or call.text.ignored
