@@ -2,14 +2,16 @@
 
 import ctypes
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from cudamagic.arguments.textures import texture_over
 from cudamagic.compiler.builder import build
 from cudamagic.devices.models import DEFAULT_MODEL
 from cudamagic.model.job import Array
-from cudamagic.model.launch import Configuration, Dim3, Launch
+from cudamagic.model.launch import Address, Configuration, Dim3, Launch, Relocation
 from cudamagic.model.options import Options
 from cudamagic.model.poison import POISON
 from cudamagic.model.source import Source
@@ -102,3 +104,24 @@ def test_the_sample_is_audited_on_the_mirror(last, code):
     (found,) = verdict.execution.diagnostics
     assert found.code == code and "thread (30, 0, 0) of block (524287, 0, 0)" in found.message
     assert x[-1] == last and sum(memory.fetch) < x.nbytes / 4
+
+
+@pytest.mark.parametrize(
+    ("shape", "codes", "coverage"),
+    [((4, 8), [], "in every block"), ((32,), ["bad-texture"], ""), (None, [], "only the GPU can follow")],
+    ids=["an image", "the wrong shape", "an object that the GPU made"],
+)
+def test_only_a_texture_that_is_an_array_of_the_notebook_is_judged(shape, codes, coverage):
+    source = "__global__ void k(cudaTextureObject_t image, float* out) { *out = tex2D<float>(image, 1, 1); }"
+    built, (image, out) = build(Source(source), DEFAULT_MODEL, Options()), np.ones((2, 32), "f4")
+    plain = Array("image", image.dtype, shape or image.shape, image.nbytes)
+    arrays = {0: (image.ctypes.data, replace(plain, texture=texture_over(plain))), 1: (out.ctypes.data, plain)}
+    relocations = (Relocation(0, Address(0)),) if shape else ()
+    launch = Launch(Configuration(built.kernels[0], Dim3(1), Dim3(1)), struct.pack("QQ", 1, arrays[1][0]), relocations)
+    precheck = Precheck(DEFAULT_MODEL, Wanted(None, False, False, Waivers()))
+    precheck.count(1)
+
+    verdict = precheck.run(built, launch, DeviceMemory(arrays, {}, Fetches()))
+
+    assert ([each.code for each in verdict.execution.diagnostics], verdict.suspicions) == (codes, ())
+    assert coverage in precheck.coverage()

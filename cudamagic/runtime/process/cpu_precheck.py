@@ -181,7 +181,7 @@ class Precheck:
             if is_whole:
                 mirror.fetch_all()
             pointers = _attach(machine, mirror, memory, groups)
-            pointers = {index: machine.argument_for(at, memory.arrays[index].array) for index, at in pointers.items()}
+            pointers = {index: machine.argument_for(at, memory.arrays[index][1]) for index, at in pointers.items()}
             _copy_variables(machine, build, memory)
             parameters = bytearray(launch.parameters)
             for at, (target, offset), _ in launch.relocations:
