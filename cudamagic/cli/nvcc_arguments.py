@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudamagic.compiler.cache import DiskCache
-from cudamagic.frontends.program.inputs import SOURCE_SUFFIXES
+from cudamagic.model.source import SOURCE_SUFFIXES
 
 # Those that may have their value in the next word. nvcc takes a long name after one hyphen or two.
 _TAKES_VALUE = re.compile(

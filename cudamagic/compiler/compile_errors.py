@@ -17,7 +17,7 @@ Reword = Callable[[Message], Sequence[Diagnostic] | None]
 """A caller's own diagnostics for a message; None leaves it to us."""
 
 _MAX_REPORTED = 10
-_UNRESOLVED = re.compile(r"Unresolved extern function '(\w+)'")
+UNRESOLVED_FUNCTION = re.compile(r"Unresolved extern function '(\w+)'")
 _NAME_LIST_FILE = "__nv_name_map"  # where NVRTC puts the kernel names that it is asked for
 # After one of these the parser has lost its place, and what it goes on to say cannot be trusted.
 _DERAILING = re.compile(r"expected an? |unrecognized token|missing closing quote|this declaration has no storage class")
@@ -92,7 +92,7 @@ def _at_users_line(message: Message, sources: Sequence[Source]) -> Message:
     """`trail` keeps only the user's places; an error in a library moves to the first of them."""
     trail = tuple(place for place in message.trail if source_line(place, sources) is not None)
     span = message.span
-    if span is None and (undefined := _UNRESOLVED.match(message.text)):
+    if span is None and (undefined := UNRESOLVED_FUNCTION.match(message.text)):
         return replace(message, span=_first_mention(path_of(undefined[1])[-1], sources))
     if span is None or source_line(span, sources) is not None:
         return replace(message, trail=trail)

@@ -8,12 +8,11 @@ from pathlib import Path
 
 from cudamagic.children import TemporaryFolder
 from cudamagic.diagnostics import Finding, refuse, rule
-from cudamagic.model.source import Source
+from cudamagic.model.source import SOURCE_SUFFIXES, Source
 
 SHARED = "shared"
 SRC = "src"
 """Where `%%cuda --name` saves, in the working directory. Notebooks name this folder in their own nvcc lines."""
-_SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _HEADERS = (".h", ".cuh", ".hpp")
 _PLAIN_NAME = re.compile(r"\w[\w .+-]{0,60}")
 
@@ -67,7 +66,7 @@ def sources_in_src() -> list[str]:
 
 
 def _save(folder: Path, name: str, text: str) -> None:
-    if not name.endswith(_SOURCES + _HEADERS):
+    if not name.endswith(SOURCE_SUFFIXES + _HEADERS):
         refuse(bad_group(f"{name} is neither a source file nor a header", f"name it {name}.cu or {name}.h"))
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -83,4 +82,4 @@ def _plain(name: str) -> str:
 
 
 def _sources_in(folder: Path) -> list[str]:
-    return sorted(str(path) for path in folder.glob("*") if path.suffix in _SOURCES)
+    return sorted(str(path) for path in folder.glob("*") if path.suffix in SOURCE_SUFFIXES)

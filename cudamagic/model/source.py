@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+
 
 @dataclass(frozen=True)
 class Source:

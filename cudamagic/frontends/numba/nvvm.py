@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudamagic.children import TemporaryFolder
+from cudamagic.compiler.compile_errors import UNRESOLVED_FUNCTION
 from cudamagic.compiler.nvrtc import c_strings, fetch
 from cudamagic.compiler.toolkit import find_toolkit, install_command
 from cudamagic.diagnostics import CudaMagicError
@@ -16,7 +17,6 @@ from cudamagic.frontends.numba.numba_rules import numba_error, unavailable
 
 _FAST_MATH = ("-ftz=1", "-prec-div=0", "-prec-sqrt=0")
 _IR_VERSION = re.compile(r"^(!\d+) = !\{ i32 \d+, i32 \d+, i32 \d+, i32 \d+ \}$", re.MULTILINE)
-_UNRESOLVED = re.compile(r"Unresolved extern function '(\w+)'")
 _PLACES = {
     "NVVM": ("lib/libnvvm.so.4", "nvvm/lib64/libnvvm.so", "bin/x86_64/nvvm64_40_0.dll", "nvvm/bin/nvvm64_40_0.dll"),
     "libdevice": ("nvvm/libdevice/libdevice.10.bc",),
@@ -81,7 +81,7 @@ def to_cubin(ptx: str, architecture: str, max_registers: int | None) -> tuple[by
             return cubin.read_bytes(), done.stderr
     if "too much shared data" in done.stderr:
         return b"", done.stderr
-    if missing := _UNRESOLVED.search(done.stderr):
+    if missing := UNRESOLVED_FUNCTION.search(done.stderr):
         message = f"the kernel uses {missing[1]}, from a library that cannot be linked here"
         remedy = "launch it with Numba alone, after %cuda_enable numba off, or write the kernel in CUDA C++"
         raise CudaMagicError(numba_error(message, remedy))

@@ -14,9 +14,8 @@ from cudamagic.compiler.nvcc import Nvcc
 from cudamagic.compiler.text import line_directive
 from cudamagic.diagnostics import CELL_FILE, CudaMagicError, Finding
 from cudamagic.model.options import Options
-from cudamagic.model.source import Source
+from cudamagic.model.source import SOURCE_SUFFIXES, Source
 
-SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _LINKED_SUFFIXES = (".o", ".a", ".so")
 _SUFFIXES = SOURCE_SUFFIXES + _LINKED_SUFFIXES
 # The device decides the architecture, and we decide what is made and which runtime it links.

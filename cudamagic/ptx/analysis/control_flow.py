@@ -3,12 +3,22 @@
 import collections
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 from cudamagic.ptx.syntax import Instruction, Label, Operand, Register
 from cudamagic.ptx.uses import has_result, items, registers, results
 
 BRANCHES = ("bra", "brx", "ret", "exit")
+
+
+class _Node(Protocol):
+    """A basic block, or what a back end has made of one."""
+
+    @property
+    def successors(self) -> Sequence[Self]: ...
+
+
+_NodeT = TypeVar("_NodeT", bound=_Node)
 
 
 @dataclass(eq=False)
@@ -90,7 +100,7 @@ def reachable(starts: Iterable[BasicBlock], ends: Collection[BasicBlock] = ()) -
     return found
 
 
-def predecessors(blocks: Iterable[BasicBlock]) -> dict[BasicBlock, list[BasicBlock]]:
+def predecessors(blocks: Iterable[_NodeT]) -> dict[_NodeT, list[_NodeT]]:
     found = collections.defaultdict(list)
     for block in blocks:
         for successor in block.successors:

@@ -6,6 +6,7 @@ from cudamagic.backends.cpu.codegen.chunks import Chunk
 from cudamagic.backends.cpu.codegen.writer import UNLIKELY, Writer
 from cudamagic.backends.cpu.runtime import records
 from cudamagic.backends.cpu.runtime.records import Launch
+from cudamagic.ptx.analysis import control_flow
 from cudamagic.ptx.syntax import Register
 
 Liveness = dict[Chunk, set[Register]]
@@ -16,7 +17,7 @@ _TRIPS_BETWEEN_LOOKS = 128
 def live_registers(chunks: list[Chunk]) -> Liveness:
     """The registers that each chunk, or what follows it, reads before writing."""
     live = {chunk: set(chunk.reads) for chunk in chunks}
-    predecessors = predecessors_of(chunks)
+    predecessors = control_flow.predecessors(chunks)
     pending = dict.fromkeys(chunks)
     while pending:
         chunk, _ = pending.popitem()
@@ -44,7 +45,7 @@ def guard_loops(writer: Writer, calls_poll: bool) -> int:
     """Returns how many there are."""
     chunks = reachable(writer.chunks[:1], through_waits=True)
     live = live_registers(chunks)
-    predecessors = predecessors_of(chunks)
+    predecessors = control_flow.predecessors(chunks)
     edges = back_edges(chunks[0])
     ends = collections.Counter(chunk for latch, index in edges for chunk in (latch, latch.successors[index]))
     for latch, index in edges:
@@ -87,14 +88,6 @@ def _look_now_and_then(writer: Writer, entrances: list[Chunk]) -> None:
     is_due = writer.value(f"icmp eq i32 {writer.value(f'urem i32 {count}, {_TRIPS_BETWEEN_LOOKS}')}, 0")
     with writer.when(is_due, UNLIKELY):
         require_running(writer)
-
-
-def predecessors_of(chunks: list[Chunk]) -> dict[Chunk, list[Chunk]]:
-    predecessors = collections.defaultdict(list)
-    for chunk in chunks:
-        for successor in chunk.successors:
-            predecessors[successor].append(chunk)
-    return predecessors
 
 
 def back_edges(entry: Chunk) -> list[tuple[Chunk, int]]:

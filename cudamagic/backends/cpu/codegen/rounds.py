@@ -9,9 +9,10 @@ import collections
 
 from cudamagic.backends.cpu.codegen.chunks import Chunk
 from cudamagic.backends.cpu.codegen.layout import Site
-from cudamagic.backends.cpu.codegen.loops import back_edges, leads_to, loop_body, predecessors_of, reachable
+from cudamagic.backends.cpu.codegen.loops import back_edges, leads_to, loop_body, reachable
 from cudamagic.backends.cpu.codegen.writer import Writer
 from cudamagic.backends.cpu.runtime import records
+from cudamagic.ptx.analysis import control_flow
 
 _MOST_LOOPS = 63  # a site has a bit for each
 
@@ -27,7 +28,7 @@ def count_rounds(kernel: Writer) -> None:
     if not barriers:
         return
     spins = {chunk for chunk, site in waits.items() if site.wait == records.MEMORY}  # each thread as long as it must
-    predecessors = predecessors_of(reachable(kernel.chunks[:1], through_waits=True))
+    predecessors = control_flow.predecessors(reachable(kernel.chunks[:1], through_waits=True))
     ways_back = [(latch.successors[index], latch) for latch, index in back_edges(kernel.chunks[0])]
     ways_to = collections.Counter(header for header, _ in ways_back)
     loops = []

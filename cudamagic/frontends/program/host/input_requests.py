@@ -1,7 +1,6 @@
 """Notices that the program waits for standard input, and asks the notebook for a line."""
 
 import contextlib
-import ctypes
 import os
 import platform
 import select
@@ -10,14 +9,12 @@ import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from cudamagic.frontends.program.host import c_streams
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.messages import WantsInput
 
 _LOOKING_SECONDS = 0.03
 _READS = {"x86_64": ("0", "19"), "aarch64": ("63", "65")}.get(platform.machine(), ())  # `read` and `readv`
-
-_libc = ctypes.CDLL(None)
-_stdin, _stdout = (ctypes.c_void_p.in_dll(_libc, name) for name in ("stdin", "stdout"))
 
 
 def ask_when_read(connection: Connection, outbox: Outbox) -> None:
@@ -31,9 +28,7 @@ def _serve(connection: Connection, outbox: Outbox, reader: int, writer: int) -> 
     with contextlib.suppress(EOFError, OSError), open(writer, "wb", buffering=0) as pipe:  # the notebook may hang up
         while True:
             _await_a_reader(reader)
-            if _libc.ftrylockfile(_stdout) == 0:  # the program's prompt
-                _libc.fflush_unlocked(_stdout)
-                _libc.funlockfile(_stdout)
+            c_streams.flush_unless_busy()  # the program's prompt
             outbox.send(WantsInput())
             if (line := connection.recv()) is None:
                 return
@@ -56,7 +51,4 @@ def _is_reading() -> bool:
     if calls:
         return any([number, "0x0"] in calls for number in _READS)
     # Some sandboxes do not show a thread's system call. `scanf` and `std::cin` hold the stream's lock as they wait.
-    if _libc.ftrylockfile(_stdin) != 0:
-        return True
-    _libc.funlockfile(_stdin)
-    return False
+    return c_streams.input_is_locked()

@@ -1,6 +1,5 @@
 """Messages on their way to the notebook."""
 
-import ctypes
 import os
 import threading
 import time
@@ -11,6 +10,7 @@ from typing import NoReturn
 
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.frontends.program.exit_rules import read_input
+from cudamagic.frontends.program.host import c_streams
 from cudamagic.frontends.program.messages import Asked, Message, Waiting
 from cudamagic.model.interruptions import Pace
 from cudamagic.model.launch import Launch
@@ -20,9 +20,6 @@ from cudamagic.runtime.process.watch import suspects
 _BATCH = 1000
 _SENDING_SECONDS = 0.1
 _MOST_HELD_BYTES = 1 << 12
-
-_libc = ctypes.CDLL(None)
-_stdin, _stdout = (ctypes.c_void_p.in_dll(_libc, name) for name in ("stdin", "stdout"))
 
 
 class Outbox:
@@ -59,7 +56,7 @@ class Outbox:
         self.send()
         if self._held:
             held, self._held = bytes(self._held), bytearray()
-            _libc.fwrite(held, ctypes.c_size_t(1), ctypes.c_size_t(len(held)), _stdout)
+            c_streams.write(held)
 
     def add(self, message: Message) -> None:
         with self._lock:
@@ -96,7 +93,7 @@ class Outbox:
 
     def flush(self) -> None:
         self.send()
-        if not self._has_input and _libc.feof_unlocked(_stdin):
+        if not self._has_input and c_streams.input_has_ended():
             self.report(read_input())
 
     def _send_now_and_then(self) -> None:
@@ -110,9 +107,7 @@ class Outbox:
             self.send(*([state] if state != told else []))
             told, before = state, awaited
             self.flush()
-            if _libc.ftrylockfile(_stdout) == 0:  # a line without its end, such as a prompt or a row of dots
-                _libc.fflush_unlocked(_stdout)
-                _libc.funlockfile(_stdout)
+            c_streams.flush_unless_busy()
 
     def refuse(self, diagnostics: list[Diagnostic]) -> None:
         """Report them and, if one is an error, make the call fail."""
@@ -125,7 +120,7 @@ class Outbox:
         try:
             self.report(diagnostics)
             self.flush()
-            _libc.fflush_unlocked(_stdout)  # a thread that has crashed may hold the lock
+            c_streams.flush_without_lock()
             os.write(1, self._held)
         finally:
             os._exit(1)
