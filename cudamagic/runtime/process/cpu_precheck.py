@@ -143,6 +143,7 @@ class Precheck:
         self._blocks_run += execution.blocks_run
         found = tuple(explain(execution)) if errors(execution.diagnostics) else execution.diagnostics
         unsure = [each for each in found if _is_unsure(each, build, memory)]
+        self._blocks_run -= bool(unsure and execution.blocks_run)  # the block that met it was cut short
         for each in unsure:
             self._obstacle = _UNSURE[each.code] or each.message
         suspicions = tuple(each for each in unsure if _UNSURE[each.code] and each.span and each.code != "bad-texture")
