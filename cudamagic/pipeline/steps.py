@@ -21,6 +21,7 @@ from cudamagic.model.launch import Address, Launch
 from cudamagic.pipeline import flag_rules, launch_flags, numba_kernels, reporting, trace_flags
 from cudamagic.pipeline.live import LiveStatements
 from cudamagic.pipeline.state import CellState
+from cudamagic.ptx.analysis.device_calls import CELL_PREFIX
 from cudamagic.runtime.process import client, devices, tasks
 
 
@@ -57,6 +58,13 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
             state.diagnostics += flag_rules.checked_in_part(plan.recording.waits_at)
     else:
         build = launch_flags.compile_and_plan(state, parts, device)
+    if device.is_gpu and CELL_PREFIX in build.ptx:  # the launch is in a header, or in an earlier cell
+        refuse(
+            found
+            for each in state.cells
+            for part in (each, *each.header_cells)
+            for found in launch_in_kernel_on_gpu(part)
+        )
     state.diagnostics += helper_cells.without_unused_variables(build.diagnostics, state.cells)
     if not state.steps and not parts.statements:
         state.diagnostics += flag_rules.nothing_launched(state.options)

@@ -14,7 +14,10 @@ DEVICE_CALL = "device_call"
 OUTPUT = "Output"
 """Stands for a name: it gives the value that the thread's latest call has for its first argument to point to."""
 
-_NAME = re.compile(r"__cuda(?:CDP2|magic_device_)(\w+?)(?:_ptsz)?")  # nvcc's names, and those of a cell's prelude
+CELL_PREFIX = "__cudamagic_device_"
+"""What the calls' names start with in a cell's prelude, where nvcc has "__cudaCDP2"."""
+
+_NAME = re.compile(rf"(?:__cudaCDP2|{CELL_PREFIX})(\w+?)(?:_ptsz)?")
 _OUTPUT_TYPES = {
     "Malloc": "b64",
     "StreamCreateWithFlags": "b64",
