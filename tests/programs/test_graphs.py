@@ -33,6 +33,23 @@ k = 7;
 cudaGraphExecKernelNodeSetParams(ready, added, &adding);
 cudaGraphLaunch(ready, 0);
 """
+HOST_NODES = """
+__global__ void twice(int* x) { *x *= 2; }
+void CUDART_CB note(void* x) { printf("%d ", ++*(int*)x); }
+int* shared;
+cudaMallocManaged(&shared, 4);
+*shared = 1;
+cudaGraph_t graph; cudaGraphExec_t ready; cudaGraphNode_t before, doubled, after;
+cudaHostNodeParams noting = {note, shared};
+void* arguments[] = {&shared};
+cudaKernelNodeParams doubling = {(void*)twice, dim3(1), dim3(1), 0, arguments};
+cudaGraphCreate(&graph, 0);
+cudaGraphAddHostNode(&before, graph, NULL, 0, &noting);
+cudaGraphAddKernelNode(&doubled, graph, &before, 1, &doubling);
+cudaGraphAddHostNode(&after, graph, &doubled, 1, &noting);
+cudaGraphInstantiate(&ready, graph);
+for (int i = 0; i < 2; ++i) cudaGraphLaunch(ready, 0);
+"""
 
 
 def play(scene, device):
@@ -63,3 +80,8 @@ def test_statements_build_and_update_a_graph(device):
     assert report.ok and x.tolist() == [1007] * 32, report
     report = cudamagic.run(STATEMENTS, {"x": x, "has_edge": 0}, device=device)
     assert [each.code for each in report.diagnostics if each.severity == "error"] == ["stream-race"], report
+
+
+def test_host_nodes_of_statements_run_between_the_kernels(device):
+    report = cudamagic.run(HOST_NODES, device=device)
+    assert report.ok and report.printed == "2 5 6 13 ", report

@@ -1,6 +1,10 @@
 // The calls for graphs that statements support. It follows runtime.cuh in cells that name one.
 #ifndef __CUDACC_RTC_MINIMAL__
 
+#ifndef CUDART_CB
+#define CUDART_CB
+#endif
+
 namespace __cudamagic {
 namespace runtime {
 
@@ -47,6 +51,9 @@ CUDAMAGIC_EXEC_CALL(cudaGraphExecMemcpyNodeSetParams1D, CUDAMAGIC_1D, to, from, 
 CUDAMAGIC_ADD_CALL(cudaGraphAddMemsetNode, (const cudaMemsetParams* given), given)
 CUDAMAGIC_SET_CALL(cudaGraphMemsetNodeSetParams, (const cudaMemsetParams* given), given)
 CUDAMAGIC_EXEC_CALL(cudaGraphExecMemsetNodeSetParams, (const cudaMemsetParams* given), given)
+CUDAMAGIC_ADD_CALL(cudaGraphAddHostNode, (const cudaHostNodeParams* given), given)
+CUDAMAGIC_SET_CALL(cudaGraphHostNodeSetParams, (const cudaHostNodeParams* given), given)
+CUDAMAGIC_EXEC_CALL(cudaGraphExecHostNodeSetParams, (const cudaHostNodeParams* given), given)
 CUDAMAGIC_ADD_CALL(cudaGraphAddChildGraphNode, (cudaGraph_t child), child)
 CUDAMAGIC_EXEC_CALL(cudaGraphExecChildGraphNodeSetParams, (cudaGraph_t child), child)
 CUDAMAGIC_ADD_CALL(cudaGraphAddEventRecordNode, (cudaEvent_t event), event)
@@ -73,7 +80,19 @@ CUDAMAGIC_CALL(cudaGraphInstantiate, (CUDAMAGIC_INSTANCE, unsigned long long fla
 CUDAMAGIC_CALL(cudaGraphInstantiate, (CUDAMAGIC_INSTANCE, cudaGraphNode_t*, char*, size_t), ready, graph, 0)
 CUDAMAGIC_CALL(cudaGraphInstantiateWithFlags, (CUDAMAGIC_INSTANCE, unsigned long long flags = 0), ready, graph, flags)
 CUDAMAGIC_CALL(cudaGraphUpload, (cudaGraphExec_t ready, cudaStream_t stream), ready, stream)
+#ifdef CUDAMAGIC_HAS_HOST_NODES
+inline cudaError_t cudaGraphLaunch(int site, cudaGraphExec_t ready, cudaStream_t stream) {
+    cudaHostNodeParams next = {};
+    call(site, "cudaGraphLaunchInSteps", ready, stream, &next);
+    while (next.fn) {
+        next.fn(next.userData);
+        call(site, "cudaGraphLaunchInSteps", 0, stream, &next);
+    }
+    return cudaSuccess;
+}
+#else
 CUDAMAGIC_CALL(cudaGraphLaunch, (cudaGraphExec_t ready, cudaStream_t stream), ready, stream)
+#endif
 CUDAMAGIC_CALL(cudaGraphExecDestroy, (cudaGraphExec_t ready), ready)
 CUDAMAGIC_EXEC_CALL(cudaGraphNodeSetEnabled, (unsigned is_enabled), is_enabled)
 CUDAMAGIC_EXEC_CALL(cudaGraphNodeGetEnabled, (unsigned* is_enabled), is_enabled)

@@ -74,6 +74,7 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
         "#define CUDAMAGIC_SHARES_MEMORY\n": script.shares_memory,
         "#define CUDAMAGIC_WAITS_MATTER\n": script.waits_matter,
         "#define CUDAMAGIC_KERNELS_LAUNCH\n": script.kernels_launch,
+        "#define CUDAMAGIC_HAS_HOST_NODES\n": "cudaGraphAddHostNode" in script.host_words,
         shipped("statements.cuh"): True,
         shipped("runtime.cuh"): script.uses_runtime or script.kernels_launch,
         shipped("children.cuh"): script.kernels_launch,

@@ -1,5 +1,7 @@
 """The calls that instantiate a graph, update the result and launch it."""
 
+from collections.abc import Iterator
+
 from cudamagic.runtime import memory_rules
 from cudamagic.runtime.allocations import Allocation
 from cudamagic.runtime.calls import Call, CallFailedError, Refuse, Status, handles
@@ -23,6 +25,7 @@ class Executables:
     def __init__(self, streams: Streams, tasks: NodeTasks, memory: MemoryNodes, order: Order, refuse: Refuse) -> None:
         self._streams, self._known, self._tasks = streams, streams.graphs, tasks
         self._memory, self._order, self._refuse = memory, order, refuse
+        self._unfinished: Iterator[Task] = iter(())
 
     @handles("cudaGraphInstantiate", "cudaGraphInstantiateWithFlags")
     def instantiate(self, call: Call, result: int, graph: int, flags: int) -> None:
@@ -53,6 +56,22 @@ class Executables:
 
     @handles("cudaGraphLaunch")
     def launch(self, call: Call, handle: int, stream: int) -> None:
+        for host_node in self._run(call, handle, stream):
+            host_node.work()
+
+    @handles("cudaGraphLaunchInSteps")
+    def launch_in_steps(self, call: Call, handle: int, stream: int, result: int) -> None:
+        """For statements, which must call their host functions themselves. With a null `handle`, the launch goes on.
+
+        It stores the next host node's cudaHostNodeParams, or zeros at the graph's end.
+        """
+        if handle or not call.load(result, "Q")[0]:
+            self._unfinished = self._run(call, handle, stream)
+        host_node = next(self._unfinished, None)
+        call.store(result, "16s", host_node.parameters if host_node else b"")
+
+    def _run(self, call: Call, handle: int, stream: int) -> Iterator[Task]:
+        """Does the graph's work, but yields each host node in place of doing it."""
         self._streams.forbid_capture(call.stream(stream))
         executable = self._known.find(handle, Executable)
         tasks = executable.tasks = executable.tasks or self._checked(executable.graph)
@@ -66,7 +85,10 @@ class Executables:
                 self._refuse_freed(task)
                 if is_followed:
                     self._order.perform(task.operation, call.stream(stream))
-            task.work()
+            if task.type == NodeType.HOST:
+                yield task
+            else:
+                task.work()
 
     @handles(*(f"cudaGraphExec{each}" for each in (*SETTERS, "ChildGraphNodeSetParams")))
     def change_node(self, call: Call, executable: int, node: int) -> None:
