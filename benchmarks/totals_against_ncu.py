@@ -12,6 +12,10 @@ import numpy as np
 from profile_against_ncu import TOLERANCE, Counts, run_ncu
 
 import cudamagic
+from cudamagic.compiler.builder import build
+from cudamagic.devices.models import model
+from cudamagic.model.options import Options
+from cudamagic.model.source import Source
 
 FOLDER = Path(__file__).parents[1] / "tests" / "profile"
 MATMULS, ARITHMETIC = ((FOLDER / name).read_text() for name in ("matmuls.cu", "arithmetic.cu"))
@@ -36,7 +40,10 @@ def launch_with_cupy() -> None:
     import cupy
 
     source = (MATMULS + ARITHMETIC).replace("__global__", 'extern "C" __global__')
-    module, given = cupy.RawModule(code=source, options=("--ftz=false",)), arrays(SIDE).values()
+    device = model(f"sm_{cupy.cuda.Device().compute_capability}")
+    assert device
+    module, given = cupy.cuda.Module(), arrays(SIDE).values()
+    module.load(build(Source(source), device, Options()).cubin)  # CuPy's own build would flush subnormals
     for name in KERNELS:
         module.get_function(name)((SIDE * SIDE // 256,), (256,), (*map(cupy.asarray, given), np.int32(SIDE)))
     cupy.cuda.runtime.deviceSynchronize()

@@ -27,6 +27,7 @@ _LOWEST_PRIORITY, _HIGHEST_PRIORITY = 0, -5
 _NON_BLOCKING, _DISABLE_TIMING = 1, 2
 _HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _StreamCallback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+OWN_HANDLES = range(0x5700_0000, 0x7000_0000)  # of streams and events
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Streams:
     def __init__(self, now: Callable[[], Any], between: Callable[[Any, Any], float]) -> None:
         """`now` and `between` are a backend's `mark` and `seconds_between`."""
         self._now, self._between = now, between
-        self._handles = itertools.count(0x5700_0000, 16)
+        self._handles = itertools.count(OWN_HANDLES.start, 16)
         self.graphs = Handles()
         self._node_task = Task(NodeType.EMPTY)
         self.reset()

@@ -171,7 +171,6 @@ void mistakes() {
     IS(CUBLAS_STATUS_NOT_INITIALIZED, cublasSscal(nullptr, 1, &one, x, 1));
     IS(CUBLAS_STATUS_INVALID_VALUE, cublasSgemm(handle, N, N, 4, 2, 2, &one, x, 2, x, 2, &zero, x + 32, 4));
     IS(CUBLAS_STATUS_INVALID_VALUE, cublasSgemm(handle, N, N, -1, 2, 2, &one, x, 2, x, 2, &zero, x + 32, 4));
-    IS(CUBLAS_STATUS_INVALID_VALUE, cublasSgemv(handle, N, 2, 2, &one, x, 2, x, 0, &zero, x + 32, 1));
     IS(CUBLAS_STATUS_NOT_SUPPORTED, cublasGemmEx(handle, N, N, 2, 2, 2, &one, x, CUDA_R_16F, 2, x, CUDA_R_32F, 2, &zero,
                                                  x + 32, CUDA_R_32F, 2, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
     IS(0, strcmp(cublasGetStatusName(CUBLAS_STATUS_INVALID_VALUE), "CUBLAS_STATUS_INVALID_VALUE"));

@@ -6,8 +6,10 @@ import re
 import threading
 import weakref
 
+import numpy as np
 import pytest
 
+import cudamagic
 from cudamagic import ptx
 from cudamagic.backends.cpu import jit
 from cudamagic.backends.cpu.machine import Machine
@@ -161,3 +163,10 @@ def test_a_stopped_cell_leaves_none_of_its_steps_for_the_garbage_collector(plann
         assert states[0]() is None
     finally:
         gc.enable()
+
+
+def test_the_stream_of_another_library_counts_as_the_default_one():
+    x = np.zeros(1, np.float32)
+    source = "__global__ void k(float* x) { *x += 1; }\nk<<<1, 1, 0, (cudaStream_t)handle>>>(x); k<<<1, 1>>>(x);"
+    report = cudamagic.run(source, {"x": x, "handle": 0x55D0_1234_5670}, device="cpu")
+    assert report.ok and x[0] == 2, report

@@ -19,7 +19,8 @@ from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.job import Print
 from cudamagic.model.launch import Configuration, Launch, Site, Written
 from cudamagic.runtime.call_rules import failed_call
-from cudamagic.runtime.calls import LEGACY_STREAM, CallFailedError
+from cudamagic.runtime.calls import LEGACY_STREAM, PER_THREAD_STREAM, CallFailedError
+from cudamagic.runtime.streams import OWN_HANDLES
 
 VALUE_NAME = re.compile(r"(?<![\w.])(?:len\(\w+\)|[^\W\d]\w*(?:\.\w+(?:\[\d\])?)?)")
 _WHAT, _DATA = operator.itemgetter(0), operator.itemgetter(1)  # of a `log.Entry`
@@ -106,8 +107,10 @@ class Decoder:
         self._configurations.clear()
 
     def _launch(self, launch: Launch, stream: int) -> None:
+        """A stream of CuPy or PyTorch counts as the default one, since the cell waits for the work on its arrays."""
+        is_own = stream == PER_THREAD_STREAM or stream in OWN_HANDLES
         try:
-            self._submit(launch, stream or LEGACY_STREAM)
+            self._submit(launch, stream if is_own else LEGACY_STREAM)
         except CallFailedError as error:
             name, span = f"the launch of {launch.configuration.kernel.name}", launch.configuration.site.span
             raise CudaMagicError(failed_call(name, error, span)) from None
