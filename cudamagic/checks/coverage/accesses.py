@@ -8,13 +8,14 @@ from typing import Literal, NamedTuple
 
 from cudamagic import ptx
 from cudamagic.checks.coverage.flow import Block, Fact, blocks_of, guard_facts
-from cudamagic.checks.coverage.inlining import inlined
 from cudamagic.checks.coverage.polynomials import INDICES, ONE, UNKNOWN, Atom, Numbers, Polynomial, Sources
 from cudamagic.checks.coverage.registers import Registers, is_integer
 from cudamagic.diagnostics import Span
 from cudamagic.model.build import Kernel
 from cudamagic.model.ctype import CType, FixedArray, Pointer, Scalar, Struct
-from cudamagic.ptx.syntax import Instruction, Memory, PtxError, Register, Symbol
+from cudamagic.ptx.analysis.inlining import Flattener
+from cudamagic.ptx.analysis.promotion import promote
+from cudamagic.ptx.syntax import Function, Instruction, Label, Memory, PtxError, Register, Symbol
 
 ATOMICS = ("atom", "red")
 STORES = ("st", *ATOMICS)
@@ -97,7 +98,7 @@ def analyse(optimised_ptx: str, kernel: Kernel) -> Analysis:
     try:
         module = ptx.parse(optimised_ptx)
         function = module.functions.get(kernel.symbol)
-        blocks = blocks_of(inlined(module, function)) if function else []
+        blocks = blocks_of(_inlined(module, function)) if function else []
     except PtxError:  # inline assembly can hold anything that the assembler accepts
         return Analysis((), (), fields)
     if function is None or len(function.parameters) != len(kernel.parameters):
@@ -114,6 +115,14 @@ def analyse(optimised_ptx: str, kernel: Kernel) -> Analysis:
     shared = dict.fromkeys(access for name in dynamic for block in blocks for access in reader.shared(name, block))
     gates = dict.fromkeys(gate for block in blocks for gate in reader.gates_to_shared(block)) if dynamic else [()]
     return Analysis(tuple(accesses), tuple(shared), fields, tuple(gates))
+
+
+def _inlined(module: ptx.Module, kernel: Function) -> list[Instruction | Label]:
+    """Each instruction has a `start` of its own, which is no longer a place in the text."""
+    routine = Flattener(module, kernel).routines[0]
+    promote(routine, keeps_parameters=True)
+    statements = enumerate(routine.statements)
+    return [each._replace(start=index) if isinstance(each, Instruction) else each for index, each in statements]
 
 
 def parameter_fields(kernel: Kernel) -> dict[int, Field]:

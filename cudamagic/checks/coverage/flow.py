@@ -1,11 +1,12 @@
 """A function's control flow: what is known to be true at each instruction, and which loops it is in."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
+from cudamagic.ptx.analysis.control_flow import loop_body, predecessors
 from cudamagic.ptx.syntax import Instruction, Label, Negated, Register, Symbol
 
 LEAVING = ("ret", "exit", "trap")
@@ -23,7 +24,7 @@ Facts = frozenset[Fact]
 class Block:
     instructions: list[Instruction] = field(default_factory=list)
     entries: list[tuple["Block", Facts]] = field(default_factory=list)  # with what taking that edge shows
-    exits: list["Block"] = field(default_factory=list)
+    successors: list["Block"] = field(default_factory=list)
     loop: set["Block"] = field(default_factory=set)  # the blocks of the loops that start here
     facts: Facts = frozenset()  # true on every path to here
     looping: set[Register] = field(default_factory=set)  # the predicates that keep the enclosing loops going
@@ -51,14 +52,15 @@ def blocks_of(statements: Sequence[Instruction | Label]) -> list[Block]:
     rank = {block: index for index, block in enumerate(blocks)}
     for block in blocks[1:]:
         forward = [edge for edge in block.entries if rank.get(edge[0], len(blocks)) < rank[block]]
-        block.halvings = sum((source.halvings / len(source.exits) for source, _ in forward), Fraction())
+        block.halvings = sum((source.halvings / len(source.successors) for source, _ in forward), Fraction())
         block.facts = frozenset.intersection(*(source.facts | shown for source, shown in forward))
     loop_tests: list[set[Register]] = []
+    before = predecessors(blocks)
     for head in blocks:
         for latch, shown in head.entries:
             if rank.get(latch, -1) >= rank[head]:
                 loop_tests.append({fact.predicate for fact in (latch.facts | shown) - head.facts})
-                for block in _loop(head, latch):
+                for block in loop_body(head, [latch], before):
                     head.loop.add(block)
                     block.looping |= loop_tests[-1]
     for block in blocks:
@@ -90,14 +92,14 @@ def _linked(statements: Sequence[Instruction | Label]) -> Block:
 
 
 def _link(source: Block, target: Block, shown: Facts = frozenset()) -> None:
-    source.exits.append(target)
+    source.successors.append(target)
     target.entries.append((source, shown))
 
 
 def _reverse_postorder(entry: Block) -> list[Block]:
     finished: list[Block] = []
     seen = {entry}
-    stack = [(entry, iter(entry.exits))]
+    stack = [(entry, iter(entry.successors))]
     while stack:
         block, exits = stack[-1]
         target = next((target for target in exits if target not in seen), None)
@@ -106,16 +108,5 @@ def _reverse_postorder(entry: Block) -> list[Block]:
             stack.pop()
         else:
             seen.add(target)
-            stack.append((target, iter(target.exits)))
+            stack.append((target, iter(target.successors)))
     return finished[::-1]
-
-
-def _loop(head: Block, latch: Block) -> Iterator[Block]:
-    seen, waiting = {head}, [latch]
-    yield head
-    while waiting:
-        block = waiting.pop()
-        if block not in seen:
-            seen.add(block)
-            waiting += (source for source, _ in block.entries)
-            yield block

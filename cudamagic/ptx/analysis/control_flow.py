@@ -1,7 +1,7 @@
 """A function's control-flow graph: its basic blocks, their loops and order, and the registers that are live in each."""
 
 import collections
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, Self, TypeVar
 
@@ -108,30 +108,40 @@ def predecessors(blocks: Iterable[_NodeT]) -> dict[_NodeT, list[_NodeT]]:
     return found
 
 
-def loops(blocks: Sequence[BasicBlock]) -> list[Loop]:
-    """The body of a loop that can be entered in the middle takes in the function's first block."""
-    latches = collections.defaultdict(list)
-    seen, on_path, path = {blocks[0]}, {blocks[0]}, [(blocks[0], iter(blocks[0].successors))]
+def back_edges(entry: _NodeT) -> list[tuple[_NodeT, int]]:
+    """Every cycle has one of these: a block, and the index of its successor."""
+    edges = []
+    seen, on_path, path = {entry}, {entry}, [(entry, iter(enumerate(entry.successors)))]
     while path:
         block, remaining = path[-1]
-        successor = next(remaining, None)
+        index, successor = next(remaining, (0, None))
         if successor is None:
             on_path.remove(path.pop()[0])
         elif successor in on_path:
-            latches[successor].append(block)
+            edges.append((block, index))
         elif successor not in seen:
             seen.add(successor)
             on_path.add(successor)
-            path.append((successor, iter(successor.successors)))
-    found, before = [], predecessors(blocks)
-    for header, ends in latches.items():
-        body, pending = {header}, list(ends)
-        while pending:
-            if (block := pending.pop()) not in body:
-                body.add(block)
-                pending += before[block]
-        found.append(Loop(header, ends, body))
-    return found
+            path.append((successor, iter(enumerate(successor.successors))))
+    return edges
+
+
+def loop_body(header: _NodeT, latches: Iterable[_NodeT], before: Mapping[_NodeT, list[_NodeT]]) -> set[_NodeT]:
+    """`before` is what `predecessors` gives."""
+    body, pending = {header}, list(latches)
+    while pending:
+        if (block := pending.pop()) not in body:
+            body.add(block)
+            pending += before[block]
+    return body
+
+
+def loops(blocks: Sequence[BasicBlock]) -> list[Loop]:
+    """The body of a loop that can be entered in the middle takes in the function's first block."""
+    latches, before = collections.defaultdict(list), predecessors(blocks)
+    for latch, index in back_edges(blocks[0]):
+        latches[latch.successors[index]].append(latch)
+    return [Loop(header, ends, loop_body(header, ends, before)) for header, ends in latches.items()]
 
 
 def forward_order(blocks: Sequence[BasicBlock], all_loops: Iterable[Loop]) -> list[BasicBlock]:

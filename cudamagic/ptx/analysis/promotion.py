@@ -37,9 +37,9 @@ def flattened(
     return flat
 
 
-def promote(routine: Routine) -> None:
+def promote(routine: Routine, *, keeps_parameters: bool = False) -> None:
     function = routine.function
-    parameters = parameter_offsets(function)[0] if function.is_kernel else {}
+    parameters = parameter_offsets(function)[0] if function.is_kernel and not keeps_parameters else {}
     in_memory = {Symbol(each.name) for each in function.parameters + function.results}
     sizes = {symbol: each.size for symbol, each in routine.frame_variables.items()}
     sizes |= {Symbol(each.name): each.size for each in function.parameters}

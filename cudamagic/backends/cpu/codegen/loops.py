@@ -50,7 +50,7 @@ def guard_loops(writer: Writer, calls_poll: bool) -> int:
     ends = collections.Counter(chunk for latch, index in edges for chunk in (latch, latch.successors[index]))
     for latch, index in edges:
         header = latch.successors[index]
-        body = loop_body(header, latch, predecessors)
+        body = control_flow.loop_body(header, [latch], predecessors)
         polls = any(chunk.polls or (chunk.calls and calls_poll) for chunk in body)
         # A loop that reads memory and changes nothing can only be waiting, even if the reads are not volatile.
         changes = any(chunk.has_effects or not live[header].isdisjoint(chunk.writes) for chunk in body)
@@ -91,22 +91,8 @@ def _look_now_and_then(writer: Writer, entrances: list[Chunk]) -> None:
 
 
 def back_edges(entry: Chunk) -> list[tuple[Chunk, int]]:
-    """Every cycle has one of these, a chunk and the index of its successor. Resuming a call is no cycle."""
-    edges = []
-    seen, on_path = {entry}, {entry}
-    path = [(entry, iter(enumerate(entry.successors)))]
-    while path:
-        chunk, remaining = path[-1]
-        index, successor = next(remaining, (0, None))
-        if successor is None:
-            on_path.remove(path.pop()[0])
-        elif successor not in seen:
-            seen.add(successor)
-            on_path.add(successor)
-            path.append((successor, iter(enumerate(successor.successors))))
-        elif successor in on_path and chunk.waits_at is None:
-            edges.append((chunk, index))
-    return edges
+    """Resuming a call is no cycle."""
+    return [(latch, index) for latch, index in control_flow.back_edges(entry) if latch.waits_at is None]
 
 
 def leads_to(start: Chunk, goal: Chunk, allowed: set[Chunk]) -> bool:
@@ -117,14 +103,3 @@ def leads_to(start: Chunk, goal: Chunk, allowed: set[Chunk]) -> bool:
         pending += (new := allowed.intersection(pending.pop().successors) - seen)
         seen |= new
     return goal in seen
-
-
-def loop_body(header: Chunk, latch: Chunk, predecessors: dict[Chunk, list[Chunk]]) -> set[Chunk]:
-    body = {header}
-    pending = [latch]
-    while pending:
-        chunk = pending.pop()
-        if chunk not in body:
-            body.add(chunk)
-            pending += predecessors[chunk]
-    return body

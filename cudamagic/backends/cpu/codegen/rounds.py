@@ -9,7 +9,7 @@ import collections
 
 from cudamagic.backends.cpu.codegen.chunks import Chunk
 from cudamagic.backends.cpu.codegen.layout import Site
-from cudamagic.backends.cpu.codegen.loops import back_edges, leads_to, loop_body, reachable
+from cudamagic.backends.cpu.codegen.loops import back_edges, leads_to, reachable
 from cudamagic.backends.cpu.codegen.writer import Writer
 from cudamagic.backends.cpu.runtime import records
 from cudamagic.ptx.analysis import control_flow
@@ -34,7 +34,7 @@ def count_rounds(kernel: Writer) -> None:
     loops = []
     left_alone: set[Chunk] = set()
     for header, latch in ways_back:
-        body = loop_body(header, latch, predecessors)
+        body = control_flow.loop_body(header, [latch], predecessors)
         if ways_to[header] > 1 or not body.isdisjoint(spins):
             left_alone |= body
         elif any(leads_to(header, latch, body - {barrier}) for barrier in body & barriers):
