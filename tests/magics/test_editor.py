@@ -48,7 +48,7 @@ def offered(notebook):
         ("%%cuda_launch --show photo,ph", {"%%cuda_launch --show photo,photo"}),
         ("%%cuda_launch --grid 1 \\\n  --blo", {"%%cuda_launch --grid 1 \\\n  --block"}),
         ("%%cuda_launch --timeout ", set()),
-        ("%%cuda_launch fil|\n__global__ void filter() {}", {"%%cuda_launch filter"}),
+        ("%%cuda_launch sie|\n__global__ void sieve() {}", {"%%cuda_launch sieve"}),
         ("for _ in x:\n    %cuda_launch k<<<1, 1>>>(ph", {"for _ in x:\n    %cuda_launch k<<<1, 1>>>(photo"}),
         ("%cuda_enable nu", {"%cuda_enable numba"}),
         ("phra", {"phrase"}),

@@ -12,10 +12,6 @@ _FEWEST_SECONDS = 0.001
 _MOST_BYTES = 512 << 20  # in all the copies
 _MOST_LAUNCHES = 64
 
-_memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t)(
-    ("memcmp", ctypes.CDLL(None))
-)
-
 
 @dataclass
 class _History:
@@ -67,4 +63,5 @@ class Repeats:
 
 
 def _is_unchanged(copies: dict[int, bytes]) -> bool:
-    return not any(_memcmp(host, data, len(data)) for host, data in copies.items())
+    """`startswith` compares with memory where it lies, which `==` cannot."""
+    return all(data.startswith((ctypes.c_char * len(data)).from_address(host)) for host, data in copies.items())

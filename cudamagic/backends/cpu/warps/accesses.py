@@ -1,6 +1,7 @@
 """A warp's loads, stores and atomics. A run of lanes with regular addresses takes one test of each kind."""
 
 import ctypes
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -41,6 +42,8 @@ from cudamagic.ptx.uses import is_strong, items, registers
 
 _WAYS = dict.fromkeys(("ld", "ldu", "ldmatrix"), READS) | dict.fromkeys(("st", "stmatrix"), WRITES)
 _WAYS |= dict.fromkeys(("atom", "red"), READS | WRITES | STRONG)
+_AHEAD_BYTES = 512
+_CACHE_LINE = 64
 _MOST_GRANULES = 4  # of one lane, that are filtered as vectors
 
 
@@ -257,6 +260,8 @@ class AccessWriter(WarpWriter):
             slow,
         )
         hosts = [self.long(self.host_of(origin)) + each for each in offsets]
+        if origin.space == GLOBAL and stride == nbytes:
+            self._prefetch(hosts, extent)
         if use.how & WRITES and origin.space == GLOBAL:
             for host in hosts:
                 self._save_pages(origin, host, host + (extent - 1))
@@ -266,6 +271,14 @@ class AccessWriter(WarpWriter):
             ):
                 self._filter(use, tests, position, first, pointers, nbytes, slow)
         return hosts
+
+    def _prefetch(self, hosts: Sequence[Value], extent: int) -> None:
+        """Outside loops, later blocks most often go on along the same rows: too many for the processor to follow."""
+        if any(self.basic_block in loop.body for loop in self.schedule.loops.values()):
+            return
+        for host, offset in itertools.product(hosts, range(0, extent, _CACHE_LINE)):
+            pointer = self.value(f"inttoptr {host + (_AHEAD_BYTES + offset)} to i8*")
+            self.call("void", "llvm.prefetch.p0i8", f"i8* {pointer}", "i32 0", "i32 3", "i32 1")
 
     def _save_pages(self, origin: Origin, *hosts: Value) -> None:
         stamps, first_stamp = self.long(self.field(origin, "page_stamps")), self.long(self.launch_field("first_stamp"))
