@@ -43,9 +43,9 @@ def against_peers(folder: str) -> list[bool]:
         met.append(verdict("time against gcc -O2", ours / in_c, TIMES_GCC[full.kernel]))
         faster = full.work / ours / (small.work / in_python)
         met.append(verdict("work a second against the simulator", faster, TIMES_THE_SIMULATOR, at_least=True))
-        if full.kernel == "matmul":
-            on_two = full.best_seconds(on_engine(full, sanitize=False, cores=2))
-            met.append(verdict("speed-up from a second core", ours / on_two, SECOND_CORE, at_least=True))
+    larger = workloads.matmul(1024)  # as a second core joins in only after a millisecond
+    on_one, on_two = (larger.best_seconds(on_engine(larger, sanitize=False, cores=cores)) for cores in (1, 2))
+    met.append(verdict("matmul 1,024, speed-up from a second core", on_one / on_two, SECOND_CORE, at_least=True))
     return met
 
 

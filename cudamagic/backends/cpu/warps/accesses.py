@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cudamagic.backends.cpu.codegen.layout import Layout, Origin, Site
-from cudamagic.backends.cpu.codegen.writer import SINK, UNLIKELY
+from cudamagic.backends.cpu.codegen.writer import LIKELY, SINK, UNLIKELY
 from cudamagic.backends.cpu.emitter import LLVM_TYPES, Unsupported
 from cudamagic.backends.cpu.instructions import atomics
 from cudamagic.backends.cpu.instructions.fragments import ELEMENT_BITS, elements
@@ -30,7 +30,7 @@ from cudamagic.backends.cpu.runtime.records import (
 from cudamagic.backends.cpu.warps.absences import Absences
 from cudamagic.backends.cpu.warps.run_filter import Tests, run_is_set, run_passes
 from cudamagic.backends.cpu.warps.shapes import VARYING
-from cudamagic.backends.cpu.warps.vectors import Lanes, concatenated, load, load_strided, store, to_flags
+from cudamagic.backends.cpu.warps.vectors import Lanes, concatenated, load, load_strided, store, store_masked, to_flags
 from cudamagic.backends.cpu.warps.writer import WarpWriter, all_of, as_type
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.model.launch import Dim3
@@ -226,15 +226,21 @@ class AccessWriter(WarpWriter):
         """Inactive lanes may store what is there already only in shared memory, which no other core writes."""
         assert use.origin
         run, count = pointers.shape.run, data.lanes // WARP_SIZE
-        if use.origin.space == GLOBAL:
+        if use.origin.space == GLOBAL and data.width < 32:  # few hosts can mask such narrow elements
             self.go_on_if(self.active.equals(-1), slow)
         hosts = self._test_runs(use, pointers, nbytes, slow)
         for first, host in zip(pointers.shape.firsts, hosts, strict=True):
             part = data.pick(range(first * count, (first + run) * count))
+            active = self.active_in(first, run)
+            takes_part = to_flags(active).pick(at // count for at in range(part.lanes))
             if use.origin.space == SHARED:
-                takes_part = to_flags(self.active_in(first, run)).pick(at // count for at in range(part.lanes))
-                part = select(takes_part, part, load(host, part.type, part.lanes))
-            store(host, part)
+                store(host, select(takes_part, part, load(host, part.type, part.lanes)))
+                continue
+            with self.when(active.equals(-1).text, LIKELY):
+                store(host, part)
+            if data.width >= 32:
+                with self.when((~active.equals(-1)).text):
+                    store_masked(host, part, takes_part)
 
     def _has_runs(self, use: Use, pointers: Lanes, nbytes: int) -> bool:
         if not use.origin or use.origin.space == LOCAL or use.how & STRONG or pointers.shape == VARYING:

@@ -80,6 +80,12 @@ def store(address: Value, value: Value) -> None:
     address.writer.do(f"store {value}, {value.llvm_type}* {pointer}, align 1")
 
 
+def store_masked(address: Value, value: Value, flags: Value) -> None:
+    pointer = address.writer.value(f"inttoptr {address} to {value.llvm_type}*")
+    name = f"llvm.masked.store.{value.suffix}.p0{value.suffix}"
+    address.writer.call("void", name, str(value), f"{value.llvm_type}* {pointer}", "i32 1", str(flags))
+
+
 def _assembled(elements: Sequence[Value]) -> Value:
     vector = replace(elements[0], text="undef", lanes=len(elements))
     for index, each in enumerate(elements):
