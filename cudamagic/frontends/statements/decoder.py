@@ -19,7 +19,7 @@ from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.job import Print
 from cudamagic.model.launch import Configuration, Launch, Site, Written
 from cudamagic.runtime.call_rules import failed_call
-from cudamagic.runtime.calls import LEGACY_STREAM, PER_THREAD_STREAM, CallFailedError
+from cudamagic.runtime.calls import LEGACY_STREAM, NODE_STREAM, PER_THREAD_STREAM, CallFailedError
 from cudamagic.runtime.streams import OWN_HANDLES
 
 VALUE_NAME = re.compile(r"(?<![\w.])(?:len\(\w+\)|[^\W\d]\w*(?:\.\w+(?:\[\d\])?)?)")
@@ -108,7 +108,7 @@ class Decoder:
 
     def _launch(self, launch: Launch, stream: int) -> None:
         """A stream of CuPy or PyTorch counts as the default one, since the cell waits for the work on its arrays."""
-        is_own = stream == PER_THREAD_STREAM or stream in OWN_HANDLES
+        is_own = stream in (NODE_STREAM, PER_THREAD_STREAM) or stream in OWN_HANDLES
         try:
             self._submit(launch, stream if is_own else LEGACY_STREAM)
         except CallFailedError as error:
