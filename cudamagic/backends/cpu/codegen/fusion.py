@@ -8,11 +8,12 @@ import functools
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
+from cudamagic.ptx.analysis.calls import reached
 from cudamagic.ptx.analysis.control_flow import basic_blocks, live_registers
 from cudamagic.ptx.analysis.definitions import DefUse
 from cudamagic.ptx.analysis.inlining import Routine
 from cudamagic.ptx.parser import parse
-from cudamagic.ptx.syntax import Instruction, Label, Module, Operand, Register
+from cudamagic.ptx.syntax import Function, Instruction, Label, Module, Operand, Register
 
 _LONGEST_CHAIN = 8  # of moves
 
@@ -52,9 +53,9 @@ def _product_in(flow: DefUse, operand: Operand, maybe_unset: Container[Operand] 
 
 
 @functools.lru_cache(maxsize=8)
-def _fused_places(optimised: str) -> frozenset[_Place | None]:
+def _fused_places(optimised: str, kernel: str) -> frozenset[_Place | None]:
     module, found = parse(optimised), set()
-    for function in module.functions.values():
+    for function in reached(module, module.functions[kernel]) if kernel in module.functions else ():
         flow = DefUse(function.instructions)
         for block in basic_blocks(function.body.statements):
             own = set(map(id, block.instructions))
@@ -68,15 +69,15 @@ def _fused_places(optimised: str) -> frozenset[_Place | None]:
     return frozenset(found - {None})
 
 
-def fuse(module: Module, routine: Routine, *, whole_calls: bool = False) -> None:
+def fuse(module: Module, kernel: Function, routine: Routine, *, whole_calls: bool = False) -> None:
     """A product's factors are copied where it is made, since they may have changed by the time of the sum.
 
     With `whole_calls`, the product that ends a function such as `expf` stays in it.
     """
     sums = [step for step in routine.instructions if _is_unrounded(step, "add", "sub") and not step.in_library]
-    sums = [each for each in sums if module.optimised and _place(module, each) in _fused_places(module.optimised)]
-    if not sums:
+    if not (sums and module.optimised and any(_is_unrounded(step, "mul") for step in routine.instructions)):
         return
+    sums = [each for each in sums if _place(module, each) in _fused_places(module.optimised, kernel.name)]
     flow, changes = DefUse(routine.instructions), dict[int, list[Instruction | Label]]()
     blocks = basic_blocks(routine.statements)
     maybe_unset = live_registers(blocks)[blocks[0]]

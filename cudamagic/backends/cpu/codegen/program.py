@@ -107,7 +107,7 @@ def routines_of(
     """The PTX that the engine runs, as single threads or as warps. See `fuse` for `whole_calls`."""
     flat = flattened(module, kernel, part_starts, most_copied)
     for routine in flat.routines:
-        fuse(module, routine, whole_calls=whole_calls)
+        fuse(module, kernel, routine, whole_calls=whole_calls)
     return flat
 
 
