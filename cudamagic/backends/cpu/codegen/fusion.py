@@ -78,6 +78,8 @@ def fuse(module: Module, kernel: Function, routine: Routine, *, whole_calls: boo
     if not (sums and module.optimised and any(_is_unrounded(step, "mul") for step in routine.instructions)):
         return
     sums = [each for each in sums if _place(module, each) in _fused_places(module.optimised, kernel.name)]
+    if not sums:
+        return
     flow, changes = DefUse(routine.instructions), dict[int, list[Instruction | Label]]()
     blocks = basic_blocks(routine.statements)
     maybe_unset = live_registers(blocks)[blocks[0]]

@@ -71,7 +71,8 @@ class Assembler:
             self._next_warp()
         with self._part() as setup:
             self._filter(race_filter.start_block)
-        for_block, for_warp = e.hoister.lines("\n".join([*setup, *start, *rest]))
+        stacks = e.block_field("stacks")
+        for_block, for_warp = e.hoister.lines("\n".join([stacks, *setup, *start, *rest]))
         zeroed = {name: f"store {kind} zeroinitializer, {kind}* {name}" for name, kind in e.variables.items()}
         lines = [
             f"define i64 @{ENTRY}(i64 %block, i64 %unused0, i64 %unused1, i64 %unused2) nounwind {{",
@@ -84,7 +85,7 @@ class Assembler:
             f"%warp.number = and i64 %warp.now, {records.MAX_THREADS // WARP_SIZE - 1}",
             f"%thread = mul i64 %warp.number, {WARP_SIZE}",
             f"%frame.offset = mul i64 %thread, {self._frame_bytes if self._schedule.barriers else 0}",
-            f"%frame = add i64 {self._stacks}, %frame.offset",
+            f"%frame = add i64 {stacks}, %frame.offset",
             *for_warp,
             *(line for name, line in zeroed.items() if not name.startswith("%block.")),
             *start,
@@ -106,8 +107,6 @@ class Assembler:
 
     def _start_warp(self) -> None:
         e, barriers = self._e, self._schedule.barriers
-        self._stacks = e.long(e.block_field("stacks")).text
-        e.value(f"add i64 {self._stacks}, 0")
         self._rows = e.long(e.block_field("rows")) + e.long("%warp.number") * self.row_bytes
         missing = (e.long("%thread") + (WARP_SIZE - e.block_size.size)).with_sign().max(0).resize(32)
         e.present = e.word(-1) >> missing if e.block_size.size % WARP_SIZE else e.word(-1)

@@ -39,9 +39,8 @@ class WarpPreparation(Records[WarpProgram]):
             lane_data=lane_accesses.DATA_BYTES,
         )
         accessed = [number for each, number in zip(program.layout.globals, self._numbers, strict=True) if each.accessed]
-        names = collections.Counter(
-            self._first_cells.get(number) for number in accessed
-        )  # overlapping arrays have the same
+        # Arrays that overlap have the same first cell.
+        names = collections.Counter(self._first_cells.get(number) for number in accessed)
         self._has_runs = [
             not launch.sanitize
             or (
@@ -58,9 +57,8 @@ class WarpPreparation(Records[WarpProgram]):
             record.run_size = has_runs * (record.writable_size if origin.written else record.size)
 
     def _cells_for(self, workspace: Workspace) -> tuple[int, int]:
-        nbytes = (
-            round_up(self._cells * race_filter.CELL_BYTES, 4096) + 2048
-        )  # so that the two words fall in other cache sets
+        """Half a page is added, so that a granule's two words fall in different sets of the cache."""
+        nbytes = round_up(self._cells * race_filter.CELL_BYTES, 4096) + 2048
         first_tag, cells = workspace.tags(self._tags * self.launch.sanitize, 2 * nbytes)
         self.launch.update(first_tag=first_tag, spans_per_block=self._spans_per_block, reader_cells=nbytes)
         return cells, race_filter.CELL_BYTES
