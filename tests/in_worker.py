@@ -10,7 +10,7 @@ def stack_size(server):
 
 def use_plain_slots(server):
     """As with a driver that lacks virtual memory management."""
-    from cudamagic.backends.gpu.slots import PlainSlots
+    from cudamagic.backends.gpu.guarded_memory import PlainSlots
     from cudamagic.runtime.process.gpu_context import using
 
     with using(server, 0) as card:

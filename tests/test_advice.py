@@ -8,7 +8,7 @@ import pytest
 
 import cudamagic
 from cudamagic.diagnostics import Diagnostic
-from cudamagic.frontends.numba.wording import in_python
+from cudamagic.frontends.numba.python_wording import in_python
 
 COUNTED = np.arange(4096)
 

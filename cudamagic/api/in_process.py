@@ -15,12 +15,12 @@ from cudamagic.api.verdict import warn, without_waived
 from cudamagic.arguments import autograd, numbers
 from cudamagic.arguments.dlpack import LEGACY_STREAM, export
 from cudamagic.arguments.layouts import dtype_for
-from cudamagic.arguments.streams import Finder, stream_finders
+from cudamagic.arguments.library_streams import Finder, stream_finders
 from cudamagic.arguments.views import is_immutable, is_tensor
-from cudamagic.arguments.writes import writes_of
+from cudamagic.arguments.written_pointers import writes_of
 from cudamagic.backends.gpu.driver import DriverError, current, home_of, primary_context
 from cudamagic.backends.gpu.engine import GpuEngine
-from cudamagic.backends.gpu.streams import joined
+from cudamagic.backends.gpu.stream_order import joined
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.job import DeviceRegion, Job

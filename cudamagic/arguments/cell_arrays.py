@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cudamagic.arguments import autograd, usage
+from cudamagic.arguments import array_rules, autograd
 from cudamagic.arguments.textures import texture_over
 from cudamagic.arguments.views import View, array_at, is_masked, is_tensor, view_of
-from cudamagic.arguments.writes import writes_of
+from cudamagic.arguments.written_pointers import writes_of
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Span, refuse
 from cudamagic.model.job import (
     Allocate,
@@ -56,9 +56,9 @@ class Memory:
             view = view_of(value)
         except Exception as error:  # each library refuses in its own way
             remedy = f"give the masked elements a value, as with {name}.filled(0); the mask can be a second argument"
-            raise CudaMagicError(usage.unusable_array(name, str(error), remedy * is_masked(value))) from error
+            raise CudaMagicError(array_rules.unusable_array(name, str(error), remedy * is_masked(value))) from error
         if view.data.dtype.hasobject:
-            raise CudaMagicError(usage.unusable_array(name, "it holds Python objects"))
+            raise CudaMagicError(array_rules.unusable_array(name, "it holds Python objects"))
         data = view.data
         self.arrays.append(Array(name, data.dtype, data.shape, data.nbytes, data.flags.writeable))
         self.views.append(view)
@@ -99,7 +99,7 @@ class Memory:
         A region is writable, and so written back, unless the kernels' PTX shows that it is only read. If more
         steps may follow, which `is_open` says, every array is laid out, and may be written if it can be.
         """
-        uses: dict[int, usage.Use] = {}
+        uses: dict[int, array_rules.Use] = {}
         own = {index for index, array in enumerate(self.arrays) if array.region is None}
         accesses = [each for each in _accesses(steps, optimised_ptx) if type(each.target) is int]
         accesses = [each for each in accesses if each.target not in own]
@@ -107,20 +107,20 @@ class Memory:
             assert isinstance(target, int)
             if target not in uses or writes > uses[target].writes:
                 name, tensor = self.arrays[target].name, is_tensor(self.values[target])
-                uses[target] = usage.Use(name, self.views[target], writes, span, tensor)
-        rules = (usage.foreign_byte_order, usage.read_only, usage.column_major)
+                uses[target] = array_rules.Use(name, self.views[target], writes, span, tensor)
+        rules = (array_rules.foreign_byte_order, array_rules.read_only, array_rules.column_major)
         diagnostics = [found for use in uses.values() for found in next(filter(None, (f(use) for f in rules)), [])]
         refuse(diagnostics)
         unforeseen = {index for index in range(len(self.arrays)) if index not in own} if is_open else set()
         # Whether these clash with a view of the same memory is judged with all the steps, before any write-back.
         undecided = {index for index in unforeseen - uses.keys() if not self.views[index].on_device}
         for index in unforeseen - uses.keys():
-            uses[index] = usage.Use(self.arrays[index].name, self.views[index], False, None, False)
+            uses[index] = array_rules.Use(self.arrays[index].name, self.views[index], False, None, False)
         tangled: set[int] = set()  # they cannot be written back, so they are for reading only
         for pair in itertools.combinations_with_replacement(sorted(uses.keys() - undecided), 2):
             first, second = uses[pair[0]], uses[pair[1]]
-            if usage.overlap_is_lost(first.view, second.view):
-                diagnostics += usage.overlapping_views(first, second)
+            if array_rules.overlap_is_lost(first.view, second.view):
+                diagnostics += array_rules.overlapping_views(first, second)
                 tangled.update(pair)
         refuse(diagnostics)
 

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from cudamagic.arguments.writes import writes_of
+from cudamagic.arguments.written_pointers import writes_of
 from cudamagic.checks import wording
 from cudamagic.diagnostics import Finding, rule
 from cudamagic.model.job import Job

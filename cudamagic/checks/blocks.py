@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from cudamagic.checks import fixed_sides, shapes, wording
-from cudamagic.checks.swaps import advice_with_swap
+from cudamagic.checks import assumed_block_size, shapes, wording
+from cudamagic.checks.swapped_sizes import advice_with_swap
 from cudamagic.devices.architectures import ARCHITECTURES
 from cudamagic.devices.device import Device
 from cudamagic.devices.occupancy import registers_for_block, threads_for_registers
@@ -156,7 +156,7 @@ def _smaller_block(configuration: Configuration, device: Device) -> str:
     if not most:
         return ""
     block = shapes.shrunk(configuration.block, most, device)
-    if loop := fixed_sides.loop_instead(configuration, block):
+    if loop := assumed_block_size.loop_instead(configuration, block):
         return loop
     if shapes.is_even_tile(configuration.block):
         advice = f"the largest {'square' if block.z == 1 else 'cubic'} tile that fits is {wording.shape(block)}"
@@ -165,7 +165,7 @@ def _smaller_block(configuration: Configuration, device: Device) -> str:
     grid = shapes.regridded(configuration, block, device)
     if grid is None:
         return advice
-    edit = fixed_sides.kernel_edit(configuration, block)
+    edit = assumed_block_size.kernel_edit(configuration, block)
     advice += f": write {wording.launch(configuration, grid, block)}{edit}"
     if block.z == block.x and block.x.bit_count() > 1:
         side = 1 << block.x.bit_length() - 1

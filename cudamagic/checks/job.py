@@ -11,9 +11,9 @@ from cudamagic.checks import shapes, wording
 from cudamagic.checks.aliases import restricted_pointers_differ, textures_are_only_read
 from cudamagic.checks.capacity import arrays_fit
 from cudamagic.checks.coverage.launches import check_coverage, skip_shared
-from cudamagic.checks.fields import fields_keep_their_names
 from cudamagic.checks.launch import check_configuration
 from cudamagic.checks.strides import strides_suit_the_copy
+from cudamagic.checks.struct_fields import fields_keep_their_names
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.job import Job, Region
 from cudamagic.model.launch import Configuration, Launch

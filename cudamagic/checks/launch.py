@@ -1,6 +1,14 @@
 """Every check of a launch that needs only its configuration, in the order that reports each cause once."""
 
-from cudamagic.checks import blocks, grids, groups, speed, storage, swaps, values
+from cudamagic.checks import (
+    blocks,
+    clusters_and_cooperative,
+    grids,
+    invalid_sizes,
+    on_chip_storage,
+    performance_notes,
+    swapped_sizes,
+)
 from cudamagic.devices.device import Device
 from cudamagic.devices.static_shared import static_shared_fits
 from cudamagic.diagnostics import Diagnostic
@@ -19,16 +27,16 @@ def check_configuration(
 
 def _errors(configuration: Configuration, device: Device) -> list[Diagnostic]:
     # The limits, and the shapes that their help suggests, mean something only for positive whole numbers.
-    for size in values.sizes_of(configuration):
-        if found := values.check_size(size):
+    for size in invalid_sizes.sizes_of(configuration):
+        if found := invalid_sizes.check_size(size):
             return found
-    return (_shape_errors(configuration, device) + _storage_errors(configuration, device)) or groups.grid_is_resident(
-        configuration, device
-    )
+    return (
+        _shape_errors(configuration, device) + _storage_errors(configuration, device)
+    ) or clusters_and_cooperative.grid_is_resident(configuration, device)
 
 
 def _shape_errors(configuration: Configuration, device: Device) -> list[Diagnostic]:
-    if found := groups.device_has_feature(configuration, device):
+    if found := clusters_and_cooperative.device_has_feature(configuration, device):
         return found
     block = (
         blocks.block_fits(configuration, device)
@@ -36,7 +44,7 @@ def _shape_errors(configuration: Configuration, device: Device) -> list[Diagnost
         or blocks.registers_fit(configuration, device)
     )
     grid = grids.grid_z_exists(configuration, device) or grids.grid_fits(configuration, device)
-    return (block + grid) or groups.cluster_fits(configuration, device)
+    return (block + grid) or clusters_and_cooperative.cluster_fits(configuration, device)
 
 
 def _storage_errors(configuration: Configuration, device: Device) -> list[Diagnostic]:
@@ -44,18 +52,22 @@ def _storage_errors(configuration: Configuration, device: Device) -> list[Diagno
     fixed = {array.name: array.type.size for array in kernel.shared_variables if not array.dynamic}
     shared = (
         static_shared_fits(kernel.name, kernel.static_shared, fixed, device, kernel.span)
-        or storage.dynamic_shared_is_given(configuration)
-        or storage.shared_fits(configuration, device)
-        or storage.program_opted_in(configuration, device)
+        or on_chip_storage.dynamic_shared_is_given(configuration)
+        or on_chip_storage.shared_fits(configuration, device)
+        or on_chip_storage.program_opted_in(configuration, device)
     )
-    return shared + storage.parameters_fit(configuration, device) + storage.locals_fit(configuration)
+    return shared + on_chip_storage.parameters_fit(configuration, device) + on_chip_storage.locals_fit(configuration)
 
 
 def _advice(configuration: Configuration, device: Device, elements: int | None) -> list[Diagnostic]:
     # A swap explains an odd shape better than any note on its speed.
-    shape = swaps.launch_is_in_order(configuration, device) or (
-        speed.block_is_whole_warps(configuration, device)
-        + speed.occupancy_is_fair(configuration, device)
-        + speed.grid_fills_device(configuration, device, elements)
+    shape = swapped_sizes.launch_is_in_order(configuration, device) or (
+        performance_notes.block_is_whole_warps(configuration, device)
+        + performance_notes.occupancy_is_fair(configuration, device)
+        + performance_notes.grid_fills_device(configuration, device, elements)
     )
-    return shape + storage.opted_in_for_user(configuration, device) + speed.nothing_spills(configuration)
+    return (
+        shape
+        + on_chip_storage.opted_in_for_user(configuration, device)
+        + performance_notes.nothing_spills(configuration)
+    )

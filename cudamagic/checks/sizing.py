@@ -1,6 +1,6 @@
 """Choosing a grid and a block from the size of the problem, for `--size`."""
 
-from cudamagic.checks import shapes, values
+from cudamagic.checks import invalid_sizes, shapes
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import refuse
 from cudamagic.model.build import Kernel
@@ -26,7 +26,7 @@ def configuration_for(
     given = [("size", size, site.size or Written()), ("block", block, site.block), ("cluster", cluster, Written())]
     for role, value, written in given:
         if value is not None:
-            refuse(values.check_size(values.Size(role, value, written, site)))
+            refuse(invalid_sizes.check_size(invalid_sizes.Size(role, value, written, site)))
     block = block or _usual_block(size, kernel, device)
     return shapes.whole_clusters(shapes.blocks_to_cover(size, block), cluster or kernel.cluster), block
 

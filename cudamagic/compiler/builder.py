@@ -10,13 +10,13 @@ from cudamagic.compiler.cache import DiskCache, MemoryCache, digest, our_files
 from cudamagic.compiler.compile_errors import Reword, compiler_error, diagnose
 from cudamagic.compiler.flags import assembler_options, user_flags
 from cudamagic.compiler.log import Message, parse_log
+from cudamagic.compiler.modelled_arch import own_architecture
 from cudamagic.compiler.nvcc import Nvcc
 from cudamagic.compiler.nvcc_passes import INSTANCES, compile_both_with_nvcc
 from cudamagic.compiler.nvrtc import Output
 from cudamagic.compiler.passes import Passes, compile_both, compile_debug
 from cudamagic.compiler.processes import keep_alive
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
-from cudamagic.compiler.stand_in import own_architecture
 from cudamagic.compiler.targets import Target, choose_target
 from cudamagic.compiler.text import with_definitions
 from cudamagic.compiler.toolkit import find_toolkit

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from cudamagic.compiler.hints import UNDEFINED, hint
+from cudamagic.compiler.error_hints import UNDEFINED, hint
 from cudamagic.compiler.includes import INCLUDE, shipped_headers
 from cudamagic.compiler.log import Message, source_line
 from cudamagic.compiler.symbols import path_of

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from cudamagic.children import TemporaryFolder
 from cudamagic.compiler.includes import INCLUDE, stand_in_for, working_directory
-from cudamagic.compiler.macros import take_macros
+from cudamagic.compiler.macro_isolation import take_macros
+from cudamagic.compiler.modelled_arch import own_architecture
 from cudamagic.compiler.nvcc import Compilation, Nvcc
 from cudamagic.compiler.nvrtc import Output
 from cudamagic.compiler.passes import Passes
 from cudamagic.compiler.shared_debug_info import with_witnesses
 from cudamagic.compiler.signatures import Description
-from cudamagic.compiler.stand_in import own_architecture
 from cudamagic.compiler.targets import Target
 from cudamagic.compiler.text import line_directive
 from cudamagic.compiler.unit import Unit

@@ -20,10 +20,10 @@ from typing import TypeVar
 
 from cudamagic import children
 from cudamagic.compiler.compile_errors import compiler_error
+from cudamagic.compiler.fast_compile import compile_once
 from cudamagic.compiler.includes import working_directory
 from cudamagic.compiler.nvrtc import Output
 from cudamagic.compiler.precompiled import IDLE_SECONDS, has_heavy_headers
-from cudamagic.compiler.shortcuts import compile_once
 from cudamagic.compiler.unit import Unit
 from cudamagic.diagnostics import CudaMagicError, Finding
 from cudamagic.model.interruptions import interrupted

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import BinaryIO
 
-from cudamagic.compiler import shortcuts  # noqa: F401 - loaded while the notebook is still idle
+from cudamagic.compiler import fast_compile  # noqa: F401 - loaded while the notebook is still idle
 from cudamagic.compiler.nvrtc import library
 from cudamagic.compiler.precompiled import drop_idle_headers
 

@@ -7,7 +7,7 @@ from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.display import wording
-from cudamagic.display.sheets import Panel, Sheet
+from cudamagic.display.titled_tables import Panel, Sheet
 
 
 def _capability(device: Device) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from cudamagic import phrases
-from cudamagic.display import pictures, plots, samples
+from cudamagic.display import array_summaries, pictures, plots
+from cudamagic.display.array_summaries import Values
 from cudamagic.display.pictures import Canvas, Colour
-from cudamagic.display.samples import Values
 from cudamagic.rounding import ceil_div
 
 _MOST_SLICES = 6
@@ -69,7 +69,7 @@ def spelt(name: str, mask: Values) -> str:
 
 def _plane(values: Values, shape: tuple[int, ...]) -> Values:
     """As a matrix: an image by its pixels, and any other stack of planes one below another."""
-    if samples.is_image(shape):
+    if array_summaries.is_image(shape):
         return np.asarray(values.max(axis=2))
     values = np.atleast_2d(values.squeeze())
     return values.reshape(-1, values.shape[-1])
@@ -95,7 +95,7 @@ def draw(title: str, levels: Values, colours: Sequence[Colour], sample: Values |
         step = ceil_div(length, _MOST_CELLS * (4 if len(plane) == 1 else 1) // coarseness)
         cells = np.maximum.reduceat(cells, np.arange(0, length, step), axis)
     greys = np.full(cells.shape, _GREYS // 2)
-    if sample is not None and sample.size and samples.is_numeric(sample.dtype):
+    if sample is not None and sample.size and array_summaries.is_numeric(sample.dtype):
         heights = plots.heights(_plane(np.abs(sample) if sample.dtype.kind == "c" else sample, levels.shape))
         rows, columns = (np.arange(new) * old // new for new, old in zip(cells.shape, heights.shape, strict=True))
         greys = (heights[np.ix_(rows, columns)] * (_GREYS - 1)).astype(int)

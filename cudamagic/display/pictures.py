@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cudamagic.display.samples import PICTURE_SIDE, Values
+from cudamagic.display.array_summaries import PICTURE_SIDE, Values
 
 if TYPE_CHECKING:
     from PIL import Image

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cudamagic.display.array_summaries import LINE_POINTS, Values
 from cudamagic.display.pictures import BLUE, RED, Canvas
-from cudamagic.display.samples import LINE_POINTS, Values
 from cudamagic.model.report import Envelope
 
 _MARGIN = 5

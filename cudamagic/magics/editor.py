@@ -9,8 +9,8 @@ from typing import Any
 
 from cudamagic.magics.cells import is_ours
 from cudamagic.magics.cursor import Cursor, locate
+from cudamagic.magics.method_patching import wrapped
 from cudamagic.magics.notebook import Notebook
-from cudamagic.magics.wrapping import wrapped
 
 
 class Editor:

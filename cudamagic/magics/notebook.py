@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
 from cudamagic.magics.cells import Cells
-from cudamagic.magics.warming import Warming
+from cudamagic.magics.warm_up import Warming
 
 if TYPE_CHECKING:
     from cudamagic.magics.running import Runner

@@ -14,8 +14,8 @@ from cudamagic.display.printed import Printer
 from cudamagic.display.progress import Progress, TerminalLine, Watcher
 from cudamagic.flags.parser import Line
 from cudamagic.magics.cells import Cells
+from cudamagic.magics.method_patching import wrapped
 from cudamagic.magics.outputs import Output, display_stepper, outputs_of
-from cudamagic.magics.wrapping import wrapped
 from cudamagic.model.report import Report
 
 # In characters. Together they keep a cell's output under about 100 KB.

@@ -6,7 +6,7 @@ from cudamagic import cell
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, refuse
 from cudamagic.measure import bench, expect, sweep
-from cudamagic.measure.host import contents
+from cudamagic.measure.host_arrays import contents
 from cudamagic.measure.variants import Subject, Values, configurations
 from cudamagic.measure.verification import Verification
 from cudamagic.model.interruptions import INTERRUPTED, interrupted

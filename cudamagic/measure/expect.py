@@ -10,9 +10,9 @@ from cudamagic.arguments import argument_rules, expressions
 from cudamagic.arguments.views import is_array
 from cudamagic.diagnostics import CudaMagicError, Finding, Span, rule
 from cudamagic.measure import mismatch_location, tolerance
-from cudamagic.measure.host import on_host
-from cudamagic.measure.leftovers import Digest, Leftover, digest
-from cudamagic.measure.resemblance import resemblances
+from cudamagic.measure.earlier_contents import Digest, Leftover, digest
+from cudamagic.measure.host_arrays import on_host
+from cudamagic.measure.mismatch_patterns import resemblances
 from cudamagic.measure.tolerance import Differences, Values
 from cudamagic.measure.variants import values_used
 from cudamagic.model.options import Options

@@ -10,7 +10,7 @@ import numpy as np
 
 from cudamagic.arguments import expressions
 from cudamagic.arguments.cell_arrays import Memory
-from cudamagic.arguments.streams import stream_finders
+from cudamagic.arguments.library_streams import stream_finders
 from cudamagic.arguments.views import is_array, view_of
 from cudamagic.backends.gpu.device_arrays import DeviceArray
 from cudamagic.backends.gpu.driver import current, primary_context

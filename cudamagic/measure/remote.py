@@ -16,9 +16,9 @@ from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.arguments.views import is_array
 from cudamagic.diagnostics import CudaMagicError, errors
 from cudamagic.frontends.numba import statement
-from cudamagic.measure import leftovers, trial
+from cudamagic.measure import earlier_contents, trial
 from cudamagic.measure.expect import Reference
-from cudamagic.measure.host import on_host
+from cudamagic.measure.host_arrays import on_host
 from cudamagic.measure.variants import Subject, Values
 from cudamagic.model.job import HostRegion
 from cudamagic.model.measurements import Trial
@@ -93,7 +93,7 @@ def _with_leftover(reference: Reference, array: object) -> Reference:
     if not is_array(array):
         return reference
     return reference._replace(
-        leftover=leftovers.recall(array, on_host(reference.name, array), frozenset([reference.digest]))
+        leftover=earlier_contents.recall(array, on_host(reference.name, array), frozenset([reference.digest]))
     )
 
 

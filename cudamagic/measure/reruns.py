@@ -7,7 +7,7 @@ import numpy as np
 
 from cudamagic.diagnostics import CudaMagicError, errors
 from cudamagic.measure import tasks
-from cudamagic.measure.host import contents
+from cudamagic.measure.host_arrays import contents
 from cudamagic.measure.tolerance import Values
 from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.job import HostRegion, Job, Outcome, Region

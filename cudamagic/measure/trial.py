@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.measure import bench, expect
-from cudamagic.measure.host import contents
+from cudamagic.measure.host_arrays import contents
 from cudamagic.measure.traffic import bytes_moved, totals_of
 from cudamagic.measure.variants import Subject, Values
 from cudamagic.measure.verification import Verification

@@ -18,7 +18,7 @@ from cudamagic.cell.tokens import lex, spell
 from cudamagic.diagnostics import CudaMagicError, Finding, refuse, rule
 from cudamagic.frontends.numba.functions import is_jitted
 from cudamagic.frontends.statements.device_variables import DeviceVariables
-from cudamagic.frontends.statements.entry import Entry
+from cudamagic.frontends.statements.earlier_cell import Entry
 from cudamagic.frontends.statements.history import History
 from cudamagic.measure import constants
 from cudamagic.model.options import Expression, Options

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cudamagic.diagnostics import Diagnostic
-from cudamagic.measure import expect, fractions, leftovers, reruns, tolerance, traffic, whole_numbers
+from cudamagic.measure import earlier_contents, expect, fractions, reruns, tolerance, traffic, whole_numbers
 from cudamagic.measure.expect import Reference, Target
-from cudamagic.measure.host import contents
+from cudamagic.measure.host_arrays import contents
 from cudamagic.measure.tolerance import Differences, Values, same_bits
 from cudamagic.model.job import Job, Outcome
 from cudamagic.model.measurements import Match
@@ -112,7 +112,7 @@ class Verification:
         for index, origin in self._starts.items():
             after = results[index] if index in results else contents(memory, index)
             if not same_bits(after, origin).all():
-                leftovers.remember(memory.values[index], origin, after, self._goals)
+                earlier_contents.remember(memory.values[index], origin, after, self._goals)
 
     @functools.cached_property
     def _uses(self) -> dict[int, set[str]]:
@@ -124,12 +124,12 @@ class Verification:
         """What the arrays held before this run, and before any earlier runs that had the same reference."""
         return {**self._before, **{index: each.origin for index, each in self._leftovers.items()}}
 
-    def _recall(self) -> Iterator[tuple[int, leftovers.Leftover]]:
+    def _recall(self) -> Iterator[tuple[int, earlier_contents.Leftover]]:
         for index, before in self._before.items():
             own = [reference for at, reference in self._targets if at == index]
             goals = frozenset(reference.digest for reference in own) or self._goals
             sent = next((reference.leftover for reference in own if reference.leftover), None)
-            if found := sent or leftovers.recall(self._state.memory.values[index], before, goals):
+            if found := sent or earlier_contents.recall(self._state.memory.values[index], before, goals):
                 yield index, found
 
     def _compare(self, field: _Field, results: Contents) -> Differences:
@@ -158,7 +158,7 @@ class Verification:
         before = self._before[index]
         if self._uses.get(index) == {READS} and any(WRITES in self._uses.get(at, ()) for at in self.expected):
             return None  # an input, which is expected to stay as it is
-        if not all(map(self._matched_before, fields)) or leftovers.is_blank(before):
+        if not all(map(self._matched_before, fields)) or earlier_contents.is_blank(before):
             return None
         if not same_bits(before, results[index]).any():
             return None
@@ -179,7 +179,7 @@ class Verification:
         may_depend = rerun.is_guess and self._is_updated(fields[0])
         if rerun.end is None:
             return [] if may_depend else expect.stale_result(fields[0].reference, None)
-        if may_depend and leftovers.is_blank(rerun.end[index]):
+        if may_depend and earlier_contents.is_blank(rerun.end[index]):
             return []
         found = []
         for field in fields:

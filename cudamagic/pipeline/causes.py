@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cudamagic.backends.cpu.faults.unset import NEVER_SET
+from cudamagic.backends.cpu.faults.unset_rules import NEVER_SET
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.job import Read
 from cudamagic.pipeline.state import CellState

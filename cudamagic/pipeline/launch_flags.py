@@ -14,7 +14,7 @@ from cudamagic.checks.launch import check_configuration
 from cudamagic.checks.sizing import configuration_for
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, refuse
-from cudamagic.frontends.statements import clashes, planner, reuse
+from cudamagic.frontends.statements import cell_conflicts, planner, reuse
 from cudamagic.frontends.statements.statement_rules import no_such_kernel
 from cudamagic.model.build import Build, Kernel
 from cudamagic.model.ctype import Pointer
@@ -29,7 +29,7 @@ def compile_and_plan(state: CellState, parts: Cell, device: Device) -> Build:
     if options.kernel and not parts.definitions and not parts.directives:
         if not (earlier := history.find(options.kernel)):
             raise CudaMagicError(no_such_kernel(options.kernel, history.kernel_names))
-        options, state.sources = clashes.merged_options([earlier], options), (earlier.source,)
+        options, state.sources = cell_conflicts.merged_options([earlier], options), (earlier.source,)
         parts = reuse.split_with_macros(earlier.source, options, device, history)
         refuse(diagnose(parts))
     in_template = dict.fromkeys(re.findall(r"(?<![\w:])[^\W\d]\w*", (options.kernel or "").partition("<")[2]))

@@ -14,8 +14,8 @@ from cudamagic.diagnostics import refuse
 from cudamagic.frontends.numba import building, internals, statement
 from cudamagic.frontends.numba.functions import Fingerprint, is_jitted, is_mlir_kernel
 from cudamagic.frontends.numba.numba_rules import mlir_unsupported, not_jitted
+from cudamagic.frontends.numba.python_wording import in_python
 from cudamagic.frontends.numba.signature import Signature, nearest
-from cudamagic.frontends.numba.wording import in_python
 from cudamagic.model.build import Build, Kernel, Parameter
 from cudamagic.model.ctype import Opaque
 from cudamagic.pipeline import flag_rules, launch_flags

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudamagic.backends.cpu.faults.unset import unset_elements
+from cudamagic.backends.cpu.faults.unset_rules import unset_elements
 from cudamagic.diagnostics import Diagnostic, errors
-from cudamagic.display.samples import describe
+from cudamagic.display.array_summaries import describe
 from cudamagic.model.build import Kernel
 from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.job import DeviceRegion

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from cudamagic import cell
 from cudamagic.arguments.cell_arrays import Sealed
-from cudamagic.cell.formats import gpu_knows_format
 from cudamagic.cell.portability import helpers_are_marked
+from cudamagic.cell.printf_formats import gpu_knows_format
 from cudamagic.cell.text_rules import launch_in_kernel_on_gpu
 from cudamagic.checks.job import check_job
 from cudamagic.checks.strides import mentioning_strides

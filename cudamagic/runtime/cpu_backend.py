@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cudamagic.backends.cpu.execution import Execution
-from cudamagic.backends.cpu.faults.sharing import RACES_NOT_CHECKED
+from cudamagic.backends.cpu.faults.race_rules import RACES_NOT_CHECKED
 from cudamagic.backends.cpu.machine import Machine
 from cudamagic.backends.cpu.runtime.records import NUMBER_SHIFT
 from cudamagic.backends.cpu.textures import FIRST_HANDLE, MOST_TEXTURES

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cudamagic
-from cudamagic.arguments.writes import writes_of
+from cudamagic.arguments.written_pointers import writes_of
 from cudamagic.frontends.statements.history import History
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source

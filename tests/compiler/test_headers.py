@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cudamagic
-from cudamagic.compiler import processes, shortcuts
+from cudamagic.compiler import fast_compile, processes
 from cudamagic.compiler.includes import shipped_headers
 
 LIGHT = [name for name in shipped_headers() if not name.startswith(("cub", "cudamagic", "complex", "thrust"))]
@@ -122,16 +122,16 @@ def test_heavy_headers_are_parsed_once_and_never_stale(compiled, refused, monkey
         "    cub::ThreadStore<cub::STORE_DEFAULT>(x + 2, 1);\n"
         "}"
     )
-    monkeypatch.setattr(processes.Compiles, "run", lambda _, *given: shortcuts.compile_once(*given))
+    monkeypatch.setattr(processes.Compiles, "run", lambda _, *given: fast_compile.compile_once(*given))
     assert "77001" in compiled(text, defines={"EXTRA": 77001}).ptx
 
-    used, run_nvrtc = [], shortcuts.run_nvrtc
+    used, run_nvrtc = [], fast_compile.run_nvrtc
 
     def watched(text, headers, flags, names):
         used.append(any(flag.startswith("--use-pch") for flag in flags))
         return run_nvrtc(text, headers, flags, names)
 
-    monkeypatch.setattr(shortcuts, "run_nvrtc", watched)
+    monkeypatch.setattr(fast_compile, "run_nvrtc", watched)
     build = compiled(text, defines={"EXTRA": 77002})
     assert "77002" in build.ptx
     assert "77002" in build.debug_ptx

@@ -9,7 +9,7 @@ from PIL import Image
 
 from cudamagic.devices.models import MODELS
 from cudamagic.devices.occupancy import occupancy
-from cudamagic.display.samples import describe
+from cudamagic.display.array_summaries import describe
 from cudamagic.model.build import Kernel
 from cudamagic.model.launch import Dim3
 from cudamagic.model.report import LaunchReport, Report

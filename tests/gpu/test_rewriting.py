@@ -9,10 +9,10 @@ import pytest
 from cudamagic import ptx
 from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds, Extent, address_map
 from cudamagic.backends.gpu.assembler import Assembly
-from cudamagic.backends.gpu.lines import users_lines
+from cudamagic.backends.gpu.checked_build import IN_PLACE, READS_AND_WRITES, WRITES, add_bounds_tests
 from cudamagic.backends.gpu.monitor import Violation
-from cudamagic.backends.gpu.printing import PRINTF_COUNTER, limit_printing
-from cudamagic.backends.gpu.rewrite import IN_PLACE, READS_AND_WRITES, WRITES, add_bounds_tests
+from cudamagic.backends.gpu.printf_buffer import PRINTF_COUNTER, limit_printing
+from cudamagic.backends.gpu.user_lines import users_lines
 from cudamagic.compiler.builder import build
 from cudamagic.compiler.flags import assembler_options
 from cudamagic.devices.models import DEFAULT_MODEL, model

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cudamagic.display import samples, text
+from cudamagic.display import array_summaries, text
 from cudamagic.magics import launch
 from cudamagic.pipeline import steps
 
@@ -18,7 +18,7 @@ def stop(*_, **__):
     [
         (launch, "parse", 0, "stopped"),
         (steps, "check", 0, "stopped before it finished"),
-        (samples, "_scan", 1, "first updated in full"),
+        (array_summaries, "_scan", 1, "first updated in full"),
         (text, "render", 1, "stopped"),
     ],
 )

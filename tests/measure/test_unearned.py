@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cudamagic
-from cudamagic.measure import leftovers, reruns, trial, whole_numbers
+from cudamagic.measure import earlier_contents, reruns, trial, whole_numbers
 
 RAMP = np.arange(1, 65, dtype="f4")
 RANDOM = np.random.default_rng(3)
@@ -158,10 +158,10 @@ def test_a_fresh_output_needs_no_second_run_and_its_record_ends_with_it(run, mon
     y = np.ones(64, "f4")
     key = id(y)
     assert codes(run("y[i] = x[i] / 3;", y, RAMP / 3)) == CLEAN
-    assert key in leftovers._known
+    assert key in earlier_contents._known
     del y
     gc.collect()
-    assert key not in leftovers._known
+    assert key not in earlier_contents._known
 
 
 @pytest.mark.parametrize("small", [1e-3, 1e-30])

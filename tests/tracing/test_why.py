@@ -5,7 +5,7 @@ from tracing.kernels import MATMUL, TOTAL, matrices, vectors
 
 import cudamagic
 from cudamagic.display.element_sets import spelt
-from cudamagic.measure.resemblance import resemblances
+from cudamagic.measure.mismatch_patterns import resemblances
 from cudamagic.model.build import Kernel
 from cudamagic.model.launch import Configuration, Dim3
 from cudamagic.runtime.process.likely_blocks import likely_blocks

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from cudamagic.backends.cpu.audits.audited_launch import Subject
 from cudamagic.backends.cpu.audits.auditor import Auditor
-from cudamagic.backends.cpu.audits.subject import Subject
 from cudamagic.backends.cpu.block_memory import borrowed_workspace
 from cudamagic.backends.cpu.child_grids import CheckChild, ChildGrids
 from cudamagic.backends.cpu.codegen.layout import ALIGNMENT, Recording, Variant, thread_index_masks

@@ -12,8 +12,8 @@ from cudamagic.backends.cpu.block_memory import Workspace
 from cudamagic.backends.cpu.codegen.executable import Executable
 from cudamagic.backends.cpu.device_runtime import DeviceRuntime
 from cudamagic.backends.cpu.execution import Execution
-from cudamagic.backends.cpu.faults.reading import read_fault
-from cudamagic.backends.cpu.faults.sharing import races_not_checked
+from cudamagic.backends.cpu.faults.fault_reader import read_fault
+from cudamagic.backends.cpu.faults.race_rules import races_not_checked
 from cudamagic.backends.cpu.pacing import Pacer
 from cudamagic.backends.cpu.preparation import Preparation, Records
 from cudamagic.backends.cpu.reruns import Budget, LateWrites

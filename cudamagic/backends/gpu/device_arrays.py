@@ -11,7 +11,7 @@ from cudamagic.backends.gpu.device_query import survey
 from cudamagic.backends.gpu.driver import check, cuda, current, home_of
 from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.backends.gpu.ipc import Shared, share
-from cudamagic.backends.gpu.streams import wait_for
+from cudamagic.backends.gpu.stream_order import wait_for
 from cudamagic.compiler.builder import build
 from cudamagic.model.build import Kernel
 from cudamagic.model.job import DeviceRegion

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cudamagic.backends.gpu.driver import check, cuda, pinned_bytes
-from cudamagic.backends.gpu.slots import GUARD_BYTES, Slot
+from cudamagic.backends.gpu.guarded_memory import GUARD_BYTES, Slot
 
 ZONES_AT_ONCE = 16
 

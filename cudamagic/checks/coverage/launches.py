@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from cudamagic.checks.coverage.accesses import Analysis, analyse
 from cudamagic.checks.coverage.collisions import diagnose_collision, find_collision
-from cudamagic.checks.coverage.others import rest_is_taken_up
-from cudamagic.checks.coverage.overrun import shared_is_enough
+from cudamagic.checks.coverage.other_steps import rest_is_taken_up
 from cudamagic.checks.coverage.polynomials import Numbers
 from cudamagic.checks.coverage.reach import Shortfall, shortfalls
+from cudamagic.checks.coverage.shared_overrun import shared_is_enough
 from cudamagic.checks.coverage.tails import find_tail, tail_dropped
-from cudamagic.checks.coverage.warning import grid_covers_data
+from cudamagic.checks.coverage.uncovered_data import grid_covers_data
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.job import Job
 from cudamagic.model.launch import Dim3, Launch

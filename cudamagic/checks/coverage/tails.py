@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cudamagic import phrases
 from cudamagic.checks.coverage.accesses import Access, Analysis
-from cudamagic.checks.coverage.others import is_shared_with_another_step
+from cudamagic.checks.coverage.other_steps import is_shared_with_another_step
 from cudamagic.checks.coverage.polynomials import Numbers
 from cudamagic.diagnostics import Finding, rule
 from cudamagic.model.ctype import Scalar

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cudamagic import phrases
-from cudamagic.display import pictures, plots, samples, summary, wording
+from cudamagic.display import array_summaries, pictures, plots, summary, wording
 from cudamagic.display.templating import fill
 from cudamagic.model.report import ArrayReport, Envelope, Report
 
@@ -51,7 +51,7 @@ def _preview(array: ArrayReport) -> Preview:
     return preview
 
 
-def _in_numbers(array: ArrayReport) -> samples.Values | None:
+def _in_numbers(array: ArrayReport) -> array_summaries.Values | None:
     """The array as a vector or a matrix, if it is small enough to be written out."""
     if array.values is None or (values := np.atleast_1d(array.values.squeeze())).ndim > 2:
         return None
@@ -68,7 +68,7 @@ def _caption(array: ArrayReport, envelope: Envelope) -> list[str]:
     return caption
 
 
-def _is_grey_image(highs: samples.Values) -> bool:
+def _is_grey_image(highs: array_summaries.Values) -> bool:
     """Bytes that are all small are more likely flags or counts, which would look black."""
     return bool(highs.dtype == np.uint8 and highs.max() >= 64)
 
@@ -80,8 +80,8 @@ def _needs_picture(array: ArrayReport) -> bool:
 
 def _draw(array: ArrayReport, coarseness: int) -> pictures.Canvas:
     assert array.envelope
-    envelope = samples.coarser(array.envelope, coarseness) if coarseness > 1 else array.envelope
-    title, shape = wording.shorten(array.name, 60), samples.drawn_shape(array.shape)
+    envelope = array_summaries.coarser(array.envelope, coarseness) if coarseness > 1 else array.envelope
+    title, shape = wording.shorten(array.name, 60), array_summaries.drawn_shape(array.shape)
     if len(shape) == 1:
         return plots.line(title, envelope, shape[0], _caption(array, envelope))
     plot = plots.image if len(shape) == 3 or _is_grey_image(envelope.highs) else plots.heat_map

@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 from cudamagic.display import element_sets, pictures, steps, wording
-from cudamagic.display.samples import Values
+from cudamagic.display.array_summaries import Values
 from cudamagic.display.templating import fill
 from cudamagic.model.observations import BY_BLOCK, BY_THREAD, BY_WARP
 from cudamagic.model.report import Report

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cudamagic import phrases
-from cudamagic.display import diagrams, summary, writers
+from cudamagic.display import diagrams, element_writers, summary
 from cudamagic.display.diagrams import Diagram
 from cudamagic.display.pictures import Picture
 from cudamagic.display.templating import fill
@@ -47,7 +47,7 @@ def lines(report: Report) -> list[str]:
     if not (drawn := _drawn(report)):
         return []
     launch, owners, remark = drawn
-    every = [*_layout(launch), *(writers.diagram(each, launch.grid) for each in owners)]
+    every = [*_layout(launch), *(element_writers.diagram(each, launch.grid) for each in owners)]
     found = [line for diagram in every for line in diagrams.as_text(diagram)]
     return [*found, remark] if remark else found
 
@@ -56,7 +56,7 @@ def markup(report: Report) -> str:
     if not (drawn := _drawn(report)):
         return ""
     launch, owners, remark = drawn
-    every = [*_layout(launch), *(writers.diagram(each, launch.grid) for each in owners)]
+    every = [*_layout(launch), *(element_writers.diagram(each, launch.grid) for each in owners)]
     return fill("map.html", diagrams=every, remark=remark, tints=diagrams.TINTS)
 
 
@@ -64,4 +64,6 @@ def figures(report: Report) -> list[Picture]:
     if not (drawn := _drawn(report)):
         return []
     launch, owners, _ = drawn
-    return list(filter(None, (writers.picture(each, launch.grid, _PICTURE_BUDGET // len(owners)) for each in owners)))
+    return list(
+        filter(None, (element_writers.picture(each, launch.grid, _PICTURE_BUDGET // len(owners)) for each in owners))
+    )

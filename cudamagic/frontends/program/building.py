@@ -24,10 +24,10 @@ from cudamagic.compiler.cache import DiskCache, digest, our_files
 from cudamagic.compiler.compile_errors import compiler_error, diagnose
 from cudamagic.compiler.flags import assembler_options, user_flags
 from cudamagic.compiler.log import Message, parse_log
+from cudamagic.compiler.modelled_arch import own_architecture
 from cudamagic.compiler.nvcc import Compilation, Nvcc, symbols
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
 from cudamagic.compiler.signatures import Description
-from cudamagic.compiler.stand_in import own_architecture
 from cudamagic.compiler.targets import Target, choose_target
 from cudamagic.compiler.text import with_definitions
 from cudamagic.devices.device import Device

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudamagic.backends.gpu.assembler import not_assembled
-from cudamagic.backends.gpu.rewrite import IN_PLACE, READS_AND_WRITES, WRITES, CheckedModule, add_bounds_tests
+from cudamagic.backends.gpu.checked_build import IN_PLACE, READS_AND_WRITES, WRITES, CheckedModule, add_bounds_tests
 from cudamagic.compiler.nvcc import Compilation, Nvcc
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cudamagic.compiler.compile_errors import compiler_error
-from cudamagic.compiler.hints import WHERE_HEADERS_ARE_SOUGHT
+from cudamagic.compiler.error_hints import WHERE_HEADERS_ARE_SOUGHT
 from cudamagic.compiler.log import Message
 from cudamagic.compiler.nvcc import Nvcc, symbols
 from cudamagic.devices.device import Device

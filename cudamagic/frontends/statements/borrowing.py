@@ -15,8 +15,8 @@ from cudamagic.cell.macros import Macro
 from cudamagic.compiler import preprocessing
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Finding, Span, also, refuse
-from cudamagic.frontends.statements.clashes import merged_options
-from cudamagic.frontends.statements.entry import Entry
+from cudamagic.frontends.statements.cell_conflicts import merged_options
+from cudamagic.frontends.statements.earlier_cell import Entry
 from cudamagic.frontends.statements.helper_cells import HelperCells
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source

@@ -13,7 +13,7 @@ from cudamagic.compiler import builder, launch_arguments
 from cudamagic.compiler.compile_errors import compiler_error
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, Span, refuse
-from cudamagic.frontends.statements import extraction, outlines
+from cudamagic.frontends.statements import extraction, statement_cache
 from cudamagic.frontends.statements.arguments import pack_one
 from cudamagic.frontends.statements.host_pass import host_program
 from cudamagic.frontends.statements.rewording import Rewording
@@ -36,9 +36,9 @@ class Compilation:
 
     def with_statements(self, bindings: tuple[Binding, ...]) -> tuple[Build, extraction.Program]:
         scope, translation = self._script.scope, self._translation
-        outline = outlines.outline_of(scope, bindings, self._device, self._options)
+        outline = statement_cache.outline_of(scope, bindings, self._device, self._options)
         text = hash((translation.definitions, translation.statements))
-        earlier = outlines.find(outline)
+        earlier = statement_cache.find(outline)
         if earlier and earlier.text != text and (build := self._kernels_for(earlier)):
             return build, earlier.moved_to(outline)
         build = self._whole()
@@ -49,10 +49,10 @@ class Compilation:
         is_warned = any(each.line and self._script.is_statement_line(each.line) for each in build.diagnostics)
         # An outline has only the tokens that the device sees, so it would miss an edit to a branch for the host.
         if not is_warned and not for_host and not (earlier and earlier.text == text):
-            outlines.remember(outline, build, program, text)
+            statement_cache.remember(outline, build, program, text)
         return build, program
 
-    def _kernels_for(self, earlier: outlines.Earlier) -> Build | None:
+    def _kernels_for(self, earlier: statement_cache.Earlier) -> Build | None:
         """None if the definitions alone do not give all that the statements point to."""
         with contextlib.suppress(CudaMagicError):
             build = self.definitions(earlier.instances)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cudamagic import ptx
 from cudamagic.diagnostics import Finding, Span, rule
-from cudamagic.frontends.statements.mathematics import host_function, without_fast_math
+from cudamagic.frontends.statements.host_math import host_function, without_fast_math
 from cudamagic.frontends.statements.pointers import FIRST_SYMBOL, pointer_to
 from cudamagic.frontends.statements.reuse import Scope
 from cudamagic.frontends.statements.translation import ENTRY, STATE

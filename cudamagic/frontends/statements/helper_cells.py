@@ -7,9 +7,9 @@ from dataclasses import replace
 from cudamagic.cell import Cell, linkage, split
 from cudamagic.cell.large_headers import stamp
 from cudamagic.cell.linkage import Symbol
-from cudamagic.compiler.hints import UNDEFINED
+from cudamagic.compiler.error_hints import UNDEFINED
 from cudamagic.diagnostics import Diagnostic
-from cudamagic.frontends.statements.entry import Entry
+from cudamagic.frontends.statements.earlier_cell import Entry
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 

@@ -11,7 +11,7 @@ from cudamagic.cell.tokens import LITERAL
 from cudamagic.compiler.unit import too_large
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.frontends.statements.device_variables import DeviceVariables
-from cudamagic.frontends.statements.entry import Entry
+from cudamagic.frontends.statements.earlier_cell import Entry
 from cudamagic.frontends.statements.helper_cells import HelperCells
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source

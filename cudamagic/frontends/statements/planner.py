@@ -9,7 +9,14 @@ from cudamagic.cell import Cell
 from cudamagic.compiler import builder
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Span, refuse
-from cudamagic.frontends.statements import hiding, instrumentation, nvcc_fallback, reuse, statement_rules, syntax_hints
+from cudamagic.frontends.statements import (
+    instrumentation,
+    nvcc_fallback,
+    reuse,
+    shadowing,
+    statement_rules,
+    syntax_hints,
+)
 from cudamagic.frontends.statements.compiling import Compilation, headers_for
 from cudamagic.frontends.statements.extraction import Program
 from cudamagic.frontends.statements.history import History
@@ -64,7 +71,9 @@ def plan(
         build, program, notes = by_nvcc, linked, []
     build, scope, bindings = _with_notes(build, notes), script.scope, translation.bindings
     if earlier := scope.cells[:-1]:
-        refuse_hidden_variables(hiding.names_in_statements(script), earlier, namespace, device, options, own, history)
+        refuse_hidden_variables(
+            shadowing.names_in_statements(script), earlier, namespace, device, options, own, history
+        )
 
     instrumented, literals = instrumentation.instrument(program.text)
     code = HostCode(build, device, instrumented, literals, bytes(variables.inputs), translation.slots)
@@ -97,7 +106,7 @@ def refuse_hidden_variables(
         )
         return build_definitions(scope, device, merged)
 
-    refuse(hiding.ambiguous_name(used, earlier, options.defines.keys() - own.defines.keys(), namespace, compiled))
+    refuse(shadowing.ambiguous_name(used, earlier, options.defines.keys() - own.defines.keys(), namespace, compiled))
 
 
 def build_definitions(scope: reuse.Scope, device: Device, options: Options, names: Sequence[str] = ()) -> Build:

@@ -14,8 +14,13 @@ from cudamagic.compiler import preprocessing
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import refuse
 from cudamagic.frontends.statements.borrowing import Borrowing, Part
-from cudamagic.frontends.statements.clashes import cells_clash, clash_of_items, merged_options, refuse_clashing_macros
-from cudamagic.frontends.statements.entry import Entry
+from cudamagic.frontends.statements.cell_conflicts import (
+    cells_clash,
+    clash_of_items,
+    merged_options,
+    refuse_clashing_macros,
+)
+from cudamagic.frontends.statements.earlier_cell import Entry
 from cudamagic.frontends.statements.history import History
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source

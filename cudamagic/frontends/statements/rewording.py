@@ -14,7 +14,7 @@ from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.arguments.views import is_array
 from cudamagic.cell.tokens import text_at
 from cudamagic.compiler.compile_errors import compiler_error
-from cudamagic.compiler.hints import UNDEFINED, hint
+from cudamagic.compiler.error_hints import UNDEFINED, hint
 from cudamagic.compiler.log import Message
 from cudamagic.diagnostics import Diagnostic, Finding, Span
 from cudamagic.frontends.statements import overflow

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from cudamagic.arguments.writes import writes_of
-from cudamagic.backends.cpu.faults.textures import given_destroyed
+from cudamagic.arguments.written_pointers import writes_of
+from cudamagic.backends.cpu.faults.texture_rules import given_destroyed
 from cudamagic.diagnostics import Diagnostic, Span, refuse
 from cudamagic.frontends.statements import pointers
 from cudamagic.frontends.statements.copy_checks import CopyChecks

@@ -8,11 +8,11 @@ from string import Template
 
 from cudamagic.cell.probe import parse_directive
 from cudamagic.compiler.flags import user_flags
-from cudamagic.compiler.macros import take_macros
+from cudamagic.compiler.macro_isolation import take_macros
 from cudamagic.compiler.text import line_directive
 from cudamagic.frontends.statements import host_libraries
 from cudamagic.frontends.statements.borrowing import Part
-from cudamagic.frontends.statements.clashes import own_macros
+from cudamagic.frontends.statements.cell_conflicts import own_macros
 from cudamagic.frontends.statements.headers import shipped
 from cudamagic.frontends.statements.layout import Edits
 from cudamagic.frontends.statements.rewriting import CallSite, LaunchSite, Rewriter

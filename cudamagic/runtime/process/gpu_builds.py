@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cudamagic.backends.gpu.assembler import Assembly, not_assembled
-from cudamagic.backends.gpu.printing import limit_printing, prints
-from cudamagic.backends.gpu.rewrite import WRITES, CheckedModule, Variant, add_bounds_tests
+from cudamagic.backends.gpu.checked_build import WRITES, CheckedModule, Variant, add_bounds_tests
+from cudamagic.backends.gpu.printf_buffer import limit_printing, prints
 from cudamagic.compiler.cache import MemoryCache
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.job import Job

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from cudamagic.backends.gpu.device_query import survey
 from cudamagic.backends.gpu.driver import DriverError, check, cuda, pinned_bytes, primary_context
 from cudamagic.backends.gpu.engine import GpuEngine
+from cudamagic.backends.gpu.guarded_memory import slots_for
 from cudamagic.backends.gpu.guards import Guards
 from cudamagic.backends.gpu.monitor import Monitor
-from cudamagic.backends.gpu.printing import PRINTF_BUFFER_BYTES
-from cudamagic.backends.gpu.slots import slots_for
+from cudamagic.backends.gpu.printf_buffer import PRINTF_BUFFER_BYTES
 from cudamagic.backends.gpu.stopwatch import GatedStopwatch, Stopwatch
 from cudamagic.compiler.targets import choose_target
 from cudamagic.devices.device import Device

@@ -7,11 +7,11 @@ from typing import Any
 
 from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds, Extent
 from cudamagic.backends.gpu.bulk_launches import Pattern, launch_all
-from cudamagic.backends.gpu.checked import CheckedEngine, ViolationError, packed
+from cudamagic.backends.gpu.checked_build import CheckedModule
+from cudamagic.backends.gpu.checked_run import CheckedEngine, ViolationError, packed
 from cudamagic.backends.gpu.driver import DriverError
 from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.backends.gpu.monitor import Violation
-from cudamagic.backends.gpu.rewrite import CheckedModule
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
 from cudamagic.model.job import ALIGNMENT, Answer, Array, Job, Mark, Step
 from cudamagic.model.launch import Configuration, Launch

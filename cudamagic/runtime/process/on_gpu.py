@@ -12,12 +12,12 @@ import numpy as np
 
 from cudamagic.backends.gpu import ipc
 from cudamagic.backends.gpu.address_map import Bounds, Extent
-from cudamagic.backends.gpu.checked import CheckedEngine
+from cudamagic.backends.gpu.checked_build import READS_AND_WRITES, WRITES
+from cudamagic.backends.gpu.checked_run import CheckedEngine
 from cudamagic.backends.gpu.driver import DriverError, check, cuda
 from cudamagic.backends.gpu.engine import GpuEngine
-from cudamagic.backends.gpu.printing import MAX_PRINTF_CALLS, PRINTF_COUNTER, prints
-from cudamagic.backends.gpu.rewrite import READS_AND_WRITES, WRITES
-from cudamagic.backends.gpu.slots import Slot
+from cudamagic.backends.gpu.guarded_memory import Slot
+from cudamagic.backends.gpu.printf_buffer import MAX_PRINTF_CALLS, PRINTF_COUNTER, prints
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
 from cudamagic.model.job import Array, Job, Outcome
 from cudamagic.model.launch import Launch

@@ -88,7 +88,7 @@ class Staging:
                     return placement
         elif region.streams:
             from cudamagic.backends.gpu.driver import home_of
-            from cudamagic.backends.gpu.streams import wait_for
+            from cudamagic.backends.gpu.stream_order import wait_for
 
             with device_errors(region):
                 wait_for(home_of(region.data.ctypes.data).context, region.streams, self._stop.check)

@@ -8,9 +8,9 @@ from cudamagic import ptx
 from cudamagic.backends.cpu.faults.bounds import BadAccess, diagnose_access, null_parameters
 from cudamagic.backends.cpu.faults.naming import Target, Thread
 from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds
-from cudamagic.backends.gpu.lines import users_lines
+from cudamagic.backends.gpu.checked_build import CheckedModule
 from cudamagic.backends.gpu.monitor import Violation
-from cudamagic.backends.gpu.rewrite import CheckedModule
+from cudamagic.backends.gpu.user_lines import users_lines
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.build import Build
 from cudamagic.model.job import Array, Job

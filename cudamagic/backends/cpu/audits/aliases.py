@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Iterator
 
-from cudamagic.backends.cpu.audits.history import Event, History
-from cudamagic.backends.cpu.audits.subject import SECONDS, Subject
+from cudamagic.backends.cpu.audits.access_history import Event, History
+from cudamagic.backends.cpu.audits.audited_launch import SECONDS, Subject
 from cudamagic.backends.cpu.codegen.layout import Site
 from cudamagic.backends.cpu.codegen.program import Program
+from cudamagic.backends.cpu.faults.fault_reader import target_of
 from cudamagic.backends.cpu.faults.naming import Target, Thread, labelled, line_of
-from cudamagic.backends.cpu.faults.reading import target_of
 from cudamagic.backends.cpu.runtime.records import DYNAMIC_SHARED, GLOBAL, READS, WRITES
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
 from cudamagic.model.build import Variable

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from cudamagic.backends.cpu.audits import aliases, non_finite, reductions, repeated_writes, rows, unset
-from cudamagic.backends.cpu.audits.subject import Subject
+from cudamagic.backends.cpu.audits.audited_launch import Subject
 from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.diagnostics import Diagnostic, errors

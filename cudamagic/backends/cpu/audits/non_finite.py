@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from cudamagic.backends.cpu.audits.subject import PATIENT_SECONDS, SECONDS, Subject
+from cudamagic.backends.cpu.audits.audited_launch import PATIENT_SECONDS, SECONDS, Subject
 from cudamagic.backends.cpu.codegen.program import Program
-from cudamagic.backends.cpu.faults.non_finite import NOT_FINITE
+from cudamagic.backends.cpu.faults.non_finite_rules import NOT_FINITE
 from cudamagic.backends.cpu.instrumentation.recorders import Recorder
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.ptx.syntax import Float

@@ -4,12 +4,12 @@ import collections
 import functools
 from collections.abc import Iterator
 
-from cudamagic.backends.cpu.audits.estimates import largest
-from cudamagic.backends.cpu.audits.history import Event, History
-from cudamagic.backends.cpu.audits.subject import PATIENT_SECONDS, Subject
+from cudamagic.backends.cpu.audits.access_history import Event, History
+from cudamagic.backends.cpu.audits.audited_launch import PATIENT_SECONDS, Subject
+from cudamagic.backends.cpu.audits.value_bounds import largest
 from cudamagic.backends.cpu.codegen.program import Program
+from cudamagic.backends.cpu.faults.fault_reader import target_of
 from cudamagic.backends.cpu.faults.naming import line_of
-from cudamagic.backends.cpu.faults.reading import target_of
 from cudamagic.backends.cpu.runtime.records import SHARED, WRITES
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
 from cudamagic.model.launch import Dim3

@@ -5,11 +5,11 @@ That is no race. `checks/coverage/collisions.py` finds it beforehand, but only w
 
 import numpy as np
 
-from cudamagic.backends.cpu.audits.subject import SECONDS, Subject
+from cudamagic.backends.cpu.audits.audited_launch import SECONDS, Subject
 from cudamagic.backends.cpu.codegen.layout import Site
 from cudamagic.backends.cpu.codegen.program import Program
+from cudamagic.backends.cpu.faults.fault_reader import target_of
 from cudamagic.backends.cpu.faults.lost_work import elements_never_written, tally
-from cudamagic.backends.cpu.faults.reading import target_of
 from cudamagic.backends.cpu.instrumentation.events import EVENT, Events
 from cudamagic.backends.cpu.instrumentation.recorders import AccessRecorder
 from cudamagic.diagnostics import Diagnostic

@@ -6,14 +6,14 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from cudamagic.backends.cpu.audits.estimates import largest
-from cudamagic.backends.cpu.audits.subject import SECONDS, Subject
+from cudamagic.backends.cpu.audits.audited_launch import SECONDS, Subject
+from cudamagic.backends.cpu.audits.value_bounds import largest
 from cudamagic.backends.cpu.codegen.layout import Origin
 from cudamagic.backends.cpu.codegen.program import Program
 from cudamagic.backends.cpu.codegen.row_checks import Subscript, accesses_through, column_subscript
-from cudamagic.backends.cpu.faults.locals import local_variable
+from cudamagic.backends.cpu.faults.fault_reader import thread_of
 from cudamagic.backends.cpu.faults.naming import Target, Thread, line_of
-from cudamagic.backends.cpu.faults.reading import thread_of
+from cudamagic.backends.cpu.faults.stack_variables import local_variable
 from cudamagic.backends.cpu.instrumentation.recorders import Recorder
 from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.backends.cpu.runtime.records import LOCAL

@@ -1,1 +1,1 @@
-"""What went wrong inside a kernel, in the user's words. The GPU shares all but `reading.py` and `locals.py`."""
+"""What went wrong in a kernel, in the user's words. All but `fault_reader` and `stack_variables` serve the GPU too."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.gpu.driver import DriverError, check, cuda
-from cudamagic.backends.gpu.streams import is_capturing, wait_for_device
+from cudamagic.backends.gpu.stream_order import is_capturing, wait_for_device
 from cudamagic.diagnostics import Span
 from cudamagic.frontends.program.host.bridge import Bridge, NativeCall, read_bytes
 from cudamagic.frontends.program.host.launches import LaunchCall

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds, Extent
-from cudamagic.backends.gpu.checked import GRACE_SECONDS, packed
+from cudamagic.backends.gpu.checked_build import IN_PLACE, READS_AND_WRITES, WRITES, CheckedKernel, Variant
+from cudamagic.backends.gpu.checked_run import GRACE_SECONDS, packed
 from cudamagic.backends.gpu.driver import check, cuda, current
 from cudamagic.backends.gpu.monitor import MONITOR_VARIABLE, Monitor, Violation
-from cudamagic.backends.gpu.rewrite import IN_PLACE, READS_AND_WRITES, WRITES, CheckedKernel, Variant
-from cudamagic.backends.gpu.streams import despite_capture, wait_for_device
+from cudamagic.backends.gpu.stream_order import despite_capture, wait_for_device
 from cudamagic.frontends.program.host.bridge import Bridge, NativeCall
 from cudamagic.frontends.program.host.on_gpu.guards import SLACK_BYTES
 from cudamagic.frontends.program.host.outbox import Outbox

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from cudamagic.backends.cpu.faults.naming import Target
 from cudamagic.backends.gpu.driver import DriverError, check, cuda, current
+from cudamagic.backends.gpu.guarded_memory import Slot
 from cudamagic.backends.gpu.guards import NEARLY_ZERO, Guards
-from cudamagic.backends.gpu.slots import Slot
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.launch import Launch
 from cudamagic.runtime.allocations import Allocation

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 
 from cudamagic import phrases
 from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds
+from cudamagic.backends.gpu.checked_build import READS_AND_WRITES
 from cudamagic.backends.gpu.driver import DriverError, check, cuda, current
-from cudamagic.backends.gpu.rewrite import READS_AND_WRITES
 from cudamagic.frontends.program.host.bridge import NativeCall
 from cudamagic.frontends.program.host.launches import LaunchCall
 from cudamagic.frontends.program.host.on_gpu.checked_kernels import CheckedKernels

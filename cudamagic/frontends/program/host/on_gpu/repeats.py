@@ -5,8 +5,8 @@ import re
 import struct
 from collections import Counter
 
-from cudamagic.backends.gpu.checked import packed
-from cudamagic.backends.gpu.rewrite import pointer_offsets
+from cudamagic.backends.gpu.checked_build import pointer_offsets
+from cudamagic.backends.gpu.checked_run import packed
 from cudamagic.frontends.program.host.bridge import Bridge, Frame, NativeCall
 from cudamagic.frontends.program.host.on_gpu.checked_kernels import Substitute
 from cudamagic.frontends.program.host.outbox import Outbox

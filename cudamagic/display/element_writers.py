@@ -3,9 +3,9 @@
 import numpy as np
 
 from cudamagic import phrases
-from cudamagic.display import pictures, samples, wording
+from cudamagic.display import array_summaries, pictures, wording
+from cudamagic.display.array_summaries import Values
 from cudamagic.display.diagrams import GAP, SPELT_OUT, TINTS, Box, Diagram, abridged, position, tint_of
-from cudamagic.display.samples import Values
 from cudamagic.model.launch import Dim3
 from cudamagic.model.observations import NOBODY, SEVERAL, Owners
 
@@ -23,9 +23,9 @@ def _block_name(block: int, grid: Dim3) -> str:
 
 def _plane(blocks: Values) -> Values:
     """The elements as a vector or a matrix: an image by its pixels, and any other stack of planes one below another."""
-    if samples.is_image(blocks.shape):
+    if array_summaries.is_image(blocks.shape):
         return np.where((blocks == NOBODY).all(axis=2), NOBODY, np.where(blocks == NOBODY, SEVERAL, blocks).max(axis=2))
-    return blocks.reshape(samples.drawn_shape(blocks.shape))
+    return blocks.reshape(array_summaries.drawn_shape(blocks.shape))
 
 
 def _bounds(mask: Values) -> str:

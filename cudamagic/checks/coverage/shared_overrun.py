@@ -7,7 +7,7 @@ from dataclasses import replace
 from cudamagic.checks import wording
 from cudamagic.checks.coverage.accesses import Analysis
 from cudamagic.checks.coverage.polynomials import Numbers
-from cudamagic.checks.storage import declared, dynamic_array, element_of, in_bytes
+from cudamagic.checks.on_chip_storage import declared, dynamic_array, element_of, in_bytes
 from cudamagic.diagnostics import Finding, Span, rule
 from cudamagic.model.launch import Dim3, Launch
 from cudamagic.rounding import ceil_div

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from cudamagic.backends.cpu.codegen.layout import Layout, Site
 from cudamagic.backends.cpu.faults.naming import labelled, line_of
-from cudamagic.backends.cpu.faults.sharing import Touch
+from cudamagic.backends.cpu.faults.race_rules import Touch
 from cudamagic.diagnostics import Finding, also
 
 

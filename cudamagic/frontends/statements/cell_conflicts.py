@@ -8,7 +8,7 @@ from cudamagic.cell import Cell
 from cudamagic.cell.items import Item
 from cudamagic.cell.tokens import spell
 from cudamagic.diagnostics import Finding, Span, refuse, rule
-from cudamagic.frontends.statements.entry import Entry
+from cudamagic.frontends.statements.earlier_cell import Entry
 from cudamagic.model.options import Options
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cudamagic.compiler.flags import with_values_attached
 from cudamagic.compiler.includes import may_need_math, shipped_headers
-from cudamagic.compiler.macros import headers_first, take_macros
+from cudamagic.compiler.macro_isolation import headers_first, take_macros
 from cudamagic.compiler.nvrtc import Output, run_nvrtc
 from cudamagic.compiler.precompiled import compile_precompiled, has_heavy_headers
 from cudamagic.compiler.toolkit import find_toolkit

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cudamagic.checks import shapes, wording
-from cudamagic.checks.swaps import possible_swap
+from cudamagic.checks.swapped_sizes import possible_swap
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.devices.device import Device
 from cudamagic.devices.occupancy import occupancy

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from cudamagic.backends.gpu.address_map import Bounds
+from cudamagic.backends.gpu.checked_build import CheckedModule, Variant
 from cudamagic.backends.gpu.driver import DriverError, check, cuda
 from cudamagic.backends.gpu.engine import Entry, GpuEngine
 from cudamagic.backends.gpu.monitor import MONITOR_VARIABLE, Monitor, Violation
-from cudamagic.backends.gpu.printing import prints
-from cudamagic.backends.gpu.rewrite import CheckedModule, Variant
+from cudamagic.backends.gpu.printf_buffer import prints
 from cudamagic.model.build import Kernel
 
 GRACE_SECONDS = 1.0

@@ -15,7 +15,7 @@ from cudamagic.cell import Cell
 from cudamagic.cell.items import Item
 from cudamagic.cell.tokens import lex
 from cudamagic.diagnostics import CudaMagicError, Finding, Span, rule
-from cudamagic.frontends.statements.clashes import own_macros
+from cudamagic.frontends.statements.cell_conflicts import own_macros
 from cudamagic.frontends.statements.script import Script
 from cudamagic.model.build import Build
 from cudamagic.model.source import Source

@@ -8,10 +8,19 @@ from typing import NamedTuple
 
 from cudamagic.backends.cpu.block_memory import BlockMemory
 from cudamagic.backends.cpu.codegen.layout import Origin, Site
-from cudamagic.backends.cpu.faults import non_finite, race_causes, scopes, sharing, textures, traps, unset, waits
+from cudamagic.backends.cpu.faults import (
+    atomic_scopes,
+    non_finite_rules,
+    race_causes,
+    race_rules,
+    sync_rules,
+    texture_rules,
+    traps,
+    unset_rules,
+)
 from cudamagic.backends.cpu.faults.bounds import BadAccess, diagnose_access, null_parameters
-from cudamagic.backends.cpu.faults.locals import local_variable
 from cudamagic.backends.cpu.faults.naming import Target, Thread, and_others, labelled, line_of, warp_function
+from cudamagic.backends.cpu.faults.stack_variables import local_variable
 from cudamagic.backends.cpu.global_memory import Place
 from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.backends.cpu.printing import read_text
@@ -150,27 +159,27 @@ class _Reader:
             case records.RACE:
                 return self._race()
             case records.UNWRITTEN:
-                return sharing.unwritten_shared(span, self._watched()[1], culprit)
+                return race_rules.unwritten_shared(span, self._watched()[1], culprit)
             case records.UNSET_VALUE:
                 return self._unset_value()
             case records.UNSET_MEMORY:
                 updates = self._site.updates or bool(self._site.how & records.WRITES)
-                return unset.unset_memory(span, *self._watched(), culprit, updates=updates)
+                return unset_rules.unset_memory(span, *self._watched(), culprit, updates=updates)
             case records.NOT_FINITE:
                 return self._not_finite()
             case records.UNDEFINED:
                 return self._undefined()
             case records.DIVERGENT_BARRIER:
                 elsewhere = self._span(self._layout.sites[fault.other])
-                return waits.divergent_barrier(span, culprit, elsewhere, self._thread(fault.value, fault.block))
+                return sync_rules.divergent_barrier(span, culprit, elsewhere, self._thread(fault.value, fault.block))
             case records.SKIPPED_BARRIER:
-                return waits.skipped_barrier(span, culprit, self._thread(fault.value, fault.block))
+                return sync_rules.skipped_barrier(span, culprit, self._thread(fault.value, fault.block))
             case records.NOT_IN_MASK:
                 deed = f"lane {fault.thread % WARP_SIZE} calls {function}"
-                return waits.bad_warp_mask(span, fault.value, deed, culprit)
+                return sync_rules.bad_warp_mask(span, fault.value, deed, culprit)
             case records.SOURCE_NOT_IN_MASK:
                 mask, lane = divmod(fault.value % 2**64, 1 << 32)
-                return waits.bad_warp_mask(span, mask, f"lane {lane} is read by {function}", culprit)
+                return sync_rules.bad_warp_mask(span, mask, f"lane {lane} is read by {function}", culprit)
         return traps.division_by_zero(span, str(culprit))
 
     def deadlock(self, index: int, unstarted: int) -> list[Diagnostic]:
@@ -186,8 +195,8 @@ class _Reader:
             at = at.format(warp_function(site.instruction))
             if site.wait == records.MEMORY and site.in_library and "grid" in self._layout.uses:
                 at = "for the rest of the grid, in its sync()"
-            groups.append(waits.Waiters(self._span(site), self._thread(held[0], index), len(held), at))
-        return waits.deadlock(sorted(groups, key=lambda each: each.at.startswith("at")), unstarted)
+            groups.append(sync_rules.Waiters(self._span(site), self._thread(held[0], index), len(held), at))
+        return sync_rules.deadlock(sorted(groups, key=lambda each: each.at.startswith("at")), unstarted)
 
     def _span(self, site: Site) -> Span | None:
         """In a library function that was not inlined, the user's line is that of the latest call."""
@@ -212,11 +221,11 @@ class _Reader:
                 return self._trap(span, culprits)
             case "texture":
                 entry = self._memory.textures.entries.get(value)
-                return textures.bad_texture(span, value, entry, use_of(site.source), culprits)
+                return texture_rules.bad_texture(span, value, entry, use_of(site.source), culprits)
             case "surface bounds":
-                return textures.outside_surface(span, self._memory.textures.entries[value].texture, culprits)
+                return texture_rules.outside_surface(span, self._memory.textures.entries[value].texture, culprits)
             case "surface alignment":
-                return textures.misaligned_on_surface(span, self._fault.value, site.source.nbytes, culprits)
+                return texture_rules.misaligned_on_surface(span, self._fault.value, site.source.nbytes, culprits)
             case "stack":
                 return traps.stack_overflow(span, culprits)
             case "call":
@@ -294,16 +303,16 @@ class _Reader:
         deed = f"{line_of(use)} {_DEEDS[self._fault.use]}, in {self._culprit}"
         assert site.variable
         has_barrier = any(each.wait == records.ALIGNED_BARRIER for each in self._layout.sites)
-        return unset.unset_value(site.variable, site.span, deed, has_barrier=has_barrier)
+        return unset_rules.unset_value(site.variable, site.span, deed, has_barrier=has_barrier)
 
     def _not_finite(self) -> list[Diagnostic]:
         fault, site, use = self._fault, self._site, self._layout.sites[self._fault.use_site]
         operands, flags = (fault.value, fault.other), fault.other_is_later
         variable = site.variable.name if site.variable else ""
-        birth = non_finite.Birth(self._span(site), self._culprit, site.instruction, operands, flags, variable)
+        birth = non_finite_rules.Birth(self._span(site), self._culprit, site.instruction, operands, flags, variable)
         target = use.origin and self._target(self._prepared.allocation_of(use.origin).number, use)
         array = f"{target.title}{f' (here {target.passed_as})' * bool(target.passed_as)}" if target else ""
-        return non_finite.not_finite(birth, self._span(use), array, is_printed=fault.use == taint.OUTPUT)
+        return non_finite_rules.not_finite(birth, self._span(use), array, is_printed=fault.use == taint.OUTPUT)
 
     def _undefined(self) -> list[Diagnostic]:
         word = self._fault.value
@@ -311,7 +320,7 @@ class _Reader:
         lane, reason = (word >> inactive_lanes.LANE_SHIFT) % WARP_SIZE, (word >> inactive_lanes.REASON_SHIFT) % 4
         source = f"lane {lane}, which {_ABSENCES[reason]}"
         function = warp_function(shuffle.instruction)
-        return waits.undefined_value(self._span(self._site), self._culprit, self._span(shuffle), function, source)
+        return sync_rules.undefined_value(self._span(self._site), self._culprit, self._span(shuffle), function, source)
 
     def _race(self) -> list[Diagnostic]:
         launch, mark = self._prepared.launch, self._fault.other
@@ -319,19 +328,21 @@ class _Reader:
         site, between = self._layout.sites[number], self._layout.sites[slice(*sorted((number, self._fault.site)))]
         index, within = divmod(mark - launch.first_stamp, launch.stamps_per_block)
         if within >= launch.stamps_per_block - clocks.STAMP:
-            return sharing.unfinished_copy(self._watched()[1], self._span(site), self._touch(self._site, self._culprit))
+            return race_rules.unfinished_copy(
+                self._watched()[1], self._span(site), self._touch(self._site, self._culprit)
+            )
         has_barrier = any(each.wait in (records.ALIGNED_BARRIER, records.BARRIER) for each in between)
-        setting = sharing.Setting(self._layout.signals, has_barrier, site.place == self._site.place != 0)
+        setting = race_rules.Setting(self._layout.signals, has_barrier, site.place == self._site.place != 0)
         other = self._touch(site, self._thread((mark >> clocks.THREAD_SHIFT) % records.MAX_THREADS, index))
         own = self._touch(self._site, self._culprit)
         earlier, later = (own, other) if self._fault.other_is_later else (other, own)
-        if narrow := scopes.too_narrow(self._layout, (site, self._site), earlier, later):
-            return scopes.out_of_scope(self._watched()[1], earlier, later, narrow)
-        found = sharing.race(*self._watched(), earlier, later, setting)
+        if narrow := atomic_scopes.too_narrow(self._layout, (site, self._site), earlier, later):
+            return atomic_scopes.out_of_scope(self._watched()[1], earlier, later, narrow)
+        found = race_rules.race(*self._watched(), earlier, later, setting)
         cause = self._cause_of_race(own, other) if own.span == other.span and not (own.atomic or other.atomic) else ""
         return [replace(each, help=cause) for each in found] if cause else found
 
-    def _cause_of_race(self, own: sharing.Touch, other: sharing.Touch) -> str:
+    def _cause_of_race(self, own: race_rules.Touch, other: race_rules.Touch) -> str:
         """For two threads on one line: what the accesses of all threads there show, if anything."""
         prepared, configuration, target = self._prepared, self._configuration, self._watched()[0]
         number = self._fault.value % 2**64 >> races.OFFSET_BITS
@@ -346,6 +357,6 @@ class _Reader:
             "" if both_write or target.space == "global" else race_causes.one_warp(accesses, configuration)
         )
 
-    def _touch(self, site: Site, thread: Thread) -> sharing.Touch:
+    def _touch(self, site: Site, thread: Thread) -> race_rules.Touch:
         atomic = site.instruction.startswith(("atom", "red"))
-        return sharing.Touch(self._span(site), thread, bool(site.how & records.WRITES), atomic, site.updates)
+        return race_rules.Touch(self._span(site), thread, bool(site.how & records.WRITES), atomic, site.updates)
