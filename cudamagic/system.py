@@ -3,12 +3,14 @@
 import ctypes
 import functools
 import math
+import mmap
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_MFD_CLOEXEC = 1
+_MFD_CLOEXEC, _MAP_FIXED, _MAP_NORESERVE = 1, 0x10, 0x4000  # Linux's, on x86-64 and Arm alike
 _MEMORY_FILES = (  # the limit, the usage, and the parts of the usage that are file cache: in cgroup v2, then in v1
     ("memory.max", "memory.current", ("active_file", "inactive_file")),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
@@ -18,7 +20,17 @@ _MEMORY_FILES = (  # the limit, the usage, and the parts of the usage that are f
 @functools.cache
 def libc() -> ctypes.CDLL:
     """The C library. Windows has none to load this way, so no module that the notebook imports calls this at import."""
-    return ctypes.CDLL(None, use_errno=True)
+    library, size, number = ctypes.CDLL(None, use_errno=True), ctypes.c_size_t, ctypes.c_int
+    library.mmap.argtypes, library.mmap.restype = (size, size, number, number, number, ctypes.c_long), ctypes.c_ssize_t
+    library.mprotect.argtypes, library.munmap.argtypes = (size, size, number), (size, size)
+    return library
+
+
+def map_memory(address: int, nbytes: int, protection: int) -> int | None:
+    """Private pages that take no memory until they are used, at `address` unless that is 0. None if it is refused."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE | (_MAP_FIXED if address else 0)
+    found: int = libc().mmap(address, nbytes, protection, flags, -1, 0)
+    return None if found == -1 else found
 
 
 def memory_file() -> int:
@@ -27,6 +39,12 @@ def memory_file() -> int:
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
+
+
+def mappings_between(start: int, end: int) -> list[str]:
+    """The permissions, such as "rw-p", of each of this process's mappings that has an address in that range."""
+    found = re.findall(r"^(\w+)-(\w+) (\S+)", _text(Path("/proc/self/maps")), re.MULTILINE)
+    return [permissions for low, high, permissions in found if int(low, 16) < end and start < int(high, 16)]
 
 
 def usable_cores(root: Path = Path("/")) -> int:

@@ -12,7 +12,7 @@ from cudamagic.arguments.textures import is_texture_object
 from cudamagic.arguments.views import is_array, is_tensor
 from cudamagic.diagnostics import Finding, Span, rule
 from cudamagic.model.build import Kernel
-from cudamagic.model.ctype import CType, FixedArray, Pointer, Scalar, Struct
+from cudamagic.model.ctype import CType, FixedArray, Pointer, Scalar, Struct, contains
 
 
 class Passing(NamedTuple):
@@ -57,7 +57,7 @@ def wrong_element_type(
         return
     wanted = vector[0] if vector else layouts.dtype_for(target) if target else None
     message = f"{name} holds {dtype}, but {passing.to(pointer)}"
-    if target and layouts.holds_pointers(target):
+    if contains(target, Pointer):
         remedy = "an array cannot hold pointers: pass each array by itself, or in a struct by value"
         if isinstance(target, Pointer) and len(shape) == 2:
             remedy = f"a 2-D array is one flat block: declare {target.name} and index it [row * {shape[1]} + column]"

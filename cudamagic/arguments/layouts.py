@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from cudamagic.model.ctype import CType, FixedArray, Opaque, Pointer, Scalar, Struct
+from cudamagic.model.copy_types import type_of
+from cudamagic.model.ctype import CType, FixedArray, Pointer, Scalar, Struct, members_of
 
 _BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-_KINDS = {"b": "bool", "i": "int", "u": "uint", "f": "float", "S": "char"}
 _CPP_NAMES = {
     "bool": "bool",
     "int8": "signed char",
@@ -86,10 +86,6 @@ def is_native(dtype: np.dtype[Any]) -> bool:
     return all(is_native(base[name]) for name in base.names) if base.names else base.isnative
 
 
-def holds_pointers(ctype: CType) -> bool:
-    return any(leaf.kind == "pointer" for leaf in _leaves(ctype))
-
-
 def as_vector(ctype: CType) -> tuple[np.dtype[Any], int] | None:
     """The type and count of its numbers, if `ctype` is several of one type without padding, as `float4` is."""
     leaves = list(_leaves(ctype))
@@ -117,7 +113,9 @@ def suits(dtype: np.dtype[Any], shape: tuple[int, ...], ctype: CType | None) -> 
     spans = itertools.accumulate(reversed(shape), operator.mul, initial=1)
     if not any(span * dtype.itemsize == ctype.size for span in spans):
         return False
-    given = [leaf for at in range(0, ctype.size, dtype.itemsize or 1) for leaf in _dtype_leaves(dtype, at)]
+    given = list(_leaves(FixedArray("", type_of(dtype), ctype.size // dtype.itemsize)))
+    if dtype.names:  # a field of plain bytes is padding
+        given = [leaf for leaf in given if leaf.kind != "opaque"]
     wanted = list(_leaves(ctype))
     for hidden in [leaf for leaf in wanted if leaf.kind == "opaque"]:  # a union holds whatever the array puts there
         wanted.remove(hidden)
@@ -131,33 +129,9 @@ def _agree(given: _Leaf, wanted: _Leaf) -> bool:
     return alike and (given.offset, given.size) == (wanted.offset, wanted.size)
 
 
-def _leaves(ctype: CType, at: int = 0) -> Iterator[_Leaf]:
-    match ctype:
-        case Scalar():
-            yield _Leaf(at, "char" if ctype.either_sign else ctype.kind, ctype.size)  # which agrees with both
-        case Pointer():
-            yield _Leaf(at, "pointer", ctype.size)
-        case Opaque():
-            yield _Leaf(at, "opaque", ctype.size)
-        case Struct():
-            for field in ctype.fields:
-                yield from _leaves(field.type, at + field.offset)
-        case FixedArray():
-            for index in range(ctype.count):
-                yield from _leaves(ctype.element, at + index * ctype.element.size)
-
-
-def _dtype_leaves(dtype: np.dtype[Any], at: int) -> Iterator[_Leaf]:
-    if dtype.fields is not None:
-        for name in dtype.names or ():
-            field, offset, *_ = dtype.fields[name]
-            if field.kind != "V" or field.fields or field.subdtype or field.name in _CPP_NAMES:  # else it is padding
-                yield from _dtype_leaves(field, at + offset)
-    elif dtype.subdtype or (dtype.kind in "cS" and dtype.itemsize > 1):
-        part = dtype.base if dtype.subdtype else np.dtype("S1" if dtype.kind == "S" else f"f{dtype.itemsize // 2}")
-        for offset in range(0, dtype.itemsize, part.itemsize):
-            yield from _dtype_leaves(part, at + offset)
-    elif dtype.name.startswith("float8"):  # CUDA's 8-bit floats are structs of one unsigned char
-        yield _Leaf(at, "uint", 1)
-    else:
-        yield _Leaf(at, "bfloat" if dtype.name == "bfloat16" else _KINDS.get(dtype.kind, dtype.name), dtype.itemsize)
+def _leaves(ctype: CType) -> Iterator[_Leaf]:
+    for at, member in members_of(ctype):
+        if isinstance(member, Scalar):
+            yield _Leaf(at, "char" if member.either_sign else member.kind, member.size)  # which agrees with both
+        else:
+            yield _Leaf(at, "pointer" if isinstance(member, Pointer) else "opaque", member.size)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cudamagic.arguments import dlpack, writable_memory
+from cudamagic.arguments import dlpack
+from cudamagic.system import mappings_between
 
 # Their arrays are values, though DLPack may not flag them as read-only.
 _IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "tensorflow")
@@ -84,7 +85,8 @@ def view_of(value: Any) -> View:
         raise BufferError("it has no memory of its own")
     if view.on_device or not view.data.flags.writeable or not view.data.size or _allocated_its_memory(value):
         return view
-    if not writable_memory.any_read_only(*np.lib.array_utils.byte_bounds(view.data)):
+    # A tensor claims to be writable even over a file that is mapped read-only.
+    if all("w" in permissions for permissions in mappings_between(*np.lib.array_utils.byte_bounds(view.data))):
         return view
     data = view.data.view()
     data.flags.writeable = False

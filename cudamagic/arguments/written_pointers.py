@@ -1,13 +1,9 @@
 """Which of a launch's pointers a kernel may write through, going by its code and not only by `const`."""
 
-import functools
 from typing import NamedTuple
 
-from cudamagic import ptx
-from cudamagic.model.build import Kernel
 from cudamagic.model.launch import Launch
-from cudamagic.ptx.analysis.pointers import Stores, stores
-from cudamagic.ptx.syntax import PtxError
+from cudamagic.ptx.analysis.pointers import stores
 
 
 class Writes(NamedTuple):
@@ -21,7 +17,7 @@ class Writes(NamedTuple):
 def writes_of(launch: Launch, optimised_ptx: str) -> Writes:
     pointers = {at: const for at, _, const in launch.relocations}
     mutable = frozenset(at for at, const in pointers.items() if not const)
-    found = _stores(optimised_ptx, launch.configuration.kernel)
+    found = stores(optimised_ptx, launch.configuration.kernel)
     if found is None:
         return Writes(frozenset(pointers), mutable, frozenset(pointers))
 
@@ -31,14 +27,3 @@ def writes_of(launch: Launch, optimised_ptx: str) -> Writes:
     escaped, addresses = among(found.escaped), [among(each) for each in found.addresses]
     likely = (escaped & mutable).union(*(each & mutable or each for each in addresses))
     return Writes(escaped.union(*addresses), likely, escaped)
-
-
-@functools.lru_cache(maxsize=64)
-def _stores(optimised_ptx: str, kernel: Kernel) -> Stores | None:
-    try:
-        function = ptx.parse(optimised_ptx).functions.get(kernel.symbol)
-        if function is None or len(function.parameters) != len(kernel.parameters):
-            return None
-        return stores(function, [parameter.offset for parameter in kernel.parameters])
-    except PtxError:  # inline assembly can hold anything that the assembler accepts
-        return None

@@ -8,6 +8,7 @@ import contextlib
 import os
 import re
 from collections.abc import Mapping
+from typing import Any
 
 LEAST_BYTES = 400_000
 """Of a header and all that it includes from its own tree."""
@@ -27,8 +28,9 @@ def stamp(path: os.PathLike[str] | str) -> Stamp:
     return None
 
 
-def are_current(stamps: Mapping[str, Stamp]) -> bool:
-    return all(stamp(path) == known for path, known in stamps.items())
+def are_current(stamps: Mapping[Any, Stamp]) -> bool:
+    """Whether no file has changed. Another thread may add to `stamps` meanwhile."""
+    return all(stamp(path) == known for path, known in tuple(stamps.items()))
 
 
 def is_library(path: os.PathLike[str] | str, root: os.PathLike[str] | str) -> bool:

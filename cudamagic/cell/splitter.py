@@ -3,12 +3,13 @@
 import bisect
 import functools
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cudamagic.cell.items import Item, items
-from cudamagic.cell.large_headers import Stamp, stamp
+from cudamagic.cell.large_headers import Stamp, are_current
 from cudamagic.cell.macros import Macro, parse_macro
 from cudamagic.cell.names import BASIC_TYPES, KEYWORDS
 from cudamagic.cell.pasted import clean
@@ -78,10 +79,7 @@ class Cell:
 
     @functools.cached_property
     def _line_starts(self) -> list[int]:
-        starts = [0]
-        for line in self.source.text.split("\n")[:-1]:
-            starts.append(starts[-1] + len(line) + 1)
-        return starts
+        return [0, *(newline.end() for newline in re.finditer("\n", self.source.text))]
 
     def position(self, offset: int) -> tuple[int, int]:
         """The editor's line and column."""
@@ -109,7 +107,7 @@ def split(
     given = tuple(f"{name} {_macro_text(value)}" for name, value in (defines or {}).items())
     arguments = (source, tuple(macros), given, tuple(map(os.fspath, include_dirs)), trace)
     cell = _split(*arguments)
-    if any(stamp(path) != known for path, known in cell.stamps.items()):
+    if not are_current(cell.stamps):
         _split.cache_clear()
         cell = _split(*arguments)
     return cell

@@ -4,7 +4,7 @@ import re
 
 from cudamagic import phrases
 from cudamagic.compiler.text import find_in_code
-from cudamagic.model.ctype import CType, FixedArray
+from cudamagic.model.ctype import shape_of
 from cudamagic.model.launch import Configuration, Dim3
 
 _CONSTANT = r"[A-Z][A-Z\d_]*"
@@ -21,7 +21,7 @@ def kernel_edit(configuration: Configuration, block: Dim3) -> str:
     lines = dict.fromkeys(str(span.line) for span, _ in find_in_code(re.compile(rf"(?<![\w.]){old}u?\b"), [definition]))
     where = f"{phrases.plural(len(lines), 'line')} {phrases.listed(list(lines))}"
     is_tied = _ignores_block_size(configuration) or any(
-        old in _counts(each.type) for each in configuration.kernel.shared_variables
+        old in shape_of(each.type) for each in configuration.kernel.shared_variables
     )
     if is_tied and (named := _NAMED_SIDE.search(definition.text)):
         return f", and set {named[named.lastindex or 0]} to {new}, since the kernel takes it for the block's size"
@@ -45,7 +45,3 @@ def loop_instead(configuration: Configuration, block: Dim3) -> str:
 def _ignores_block_size(configuration: Configuration) -> bool:
     text = configuration.kernel.definition.text
     return "blockIdx" in text and "blockDim" not in text
-
-
-def _counts(ctype: CType) -> list[int]:
-    return [ctype.count, *_counts(ctype.element)] if isinstance(ctype, FixedArray) else []

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from cudamagic import ptx
 from cudamagic.model.build import Kernel
-from cudamagic.ptx.analysis.pointers import loaded_parameters
+from cudamagic.ptx.analysis.definitions import DefUse
+from cudamagic.ptx.analysis.pointers import loaded_parameters, parameter_starts
 from cudamagic.ptx.analysis.promotion import flattened
-from cudamagic.ptx.syntax import Instruction, Integer, Memory, Operand, PtxError, Register
+from cudamagic.ptx.parser import parse_kernel
+from cudamagic.ptx.syntax import Instruction, Integer, Memory, Operand, PtxError
 from cudamagic.ptx.uses import registers, results
 
 _LINEAR = frozenset({"mov", "cvt", "cvta", "add", "sub", "neg", "shl", "selp", "mul", "mad", "or"})
@@ -21,15 +23,11 @@ def multipliers(optimised_ptx: str, kernel: Kernel) -> dict[int, set[int]] | Non
     None if the PTX cannot be read. The order of instructions is ignored.
     """
     try:
-        module = ptx.parse(optimised_ptx)
-        function = module.functions.get(kernel.symbol)
-        if function is None or len(function.parameters) != len(kernel.parameters):
-            return None
-        instructions = flattened(module, function).routines[0].instructions
+        function = parse_kernel(optimised_ptx, kernel)
+        instructions = flattened(ptx.parse(optimised_ptx), function).routines[0].instructions
     except PtxError:
         return None
-    starts = {named.name: given.offset for named, given in zip(function.parameters, kernel.parameters, strict=True)}
-    flow = _Flow(instructions, starts)
+    flow = _Flow(instructions, parameter_starts(function, kernel))
     found: dict[int, set[int]] = defaultdict(set)
     for instruction in instructions:
         for place in instruction.operands if instruction.space != "param" else ():
@@ -45,11 +43,8 @@ class _Flow:
     def __init__(self, instructions: Sequence[Instruction], starts: dict[str, int]) -> None:
         self.terms = loaded_parameters(instructions, starts)  # the arguments that a register is a sum of
         self.factors: dict[Operand | None, set[int]] = defaultdict(set)  # those that an index in it is multiplied by
-        self._inputs: dict[Register, set[Register]] = defaultdict(set)
         linear = [each for each in instructions if _is_linear(each)]
-        for instruction in linear:
-            for register in results(instruction):
-                self._inputs[register].update(registers(*instruction.operands[1:]))
+        self._flow = DefUse(linear)
         increments = {each: self._increments(each) for each in linear}
         known = -1
         while known < (known := sum(map(len, (*self.terms.values(), *self.factors.values())))):
@@ -72,15 +67,8 @@ class _Flow:
         if instruction.opcode not in ("add", "sub"):
             return []
         result, *sources = instruction.operands
-        steps = [each for each in sources if not self._depends(each, result)]
+        steps = [each for each in sources if result not in self._flow.computed_from(registers(each))]
         return steps if len(steps) < len(sources) else []
-
-    def _depends(self, operand: Operand, on: Operand) -> bool:
-        waiting, seen = set(registers(operand)), set()
-        while waiting and on not in waiting:
-            seen |= waiting
-            waiting = set().union(*(self._inputs[each] for each in waiting)) - seen
-        return bool(waiting)
 
 
 def _is_linear(instruction: Instruction) -> bool:

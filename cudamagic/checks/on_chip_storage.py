@@ -22,7 +22,7 @@ def declared(array: Variable) -> str:
     return f"extern __shared__ {array.name}[]" if array.name else "a dynamic shared array"
 
 
-def element_of(array: Variable) -> CType:
+def dynamic_element(array: Variable) -> CType:
     return array.type.element if isinstance(array.type, FixedArray) else array.type
 
 
@@ -38,7 +38,7 @@ def dynamic_shared_is_given(configuration: Configuration) -> Iterator[Finding]:
     array = dynamic_array(kernel)
     if array is None or configuration.shared:
         return
-    element = element_of(array)
+    element = dynamic_element(array)
     sized = wording.launch(configuration, shared=in_bytes(str(configuration.block.size), element, site))
     yield Finding(
         f"{kernel.name} uses {declared(array)}, but the launch gives it 0 bytes{wording.origin(site.shared)}",

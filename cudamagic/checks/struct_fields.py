@@ -8,7 +8,7 @@ import numpy as np
 from cudamagic.arguments import layouts
 from cudamagic.checks.coverage.accesses import parameter_fields
 from cudamagic.diagnostics import Finding, Span, also
-from cudamagic.model.ctype import CType, FixedArray, Pointer, Struct
+from cudamagic.model.ctype import CType, Pointer, Struct, element_of
 from cudamagic.model.job import Array, Copy, Job
 
 
@@ -20,7 +20,7 @@ def fields_keep_their_names(job: Job) -> Iterator[Finding]:
     for array, ctype, span in dict.fromkeys(_meetings(job)):
         if moved := next(_moved(array.dtype, ctype, ""), None):
             field, own, struct, theirs = moved
-            wanted = layouts.dtype_for(_element(ctype))
+            wanted = layouts.dtype_for(element_of(ctype))
             yield Finding(
                 f"{array.name} has its field {field} at byte {own}, but {struct.name} has it at byte {theirs}, "
                 "so the kernel would get another field's values",
@@ -48,7 +48,7 @@ def _meetings(job: Job) -> Iterator[tuple[Array, CType, Span | None]]:
 
 def _moved(dtype: np.dtype[Any], ctype: CType, path: str) -> Iterator[tuple[str, int, Struct, int]]:
     """Each field that both have, in different places. Names that only one has, such as f0 and f1, say nothing."""
-    struct, own = _element(ctype), dtype.base.fields
+    struct, own = element_of(ctype), dtype.base.fields
     if own is None or not isinstance(struct, Struct) or struct.size != dtype.base.itemsize:
         return
     for name in dtype.base.names or ():
@@ -60,7 +60,3 @@ def _moved(dtype: np.dtype[Any], ctype: CType, path: str) -> Iterator[tuple[str,
         for field in struct.fields:
             if field.offset == offset:
                 yield from _moved(kind, field.type, f"{path}{name}.")
-
-
-def _element(ctype: CType) -> CType:
-    return _element(ctype.element) if isinstance(ctype, FixedArray) else ctype

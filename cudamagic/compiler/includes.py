@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -70,6 +70,12 @@ def shipped_headers() -> dict[str, str]:
     paths = {path.name.removesuffix(".hpp"): path for path in Path(__file__).with_name("headers").iterdir()}
     paths |= {alias: paths[name] for name, others in _OTHER_NAMES.items() for alias in others.split()}
     return {name: f'#include "{path}"\n' for name, path in paths.items()}
+
+
+def included_names(texts: Iterable[str]) -> list[str]:
+    """The headers that the texts name, each once and in order."""
+    names = (each["angled"] or each["quoted"] for text in texts for each in INCLUDE.finditer(text))
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def may_need_math(text: str) -> bool:

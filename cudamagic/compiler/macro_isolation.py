@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from cudamagic.compiler.includes import INCLUDE, shipped_headers
+from cudamagic.compiler.includes import included_names, shipped_headers
 from cudamagic.compiler.unit import PRELUDE, Unit
 
 # The libraries read these macros, so their headers cannot be moved above a definition of one.
@@ -36,6 +36,5 @@ def headers_first(unit: Unit) -> str | None:
     if any(not settings.isdisjoint(_DEFINED.findall(text)) for text in texts if settings):
         return None
     options, _ = take_macros([flag for flag in unit.flags if re.split(r"\W", flag[2:])[0] in settings])
-    named = (directive["angled"] or directive["quoted"] for text in texts for directive in INCLUDE.finditer(text))
-    names = dict.fromkeys(name for name in named if name in shipped_headers() or name in unit.libraries)
+    names = [name for name in included_names(texts) if name in shipped_headers() or name in unit.libraries]
     return PRELUDE + options + "".join(f"#include <{name}>\n" for name in names)

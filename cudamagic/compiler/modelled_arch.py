@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cudamagic.compiler.includes import INCLUDE
+from cudamagic.compiler.includes import included_names
 from cudamagic.compiler.precompiled import HEAVY_HEADERS
 from cudamagic.compiler.targets import Target
 
@@ -18,8 +18,7 @@ def own_architecture(target: Target, texts: Sequence[str]) -> str:
     """
     if not target.stands_in_for or not any("__CUDA_ARCH__" in text for text in texts):
         return ""
-    named = (each["angled"] or each["quoted"] or "" for text in texts for each in INCLUDE.finditer(text))
-    libraries = dict.fromkeys(name for name in named if name.startswith(_LIBRARIES))
+    libraries = [name for name in included_names(texts) if name.startswith(_LIBRARIES)]
     return (
         '#line 1 "<options>"\n#ifdef __CUDACC__\n'
         + "".join(f"#if __has_include(<{name}>)\n#include <{name}>\n#endif\n" for name in libraries)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cudamagic.children import TemporaryFolder
-from cudamagic.compiler.includes import INCLUDE, stand_in_for, working_directory
+from cudamagic.compiler.includes import included_names, stand_in_for, working_directory
 from cudamagic.compiler.macro_isolation import take_macros
 from cudamagic.compiler.modelled_arch import own_architecture
 from cudamagic.compiler.nvcc import Compilation, Nvcc
@@ -62,7 +62,7 @@ def compile_both_with_nvcc(nvcc: Nvcc, unit: Unit, target: Target, names: Sequen
 
 def _absent_libraries(text: str, folder: Path) -> Path:
     """A folder with our stand-ins for the host's libraries that the text includes, in case they are not installed."""
-    for name in (each["angled"] or each["quoted"] or "" for each in INCLUDE.finditer(text)):
+    for name in included_names([text]):
         if (stand_in := stand_in_for(name)) and ".." not in name:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(f'#include "{Path(__file__).with_name("headers") / stand_in}"\n')

@@ -6,6 +6,7 @@ In the `-G` build each gets a witness: an unused pointer to its type, which is d
 import re
 
 from cudamagic.compiler.text import code_only
+from cudamagic.ptx.editing import edited
 
 WITNESS = "__cudamagic_shared_"
 
@@ -15,13 +16,13 @@ _BRACKETED = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|<[^<>\[\]()]*>")
 
 def with_witnesses(text: str) -> str:
     """Lines keep their numbers."""
-    pieces, position = [], 0
+    edits = []
     for declaration in _DECLARATION.finditer(code_only(text) if "__shared__" in text else ""):
         declarators, removed = declaration["declarators"], 1
         while removed:
             declarators, removed = _BRACKETED.subn(" ", declarators)
         if not declaration["extern"] and "extern" not in declarators.split():
             names = re.findall(r"(\w+)\s*(?:,|$)", declarators)
-            pieces += [text[position : declaration.end()], *(f"decltype({name})* {WITNESS}{name};" for name in names)]
-            position = declaration.end()
-    return "".join([*pieces, text[position:]])
+            witnesses = "".join(f"decltype({name})* {WITNESS}{name};" for name in names)
+            edits.append((declaration.end(), declaration.end(), witnesses))
+    return edited(text, edits)

@@ -15,7 +15,7 @@ from cudamagic.diagnostics import Span
 from cudamagic.model.build import Kernel, Parameter, Variable
 from cudamagic.model.ctype import CType, Opaque, Pointer
 from cudamagic.ptx import syntax
-from cudamagic.rounding import round_up
+from cudamagic.ptx.analysis.promotion import parameter_offsets
 
 _SYMBOL = re.compile(r"[ \t(]([A-Za-z_][\w$]*)(?=[,;\]+\n])|\[([A-Za-z_][\w$]*)")
 _LOCAL_SHARED = re.compile(r"\.shared \.align \d+ (?:\.v\d )?\.(\w+) ([\w$]+)(?:\[(\d+)\])?;")
@@ -76,16 +76,14 @@ class Description:
     def _parameters(self, function: syntax.Function, entry: Entry | None) -> tuple[Parameter, ...]:
         described = [child for child in entry.children if child.tag == Tag.PARAMETER] if entry else []
         parameters = []
-        offset = 0
-        for index, declared in enumerate(function.parameters):
-            offset = round_up(offset, declared.align)
+        offsets = parameter_offsets(function)[0].values()
+        for index, (declared, offset) in enumerate(zip(function.parameters, offsets, strict=True)):
             parameter = Parameter("", Opaque(f"{declared.size} bytes", declared.size), offset)
             if len(described) == len(function.parameters):
                 ctype = self._types.of(described[index])
                 fitting = ctype if ctype.size == declared.size else Opaque(ctype.name, declared.size)
                 parameter = Parameter(described[index].name, fitting, offset)
             parameters.append(parameter)
-            offset += declared.size
         return tuple(parameters)
 
     def _read_variables(self) -> dict[str, Variable]:

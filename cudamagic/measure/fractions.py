@@ -4,7 +4,7 @@ import functools
 import struct
 from collections.abc import Iterator
 
-from cudamagic.model.ctype import CType, FixedArray, Scalar, Struct
+from cudamagic.model.ctype import CType, Scalar, members_of
 from cudamagic.model.job import Job
 from cudamagic.ptx import PtxError, parse
 from cudamagic.ptx.syntax import Float, Instruction
@@ -25,14 +25,9 @@ def may_make_fractions(job: Job) -> bool:
 
 
 def _floats(ctype: CType, data: bytes) -> Iterator[bytes]:
-    if isinstance(ctype, Struct):
-        for field in ctype.fields:
-            yield from _floats(field.type, data[field.offset :])
-    elif isinstance(ctype, FixedArray):
-        for index in range(ctype.count):
-            yield from _floats(ctype.element, data[index * ctype.element.size :])
-    elif isinstance(ctype, Scalar) and ctype.kind in ("float", "bfloat"):
-        yield bytes(2 * (ctype.kind == "bfloat")) + data[: ctype.size]  # which is the upper half of a float
+    for at, member in members_of(ctype):
+        if isinstance(member, Scalar) and member.kind in ("float", "bfloat"):
+            yield bytes(2 * (member.kind == "bfloat")) + data[at : at + member.size]  # the upper half of a float
 
 
 def _is_fraction(number: bytes) -> bool:

@@ -1,14 +1,11 @@
 """What a job does with each of its arrays, as far as the optimised PTX shows, and how many bytes that moves."""
 
-import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from cudamagic.model.job import Copy, Fill, Job, Read, Write
 from cudamagic.model.observations import Profile, Totals
-from cudamagic.ptx import PtxError
 from cudamagic.ptx.analysis.pointers import ESCAPES, READS, WRITES, pointer_uses
-from cudamagic.ptx.parser import parse
 
 
 def bytes_moved(job: Job) -> int:
@@ -50,19 +47,9 @@ def _launch_uses(job: Job) -> Iterator[tuple[int, dict[int, set[str]]]]:
     """For each distinct launch: how often it is made, and what it does with each array."""
     launches = Counter((step.configuration.kernel, step.relocations) for step in job.launches)
     for (kernel, relocations), repeats in launches.items():
-        by_offset = _pointer_uses(
-            job.build.ptx, kernel.symbol, tuple(parameter.offset for parameter in kernel.parameters)
-        )
+        by_offset = pointer_uses(job.build.ptx, kernel)
         by_array: dict[int, set[str]] = defaultdict(set)
         for at, address, _ in relocations:
             if isinstance(address.target, int):
                 by_array[address.target] |= by_offset[at]
         yield repeats, by_array
-
-
-@functools.lru_cache(maxsize=64)
-def _pointer_uses(ptx: str, symbol: str, starts: tuple[int, ...]) -> dict[int, set[str]]:
-    try:
-        return pointer_uses(parse(ptx).functions[symbol], starts)
-    except (PtxError, KeyError):  # the optimised build has what the parser does not know, or there is no such build
-        return defaultdict(lambda: {ESCAPES})

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
-from cudamagic.model.ctype import CType, Field, FixedArray, Kind, Opaque, Pointer, Scalar, Struct
+from cudamagic.model.ctype import CType, Field, FixedArray, Kind, Opaque, Pointer, Scalar, Struct, element_of
 
 _MOST_COMPARED = 1 << 20  # bytes
 _KINDS: dict[str, Kind] = {"b": "bool", "i": "int", "u": "uint", "f": "float"}
@@ -26,10 +26,7 @@ class End(NamedTuple):
     @property
     def element(self) -> CType:
         """What its type is an array of, or else that type itself."""
-        found = self.type
-        while isinstance(found, FixedArray):
-            found = found.element
-        return found
+        return element_of(self.type)
 
     @property
     def remaining(self) -> int:
@@ -135,6 +132,8 @@ def type_of(dtype: np.dtype[Any]) -> CType:
         return Struct("records", size, tuple(fields))
     if dtype.subdtype:
         return FixedArray(dtype.name, type_of(dtype.base), math.prod(dtype.shape))
+    if dtype.kind == "S":
+        return FixedArray(dtype.name, Scalar("char", "char", 1), size)
     if dtype.kind == "c":
         part = type_of(np.dtype(f"{dtype.byteorder}f{size // 2}"))
         return Struct(dtype.name, size, (Field("", 0, part), Field("", size // 2, part)))

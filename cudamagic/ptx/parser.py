@@ -4,6 +4,7 @@ import functools
 import math
 import re
 
+from cudamagic.model.build import Kernel
 from cudamagic.ptx.constants import integer
 from cudamagic.ptx.operands import NAME, Scope, parse_operands
 from cudamagic.ptx.syntax import (
@@ -85,6 +86,14 @@ def parse(text: str) -> Module:
         elif (declaration := match["declaration"]) and not declaration.startswith((".pragma", ".alias")):
             variables.update((variable.name, variable) for variable in _declare(declaration, Scope()))
     return Module(text, target, functions, variables, files)
+
+
+def parse_kernel(text: str, kernel: Kernel) -> Function:
+    """The kernel's function. Raises `PtxError` also if the text lacks it, or gives it other parameters."""
+    function = parse(text).functions.get(kernel.symbol)
+    if function is None or len(function.parameters) != len(kernel.parameters):
+        raise PtxError(f"the PTX does not have {kernel.name} as it was declared")
+    return function
 
 
 def initial_values(variable: Variable) -> list[str]:

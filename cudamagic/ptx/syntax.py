@@ -215,3 +215,10 @@ class Module:
     def user_files(self) -> frozenset[int]:
         """The keys of `files` that are not CUDA's headers, or ours."""
         return frozenset(number for number, path in self.files.items() if not _LIBRARY.search(path))
+
+    def users_place(self, instruction: Instruction) -> Location | None:
+        """Its place in the user's code or, if it was inlined from a library, that of the call."""
+        place = instruction.location
+        while place and place.file not in self.user_files:
+            place = place.inlined_at
+        return place

@@ -12,6 +12,7 @@ from cudamagic.diagnostics import Span
 from cudamagic.model.ctype import CType, Pointer
 from cudamagic.model.job import Array
 from cudamagic.model.textures import Texels
+from cudamagic.system import mappings_between
 
 Kind = Literal["device", "managed", "pinned", "registered", "notebook"]
 """An array of the notebook suits either side of a copy, as managed memory does."""
@@ -151,10 +152,4 @@ class Allocations:
 
 
 def is_readable(pointer: int) -> bool:
-    with open("/proc/self/maps", errors="replace") as regions:
-        for region in regions:
-            extent, access, *_ = region.split()
-            start, end = (int(bound, 16) for bound in extent.split("-"))
-            if start <= pointer < end:
-                return access.startswith("r")
-    return False
+    return any(permissions.startswith("r") for permissions in mappings_between(pointer, pointer + 1))

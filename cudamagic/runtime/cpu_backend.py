@@ -193,3 +193,12 @@ def explain_fault(execution: Execution, launch: Launch, allocations: Allocations
         if not allocations.kernels_reach_host and allocations.is_host_memory(execution.address):
             return memory_rules.host_pointer(kernel, fault.span)
     return execution.diagnostics
+
+
+def parameters_on(machine: Machine, launch: Launch, pointers: Mapping[Any, int]) -> bytes:
+    """The launch's parameter bytes with the machine's own pointers. An array that is not among `pointers` is null."""
+    parameters = bytearray(launch.parameters)
+    for at, (target, offset), _ in launch.relocations:
+        base = machine.symbol(target) if isinstance(target, str) else pointers.get(target, -offset)
+        parameters[at : at + 8] = ((base + offset) % 2**64).to_bytes(8, "little")
+    return bytes(parameters)

@@ -14,8 +14,10 @@ from cudamagic.diagnostics import Span
 from cudamagic.model.build import Kernel
 from cudamagic.model.ctype import CType, FixedArray, Pointer, Scalar, Struct
 from cudamagic.ptx.analysis.inlining import Flattener
+from cudamagic.ptx.analysis.pointers import parameter_starts
 from cudamagic.ptx.analysis.promotion import promote
-from cudamagic.ptx.syntax import Function, Instruction, Label, Memory, PtxError, Register, Symbol
+from cudamagic.ptx.parser import parse_kernel
+from cudamagic.ptx.syntax import Function, Instruction, Label, Location, Memory, PtxError, Register, Symbol
 
 ATOMICS = ("atom", "red")
 STORES = ("st", *ATOMICS)
@@ -96,19 +98,15 @@ class Analysis:
 def analyse(optimised_ptx: str, kernel: Kernel) -> Analysis:
     fields = parameter_fields(kernel)
     try:
-        module = ptx.parse(optimised_ptx)
-        function = module.functions.get(kernel.symbol)
-        blocks = blocks_of(_inlined(module, function)) if function else []
+        module, function = ptx.parse(optimised_ptx), parse_kernel(optimised_ptx, kernel)
+        blocks = blocks_of(_inlined(module, function))
     except PtxError:  # inline assembly can hold anything that the assembler accepts
         return Analysis((), (), fields)
-    if function is None or len(function.parameters) != len(kernel.parameters):
-        return Analysis((), (), fields)
-    offsets = {named.name: given.offset for named, given in zip(function.parameters, kernel.parameters, strict=True)}
     literals = {name for name in module.variables if name.startswith(("$str", "__unnamed"))}
     variables = frozenset(name for name, variable in module.variables.items() if variable.space == "global") - literals
     pointers = {offset for offset, field in fields.items() if isinstance(field.type, Pointer)}
     narrow = {offset for offset, field in fields.items() if _is_narrow_unsigned(field.type)}
-    registers = Registers(blocks, offsets, variables, narrow)
+    registers = Registers(blocks, parameter_starts(function, kernel), variables, narrow)
     reader = _Reader(module, registers, variables | pointers)
     dynamic = [name for name, variable in module.variables.items() if variable.space == "shared" and variable.extern]
     accesses = dict.fromkeys(access for block in blocks for access in reader.accesses(block))
@@ -147,8 +145,7 @@ def _fields(name: str, kind: CType, offset: int) -> Iterator[tuple[int, Field]]:
 
 class _Reader:
     def __init__(self, module: ptx.Module, registers: Registers, arrays: Sources) -> None:
-        self._files, self._registers, self._arrays = module.files, registers, arrays
-        self._user_files = module.user_files
+        self._module, self._registers, self._arrays = module, registers, arrays
         self._meanings: dict[Fact, list[Condition]] = {}
 
     def accesses(self, block: Block) -> Iterator[Access]:
@@ -169,7 +166,7 @@ class _Reader:
         looping = frozenset().union(*map(self._registers.sources, loop_tests)) & INDICES
         stores = instruction.opcode in STORES or "store" in instruction.modifiers
         for array in address.sources & self._arrays or [""]:
-            is_atomic, span = instruction.opcode in ATOMICS, self._users_span(instruction)
+            is_atomic, span = instruction.opcode in ATOMICS, self._span(self._module.users_place(instruction))
             yield Access(array, stores, address, _width(instruction), conditions, looping, is_atomic, span)
 
     def shared(self, symbol: str, block: Block) -> Iterator[SharedAccess]:
@@ -182,7 +179,7 @@ class _Reader:
                 end = self._registers.value(address, instruction) - start + Polynomial.of(width)
                 conditions = self._conditions_at(instruction, block)
                 if end.known and all(condition.value.known for condition in conditions):
-                    yield SharedAccess(end, conditions, self._span(instruction))
+                    yield SharedAccess(end, conditions, self._span(instruction.location))
 
     def gates_to_shared(self, block: Block) -> Iterator[tuple[Condition, ...]]:
         for instruction in block.instructions:
@@ -195,16 +192,8 @@ class _Reader:
             condition for fact in facts if fact.predicate not in block.left for condition in self._meaning(fact)
         )
 
-    def _span(self, instruction: Instruction) -> Span | None:
-        where = instruction.location
-        return Span.compiled(self._files[where.file], where.line) if where and where.line else None
-
-    def _users_span(self, instruction: Instruction) -> Span | None:
-        """For code of CUDA's headers, that of the line which called it."""
-        where = instruction.location
-        while where and where.file not in self._user_files:
-            where = where.inlined_at
-        return self._span(instruction._replace(location=where))
+    def _span(self, where: Location | None) -> Span | None:
+        return Span.compiled(self._module.files[where.file], where.line) if where and where.line else None
 
     def _passed_on(self, instruction: Instruction) -> Iterator[Access]:
         """A function that is called, and not inlined, may do anything with a pointer that it is given."""
@@ -240,7 +229,7 @@ class _Reader:
         relation = UNSIGNED_RELATIONS.get(test.modifiers[0], test.modifiers[0])
         relation = relation if holds else OPPOSITES[relation]
         left, right = (self._registers.value(operand, test) for operand in test.operands[1:])
-        span = self._span(test)
+        span = self._span(test.location)
         if relation in ("eq", "ne"):
             yield Condition(left - right, "==" if relation == "eq" else "!=", span)
             return

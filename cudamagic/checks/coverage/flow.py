@@ -1,15 +1,12 @@
 """A function's control flow: what is known to be true at each instruction, and which loops it is in."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from cudamagic.ptx.analysis.control_flow import loop_body, predecessors
-from cudamagic.ptx.syntax import Instruction, Label, Negated, Register, Symbol
-
-LEAVING = ("ret", "exit", "trap")
+from cudamagic.ptx.analysis.control_flow import basic_blocks, forward_order, loop_body, loops, predecessors
+from cudamagic.ptx.syntax import Instruction, Label, Negated, Register
 
 
 class Fact(NamedTuple):
@@ -48,7 +45,7 @@ def guard_facts(instruction: Instruction, *, taken: bool = True) -> Facts:
 
 def blocks_of(statements: Sequence[Instruction | Label]) -> list[Block]:
     """The reachable blocks, each after all that can lead to it without going round a loop."""
-    blocks = _reverse_postorder(_linked(statements))
+    blocks = _linked(statements)
     rank = {block: index for index, block in enumerate(blocks)}
     for block in blocks[1:]:
         forward = [edge for edge in block.entries if rank.get(edge[0], len(blocks)) < rank[block]]
@@ -69,44 +66,17 @@ def blocks_of(statements: Sequence[Instruction | Label]) -> list[Block]:
     return blocks
 
 
-def _linked(statements: Sequence[Instruction | Label]) -> Block:
-    labelled: dict[Symbol, Block] = defaultdict(Block)
-    tables = {each.symbol: each.targets for each in statements if isinstance(each, Label)}
-    entry = current = Block()
-    for statement in statements:
-        if isinstance(statement, Label):
-            _link(current, labelled[statement.symbol])
-            current = labelled[statement.symbol]
-            continue
-        current.instructions.append(statement)
-        if statement.opcode in ("bra", "brx", *LEAVING):
-            for target in statement.operands[-1:]:
-                if isinstance(target, Symbol):
-                    for label in tables.get(target) or (target,):
-                        _link(current, labelled[label], guard_facts(statement))
-            following = Block()
-            if statement.guard:
-                _link(current, following, guard_facts(statement, taken=False))
-            current = following
-    return entry
+def _linked(statements: Sequence[Instruction | Label]) -> list[Block]:
+    """The function's basic blocks in forward order, with the facts that each edge shows. A `trap` leaves it."""
+    plain = basic_blocks([_trap_as_exit(each) if isinstance(each, Instruction) else each for each in statements])
+    blocks = {each: Block(each.instructions) for each in forward_order(plain, loops(plain))}
+    for source, block in blocks.items():
+        for number, successor in enumerate(source.successors, 1):
+            shown = guard_facts(source.branch, taken=number < len(source.successors)) if source.branch else Facts()
+            block.successors.append(blocks[successor])
+            blocks[successor].entries.append((block, shown))
+    return list(blocks.values())
 
 
-def _link(source: Block, target: Block, shown: Facts = frozenset()) -> None:
-    source.successors.append(target)
-    target.entries.append((source, shown))
-
-
-def _reverse_postorder(entry: Block) -> list[Block]:
-    finished: list[Block] = []
-    seen = {entry}
-    stack = [(entry, iter(entry.successors))]
-    while stack:
-        block, exits = stack[-1]
-        target = next((target for target in exits if target not in seen), None)
-        if target is None:
-            finished.append(block)
-            stack.pop()
-        else:
-            seen.add(target)
-            stack.append((target, iter(target.successors)))
-    return finished[::-1]
+def _trap_as_exit(instruction: Instruction) -> Instruction:
+    return instruction._replace(opcode="exit") if instruction.opcode == "trap" else instruction

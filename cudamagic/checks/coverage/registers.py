@@ -15,6 +15,7 @@ from cudamagic.checks.coverage.polynomials import (
     Polynomial,
     Sources,
 )
+from cudamagic.ptx.analysis.definitions import DefUse, spread
 from cudamagic.ptx.syntax import BITS, Instruction, Integer, Memory, Operand, Register, Symbol
 from cudamagic.ptx.uses import leaves, results
 
@@ -48,11 +49,8 @@ class Registers:
     ) -> None:
         """`offsets` are the parameters', by symbol. PTX does not say which are signed, hence `narrow_unsigned`."""
         self._offsets, self._arrays, self._narrow_unsigned = offsets, arrays, narrow_unsigned
-        self._definitions: dict[Register, list[Instruction]] = defaultdict(list)
-        for instruction in (each for block in blocks for each in block.instructions):
-            for register in results(instruction):
-                self._definitions[register].append(instruction)
-        self._sources: dict[Register, Sources] = defaultdict(frozenset)
+        self._definitions = DefUse([each for block in blocks for each in block.instructions]).definitions
+        self._sources: dict[Operand | None, set[str | int]] = defaultdict(set)
         self._trace_sources()
         self._atoms: dict[object, Polynomial] = {}
         self._values: Values = {}  # of the registers that are set once
@@ -107,24 +105,15 @@ class Registers:
 
     def _trace_sources(self) -> None:
         """Follows values through every operation and round loops, but not through memory."""
-        readers: dict[Register | Symbol, list[Register]] = defaultdict(list)
+        steps = []
         for register, instructions in self._definitions.items():
             for instruction in instructions:
-                if instruction.opcode in LOADS:
-                    offset = self._argument_offset(instruction, register)
-                    self._sources[register] |= set() if offset is None else {offset}
-                    continue
-                for operand in instruction.operands[1:]:
-                    self._sources[register] |= self.sources(operand)
-                    for leaf in leaves(operand):
-                        readers[leaf].append(register)
-        waiting = list(self._definitions)
-        while waiting:
-            register = waiting.pop()
-            for reader in readers[register]:
-                if not self._sources[register] <= self._sources[reader]:
-                    self._sources[reader] |= self._sources[register]
-                    waiting.append(reader)
+                if instruction.opcode not in LOADS:
+                    self._sources[register].update(*map(self.sources, instruction.operands[1:]))
+                    steps.append(instruction)
+                elif (offset := self._argument_offset(instruction, register)) is not None:
+                    self._sources[register].add(offset)
+        spread(self._sources, steps)
 
     def _argument_offset(self, load: Instruction, register: Register) -> int | None:
         """Where in the parameter bytes `load` takes `register` from, if it does."""

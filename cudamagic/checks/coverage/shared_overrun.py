@@ -7,7 +7,7 @@ from dataclasses import replace
 from cudamagic.checks import wording
 from cudamagic.checks.coverage.accesses import Analysis
 from cudamagic.checks.coverage.polynomials import Numbers
-from cudamagic.checks.on_chip_storage import declared, dynamic_array, element_of, in_bytes
+from cudamagic.checks.on_chip_storage import declared, dynamic_array, dynamic_element, in_bytes
 from cudamagic.diagnostics import Finding, Span, rule
 from cudamagic.model.launch import Dim3, Launch
 from cudamagic.rounding import ceil_div
@@ -52,7 +52,7 @@ def shared_is_enough(launch: Launch, analysis: Analysis) -> Iterator[Finding]:
     needed, where = _furthest(analysis, configuration.grid, configuration.block, launch.parameters)
     if needed <= given:
         return
-    element = element_of(array)
+    element = dynamic_element(array)
     elements = ceil_div(needed, element.size)
     if elements <= given and given in (elements, configuration.block.size):
         advice, size = "the size counts bytes, not elements", in_bytes(site.shared.text or str(given), element, site)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,11 +18,10 @@ from cudamagic.frontends.numba.functions import Fingerprint, definition, is_user
 from cudamagic.frontends.numba.inspection import Compiled, forms_of
 from cudamagic.frontends.numba.lowering import lower
 from cudamagic.frontends.numba.signature import Signature
-from cudamagic.model.build import Build, Parameter, Variable
+from cudamagic.model.build import Build, Kernel, Parameter, Variable
 from cudamagic.model.ctype import Opaque, Pointer
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
-from cudamagic.ptx import parse
 from cudamagic.ptx.analysis.pointers import READS, pointer_uses
 
 _SYMBOL = "cudamagic_jitted"
@@ -97,7 +96,7 @@ def _compile(
     kernel = replace(
         found,
         name=function.py_func.__name__,
-        parameters=_with_constness(signature.parameters, debug_ptx),
+        parameters=_with_constness(replace(found, parameters=tuple(signature.parameters)), debug_ptx),
         shared_variables=shared,
         span=span,
     )
@@ -106,14 +105,14 @@ def _compile(
     return Compiled(made, lowered)
 
 
-def _with_constness(parameters: Sequence[Parameter], ptx: str) -> tuple[Parameter, ...]:
+def _with_constness(kernel: Kernel, ptx: str) -> tuple[Parameter, ...]:
     """Python has no `const`. An array that is only read need not be copied back, and may overlap another."""
-    uses = pointer_uses(parse(ptx).functions[_SYMBOL], [parameter.offset for parameter in parameters])
+    uses = pointer_uses(ptx, kernel)
     return tuple(
         replace(each, type=replace(each.type, const=True))
         if isinstance(each.type, Pointer) and uses[each.offset] <= {READS}
         else each
-        for each in parameters
+        for each in kernel.parameters
     )
 
 

@@ -17,6 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cudamagic import cell
+from cudamagic.cell.large_headers import are_current, stamp
 from cudamagic.cell.sites import launches_in_functions
 from cudamagic.children import TemporaryFolder
 from cudamagic.compiler import launch_arguments
@@ -63,7 +64,7 @@ def build_program(nvcc: Nvcc, source: Source, device: Device, options: Options, 
     )
     stored = _cache.get(key)
     program: Program | None = pickle.loads(stored) if stored else None
-    if program is None or not dependencies.are_current(program.read):
+    if program is None or not are_current(program.read):
         listener.progress("Building with nvcc")
         began = time.time_ns()
         try:
@@ -141,7 +142,7 @@ class _Builder:
             tuple(self._probes),
             library_calls if self._device.is_gpu else (),
             tuple(dict.fromkeys(self._warnings)),
-            dependencies.stamps(path for path in read if not path.startswith(str(self._folder))),
+            {path: stamp(path) for path in read if not path.startswith(str(self._folder))},
             checked.result() if checked else None,
         )
 

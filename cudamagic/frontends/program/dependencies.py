@@ -3,22 +3,13 @@
 import os
 import re
 import time
-from collections.abc import Iterable
 from pathlib import Path
 
-from cudamagic.cell.large_headers import Stamp, stamp
+from cudamagic.cell.large_headers import Stamp
 
 Stamps = dict[str, Stamp]
 
 _WORD = re.compile(r"(?:\\[ #]|\S)+")
-
-
-def stamps(paths: Iterable[str]) -> Stamps:
-    return {path: stamp(path) for path in paths}
-
-
-def are_current(known: Stamps) -> bool:
-    return stamps(known) == known
 
 
 def changed_since(known: Stamps, nanoseconds: int) -> bool:

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, Pipe
 
 from cudamagic import children
 from cudamagic.diagnostics import CudaMagicError
@@ -85,7 +85,7 @@ def run(
     takers = [watch.hear, streams.error] if streams and streams.error else [watch.hear]
     with contextlib.ExitStack() as ours:
         with contextlib.ExitStack() as theirs:
-            (lifeline, keepers), (messages, programs) = _pair(), _pair()
+            (lifeline, keepers), (messages, programs) = Pipe(), Pipe()
             readers, writers = zip(*(os.pipe() for _ in takers), strict=True)
             for reader, writer in zip(readers, writers, strict=True):
                 ours.callback(os.close, reader)
@@ -101,11 +101,6 @@ def run(
             return _listen(lifeline, messages, dict(zip(readers, takers, strict=True)), watch, answer)
         finally:
             watch.flush()
-
-
-def _pair() -> tuple[Connection, Connection]:
-    first, second = socket.socketpair()
-    return Connection(first.detach()), Connection(second.detach())
 
 
 def _listen(

@@ -6,7 +6,7 @@ allocation of that number, so statements that try to read or write through one f
 
 from collections.abc import Iterator
 
-from cudamagic.model.ctype import CType, FixedArray, Opaque, Pointer, Scalar, Struct
+from cudamagic.model.ctype import CType, Opaque, Pointer, contains, members_of, pointers_in
 from cudamagic.rounding import round_up
 
 _TAG = 0xE
@@ -31,26 +31,13 @@ def target_of(pointer: int) -> tuple[int, int] | None:
 
 def places(ctype: CType, at: int) -> Iterator[tuple[int, Pointer | None]]:
     """Where a value may hold a pointer, and its type; None for a union or an integer, which only might."""
-    match ctype:
-        case Pointer():
-            yield at, ctype
-        case Struct():
-            for field in ctype.fields:
-                yield from places(field.type, at + field.offset)
-        case FixedArray():
-            for index in range(ctype.count):
-                yield from places(ctype.element, at + index * ctype.element.size)
-        case Opaque() | Scalar(kind="int" | "uint"):
-            yield from ((offset, None) for offset in range(round_up(at, 8), at + ctype.size - 7, 8))
+    for start, member in members_of(ctype, at):
+        if isinstance(member, Pointer):
+            yield start, member
+        elif isinstance(member, Opaque) or member.kind in ("int", "uint"):
+            yield from ((offset, None) for offset in range(round_up(start, 8), start + member.size - 7, 8))
 
 
 def to_pointers(ctype: CType, at: int) -> Iterator[int]:
     """Where a value has a pointer to memory that holds pointers itself."""
-    if holds_pointers(ctype):
-        yield from (place for place, pointer in places(ctype, at) if pointer and holds_pointers(pointer.target))
-
-
-def holds_pointers(ctype: CType | None) -> bool:
-    if isinstance(ctype, Struct):
-        return any(holds_pointers(field.type) for field in ctype.fields)
-    return holds_pointers(ctype.element) if isinstance(ctype, FixedArray) else isinstance(ctype, Pointer)
+    return (place for place, pointer in pointers_in(ctype, at).items() if contains(pointer.target, Pointer))

@@ -19,6 +19,7 @@ from cudamagic.frontends.statements.managed import ManagedMemory
 from cudamagic.frontends.statements.pointer_types import check_copy_types
 from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.targets import Targets
+from cudamagic.model.ctype import Pointer, contains
 from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, Mark, Query, Read, Step, Write
 from cudamagic.model.launch import Address, Launch
 from cudamagic.model.textures import Texture
@@ -56,7 +57,7 @@ class StepBackend:
         self._is_blocking = not checks or "missing-synchronize" in waivers.codes
         self._followed = 0  # the steps that the order has been told of
         self._ptx = thread.code.build.ptx
-        self._has_pointer_variables = any(pointers.holds_pointers(each.type) for each in thread.code.build.variables)
+        self._has_pointer_variables = any(contains(each.type, Pointer) for each in thread.code.build.variables)
         self._own: dict[int | str, Allocation] = {}  # by index, freed or not
         self._borrowed: dict[int | str, Allocation] = {}
         self._textures: dict[int | str, Array] = {}  # by index, destroyed or not

@@ -9,13 +9,12 @@ from cudamagic.frontends.statements.pointers import (
     FIRST_SYMBOL,
     OFFSET_BITS,
     PLACEHOLDER_BIT,
-    holds_pointers,
     pointer_to,
     target_of,
 )
 from cudamagic.model.build import Build
 from cudamagic.model.copy_types import End, type_of
-from cudamagic.model.ctype import FixedArray
+from cudamagic.model.ctype import FixedArray, Pointer, contains
 from cudamagic.model.job import Array, Write
 from cudamagic.model.launch import Address, Relocation
 from cudamagic.runtime.calls import CallFailedError, Status
@@ -37,7 +36,7 @@ class Targets:
         self._symbols = {numbers[symbol]: symbol for symbol in self._variables}
         self._starts: dict[int | str, int] = {symbol: pointer_to(number) for number, symbol in self._symbols.items()}
         self._on_heap: dict[int, int] = {}  # the indices of managed and pinned memory, by its pointers' top bits
-        self.pointing: set[int | str] = {each for each, held in self._variables.items() if holds_pointers(held.type)}
+        self.pointing: set[int | str] = {each for each, held in self._variables.items() if contains(held.type, Pointer)}
         """The targets that may have pointers in them."""
         self.pointed_to: set[int | str] = set()
         """The targets whose addresses have been copied to the device, or may have been stored by a kernel."""

@@ -45,9 +45,7 @@ class LocalAccesses:
         for function in (each for each in module.functions.values() if each.name == self._kernel or not each.is_kernel):
             starts = _variable_starts(function)
             for each in function.instructions:
-                place = each.location
-                while place and place.file not in module.user_files:
-                    place = place.inlined_at
+                place = module.users_place(each)
                 if place and each.opcode in ("ld", "st") and each.space in ("local", None):
                     address = each.operands[each.opcode == "ld"]
                     skews = starts.get(address.base) if isinstance(address, Memory) else None

@@ -31,6 +31,16 @@ class DefUse:
         definitions = self.definitions.get(operand, ()) if isinstance(operand, Register) else ()
         return definitions[0] if len(definitions) == 1 else None
 
+    def computed_from(self, starts: Iterable[Register]) -> set[Register]:
+        """`starts`, and every register that may flow into one of them."""
+        found, pending = set(), list(starts)
+        while pending:
+            if (register := pending.pop()) not in found:
+                found.add(register)
+                for each in self.definitions.get(register, ()):
+                    pending += registers(*each.operands[1:])
+        return found
+
     def users(self, instruction: Instruction) -> list[Instruction]:
         return [user for register in results(instruction) for user in self.readers[register]]
 

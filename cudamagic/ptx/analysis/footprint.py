@@ -20,7 +20,7 @@ from cudamagic.ptx.analysis import control_flow
 from cudamagic.ptx.analysis.control_flow import BasicBlock
 from cudamagic.ptx.analysis.definitions import DefUse
 from cudamagic.ptx.analysis.known_values import UNKNOWN, Value, compute, known
-from cudamagic.ptx.parser import parse
+from cudamagic.ptx.parser import parse, parse_kernel
 from cudamagic.ptx.syntax import Function, Instruction, Integer, Memory, Negated, Operand, PtxError, Register, Symbol
 from cudamagic.ptx.uses import is_strong, items, registers, results
 
@@ -68,12 +68,8 @@ class Footprint(NamedTuple):
 
 def footprint(optimised_ptx: str, configuration: Configuration, parameters: bytes, pointers: Pointers) -> Footprint:
     """Empty if the PTX cannot be read."""
-    kernel = configuration.kernel
     try:
-        module = parse(optimised_ptx)
-        function = module.functions.get(kernel.symbol)
-        if function is None or len(function.parameters) != len(kernel.parameters):
-            return Footprint()
+        module, function = parse(optimised_ptx), parse_kernel(optimised_ptx, configuration.kernel)
         spaces = {each.name: each.space for each in (*module.variables.values(), *function.body.variables)}
         with np.errstate(all="ignore"):
             return _Threads(function, spaces, configuration, parameters, pointers).run()
@@ -88,8 +84,9 @@ class _Code:
         blocks = control_flow.basic_blocks(function.body.statements)
         self.blocks = control_flow.forward_order(blocks, control_flow.loops(blocks))
         self.rank = {block: index for index, block in enumerate(self.blocks)}
-        self.needed = _deciding_registers(function)
         self.flow = DefUse(function.instructions)
+        deciding = (register for each in function.instructions for register in registers(each.guard, _place(each)))
+        self.needed = self.flow.computed_from(deciding)  # those on which an address or a branch depends
         self.region = functools.cache(self._region)
 
     def _region(self, block: BasicBlock) -> tuple[BasicBlock | None, frozenset[Register]]:
@@ -107,22 +104,6 @@ _code_of = functools.lru_cache(maxsize=64)(_Code)
 def _place(instruction: Instruction) -> Memory | None:
     places = (each for each in instruction.operands if isinstance(each, Memory))
     return next(places, None) if instruction.opcode in _ACCESSES and instruction.types else None
-
-
-def _deciding_registers(function: Function) -> set[Register]:
-    """Those on which an address or a branch depends."""
-    instructions = function.instructions
-    inputs: dict[Register, set[Register]] = {}
-    for each in instructions:
-        for result in results(each):
-            inputs.setdefault(result, set()).update(registers(*each.operands[1:]))
-    pending = [register for each in instructions for register in registers(each.guard, _place(each))]
-    needed: set[Register] = set()
-    while pending:
-        if (register := pending.pop()) not in needed:
-            needed.add(register)
-            pending += inputs.get(register, ())
-    return needed
 
 
 class _Threads:

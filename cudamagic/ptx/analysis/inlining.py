@@ -140,10 +140,8 @@ class Flattener:
                     Label(names.fresh(statement.symbol), tuple(map(names.fresh, statement.targets)))
                 )
                 continue
-            place = statement.location
-            is_users = place is not None and place.file in self._user_files
-            while place and place.file not in self._user_files:
-                place = place.inlined_at
+            place = self.module.users_place(statement)
+            is_users = place is not None and place is statement.location
             if place and place.line:
                 line = place._replace(inlined_at=None) if place.inlined_at else place
             copy = names.instruction(statement, line if is_users else Location(0, 0, 0, line))

@@ -1,12 +1,15 @@
 """What a kernel may do through each of its pointers. The order of instructions is ignored."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from cudamagic.model.build import Kernel
 from cudamagic.ptx.analysis.definitions import spread
 from cudamagic.ptx.analysis.promotion import PARAMETER
-from cudamagic.ptx.syntax import Function, Instruction, Memory, Operand, Symbol
+from cudamagic.ptx.parser import parse_kernel
+from cudamagic.ptx.syntax import Function, Instruction, Memory, Operand, PtxError, Symbol
 from cudamagic.ptx.uses import items, leaves, registers
 
 READS, WRITES = "reads", "writes"
@@ -19,9 +22,14 @@ _Derived = dict[Operand | None, set[int]]
 """For each register, the offsets of the parameters that its value came from."""
 
 
-def pointer_uses(function: Function, starts: Sequence[int]) -> dict[int, set[str]]:
-    """By the pointer's offset in the parameter bytes. `starts` are the offsets of the parameters."""
-    derived = _derivations(function, starts)
+@functools.lru_cache(maxsize=64)
+def pointer_uses(ptx: str, kernel: Kernel) -> dict[int, set[str]]:
+    """By the pointer's offset in the parameter bytes. If the PTX cannot be read, every pointer escapes."""
+    try:
+        function = parse_kernel(ptx, kernel)
+        derived = _derivations(function, kernel)
+    except PtxError:  # inline assembly can hold anything that the assembler accepts
+        return defaultdict(lambda: {ESCAPES})
     uses: dict[int, set[str]] = defaultdict(set)
     for instruction in function.instructions:
         opcode = ".".join(("wmma", *instruction.modifiers[:1])) if instruction.opcode == "wmma" else instruction.opcode
@@ -40,10 +48,16 @@ class Stores(NamedTuple):
     escaped: frozenset[int]  # stored or passed on, so that other code may write through them
 
 
-def stores(function: Function, starts: Sequence[int]) -> Stores:
-    """`starts` are the offsets of the parameters. An instruction that is not known to only read counts as a store."""
-    derived = _derivations(function, starts)
-    extents = {each.name: range(at, at + each.size) for each, at in zip(function.parameters, starts, strict=False)}
+@functools.lru_cache(maxsize=64)
+def stores(ptx: str, kernel: Kernel) -> Stores | None:
+    """None if the PTX cannot be read. An instruction that is not known to only read counts as a store."""
+    try:
+        function = parse_kernel(ptx, kernel)
+        derived = _derivations(function, kernel)
+    except PtxError:
+        return None
+    starts = parameter_starts(function, kernel)
+    extents = {each.name: range(starts[each.name], starts[each.name] + each.size) for each in function.parameters}
     addresses: set[frozenset[int]] = set()
     escaped: set[int] = set()
     for instruction in function.instructions:
@@ -76,9 +90,13 @@ def loaded_parameters(instructions: Iterable[Instruction], starts: Mapping[str, 
     return derived
 
 
-def _derivations(function: Function, starts: Sequence[int]) -> _Derived:
-    parameters = {parameter.name: start for parameter, start in zip(function.parameters, starts, strict=False)}
-    derived = loaded_parameters(function.instructions, parameters)
+def parameter_starts(function: Function, kernel: Kernel) -> dict[str, int]:
+    """The offset of each of the kernel's parameters, by the name that it has in the PTX."""
+    return {named.name: given.offset for named, given in zip(function.parameters, kernel.parameters, strict=True)}
+
+
+def _derivations(function: Function, kernel: Kernel) -> _Derived:
+    derived = loaded_parameters(function.instructions, parameter_starts(function, kernel))
     spread(derived, (each for each in function.instructions if not _places(each) and each.opcode != "setp"))
     return derived
 

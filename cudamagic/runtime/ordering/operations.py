@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cudamagic import ptx
 from cudamagic.checks.coverage.accesses import parameter_fields
 from cudamagic.diagnostics import Span
 from cudamagic.model.build import Build, Kernel, Variable
@@ -118,12 +117,8 @@ class KernelFacts:
     @functools.cached_property
     def written(self) -> frozenset[int]:
         """The offsets of the pointers that its code may write through."""
-        try:
-            function = ptx.parse(self.ptx).functions[self._kernel.symbol]
-            uses = pointer_uses(function, [each.offset for each in self._kernel.parameters])
-        except (ptx.PtxError, KeyError):
-            return frozenset(self.pointers)
-        return frozenset(at for at in self.pointers if uses.get(at, set()) & {WRITES, ESCAPES})
+        uses = pointer_uses(self.ptx, self._kernel)
+        return frozenset(at for at in self.pointers if uses[at] & {WRITES, ESCAPES})
 
 
 class KernelRun(Operation):

@@ -1,11 +1,11 @@
 """Gives a job's device variables the contents that earlier jobs left, and reads them back, on either engine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Protocol
 
 import numpy as np
 
-from cudamagic.model.ctype import CType, FixedArray, Opaque, Pointer, Struct
+from cudamagic.model.ctype import CType, Opaque, Pointer, contains, pointers_in
 from cudamagic.model.job import Job
 from cudamagic.model.kept import EXPIRED_POINTER, Contents, Kept
 from cudamagic.model.launch import Address, Relocation
@@ -69,11 +69,11 @@ class KeptVariables:
 
     def _contents(self, kept: Kept, data: bytes) -> Contents:
         symbol, ctype = kept.variable.symbol, kept.variable.type
-        declared = dict(_pointers(ctype, 0))
+        declared = pointers_in(ctype)
         loaded = {
             _word(initial, at): Address(owner, at)
             for owner, initial in self._initial.items()
-            for at, _ in _pointers(self._kept[owner].variable.type, 0)
+            for at in pointers_in(self._kept[owner].variable.type)
         }
         # An initializer's pointer may be in no field, as that to a table of virtual functions is.
         initial = self._initial.get(symbol, b"")
@@ -96,7 +96,7 @@ class KeptVariables:
 
     def _hidden_pointers(self, ctype: CType, data: bytes) -> list[int]:
         """Where a type is known only by its size, a word is taken for a pointer if it lies in an array or variable."""
-        if not any(isinstance(each, Opaque) for each in _leaf_types(ctype)):
+        if not contains(ctype, Opaque):
             return []
         words = np.frombuffer(data, np.uint64, len(data) // 8)
         found = np.zeros(words.size, bool)
@@ -119,23 +119,3 @@ def _is_sentinel(word: int, pointer: Pointer) -> bool:
     """Such as `(int*)-1`, which is only a number. On older cards, a function's address may be as small."""
     is_to_function = isinstance(pointer.target, Opaque) and not pointer.target.size
     return min(word, 2**64 - word) < _FIRST_PAGE_BYTES and not is_to_function
-
-
-def _leaf_types(ctype: CType) -> Iterator[CType]:
-    if isinstance(ctype, Struct):
-        for field in ctype.fields:
-            yield from _leaf_types(field.type)
-    else:
-        yield from _leaf_types(ctype.element) if isinstance(ctype, FixedArray) else [ctype]
-
-
-def _pointers(ctype: CType, offset: int) -> Iterator[tuple[int, Pointer]]:
-    """Each pointer in a value of that type, after its offset."""
-    if isinstance(ctype, Pointer):
-        yield offset, ctype
-    elif isinstance(ctype, Struct):
-        for field in ctype.fields:
-            yield from _pointers(field.type, offset + field.offset)
-    elif isinstance(ctype, FixedArray) and any(isinstance(each, Pointer) for each in _leaf_types(ctype)):
-        for index in range(ctype.count):
-            yield from _pointers(ctype.element, offset + index * ctype.element.size)

@@ -15,12 +15,13 @@ from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.instrumentation.origins import CannotFollowError, Followed, follow
 from cudamagic.backends.cpu.instrumentation.recorders import Recorder
 from cudamagic.backends.cpu.machine import Machine
-from cudamagic.model.ctype import FixedArray
+from cudamagic.model.ctype import CType, element_of, shape_of
 from cudamagic.model.job import ALIGNMENT, Allocate, Array, Copy, Fill, Job, Step, Write
 from cudamagic.model.launch import Address, Configuration, Launch
 from cudamagic.model.traces import EXAMPLES, Access, ElementChoice, Indices, Stage, Why
 from cudamagic.ptx.editing import entry_text
 from cudamagic.rounding import ceil_div
+from cudamagic.runtime.cpu_backend import parameters_on
 from cudamagic.runtime.process.likely_blocks import likely_blocks
 from cudamagic.runtime.process.playback import Placed
 from cudamagic.system import available_memory
@@ -184,15 +185,12 @@ class LaunchHistory:
             raise CannotFollowError("values are not followed through textures and surfaces")
         with closing(Machine(self._job.build, replace(self._job.device, ordinal=None), sanitize=False)) as machine:
             pointers, _copies = self._load(machine, self._snapshots[number])
-            parameters = bytearray(launch.parameters)
-            for at, (target, offset), _ in launch.relocations:
-                base = machine.symbol(target) if isinstance(target, str) else pointers.get(target, -offset)
-                parameters[at : at + 8] = ((base + offset) % 2**64).to_bytes(8, "little")
+            parameters = parameters_on(machine, launch, pointers)
 
             def replay(recorder: Recorder, blocks: Sequence[int] | None) -> Execution:
                 if (left := deadline - time.monotonic()) < 0:
                     raise CannotFollowError("that would take too long")
-                return machine.replay(launch.configuration, bytes(parameters), recorder, blocks, left)
+                return machine.replay(launch.configuration, parameters, recorder, blocks, left)
 
             places = {target: machine.place_of(pointer) for target, pointer in pointers.items()}
             wanted = {place[0]: self._mask(target) for target, place in places.items() if place}
@@ -260,13 +258,10 @@ def _with_writer(why: Why, found: Followed, number: int, configuration: Configur
     )
 
 
-def _typed(array: Array, ctype: Any) -> Array:
+def _typed(array: Array, ctype: CType) -> Array:
     """A variable's bytes as the array that it was declared to be."""
-    shape = []
-    while isinstance(ctype, FixedArray):
-        shape.append(ctype.count)
-        ctype = ctype.element
-    return replace(array, dtype=dtype_for(ctype) or np.dtype(f"V{ctype.size}"), shape=tuple(shape))
+    element = element_of(ctype)
+    return replace(array, dtype=dtype_for(element) or np.dtype(f"V{element.size}"), shape=shape_of(ctype))
 
 
 def _any_byte(mask: Bytes, array: Array) -> Bytes:

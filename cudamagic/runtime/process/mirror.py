@@ -12,17 +12,13 @@ from typing import NamedTuple, Self
 
 from cudamagic.model.job import ALIGNMENT
 from cudamagic.rounding import round_up
+from cudamagic.system import libc, map_memory
 
 PIECE_BYTES = 1 << 16
-_SA_SIGINFO, _MAP_NORESERVE = 4, 0x4000  # Linux's, on x86-64 and Arm alike
+_SA_SIGINFO = 4  # Linux's, on x86-64 and Arm alike
 _ADDRESS_AT = 16  # in a siginfo_t
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
-_libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 
 class _SignalAction(ctypes.Structure):
@@ -53,15 +49,15 @@ class Mirror:
         self._ours, self._theirs = _SignalAction(_Handler(self._on_fault), flags=_SA_SIGINFO), _SignalAction()
 
     def __enter__(self) -> Self:
-        self._start = _libc.mmap(None, self._size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE, -1, 0)
-        if self._start == -1:
+        self._start = map_memory(0, self._size, 0) or 0
+        if not self._start:
             raise MemoryError
-        _libc.sigaction(signal.SIGSEGV, ctypes.byref(self._ours), ctypes.byref(self._theirs))
+        libc().sigaction(signal.SIGSEGV, ctypes.byref(self._ours), ctypes.byref(self._theirs))
         return self
 
     def __exit__(self, *_: object) -> None:
         self._restore_handler()
-        _libc.munmap(self._start, self._size)
+        libc().munmap(self._start, self._size)
 
     def place(self, address: int) -> int:
         """Where a device address that lies in one of the ranges is mirrored."""
@@ -84,9 +80,9 @@ class Mirror:
             self._fill(self._ranges[index - 1], offset, offset + PIECE_BYTES)
 
     def _open(self, offset: int, nbytes: int) -> None:
-        if _libc.mprotect(self._start + offset, nbytes, mmap.PROT_READ | mmap.PROT_WRITE):
+        if libc().mprotect(self._start + offset, nbytes, mmap.PROT_READ | mmap.PROT_WRITE):
             self.failure = MemoryError("the process has too many memory mappings")
-            _libc.mprotect(self._start, self._size, mmap.PROT_READ | mmap.PROT_WRITE)  # which makes them one
+            libc().mprotect(self._start, self._size, mmap.PROT_READ | mmap.PROT_WRITE)  # which makes them one
 
     def _fill(self, held: _Range, start: int, end: int) -> None:
         start, end = max(start, held.offset), min(end, held.offset + held.nbytes)
@@ -97,4 +93,4 @@ class Mirror:
             self.failure = error
 
     def _restore_handler(self) -> None:
-        _libc.sigaction(signal.SIGSEGV, ctypes.byref(self._theirs), None)
+        libc().sigaction(signal.SIGSEGV, ctypes.byref(self._theirs), None)

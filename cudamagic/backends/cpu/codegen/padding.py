@@ -1,14 +1,13 @@
 """Which bytes of a result are padding. A struct is copied with its padding, which nothing writes."""
 
 import functools
-from collections.abc import Iterator
 
 from cudamagic.backends.cpu.codegen.depots import described
 from cudamagic.backends.cpu.codegen.layout import Layout, Origin
 from cudamagic.backends.cpu.runtime.records import GLOBAL
 from cudamagic.backends.cpu.runtime.taint import FIELD, FIELD_OR_PADDING, PADDING
 from cudamagic.compiler.dwarf import Tag
-from cudamagic.model.ctype import CType, FixedArray, Opaque, Pointer, Struct
+from cudamagic.model.ctype import CType, Opaque, Struct, members_of, pointers_in
 from cudamagic.ptx.syntax import Module
 
 _LARGEST_ELEMENT = 4096  # in bytes
@@ -31,25 +30,13 @@ def _targets(layout: Layout) -> dict[int, CType | None]:
     declared = [types.of(each) for each in entry.children if each.tag == Tag.PARAMETER] if entry else []
     if len(declared) != len(layout.parameters):
         return {}
-    parts = (part for each in zip(declared, layout.parameters.values(), strict=True) for part in _parts(*each))
-    return {offset: part.target for part, offset in parts if isinstance(part, Pointer)}
-
-
-def _parts(ctype: CType, offset: int = 0) -> Iterator[tuple[CType, int]]:
-    """The innermost fields and elements, each with its offset."""
-    if isinstance(ctype, Struct):
-        for field in ctype.fields:
-            yield from _parts(field.type, offset + field.offset)
-    elif isinstance(ctype, FixedArray):
-        for index in range(ctype.count):
-            yield from _parts(ctype.element, offset + index * ctype.element.size)
-    else:
-        yield ctype, offset
+    parameters = zip(declared, layout.parameters.values(), strict=True)
+    return {offset: pointer.target for each in parameters for offset, pointer in pointers_in(*each).items()}
 
 
 def _roles(ctype: CType) -> tuple[int, ...]:
     roles = [PADDING] * ctype.size
-    for part, offset in _parts(ctype):
+    for offset, part in members_of(ctype):
         roles[offset : offset + part.size] = [FIELD_OR_PADDING if isinstance(part, Opaque) else FIELD] * part.size
     return tuple(roles)
 

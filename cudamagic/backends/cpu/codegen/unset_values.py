@@ -10,7 +10,7 @@ from cudamagic.backends.cpu.codegen.writer import UNLIKELY
 from cudamagic.backends.cpu.emitter import Unsupported
 from cudamagic.backends.cpu.runtime import taint, unset
 from cudamagic.backends.cpu.runtime.records import GLOBAL, READS
-from cudamagic.model.ctype import FixedArray, Pointer, Scalar
+from cudamagic.model.ctype import Pointer, Scalar, element_of
 from cudamagic.ptx.analysis.inlining import Routine
 from cudamagic.ptx.syntax import Instruction, Register
 from cudamagic.ptx.uses import results
@@ -34,10 +34,8 @@ class UnsetWriter(TaintingWriter):
     def _declare(self, variable: Part) -> tuple[str | int, ...]:
         """The arguments of `unset.label_variable`. A struct may be copied whole before all its fields are set."""
         number, site = self.site("variable")
-        site.span, site.variable, element = variable.span(self.layout.module), variable, variable.type
-        while isinstance(element, FixedArray):
-            element = element.element
-        is_plain = isinstance(element, Scalar | Pointer)
+        site.span, site.variable = variable.span(self.layout.module), variable
+        is_plain = isinstance(element_of(variable.type), Scalar | Pointer)
         return "%block", "%thread", number, 0 if is_plain else taint.MAY_BE_PADDING
 
     def hoist(self, instruction: Instruction) -> None:

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from cudamagic import phrases
 from cudamagic.diagnostics import Span
 from cudamagic.model.build import Parameter, Variable
-from cudamagic.model.ctype import CType, FixedArray, Opaque, Pointer
+from cudamagic.model.ctype import CType, Opaque, Pointer, element_of, shape_of
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Configuration, Dim3
 
@@ -92,14 +92,11 @@ class Target:
         return cls.of_type(variable.name, variable.type, nbytes, "dynamic" if variable.dynamic else variable.space)
 
     @classmethod
-    def of_type(cls, name: str, element: CType, nbytes: int, space: Space) -> Self:
-        counts = []
-        while isinstance(element, FixedArray):
-            counts.append(element.count)
-            element = element.element
+    def of_type(cls, name: str, ctype: CType, nbytes: int, space: Space) -> Self:
+        counts, element = shape_of(ctype), element_of(ctype)
         if isinstance(element, Opaque) and not counts:
             return cls(name, nbytes, 0, space, writable=space != "const")
-        return cls(name, nbytes, element.size, space, tuple(counts[1:]), "", space != "const", not counts, element.name)
+        return cls(name, nbytes, element.size, space, counts[1:], "", space != "const", not counts, element.name)
 
     @property
     def title(self) -> str:

@@ -21,7 +21,7 @@ from cudamagic.compiler.symbols import path_of
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.diagnostics import errors
 from cudamagic.model.build import Build
-from cudamagic.model.ctype import FixedArray
+from cudamagic.model.ctype import element_of, shape_of
 from cudamagic.model.launch import Configuration
 from cudamagic.model.traces import STEPPED, Access, SharedArray, Store, Trace, TraceStep
 from cudamagic.ptx import marks
@@ -225,10 +225,7 @@ class _Reader:
             chosen = np.flatnonzero(is_seen & (rows["allocation"] == origin.number))[:_OTHER_STORES]
             chosen = chosen[np.argsort(steps[chosen], kind="stable")]
             if part and len(chosen):
-                shape, ctype = [], part.type
-                while isinstance(ctype, FixedArray):
-                    shape.append(ctype.count)
-                    ctype = ctype.element
+                shape, ctype = list(shape_of(part.type)), element_of(part.type)
                 if origin.size is None and shape:
                     shape[0] = self._prepared.configuration.shared // max(ctype.size * math.prod(shape[1:]), 1)
                 pairs = zip(steps[chosen].tolist(), rows[chosen].tolist(), strict=True)

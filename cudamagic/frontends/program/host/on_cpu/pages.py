@@ -1,20 +1,13 @@
 """The memory behind a program's allocations."""
 
-import ctypes
 import mmap
+
+from cudamagic.system import libc, map_memory
 
 _SPAN = 1 << 43
 """All that a program may allocate in its life. No address is used twice, so that a stale pointer stays invalid."""
 _GAP = 1 << 16
-_NO_RESERVE, _FIXED = 0x4000, 0x10
 _PROT_NONE = 0
-_FAILED = 2**64 - 1
-
-_mmap = ctypes.CDLL(None).mmap
-_mmap.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
-_mmap.restype = ctypes.c_size_t
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
 
 
 class Pages:
@@ -32,17 +25,17 @@ class Pages:
         return range(self._base, self._base and self._base + _SPAN)
 
     def take(self, nbytes: int, *, hidden: bool) -> int | None:
-        self._base = self._base or _map(0, 2 * _SPAN, _PROT_NONE) or 0
+        self._base = self._base or map_memory(0, 2 * _SPAN, _PROT_NONE) or 0
         length = _padded(nbytes)
         if not self._base or self._used + length + _GAP > _SPAN:
             return None
         address = self._base + self._used + _GAP
         self._used += length
-        readable = _map(address + _SPAN * hidden, length, mmap.PROT_READ | mmap.PROT_WRITE)
+        readable = map_memory(address + _SPAN * hidden, length, mmap.PROT_READ | mmap.PROT_WRITE)
         return address if readable else None
 
     def give_back(self, address: int, nbytes: int, *, hidden: bool) -> None:
-        _map(address + _SPAN * hidden, _padded(nbytes), _PROT_NONE)
+        map_memory(address + _SPAN * hidden, _padded(nbytes), _PROT_NONE)
 
     def bytes_at(self, address: int) -> int:
         """Where the bytes of hidden memory are."""
@@ -50,15 +43,9 @@ class Pages:
 
 
 def set_readable(address: int, nbytes: int, readable: bool) -> None:
-    _mprotect(address, nbytes, mmap.PROT_READ | mmap.PROT_WRITE if readable else _PROT_NONE)
+    libc().mprotect(address, nbytes, mmap.PROT_READ | mmap.PROT_WRITE if readable else _PROT_NONE)
 
 
 def _padded(nbytes: int) -> int:
     """The gap is mapped too: neighbours then merge into one mapping, of which a process may have only 65,530."""
     return (nbytes // _GAP + 2) * _GAP
-
-
-def _map(address: int, length: int, protection: int) -> int | None:
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE | (_FIXED if address else 0)
-    found: int = _mmap(address, length, protection, flags, -1, 0)
-    return None if found == _FAILED else found
