@@ -91,7 +91,7 @@ class Extension:
         self, source: Source, exported: Mapping[str, str], options: Options, history: History, name: str = ""
     ) -> None:
         self._source, self._exported, self._history = source, exported, history
-        self._options = replace(options, quiet=True)
+        self._options = replace(options, quiet=not (options.profile or options.map or options.trace))
         binding = " ".join(f'm.def("{each}", {each});' for each in exported)
         parts = cell.split(source, options.defines, options.include_dirs)
         modules = [item.extent for item in parts.definitions if "PYBIND11_MODULE" in item.names]
@@ -123,10 +123,13 @@ class Extension:
         return function
 
     def _run(self, invocation: Invocation) -> Invocation:
-        report = stop_if_interrupted(
-            execute(self._cell, {INVOCATION: invocation}, self._options, history=self._history)
-        )
+        options = self._options
+        if not invocation.function:  # loading launches nothing
+            options = replace(options, quiet=True, profile=False, map=False, trace=None)
+        report = stop_if_interrupted(execute(self._cell, {INVOCATION: invocation}, options, history=self._history))
         sys.stdout.write(report.printed)
+        if not options.quiet:
+            print(replace(report, printed=""), file=sys.stderr)
         if not report.ok:
             error = ExtensionError(errors(report.diagnostics))
             for line in dict.fromkeys(each.line for each in error.diagnostics if each.line and not each.file):

@@ -48,7 +48,7 @@ def texture_references(cell: Cell) -> Iterator[Finding]:
             continue
         if not any(kind in each.names for each in items + cell.included):
             name, element = text_at(words, len(words) - 2), text_at(words, 2)
-            help = f"use a cuda{kind.title()}Object_t, in a whole program"
+            help = f"use a cuda{kind.title()}Object_t"
             if kind == "texture":
                 help = (
                     f"delete the declaration, give the kernel a parameter const {element}* __restrict__ {name}, and "

@@ -13,7 +13,6 @@ from cudamagic.model.source import Source
 UNDEFINED = re.compile(r'identifier "(\w+)" is undefined|namespace "std" has no member "(\w+)"')
 
 _FOREIGN_LETTER = re.compile(r"[^\W\0-\x7f]")
-WHERE_HEADERS_ARE_SOUGHT = "headers are looked for in the working directory; name other folders with -I DIR"
 _WHOLE_PROGRAM = "kernels cannot use it, but a whole program, with `int main()`, can"
 _HOST_ONLY = "cout cerr cin endl vector string map set unordered_map chrono mt19937 ifstream ofstream fopen fprintf"
 _BUILT_IN = """threadIdx blockIdx blockDim gridDim warpSize __syncthreads __syncwarp __threadfence __shared__ __global__
@@ -33,6 +32,35 @@ _STANDARD_HEADERS = {
     r"numeric_limits": "limits",
     r"is_\w+|enable_if\w*|conditional\w*": "type_traits",
 }
+_HOST_HEADERS = {
+    r"(f|s|sn)?printf|f?scanf|f?puts|f(open|close|flush)|stderr|stdout|FILE|getchar": "cstdio",
+    r"s?rand|RAND_MAX|exit|EXIT_\w+|ato[ifl]": "cstdlib",
+    r"assert": "cassert",
+    r"(FLT|DBL)_(MAX|MIN|EPSILON)": "cfloat",
+    r"u?int(8|16|32|64)_t": "cstdint",
+    r"str(len|cpy|cmp)": "cstring",
+    r"gettimeofday": "sys/time.h",
+}
+_HOST_STD_HEADERS = {
+    r"cout|cerr|cin|endl": "iostream",
+    r"setw|setprecision|setfill": "iomanip",
+    r"mt19937|random_device|\w+_distribution": "random",
+    r"[io]fstream": "fstream",
+    r"accumulate|iota|(in|ex)clusive_scan": "numeric",
+    r"sort|fill|generate|(min|max)_element": "algorithm",
+    r"(make_)?(unique|shared)(_ptr)?": "memory",
+    r"to_string": "string",
+    r"vector|string|map|set|unordered_map|array|chrono": "",  # the header has that name
+}
+_HEADERS_OF_OTHERS = {
+    r"(.*/)?helper_\w+\.h": "it is not part of CUDA, but of NVIDIA's cuda-samples: "
+    "name their Common folder with -I DIR",
+    r"conio\.h|[wW]indows\.h|stdafx\.h|pch\.h": "only Windows has it: remove the line, and the calls that need it",
+    r"hip/.*": "it belongs to AMD's HIP: remove the line, and write cuda for hip in the names of calls",
+    r"\.\./.*": "it belongs to the book or the repository that this code is from: fetch it, "
+    "and name the folder of this code's own file with -I DIR",
+    r".*": "headers are looked for in the working directory; name other folders with -I DIR",
+}
 _GCC_BUILT_INS = {
     **dict.fromkeys(("__builtin_inf", "__builtin_inff", "__builtin_huge_val", "__builtin_huge_valf"), "INFINITY"),
     "__builtin_bswap32": "__byte_perm(x, 0, 0x0123)",
@@ -47,7 +75,7 @@ _NEWER_CARDS = {
 _HOST_LIBRARY = re.compile(r'(?:\(in |source file ")(?:thrust/|cub/(?:device|agent)/)|namespace "(?:thrust|cv)" has no')
 _OF_A_HOST_LIBRARY = re.compile(r"(?:cu(?:blas|fft|sparse|solver|dnn)|nccl|MPI_|omp_|nvtx)\w+", re.IGNORECASE)
 _BY_TEXT = {
-    r"cannot open source file": WHERE_HEADERS_ARE_SOUGHT,
+    r"main' must return|return type of function .main": "write int main()",
     r"explicitly (annotated|marked) as a __host__ function": "remove __host__, or write __host__ __device__",
     r"Unresolved extern function": "it is declared and called, but this cell does not define it",
     r"too much global constant data": "move large tables to __device__ memory, or pass them as arrays",
@@ -77,6 +105,9 @@ _BY_TEXT = {
 
 # After code, or before anything but a directive; of `if` and `else`, a space tells those that an editor commented out.
 _PYTHON_COMMENT = r"\S\s+#(?!#)|^\s*#(?: +(?:if|else)\b|(?!\s*(?:def|undef|incl|if|el|end|pragma|error|line)))"
+# A sentence, or the label and the button above a chat's block of code. No declaration has so many plain words.
+_PROSE = r"^\s*(?:[A-Z][\w']*(?:,? [\w'`-]+){3,}[.:!]?|(?i:cpp|cuda|c\+\+|copy(?: code)?|output:))\s*$"
+_NO_LENGTH = "in a kernel an array is only a pointer: pass its length as another parameter, such as int n"
 # Patterns for the start of the compiler's text and for the line that it quotes, and the help.
 _BY_LINE = (
     (
@@ -104,6 +135,23 @@ _BY_LINE = (
     (r'.*(preprocessing|directive|"#")', _PYTHON_COMMENT, "in C++, # starts no comment: write // instead"),
     ("expected a declaration", r"^\s*\d+\b", "if the code was copied with its line numbers, delete them"),
     ("unrecognized token", r"^\s*```", "``` belongs to the page that the code was copied from: delete those lines"),
+    # What copying from a page or a chat does to code.
+    ("", r"&(lt|gt|quot|amp);", "&lt;, &gt; and &amp; are a web page's way of writing <, > and &: replace them"),
+    ("", r"^\s*#\s*include\s*$|\w\s*<<>>", "the page that this was copied from lost the text between < and >"),
+    ("", r"^\s*(\.\.\.|\u2026);?\s*$", "the dots stand for code that was left out: write it, or delete the line"),
+    ("", r"^[$!% ]*(nvcc |nvprof |\./\w)", "this is a command for a terminal: delete it, since the cell builds itself"),
+    ("", _PROSE, "this line is text of the page that the code was copied from: delete it, or start it with //"),
+    ("expression must be a modifiable", r"^[-+] ", "if this is a diff, delete the lines with -, and the + of the rest"),
+    # Python's habits.
+    ('identifier "(True|False)"', "", "write true or false"),
+    ('identifier "None"', "", "write nullptr"),
+    ('identifier "print"', "", 'write printf("%d\\n", value);'),
+    ('identifier "(np|numpy|math)"', "", "a kernel has no Python modules: write C++'s function alone, as in sqrtf(x)"),
+    ('identifier "len"', r"\blen *\(", _NO_LENGTH),
+    ("expression must have class type", r"\.(size|shape|length)\b", _NO_LENGTH),
+    (r'operand of "\*" must be a pointer', r"\*\*", "C++ has no **: for a power, write x * x or powf(x, y)"),
+    ("expected", r"^\s*for \w+ in ", "write for (int i = 0; i < count; i++) { ... }"),
+    (r'expected a "\("', r"^\s*(if|while) [^(]", "a condition goes in round brackets: if (i < n) { ... }"),
 )
 
 
@@ -111,6 +159,9 @@ def hint(message: Message, sources: Sequence[Source]) -> str:
     text = f"{message.text} ({'; '.join(message.details)})"
     if _HOST_LIBRARY.search(text):
         return f"that part of the library is for the host: {_WHOLE_PROGRAM}"
+    for start, line, help in _BY_LINE:
+        if re.match(start, text) and re.search(line, message.quoted):
+            return help
     if undefined := UNDEFINED.fullmatch(message.text):
         return _about_name(undefined[1] or undefined[2], bool(undefined[2]), sources)
     if missing := re.match(r'cannot open source file "(.*?)"', message.text):
@@ -118,6 +169,10 @@ def hint(message: Message, sources: Sequence[Source]) -> str:
         if toolkit.missing_headers and missing[1].startswith(("cu", "crt/", "nv/", "mma", "coop", "thrust/")):
             sets = ", ".join(toolkit.missing_headers)
             return f"some of CUDA's headers ({sets}) are not installed: {install_command(toolkit.version[0])}"
+        return about_missing_header(missing[1])
+    if message.text.endswith("names no kernel of this cell"):
+        kernels = re.findall(r"__global__[^{;]*?(\w+)\s*\([^{;()]*\)\s*\{", _code_of(sources))
+        return f"the cell has {phrases.listed(list(dict.fromkeys(kernels)))}" if kernels else ""
     if message.text == 'expected a ";"' and _starts_its_line(message):
         return "the statement before this one probably lacks its `;`"
     if message.text.startswith("expected a") and (macro := _macro_with_semicolon(message, sources)):
@@ -125,9 +180,27 @@ def hint(message: Message, sources: Sequence[Source]) -> str:
     if message.text == "unrecognized token" and (letter := _FOREIGN_LETTER.search(message.quoted)):
         name = f"{letter[0]} is U+{ord(letter[0]):04X}, {unicodedata.name(letter[0], 'no letter of C++').lower()}"
         return f"names can have only the letters a to z and A to Z, digits and _; {name}"
-    helps = [help for start, line, help in _BY_LINE if re.match(start, text) and re.search(line, message.quoted)]
-    helps += [help for pattern, help in _BY_TEXT.items() if re.search(pattern, text)]
-    return helps[0] if helps else ""
+    return next((help for pattern, help in _BY_TEXT.items() if re.search(pattern, text)), "")
+
+
+def about_missing_header(name: str) -> str:
+    return next(help for pattern, help in _HEADERS_OF_OTHERS.items() if re.fullmatch(pattern, name))
+
+
+def missing_host_include(message: Message) -> str:
+    """Help for a name of the C or C++ library that a whole program uses without its header; else empty."""
+    if not (undefined := UNDEFINED.fullmatch(message.text)):
+        return ""
+    name = undefined[1] or undefined[2]
+    for pattern, header in (_HOST_HEADERS | _HOST_STD_HEADERS).items():
+        if re.fullmatch(pattern, name):
+            lacks_std = pattern in _HOST_STD_HEADERS and undefined[1]
+            return f"add #include <{header or name}>" + (f", and write std::{name}" if lacks_std else "")
+    return ""
+
+
+def _code_of(sources: Sequence[Source]) -> str:
+    return " ".join(code_only(source.text) for source in sources)
 
 
 def _about_name(name: str, in_std: bool, sources: Sequence[Source]) -> str:
@@ -156,8 +229,7 @@ def _about_name(name: str, in_std: bool, sources: Sequence[Source]) -> str:
         return f"it belongs to GCC, and NVRTC lacks it; use CUDA's or the C library's own, such as {plain}"
     if in_std:
         return f"kernels have only part of the standard library; cuda::std::{name}, from <cuda/std/...>, may exist"
-    code = " ".join(code_only(source.text) for source in sources)
-    known = {*re.findall(r"\b[A-Za-z_]\w*", code), *_BUILT_IN.split()} - {name}
+    known = {*re.findall(r"\b[A-Za-z_]\w*", _code_of(sources)), *_BUILT_IN.split()} - {name}
     close = phrases.nearest(name, sorted(known, reverse=True), likeness=0.8)
     return f"did you mean {close}?" if close and len(name) > 2 else ""
 

@@ -215,7 +215,10 @@ class _Parser:
         parameters = r"(?:\([\w, .]*\))?" if flag.kind is Kind.DEFINITION else ""
         match = re.match(rf"\s*([^\W\d][\w.]*{parameters})\s*=(?!=)\s*", plain(whole.text))
         if not match:
-            raise _Mistake(word, f"{flag.name} needs {flag.value}, not {word.text}", _example(flag))
+            remedy = _example(flag)
+            if flag.field == "expect" and (part := re.match(r"(\w+)\[.*?\]", word.text)):
+                remedy = f"it takes a whole array: write part = {part[0]} in Python, launch on part, and name that"
+            raise _Mistake(word, f"{flag.name} needs {flag.value}, not {word.text}", remedy)
         return match[1], self.unquote(whole.after(match.end()))
 
     def expression(self, flag: Flag, word: Word) -> Expression:

@@ -6,8 +6,9 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from cudamagic.magics import hints, shell_lines
+from cudamagic.magics import shell_lines
 from cudamagic.magics.editor import Editor
+from cudamagic.magics.hints import Hints
 from cudamagic.magics.launch import CudaMagics
 from cudamagic.magics.nvcc4jupyter import ProgramMagics
 
@@ -20,11 +21,12 @@ def _magics_of(shell: InteractiveShell) -> tuple[CudaMagics, ProgramMagics, Edit
     return magics, ProgramMagics(magics.notebook), Editor(magics.notebook)
 
 
+@functools.cache
 def _callbacks(magics: CudaMagics) -> list[tuple[str, Callable[..., Any]]]:
     return [
         ("pre_run_cell", magics.notebook.cell_starting),
         ("pre_run_cell", shell_lines.refresh),
-        ("post_run_cell", hints.after_cell),  # it imports, so it comes before the warm-up resumes
+        ("post_run_cell", Hints(magics.notebook).after_cell),  # it imports, so it comes before the warm-up resumes
         ("post_run_cell", magics.notebook.cell_ended),
     ]
 

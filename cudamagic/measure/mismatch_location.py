@@ -31,6 +31,8 @@ def _along(wrong: Values, count: int) -> Pattern:
     first, last = int(wrong.argmax()), wrong.size - 1 - int(wrong[::-1].argmax())
     span = last - first + 1
     if count >= span * 0.9:
+        if 0 < wrong.size - span < span - count:  # more are right in between than at the ends
+            return Pattern("almost everywhere")
         if wrong.size - 1 - last <= span - count:
             return Pattern(f"in the tail, from element {first:,} on", if_unwritten=_SHORT_GRID)
         if first <= span - count:

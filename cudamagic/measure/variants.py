@@ -17,6 +17,7 @@ from cudamagic.arguments import expressions
 from cudamagic.cell.tokens import lex, spell
 from cudamagic.diagnostics import CudaMagicError, Finding, refuse, rule
 from cudamagic.frontends.numba.functions import is_jitted
+from cudamagic.frontends.statements import reuse
 from cudamagic.frontends.statements.device_variables import DeviceVariables
 from cudamagic.frontends.statements.earlier_cell import Entry
 from cudamagic.frontends.statements.history import History
@@ -108,6 +109,9 @@ class Subject:
         if _KERNEL in options.varied and not options.kernel and flag_rules.launch_flags(options):
             options = replace(options, kernel=_KERNEL)
         texts = " ".join({value: None for values in todo for value in values.values() if isinstance(value, str)})
+        if parts.statements and not parts.kernel_names and state.device:  # a launcher stands for its cell's kernels
+            called = reuse.entries_named(parts, state.device, history)
+            texts += "".join(f" {name}" for name in history.kernel_names if history.find(name) in called)
         earlier = _named_cells(f"{parts.source.text}\n{options.kernel or ''}", history, launches=not parts.kernel_names)
         earlier = tuple(dict.fromkeys((*earlier, *_named_cells(texts, history, launches=True))))
         needed = history.edited(lambda entry: entry if entry in earlier else None)

@@ -83,7 +83,9 @@ class Verification:
                     unwritten = self._unwritten(field, outcome, results, rerun)
                 if unwritten is not None:
                     found = tolerance.only(unwritten, got.reshape(-1), field.reference.values.reshape(-1))
-                start = field.of(self._starts if unwritten is not None else self._before)
+                # A wrong kernel that is run again changes nothing, but it is still what wrote the array.
+                is_rerun = found.wrong.any() and same_bits(got, field.of(self._before)).all()
+                start = field.of(self._starts if unwritten is not None or is_rerun else self._before)
                 failed = expect.wrong_result(got, field.reference, found, start, unwritten=unwritten is not None)
                 diagnostics += failed or expect.expected_nan(field.reference, found.matched_nans)
                 if failed and found.wrong.any() and not self._worst:

@@ -13,7 +13,7 @@ from cudamagic.frontends.statements.history import History
 from cudamagic.frontends.statements.recording import Statements
 from cudamagic.model.build import Build
 from cudamagic.model.ctype import Pointer
-from cudamagic.model.job import Outcome, Step
+from cudamagic.model.job import Allocate, Outcome, Step
 from cudamagic.model.launch import Launch
 from cudamagic.model.measurements import Benchmark, Match, Trial
 from cudamagic.model.options import Options
@@ -78,7 +78,7 @@ class CellState:
         found = [index for index in used if memory.arrays[index].name == name]
         if name in self.namespace:
             found += [index for index in used if memory.values[index] is self.namespace[name]]
-        elif not found:
+        elif not found and not any(type(step) is Allocate and step.array.name == name for step in self.steps):
             passed = {
                 address.target
                 for step in self.steps

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from cudamagic import cell
 from cudamagic.arguments.cell_arrays import Sealed
+from cudamagic.cell.misread_expressions import misread_expressions
 from cudamagic.cell.portability import helpers_are_marked
 from cudamagic.cell.printf_formats import gpu_knows_format
 from cudamagic.cell.text_rules import launch_in_kernel_on_gpu
@@ -38,7 +39,7 @@ def split(state: CellState, device: Device) -> cell.Cell:
     if state.name and (parts.needs_compiler or (parts.macros and state.history.helpers)):
         state.history.remember(state.name, state.source, state.options, parts)
     refuse(cell.diagnose(parts) or (launch_in_kernel_on_gpu(parts) if device.is_gpu else ()))
-    state.diagnostics += gpu_knows_format(parts) + helpers_are_marked(parts)
+    state.diagnostics += [*gpu_knows_format(parts), *helpers_are_marked(parts), *misread_expressions(parts)]
     return parts
 
 
@@ -66,7 +67,7 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
             for found in launch_in_kernel_on_gpu(part)
         )
     state.diagnostics += helper_cells.without_unused_variables(build.diagnostics, state.cells)
-    if not state.steps and not parts.statements:
+    if not state.steps and not state.statements:
         state.diagnostics += flag_rules.nothing_launched(state.options)
     for language in ("ptx", "sass"):
         if getattr(state.options, language):
@@ -184,6 +185,8 @@ def run(state: CellState, job: Job) -> Job:
         state.diagnostics += found
         refuse(found)
         trace_flags.complete(state, asked)
+        if not job.launches:  # --why follows copies too
+            state.diagnostics += flag_rules.nothing_launched(replace(state.options, why=None))
     return job
 
 

@@ -108,3 +108,38 @@ def test_a_file_that_a_group_refuses_replaces_no_kernel(cell, names):
     assert cell(f"%%cuda_group_save -n put.cu\n{PUT.replace('V', '2')}").error
     cell(f"%cuda_launch {LAUNCHES[0]}")
     assert names["y"][0] == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (PUT, "Make %%cuda_launch the first line"),
+        (f"z = 1\n%%cuda_launch\n{PUT}", "Move the lines above it"),
+        ("put(x, y, a)", "Launch it with %cuda_launch put<<<"),
+        ("raise AssertionError('Torch not compiled with CUDA enabled')", "leave out .cuda()"),
+        (f"source = '''{PUT}''' +", ""),
+    ],
+)
+def test_python_that_was_meant_as_cuda_is_told_so(names, notebook, capsys, text, said):
+    assert not notebook.run_cell(text).success
+    hints = [line for line in capsys.readouterr().err.splitlines() if line.startswith("cudamagic:")]
+    assert [said in each for each in hints] == [True] * bool(said)
+
+
+def test_arguments_by_name_are_refused_and_not_passed_by_position(cell, names):
+    assert "in the order of the parameters: x, y, a" in cell("%cuda_launch put<<<1, 1>>>(y=y, x=y, a=a)").text
+
+
+def test_a_launcher_of_an_earlier_cell_can_be_tuned(cell, names):
+    cell(f"%%cuda_launch -D V=1\n{PUT}void call(float* y, float a) {{ put<<<1, 1>>>(y - 1, y, a); }}")
+    assert "2 of 2 configurations work" in cell("%cuda_launch --tune step=[1, 2] call(y, step)").text
+
+
+def test_a_wrong_kernel_that_runs_again_is_not_said_to_write_nothing(cell, names):
+    for _ in range(2):
+        shown = cell(f"%cuda_launch {LAUNCHES[0]} --expect y=5").text
+        assert "wrong-result" in shown and "perhaps no thread" not in shown
+
+
+def test_flags_for_launches_warn_where_statements_make_none(cell, names):
+    assert "nothing-launched" in cell("%cuda_launch --profile cudaMemset(y, 0, y.nbytes)").text

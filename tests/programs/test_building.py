@@ -125,6 +125,7 @@ def test_a_corrupt_or_unusable_cache_costs_only_a_rebuild(tmp_path, monkeypatch)
     ("source", "code", "line", "words"),
     [
         ("__global__ void k(int* x) {\n *x = 1 }\nint main() {}", "compiler-error", 2, 'expected a ";"'),
+        ("int main() {\n cout << 1; }", "compiler-error", 2, "add #include <iostream>, and write std::cout"),
         ('\n#include "../common/book.h"\nint main() {}', "compiler-error", 2, "-I DIR"),
         ("#include <cublas_v2.h>\nint main() { cublasStrsm(); }", "needs-gpu", 2, "cublasStrsm"),
     ],

@@ -138,3 +138,15 @@ def test_a_macro_may_define_a_kernel_with_its_launcher():
     twos(x);"""
     x = torch.zeros(4)
     assert cudamagic.run(source, {"x": x}, device="cpu").ok and (x == 2).all()
+
+
+def test_pytorchs_cublas_handle_works_and_a_profile_is_shown(capsys):
+    source = ADD.replace("STEP", "1").replace(
+        "    return y;",
+        """float two = 2;
+        cublasSscal(at::cuda::getCurrentCUDABlasHandle(), y.numel(), &two, y.data_ptr<float>(), 1);
+        return y;""",
+    )
+    module = cudamagic.load_inline("blas", "", source, functions="plus", device="cpu", profile=True)
+    assert module.plus(torch.ones(4), torch.ones(4)).tolist() == [4] * 4
+    assert capsys.readouterr().err.count("Profile of add") == 1

@@ -134,3 +134,15 @@ def test_slices_name_exactly_the_marked_elements():
 def test_the_usual_writers_are_guessed_so_that_few_blocks_are_replayed(grid, block, shape, place, writer):
     found = likely_blocks(Configuration(Kernel("k"), Dim3(*grid), Dim3(*block)), shape, place)
     assert writer in found and len(found) < 64
+
+
+def test_it_says_where_host_code_took_part():
+    source = """__global__ void twice(const float* x, float* y) { *y = 2 * *x; }
+        float* x; float value;
+        cudaMalloc(&x, 4);
+        cudaMemcpy(&value, given, 4, cudaMemcpyDeviceToHost);
+        cudaMemcpy(x, &value, 4, cudaMemcpyHostToDevice);
+        twice<<<1, 1>>>(x, y);"""
+    names = {"given": np.ones(1, "f4"), "y": np.zeros(1, "f4")}
+    shown = str(cudamagic.run(source, names, why="y", device="cpu"))
+    assert "computed by host code" in shown and "only constants" not in shown

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cudamagic.compiler.compile_errors import compiler_error
-from cudamagic.compiler.error_hints import WHERE_HEADERS_ARE_SOUGHT
+from cudamagic.compiler.error_hints import about_missing_header, missing_host_include
 from cudamagic.compiler.log import Message
 from cudamagic.compiler.nvcc import Nvcc, symbols
 from cudamagic.devices.device import Device
@@ -138,19 +138,17 @@ def reword(message: Message, device: Device, includes: Collection[str]) -> list[
     if message.text == "texture is not a template":
         help = "use a cudaTextureObject_t; or, where it only caches reads, a plain const __restrict__ pointer"
         return compiler_error(Finding("texture references were removed in CUDA 12", help, message.span))
+    if include := missing_host_include(message):
+        return compiler_error(Finding(message.text, include, message.span))
     if not (missing := re.fullmatch(r"(.*): No such file or directory", message.text)) or not message.span:
         return None
     span = replace(message.span, column=None)
     library = next((name for name in _LIBRARIES if name != "cu" and missing[1].startswith(name)), "").removesuffix("Lt")
     if library and not device.is_gpu and not missing[1].startswith("curand_"):
         return needs_gpu(f"includes {missing[1]}", span)
-    help = WHERE_HEADERS_ARE_SOUGHT
+    help = about_missing_header(missing[1])
     if library:
         help = f"install the library, from the CUDA toolkit or from NVIDIA's {library} wheel"
-    elif missing[1].startswith("helper_"):
-        help = "it is not part of CUDA, but of NVIDIA's cuda-samples: name their Common folder with -I DIR"
-    elif missing[1] in ("conio.h", "windows.h", "Windows.h"):
-        help = "only Windows has it: remove the line, and the calls that need it"
     return compiler_error(Finding(f"the header {missing[1]} was not found", help, span))
 
 

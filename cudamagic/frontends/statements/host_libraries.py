@@ -11,6 +11,8 @@ _BEFORE = {"curand": "#if __has_include(<curand_kernel.h>)\n#include <./curand.h
 
 def prelude(words: Collection[str]) -> str:
     """For host code with these `words`: the types of the libraries that it names, and the functions that it calls."""
+    if "getCurrentCUDABlasHandle" in words:  # see pytorch/blas.cuh
+        words = {*words, "cublasCreate"}
     libraries = sorted({library for word in words if (library := library_of(word))})
     if not libraries:
         return ""

@@ -160,7 +160,7 @@ def gather(
     )
     helpers: dict[Entry, Cell] = {}
     while True:  # a helper may launch a kernel, or have a flag that changes what the cells need
-        entries = list(dict.fromkeys(entry for each in launchers for entry in _entries_named(each, device, history)))
+        entries = list(dict.fromkeys(entry for each in launchers for entry in entries_named(each, device, history)))
         if not entries and not history.helpers:
             return alone(cell, tuple(names), with_statements=variables is not None), options
         merged = merged_options(entries, options) if entries else options
@@ -211,7 +211,7 @@ def _without_leftovers(scope: Scope) -> Scope:
     return scope.trimmed if suspects and not scope.unused.isdisjoint(suspects) else scope
 
 
-def _entries_named(cell: Cell, device: Device, history: History) -> list[Entry]:
+def entries_named(cell: Cell, device: Device, history: History) -> list[Entry]:
     """In the order in which they ran. A name counts if it is launched, called or given to a runtime call."""
     entries = {history.find(name) for name in _possible_kernels(cell)}
     if not entries - {None}:  # an earlier cell's macro or function may do the launching, or set a variable

@@ -9,9 +9,9 @@ from cudamagic.cell import Cell, byte_counts
 from cudamagic.cell.items import Item
 from cudamagic.cell.launches import any_launches
 from cudamagic.cell.tokens import angle_closer, closer, comma_separated, spell, text_at
-from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, also, rule
 from cudamagic.frontends.statements.history import History
-from cudamagic.frontends.statements.script import Passage, Script
+from cudamagic.frontends.statements.script import Passage, Script, declared_parameters
 from cudamagic.frontends.statements.unsupported import unsupported_call
 from cudamagic.frontends.statements.variables import Binding
 
@@ -27,6 +27,7 @@ def _in_the_text(script: Script) -> tuple[Diagnostic, ...]:
     found: list[Diagnostic] = []
     for passage in script.passages:
         found += comma_for_dim3(passage) + missing_launch(script, passage) + _wrong_configurations(passage)
+    found += keyword_arguments(script)
     by_message = {each.message: each for each in reversed(found)}  # a macro repeats its mistake at each use
     return (*reversed(by_message.values()), *unsupported_call(script))
 
@@ -62,6 +63,24 @@ def _wrong_configurations(passage: Passage) -> list[Diagnostic]:
                 problem, remedy, passage.quoter.span(range(launch.kernel.stop, launch.chevrons.stop))
             )
     return found
+
+
+@also("python-in-statements")
+def keyword_arguments(script: Script) -> Iterator[Finding]:
+    """C++ would take `y=out` for an assignment, and pass its value by position."""
+    statements = script.statements
+    tokens = statements.tokens
+    for launch in statements.launches:
+        for part in (part for part in launch.arguments if text_at(tokens, part.start + 1) == "="):
+            for kernel in script.scope.kernels(launch.name)[:1]:
+                names = [each.name for each in declared_parameters(kernel)]
+                if (name := tokens[part.start].text) in names and part.start in statements.names.free:
+                    yield Finding(
+                        f"`{name}=` is Python, but statements are C++, where arguments have no names",
+                        f"give the values alone, in the order of the parameters: {', '.join(names)}",
+                        statements.quoter.span(part[:2]),
+                    )
+                    return
 
 
 @rule("comma-for-dim3")

@@ -176,6 +176,8 @@ class LaunchHistory:
         if isinstance(step, Copy):
             self._part(step.source, nbytes)[:] |= moved
         line, file = (step.span.line, step.span.file) if step.span else (None, None)
+        if isinstance(step, Write):
+            notes["Some of it was computed by host code or by a library's call, and is not followed further."] = None
         return [Stage("", line, file, "copied" if isinstance(step, Copy) else "set")]
 
     def _follow(self, launch: Launch, number: int, deadline: float) -> Followed | None:

@@ -75,6 +75,7 @@ def text(items: Sequence[Item], host_words: frozenset[str], library: Collection[
         "half": any(map(_NARROW_FLOAT.fullmatch, words)),
         "tensor": True,
         "string": has_string,
+        "blas": "getCurrentCUDABlasHandle" in host_words,
         "binding": "PYBIND11_MODULE" in words,
         "library": "__cudamagic_library0" in words,
     }

@@ -1,0 +1,83 @@
+"""Expressions that compile without a warning, but mean something else in C++ than in Python or in mathematics."""
+
+import functools
+from collections.abc import Iterator
+
+from cudamagic.cell import byte_counts
+from cudamagic.cell.items import Item
+from cudamagic.cell.names import Names
+from cudamagic.cell.splitter import Cell
+from cudamagic.cell.tokens import Tokens, angle_closer, closer, outer_level, spell, text_at, vocabulary
+from cudamagic.diagnostics import Diagnostic, Finding, rule
+
+_COMPARISONS = vocabulary("< <= > >=")
+_WEAKER_OPERATORS = vocabulary("&& || and or ? : ; , == != & | ^ =")
+
+
+@functools.lru_cache(maxsize=32)
+def misread_expressions(cell: Cell) -> tuple[Diagnostic, ...]:
+    items = (*(item for item in cell.definitions if item.kind == "function"), *cell.statements)
+    found = [each for item in items for each in (*chained_comparison(cell, item), *_lengths_of_pointers(cell, item))]
+    return tuple({each.message: each for each in reversed(found)}.values())[::-1]
+
+
+@rule("chained-comparison", "warning")
+def chained_comparison(cell: Cell, item: Item) -> Iterator[Finding]:
+    """In C++, `0 < i < n` means `(0 < i) < n`. That compares `n` with 0 or 1, so it is almost always true.
+
+    Setup:
+        x = np.zeros(32, np.int32)
+    Wrong:
+        %%cuda_launch --grid 1 --block 32
+        __global__ void inner(int* x) { int i = threadIdx.x; if (0 < i < 31) x[i] = 1; }
+    Right:
+        %%cuda_launch --grid 1 --block 32
+        __global__ void inner(int* x) { int i = threadIdx.x; if (0 < i && i < 31) x[i] = 1; }
+    """
+    tokens = item.tokens
+    for index, token in enumerate(tokens):
+        if token.text not in ("if", "while", "for") or text_at(tokens, index + 1) != "(":
+            continue
+        for start, first, second, end in _chains(tokens, index + 1):
+            left, middle = spell(tokens[start:second]), spell(tokens[first + 1 : second])
+            rest = spell(tokens[second:end])
+            yield Finding(
+                f"{left} {rest} is no chain in C++: {left} gives 0 or 1, and that is what is compared next",
+                f"write {left} && {middle} {rest}",
+                cell.span(tokens[start].extent[0], tokens[end - 1].extent[1]),
+            )
+
+
+def _chains(tokens: Tokens, opener: int) -> Iterator[tuple[int, int, int, int]]:
+    """For each `a < b < c` in the brackets at `opener`: its start, its two operators, and its end."""
+    end = closer(tokens, opener)
+    start, resume, operators = opener + 1, 0, list[int]()
+    for index in (*outer_level(tokens, start, end), end):
+        text = text_at(tokens, index)
+        if index == end or (text in _WEAKER_OPERATORS and index >= resume):
+            if len(operators) == 2 and len({tokens[each].text[0] for each in operators}) == 1:
+                yield start, operators[0], operators[1], index
+            start, operators = index + 1, []
+        elif text == "(":
+            yield from _chains(tokens, index)
+        elif text in _COMPARISONS and index >= resume:
+            close = angle_closer(tokens, index) if text == "<" else None
+            if close and ("&&" not in spell(tokens[index:close]) or text_at(tokens, close + 1) in ("::", "(", ")")):
+                resume = close + 1  # a template's arguments
+            else:
+                operators.append(index)
+
+
+def _lengths_of_pointers(cell: Cell, item: Item) -> Iterator[Diagnostic]:
+    """`sizeof(x) / sizeof(x[0])`, where `x` is a parameter that is a pointer or is declared as an array."""
+    tokens = item.tokens
+    for index in range(item.body, len(tokens)) if item.body and "sizeof" in item.words else ():
+        words = [token.text for token in tokens[index : index + 6]] if tokens[index].text == "sizeof" else []
+        if words[:2] + words[3:] != ["sizeof", "(", ")", "/", "sizeof"]:
+            continue
+        declaration = Names(tokens, item.body).declaration(index + 2)
+        at = declaration.at if declaration and declaration.at < item.body else -2
+        is_pointer = text_at(tokens, at - 1) in ("*", "__restrict__") or text_at(tokens, at + 1) == "["
+        if is_pointer and text_at(tokens, closer(tokens, index + 6) - 1) != "*":
+            span = cell.span(tokens[index].extent[0], tokens[index + 3].extent[1])
+            yield from byte_counts.sizeof_pointer(words[2], "pass the number of elements as another parameter", span)
