@@ -183,17 +183,21 @@ def written_by(steps: Sequence[Step], optimised_ptx: str) -> set[int | str]:
 
 def _accesses(steps: Sequence[Step], optimised_ptx: str) -> Iterator[_Access]:
     seen: set[object] = set()
+    configuration = relocations = read = None  # the latest, which the many steps of a loop mostly share
     for step in steps:
         if type(step) is Launch:
-            key = id(step.relocations), step.configuration.kernel.symbol
-            if step.relocations and key not in seen:  # the many launches of a loop share their relocations
+            if step[2] is relocations and step[0] is configuration:
+                continue
+            configuration, _, relocations = step
+            key = id(relocations), configuration.kernel.symbol
+            if relocations and key not in seen:
                 seen.add(key)
                 possible, likely, _ = writes_of(step, optimised_ptx)
                 for at, address, const in step.relocations:
                     yield _Access(address.target, not const, at in possible, at in likely, _argument_span(step, at))
         elif type(step) is Read:
-            if id(step) not in seen:  # so may the reads of a loop be one
-                seen.add(id(step))
+            if step is not read and step[0] not in seen:
+                seen.add((read := step)[0])
                 yield _Access(step.source.target, False, False, False, step.span)
         elif type(step) is Allocate and step.array.under:
             yield _Access(step.array.under.target, False, False, False, None)

@@ -74,14 +74,14 @@ def kernels(state: CellState) -> tuple[Kernel, ...]:
     """Those that are launched. If none is, all of a cell's, or the user's own of a program that is only checked."""
     if (program := state.program) and state.options.check_only:
         return tuple(kernel for build in program.builds for kernel in build.kernels if program.wrote(kernel))
-    configurations = dict.fromkeys([step.configuration for step in state.steps if type(step) is Launch])
+    configurations = dict.fromkeys([step[0] for step in state.steps if type(step) is Launch])
     launched = {each.kernel.symbol: each.kernel for each in configurations}
     return tuple(launched.values()) or (state.build.kernels if state.build else ())
 
 
 def launches(state: CellState) -> list[LaunchReport]:
     seconds = state.outcome.seconds
-    configurations = [step.configuration for step in state.steps if type(step) is Launch]
+    configurations = [step[0] for step in state.steps if type(step) is Launch]
     reports: list[LaunchReport] = []
     for ran, part in ((True, configurations[: len(seconds)]), (False, configurations[len(seconds) :])):
         known = {each: LaunchReport.of(each, state.device, ran=ran) for each in set(part)}

@@ -2,10 +2,11 @@
 
 import abc
 import enum
+import functools
 import inspect
 import struct
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, cast, get_args
 
 from cudamagic.cell.runtime_calls import CallText
 from cudamagic.diagnostics import Diagnostic
@@ -163,13 +164,16 @@ def handles(*names: str) -> Callable[[Method], Method]:
 
 
 def handlers(*owners: object) -> dict[str, Handler]:
-    found: dict[str, Handler] = {}
-    for owner in owners:
-        for attribute, method in inspect.getmembers(type(owner), inspect.isfunction):
-            names, layout = getattr(method, "handles", ((), None))
-            found |= {name: _handler(getattr(owner, attribute), layout) for name in names}
-    return found
+    marked = ((owner, _marked(cast(type, type(owner)))) for owner in owners)
+    return {name: _handler(owner, *handling) for owner, calls in marked for name, handling in calls.items()}
 
 
-def _handler(method: Callable[..., int | None], layout: Any) -> Handler:
-    return lambda call: method(call, *layout.unpack_from(call.words))
+@functools.cache
+def _marked(kind: type) -> dict[str, tuple[str, struct.Struct]]:
+    """The name of the method of `kind` that handles each call, and the layout of its arguments."""
+    methods = inspect.getmembers(kind, lambda member: inspect.isfunction(member) and hasattr(member, "handles"))
+    return {name: (attribute, method.handles[1]) for attribute, method in methods for name in method.handles[0]}
+
+
+def _handler(owner: object, attribute: str, layout: struct.Struct) -> Handler:
+    return lambda call: getattr(owner, attribute)(call, *layout.unpack_from(call.words))

@@ -1,7 +1,6 @@
 """A card as a `Backend`, through the driver: one loaded build, and work queued on its stream."""
 
 import weakref
-from contextlib import nullcontext
 from typing import Any
 
 from cudamagic.backends.gpu.driver import check, cuda, elapsed_time
@@ -63,9 +62,15 @@ class GpuBackend:
         return self.engine.symbol(variable.symbol)
 
     def copy(self, cause: Any, destination: Box, source: Box, extent: Extent) -> None:
-        with self._textures.around_copy(destination.address, source.address) if self._has_textures else nullcontext():
-            for to, start, nbytes in pieces(destination, source, extent):
-                check(cuda.cuMemcpyAsync(to, start, nbytes, self._stream))
+        if self._has_textures:
+            with self._textures.around_copy(destination.address, source.address):
+                self._copy(destination, source, extent)
+        else:
+            self._copy(destination, source, extent)
+
+    def _copy(self, destination: Box, source: Box, extent: Extent) -> None:
+        for to, start, nbytes in pieces(destination, source, extent):
+            check(cuda.cuMemcpyAsync(to, start, nbytes, self._stream))
 
     def fill(self, cause: Any, destination: Box, byte: int, extent: Extent) -> None:
         for to, _, nbytes in pieces(destination, destination, extent):

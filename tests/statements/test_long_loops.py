@@ -72,3 +72,41 @@ def test_a_message_is_in_the_mailbox_only_if_its_sender_is_told_so():
     receiver.open()
     assert receiver.take() == b""  # it gave up, so the sender must use the socket
     assert not sender.put(b"late")
+
+
+READING = """
+__global__ void mix(unsigned* to, const unsigned* from, short step) { *to = *from * 3 + step; }
+unsigned *a, *b, *seen = new unsigned, expected = 0;
+cudaMalloc(&a, sizeof *a);
+cudaMalloc(&b, sizeof *b);
+cudaMemset(a, 0, sizeof *a);
+for (int step = 0; step < 60; step++) {
+    if (step == 50 && mistake == 1) cudaFree(b);
+    if (step == 50 && mistake == 2) delete seen;
+    int number = step == 50 && mistake == 3 ? 70000 : step, threads = step == 50 && mistake == 4 ? 2048 : 1;
+    mix<<<1, threads>>>(step == 50 && mistake == 5 ? &expected : b, a, number);
+    cudaMemcpy(seen, b, sizeof *b, cudaMemcpyDeviceToHost);
+    if (*seen != (expected = expected * 3 + step)) exit(1);
+    unsigned* older = a;
+    a = b, b = older;
+    if (step % 25 == 0) printf("%d ", step);
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("mistake", "codes"),
+    [
+        (0, []),
+        (1, ["use-after-free"]),
+        (2, ["runtime-error-ignored"]),
+        (3, ["scalar-does-not-fit"]),
+        (4, ["block-too-large"]),
+        (5, ["host-pointer-to-kernel"]),
+    ],
+)
+def test_a_late_round_of_a_reading_loop_is_checked_for_whatever_is_new(device, mistake, codes):
+    report = cudamagic.run(READING, {"mistake": mistake}, device=device)
+    assert [each.code for each in report.diagnostics if each.severity != "note"] == codes, str(report)
+    assert report.printed == ("0 25 " if codes else "0 25 50 ")
+    assert sum(each.ran for each in report.launches) == {0: 60, 2: 51}.get(mistake, 50)

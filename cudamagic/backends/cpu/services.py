@@ -95,7 +95,8 @@ class Services:
             if request == records.CALL_RUNTIME:
                 return self._call_runtime(block, self.sites[first], second)
             if request == records.PAUSE:
-                self.flush()
+                if self._prints:
+                    self.flush()
                 caller = address, block.calling_thread
                 self.paused(self._locators.get(caller) or self._locators.setdefault(caller, locator(block, caller[1])))
                 return 1

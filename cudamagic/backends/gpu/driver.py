@@ -19,7 +19,7 @@ __all__ = [
     "current",
     "elapsed_time",
     "home_of",
-    "launch_function",
+    "library_function",
     "pinned_bytes",
     "primary_context",
     "tiled_tensor_map",
@@ -51,10 +51,10 @@ def check_status(status: int) -> None:
 
 
 @functools.cache
-def launch_function() -> Callable[..., int]:
-    """`cuLaunchKernelEx`, which takes addresses. Through cuda-bindings, a launch takes a fifth longer."""
-    function = _library().cuLaunchKernelEx
-    function.argtypes = (ctypes.c_void_p,) * 4
+def library_function(name: str, arguments: int) -> Callable[..., int]:
+    """A function of the driver that takes so many addresses or sizes. Through cuda-bindings, a call takes longer."""
+    function = _library()[name]
+    function.argtypes = (ctypes.c_void_p,) * arguments
     return function
 
 

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cudamagic.backends.gpu.driver import check, check_status, cuda, launch_function
+from cudamagic.backends.gpu.driver import check, check_status, cuda, library_function
 from cudamagic.devices.architectures import STATIC_SHARED_LIMIT
 from cudamagic.model.build import Kernel
 from cudamagic.model.launch import Configuration
@@ -39,7 +39,7 @@ class Entry:
 class Prepared(NamedTuple):
     entry: Entry
     config: Any  # a CUlaunchConfig
-    arguments: tuple[int, int, int, None]  # of `launch_function`
+    arguments: tuple[int, int, int, None]  # of cuLaunchKernelEx
 
 
 class GpuEngine:
@@ -50,7 +50,7 @@ class GpuEngine:
     """
 
     def __init__(self, image: bytes | Callable[[], bytes], stream: int = 0) -> None:
-        self._image, self._launch = image, launch_function()
+        self._image, self._launch = image, library_function("cuLaunchKernelEx", 4)
         if isinstance(image, bytes):
             self._module = self._load(image)
         self._entries: dict[str, Entry] = {}

@@ -59,7 +59,7 @@ def skip_shared(job: Job, launches: Sequence[Launch]) -> bool:
 def _variants(launches: Sequence[Launch], analysis: Analysis) -> list[Launch]:
     """Launches that differ in their sizes, evenly chosen if there are many."""
     deciding = operator.itemgetter(slice(0), *analysis.deciding_bytes)
-    configurations, parameters, _ = zip(*launches, strict=True)
+    configurations, parameters = (map(operator.itemgetter(field), launches) for field in (0, 1))
     variants = dict(zip(zip(configurations, map(deciding, parameters), strict=True), launches, strict=True))
     return list(itertools.islice(variants.values(), 0, None, ceil_div(len(variants), MOST_VARIANTS)))
 

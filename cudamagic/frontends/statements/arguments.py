@@ -1,9 +1,10 @@
 """Turns the parameter bytes that the statements wrote into those of a Launch, and checks what went into them."""
 
+import functools
 import itertools
 import struct
 import types
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -122,6 +123,18 @@ class Parameters:
             return [self._launch(configuration, each) for each in data]
         fields = zip(itertools.repeat(configuration), data, itertools.repeat(first.relocations))
         return map(tuple.__new__, itertools.repeat(Launch), fields)
+
+    @property
+    def pointer_mask(self) -> bytes:
+        """Parameter bytes with ones wherever a pointer may be, and zeros elsewhere."""
+        return self._words.pack(*[2**64 - 1] * len(self._places)).ljust(self._kernel.parameter_bytes, b"\0")
+
+    def maker(self, configuration: Configuration, example: bytes) -> Callable[[bytes], Launch]:
+        """A quick function that makes a launch of parameter bytes with the same pointers as in `example`."""
+        if self._packed:
+            return functools.partial(self._launch, configuration)
+        relocations = self._launch(configuration, example).relocations
+        return lambda data: tuple.__new__(Launch, (configuration, data, relocations))
 
     def misfits(self, extremes: Sequence[Sequence[int | float]]) -> list[Diagnostic]:
         """The numbers that their parameters cannot hold. A loop that reads results asks in each round."""

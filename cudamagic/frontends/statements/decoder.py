@@ -79,7 +79,7 @@ class Decoder:
             steps += prints(unmarked)
         for entry, alike in itertools.groupby(entries, _WHAT):
             if type(entry) is log.Launched:
-                configuration, parameters = self._configurations.get(entry) or self._configure(entry)
+                configuration, parameters = self.configured(entry)
                 launches = parameters.launches(configuration, [*map(_DATA, alike)])
                 if backend.is_plain and not entry.stream:
                     steps += launches
@@ -101,6 +101,9 @@ class Decoder:
         for parameters in self._by_site.values():
             found += parameters.misfits(slots) if parameters else []
         return found
+
+    def configured(self, entry: log.Launched) -> tuple[Configuration, Parameters]:
+        return self._configurations.get(entry) or self._configure(entry)
 
     def forget_configurations(self) -> None:
         """A kernel's attributes have changed."""

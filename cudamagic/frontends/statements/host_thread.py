@@ -54,12 +54,11 @@ class Replay(NamedTuple):
     has_failed: bool  # by its status, an assertion, a fault or a lack of time
 
 
-class _Stored(NamedTuple):
-    """Bytes that a call gave the thread. A pointer differs from run to run, but its allocation's number does not."""
+_Stored = tuple[tuple[int | None, int], bytes]
+"""A place, and the bytes that a call put there.
 
-    number: int | None
-    offset: int  # or the pointer, for the thread's stack
-    data: bytes
+A pointer differs from run to run, so a place is an allocation's number and an offset; on the stack, None and a pointer.
+"""
 
 
 class _ReplayEndedError(Exception):
@@ -104,7 +103,8 @@ class HostThread:
         machine.write(machine.symbol(instrumentation.TABLE), struct.pack("<I", self._disturbed))
         machine.write(machine.symbol(instrumentation.LITERALS), code.literals)
         self._cursor = ctypes.c_uint64.from_address(machine.locate(machine.symbol(STATE)))
-        self._watched = machine.locate(machine.symbol(instrumentation.TABLE)) + instrumentation.ROW
+        watched = machine.locate(machine.symbol(instrumentation.TABLE)) + instrumentation.ROW
+        self._watched = (ctypes.c_char * (instrumentation.ROW * len(code.program.watched))).from_address(watched)
         self._reader = log.Reader(self._log, first, lambda at: ctypes.string_at(machine.locate(at)).decode())
         return self
 
@@ -132,6 +132,15 @@ class HostThread:
         self.entries += entries
         return entries
 
+    def unread(self) -> bytes:
+        """The records that `catch_up` would read, as `log.Reader.unread` gives them. Empty if it has printed too."""
+        return b"" if self._printed else self._reader.unread(self._cursor.value - self._base)
+
+    def skip(self, nbytes: int, entries: list[log.Entry]) -> None:
+        """In place of `catch_up`, for a caller that knows which `entries` the `unread` bytes hold."""
+        self._reader.skip(nbytes)
+        self.entries += entries
+
     def take_printed(self) -> str:
         text = "".join(self._printed)
         self._printed.clear()
@@ -145,7 +154,7 @@ class HostThread:
     @property
     def operands(self) -> bytes:
         """Two words for each watched instruction; zeros if it never went wrong."""
-        return ctypes.string_at(self._watched, instrumentation.ROW * len(self.code.program.watched))
+        return self._watched.raw
 
     def room_at(self, pointer: int) -> int:
         """This, `read` and `write` are for while it is paused. The last two raise `LookupError` for a bad pointer."""
@@ -158,8 +167,7 @@ class HostThread:
         ctypes.memmove(self._place(pointer, len(data)), data, len(data))
         self._answered_bytes += len(data)
         if self._answered_bytes <= _MOST_REPLAYED_BYTES:
-            number, offset = self.machine.place_of(pointer) or (None, pointer)
-            self._answers[-1].append(_Stored(number, offset, data))
+            self._answers[-1].append((self.machine.place_of(pointer) or (None, pointer), data))
 
     def replayed(self, disturbed: int) -> Replay:
         """Another run as far as this one came, in which each call gets the answer that it got here."""
@@ -170,7 +178,7 @@ class HostThread:
         def answer() -> None:
             if (stored := next(answers, None)) is None:
                 raise _ReplayEndedError
-            for number, offset, data in stored:
+            for (number, offset), data in stored:
                 other.write(offset if number is None else other.machine.pointer_to(number) + offset, data)
 
         with HostThread(self.code, disturbed) as other:

@@ -6,7 +6,7 @@ import itertools
 import math
 import mmap
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ _MOST_COMPARED = 1 << 16  # bytes
 MOST_REMEMBERED_CALLS = 4096
 _FEWEST_ALIKE = 32
 _RECORD = struct.Struct("<IIQ")
-_CALL_BYTES = _RECORD.size + 12 * 8
+CALL_BYTES = _RECORD.size + 12 * 8
 _LAUNCH = struct.Struct("<4xIQQdQ8x" + f"{DIM3.size}s" * 2)
 
 
@@ -102,6 +102,13 @@ class Reader:
         self._position = end
         return entries
 
+    def unread(self, end: int) -> bytes:
+        """The records that `read` would take. Empty if they are many, or are inside the arguments of a launch."""
+        return b"" if self._unfinished or end - self._position > _MOST_COMPARED else self._log[self._position : end]
+
+    def skip(self, nbytes: int) -> None:
+        self._position += nbytes
+
     def _between(self, position: int, end: int) -> list[Entry]:
         """The loop runs once for each launch, up to a million times, so it does little for one like an earlier one."""
         entries: list[Entry] = []
@@ -110,8 +117,8 @@ class Reader:
         next_try = 0
         while position < end:
             if log[position] != _LAUNCH_KIND:
-                if latest := self._calls.get(log[position : position + _CALL_BYTES]):
-                    position += _CALL_BYTES
+                if latest := self._calls.get(log[position : position + CALL_BYTES]):
+                    position += CALL_BYTES
                 else:
                     latest, position = self._noted(position)
                 entries.append(latest)
@@ -146,11 +153,25 @@ class Reader:
         body = position + _RECORD.size
         if kind != Kind.CALL:
             return (Noted(Kind(kind), site, address), b""), body
-        end = position + _CALL_BYTES
+        end = position + CALL_BYTES
         entry = Noted(Kind.CALL, site, 0, self._text_at(address)), self._log[body:end]
         if len(self._calls) < MOST_REMEMBERED_CALLS:
             self._calls[self._log[position:end]] = entry
         return entry, end
+
+
+def parameter_places(entries: Sequence[Entry], nbytes: int) -> list[tuple[Launched, slice]] | None:
+    """Each launch, and where its parameters are in the `nbytes` of records that `entries` were read from.
+
+    None unless those are just launches in the default stream, and then a call.
+    """
+    places, position = [], 0
+    for launched, parameters in entries[:-1]:
+        if not isinstance(launched, Launched) or launched.stream:
+            return None
+        places.append((launched, slice(position + _LAUNCH.size, position + _LAUNCH.size + len(parameters))))
+        position += round_up(_LAUNCH.size + len(parameters), ALIGNMENT)
+    return places if position + CALL_BYTES == nbytes else None
 
 
 def _repeats(log: mmap.mmap, start: int, size: int, end: int) -> int:

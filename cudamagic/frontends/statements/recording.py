@@ -16,6 +16,7 @@ from cudamagic.frontends.statements.host_thread import MAX_SECONDS, HostCode, Ho
 from cudamagic.frontends.statements.overflow import Arithmetic
 from cudamagic.frontends.statements.pytorch.calls import TensorCalls, Tensors
 from cudamagic.frontends.statements.rewriting import NO_SITE
+from cudamagic.frontends.statements.rounds import Rounds
 from cudamagic.frontends.statements.script import Script
 from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.step_backend import StepBackend
@@ -93,6 +94,7 @@ class _Run:
         names = statements.namespace, statements.known
         self._decoder = Decoder(statements.translation, targets, *names, options.cooperative, backend, self._launch)
         self._arithmetic = Arithmetic(thread, statements.program, script, statements.known, targets.kernels)
+        self._rounds = Rounds(thread, self._decoder, backend)
         self._launches: dict[object, log.Launched] = {}
         self._calls: dict[log.Entry, StatementCall] = {}
         self._sent = 0
@@ -139,23 +141,36 @@ class _Run:
 
     def _answer(self) -> None:
         """The thread has paused after a call, or after a launch that may use managed memory."""
-        entry, words = logged = self._decode()[-1]
-        if isinstance(entry, log.Launched):
+        known = self._rounds.like(records := self._thread.unread())
+        entries = () if known else self._decode()
+        if not (call := known.call if known else self._call(entries[-1])):
             return
+        text = call.site.text
+        self._span = text.span or self._span
+        try:
+            if known:
+                self._rounds.repeat(known, records)
+                return
+            was_repeat = call.passed is not None
+            self._backend.prepare(call)
+            self._session.answer(call)
+            self._rounds.note(records, entries, call, was_repeat=was_repeat)
+        except CallFailedError as error:
+            raise CudaMagicError(failed_call(text.name or call.name, error, text.span)) from None
+        except NotModelledError as error:
+            raise CudaMagicError(only_in_program_on_gpu(str(error), text.span)) from None
+
+    def _call(self, logged: log.Entry) -> StatementCall | None:
+        """None if it is a launch."""
+        entry, words = logged
+        if isinstance(entry, log.Launched):
+            return None
         if (call := self._calls.get(logged)) is None:
             site = self._statements.translation.calls[entry.site - 1] if entry.site else NO_SITE
             call = StatementCall(entry.name, words, entry.site, site, self._thread)
             if len(self._calls) < log.MOST_REMEMBERED_CALLS:
                 self._calls[logged] = call
-        text = call.site.text
-        self._span = text.span or self._span
-        try:
-            self._backend.prepare(call)
-            self._session.answer(call)
-        except CallFailedError as error:
-            raise CudaMagicError(failed_call(text.name or entry.name, error, text.span)) from None
-        except NotModelledError as error:
-            raise CudaMagicError(only_in_program_on_gpu(str(error), text.span)) from None
+        return call
 
     def _launch(self, launch: Launch, stream: int) -> None:
         self._backend.catch_up()

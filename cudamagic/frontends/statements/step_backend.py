@@ -63,6 +63,7 @@ class StepBackend:
         self._textures: dict[int | str, Array] = {}  # by index, destroyed or not
         self._destroyed: set[int | str] = set()
         self._repeats: dict[StatementCall, tuple[int, Step]] = {}  # with the allocations' version
+        self._latest_read: tuple[StatementCall, Read, int] | None = None  # of one piece, with its destination
         self._pointer_places: dict[str, list[int]] = {}  # of those to pointers, in each kernel's parameters
         self._started = time.monotonic_ns()
         self._marks = self._written = 0
@@ -101,6 +102,26 @@ class StepBackend:
         for at, address, _ in relocations:
             struct.pack_into("<Q", filled, at, self._targets.pointer(address))
         return bytes(filled)
+
+    @property
+    def can_skip_checks(self) -> bool:
+        """Whether `repeat_round` can be used: there is one stream, and no memory holds pointers or is the host's."""
+        return self.order.is_simple and not self._targets.pointing
+
+    def read_that_ended_round(self, call: StatementCall, launches: int) -> tuple[Read, int] | None:
+        """The read that was all the work of `call`, and its destination, if `repeat_round` can stand for that call
+        and so many `launches` before it."""
+        if not (self._latest_read and self._latest_read[0] is call and self.can_skip_checks):
+            return None
+        launched = (step.configuration for step in self.steps[-1 - launches : -1] if type(step) is Launch)
+        return self._latest_read[1:] if self.order.skips_rounds_of(launched) else None
+
+    def repeat_round(self, launches: Iterable[Step], read: Read) -> bytes:
+        """For steps like some that have passed the session's checks. Returns the bytes that are read."""
+        self.steps += launches
+        self.order.skip_to_wait()
+        self._followed = len(self.steps) + 1
+        return self.answer_to(read)
 
     def prepare(self, call: StatementCall) -> None:
         """Comes before the session answers a call."""
@@ -154,9 +175,6 @@ class StepBackend:
         return variable.placeholder ^ pointers.PLACEHOLDER_BIT
 
     def copy(self, call: StatementCall, destination: Box, source: Box, extent: Extent) -> None:
-        if type(read := self._repeated(call)) is Read and not self._targets.pointing:
-            call.write(destination.address, self.answer_to(read))
-            return
         if not all(extent):
             return
         if self.managed.live:
@@ -170,7 +188,7 @@ class StepBackend:
         if start:
             read = Read(start, source.reach(extent), start.target in self._targets.pointing, call.text.span)
             if len(parts) == 1:
-                self._remember(call, read)
+                self._latest_read = call, read, destination.address
             data = self.answer_to(read)
         else:
             data = call.read(source.address, source.reach(extent))

@@ -93,7 +93,7 @@ class Order:
         self._unfinished_calls = 0  # those under way, and those that failed
         self._is_explained = False  # whether the work of the present call is known
         # While there is one stream, and no memory that the host shares, a long loop is followed only by its end.
-        self._is_simple = True
+        self.is_simple = True
         self._rounds: Counter[Configuration] = Counter()
         self._put_off: tuple[Launch, Build] | None = None
         self._has_skipped = self._has_skipped_wait = False
@@ -104,7 +104,7 @@ class Order:
         self._unfinished_calls += 1
         self._node_operation = None
         self._catch_up()
-        self._is_simple &= not name.startswith(_ENDS_SIMPLICITY)
+        self.is_simple &= not name.startswith(_ENDS_SIMPLICITY)
         self._is_explained = True
         if name == CLOCK_CALL and call.word(2):
             self._clocks.read(call)
@@ -146,8 +146,8 @@ class Order:
 
     def launch(self, launch: Launch, build: Build, stream: int) -> None:
         self._is_explained = True
-        self._is_simple &= stream == LEGACY_STREAM
-        if self._is_simple and self._rounds[launch.configuration] >= _ROUNDS_FOLLOWED:
+        self.is_simple &= stream == LEGACY_STREAM
+        if self.is_simple and self._rounds[launch.configuration] >= _ROUNDS_FOLLOWED:
             self._has_skipped |= self._put_off is not None
             self._put_off = launch, build
         else:
@@ -158,15 +158,23 @@ class Order:
     def transfer(self, call: Call, destination: End, source: End | None, extent: Extent, waits: bool) -> None:
         """A copy or a set. It `waits` if the call returns only once it is done."""
         self._is_explained = True
-        if waits and call.passed and self._is_simple:
-            self._put_off, self._has_skipped, self._has_skipped_wait = None, True, True
-        elif source is None and call.passed and self._is_simple:
+        if waits and call.passed and self.is_simple:
+            self.skip_to_wait()
+        elif source is None and call.passed and self.is_simple:
             self._has_skipped = True
         elif all(extent):
             self._catch_up()
-            self._is_simple &= call.own_stream == LEGACY_STREAM
+            self.is_simple &= call.own_stream == LEGACY_STREAM
             operation = Transfer(call.name, call.text.span, destination, source, extent)
             self._submit(operation, call.own_stream, waits=waits)
+
+    def skips_rounds_of(self, launched: Iterable[Configuration]) -> bool:
+        """Whether the latest copy was taken for a `skip_to_wait`, and these launches before it were not followed."""
+        return self._has_skipped_wait and all(self._rounds[each] >= _ROUNDS_FOLLOWED for each in launched)
+
+    def skip_to_wait(self) -> None:
+        """While it `is_simple`: a loop has repeated some launches, and then a copy that waits for them."""
+        self._put_off, self._has_skipped, self._has_skipped_wait = None, True, True
 
     def take_node_operation(self) -> Operation | None:
         """The work that was given last, if it is for a graph."""
@@ -179,7 +187,7 @@ class Order:
 
     def perform(self, operation: Operation, stream: int, *, waits: bool = False) -> None:
         """For a library's work, or a node's each time that its graph is launched."""
-        self._is_simple &= stream == LEGACY_STREAM
+        self.is_simple &= stream == LEGACY_STREAM
         self._submit(copy.copy(operation), stream, waits=waits)
 
     def give_up(self) -> None:

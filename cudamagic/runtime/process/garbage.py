@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _NEVER = 2**31 - 1
+_YOUNG_OBJECTS = 50_000
 
 
 @contextmanager
 def postponed() -> Iterator[None]:
-    """No full collection starts inside this. Those of young objects, which are short, go on.
+    """No full collection starts inside this. Those of young objects, which are short, go on less often.
 
     A million launches are millions of objects, none of them garbage. A full collection visits them all, cannot be
     interrupted, and is repeated whenever they have grown by a quarter.
@@ -19,7 +20,7 @@ def postponed() -> Iterator[None]:
         yield
         return
     try:
-        gc.set_threshold(young, middle, _NEVER)
+        gc.set_threshold(young and max(young, _YOUNG_OBJECTS), middle, _NEVER)
         yield
     finally:
         gc.set_threshold(young, middle, full)

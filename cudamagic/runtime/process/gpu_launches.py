@@ -1,12 +1,13 @@
 """One run of a job's steps on a card, with the checks and the timing around each launch."""
 
 import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds, Extent
-from cudamagic.backends.gpu.bulk_launches import Pattern, launch_all
+from cudamagic.backends.gpu.bulk_launches import GRAPH_NODES, BulkLauncher, Pattern
 from cudamagic.backends.gpu.checked_build import CheckedModule
 from cudamagic.backends.gpu.checked_run import CheckedEngine, ViolationError, packed
 from cudamagic.backends.gpu.driver import DriverError
@@ -25,7 +26,7 @@ from cudamagic.runtime.process.server import Server, print_text
 
 TIMED_LAUNCHES = 100
 """Timing a launch costs more than making it, so those after so many are not timed."""
-_BULK_LAUNCHES = 512
+_BULK_LAUNCHES = 2 * GRAPH_NODES
 """So many are queued at once in a long loop, and the first failed test is looked for between them."""
 _FEWEST_FOR_A_PATTERN = 8
 
@@ -47,7 +48,7 @@ class GpuRun:
         self.log = EventLog()
         self.suspicions: tuple[Diagnostic, ...] = ()  # of the CPU engine, about the latest launch
         self.prechecks_repeats = True  # else the CPU engine gets only the first launch of each configuration
-        self.launches: list[Launch] = []  # all that it has been given so far
+        self._steps: list[Step] = []  # all that it has been given so far
         self._server, self._card, self._engine, self._job = server, card, engine, job
         self._extents, self._checked, self._precheck = extents, checked, precheck
         self._settled: set[Configuration] = set()  # those that the CPU engine wants no more of
@@ -55,6 +56,13 @@ class GpuRun:
         self._timed = 0 if job.has_passed else TIMED_LAUNCHES  # the stopwatch would add to the statements' own times
         self._playback = Playback(GpuBackend(engine), job.device, arrays, print_text, self._launcher(), card.landing)
         self._published = -1  # the version of the arrays in the address map
+        # An open job may time its launches, and should then see what they cost in a program.
+        self._bulk = BulkLauncher(engine, uses_graphs=not job.is_open)
+
+    @property
+    def launches(self) -> list[Launch]:
+        """All that it has been given so far."""
+        return [each for each in self._steps if type(each) is Launch] if self._job.is_open else self._job.launches
 
     def variables(self) -> dict[str, Bounds]:
         """Where the build's variables are, by symbol."""
@@ -80,19 +88,20 @@ class GpuRun:
             started = self.launches[: self._server.arena.launches_started[0]]
             self.log.diagnostics = self._diagnose(error.violation, started)
         if not self._server.spent:
+            self._bulk.close()
             self._playback.close()
+        if self._precheck:
+            self._precheck.count(sum([x * y * z for x, y, z in [launch[0].grid for launch in self.launches]]))
 
     def _play(self, steps: Sequence[Step]) -> Answer:
-        launches = self._job.launches if steps is self._job.steps else [each for each in steps if type(each) is Launch]
-        self.launches += launches
-        if self._precheck:
-            self._precheck.count(sum([x * y * z for x, y, z in [launch[0].grid for launch in launches]]))
-            if self._precheck.history:
-                self._precheck.history.plan(steps)
-        if self._job.is_open and Mark in map(type, steps):  # nothing is to load between two marks
-            for launch in launches:
-                self._engine.prepare(launch.configuration)
-        if len(launches) < _BULK_LAUNCHES:
+        if self._precheck and self._precheck.history:
+            self._precheck.history.plan(steps)
+        if self._job.is_open:
+            self._steps += steps
+            if Mark in map(type, steps):  # nothing is to load between two marks
+                for configuration in {each[0] for each in steps if type(each) is Launch}:
+                    self._engine.prepare(configuration)
+        if len(steps) < _BULK_LAUNCHES:
             return self._playback.play(steps)
         answer = Answer()
         for kind, group in itertools.groupby(steps, type):
@@ -110,23 +119,23 @@ class GpuRun:
         engine, started = self._engine, self._server.arena.launches_started
         if started[0] < self._timed or len(launches) < TIMED_LAUNCHES or self._playback.handles:
             return False
-        configurations, parameters, relocations = zip(*launches, strict=True)
-        if self._precheck and not self._settled.issuperset(configurations):
+        configurations, parameters, relocations = (map(operator.itemgetter(field), launches) for field in range(3))
+        firsts: dict[tuple[Configuration, int], int] = {}  # the place of the first launch of each pattern
+        keys = zip(configurations, map(id, relocations), strict=True)
+        places = list(map(firsts.setdefault, keys, itertools.count()))
+        examples = [launches[place] for place in firsts.values()]
+        if self._precheck and not self._settled.issuperset(each[0] for each in examples):
             return False
-        keys = list(zip(configurations, map(id, relocations), strict=True))
-        examples = dict(zip(keys, launches, strict=True))
         if len(examples) * _FEWEST_FOR_A_PATTERN > len(launches):
             return False
         if self._card.monitor.alarm[0]:
             engine.synchronize()
         if self._looks_up and self._published != self._playback.version:
             self._publish()
-        patterns = [
-            Pattern(each[0], *self._playback.overlay(each[2])[:2], self._trailer(each)) for each in examples.values()
-        ]
-        numbers = dict(zip(examples, itertools.count()))
+        patterns = [Pattern(each[0], *self._playback.overlay(each[2])[:2], self._trailer(each)) for each in examples]
+        numbers = dict(zip(firsts.values(), itertools.count()))
         started[0] += len(launches)
-        launch_all(engine, patterns, list(map(numbers.__getitem__, keys)), parameters)
+        self._bulk.launch(patterns, list(map(numbers.__getitem__, places)), list(parameters))
         return True
 
     def _trailer(self, launch: Launch) -> bytes:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.build import Build, Kernel
-from cudamagic.model.job import Job, Step, Write
+from cudamagic.model.job import Job, Read, Step, Write
 from cudamagic.model.launch import Configuration, Launch, Relocation
 from cudamagic.runtime.process import garbage
 
@@ -100,7 +100,10 @@ A step is the number of its pattern, an earlier step like it, and the bytes that
 
 
 class BatchWriter:
-    """Launches that share a configuration must still do so when they have crossed in several batches."""
+    """Launches that share a configuration must still do so when they have crossed in several batches.
+
+    The caller keeps every step alive, since parts that are slow to hash are told apart by identity.
+    """
 
     def __init__(self) -> None:
         self._configurations: dict[Configuration, int] = {}  # the number of the first pattern that has each
@@ -110,8 +113,13 @@ class BatchWriter:
         new, numbered, patterns = [], [], self._patterns
         step: Any
         for step in steps:
-            kind = type(step)
-            key, data = ((step[0], step[2]), step[1]) if kind is Launch or kind is Write else ((kind, step), None)
+            key: object
+            if (kind := type(step)) is Launch:
+                key, data = (step[0], id(step[2])), step[1]
+            elif kind is Write:
+                key, data = (step[0], step[2]), step[1]
+            else:
+                key, data = (step[:3], id(step.span)) if kind is Read else (kind, step), None
             if (number := patterns.get(key)) is None:
                 number = patterns[key] = len(patterns)
                 if kind is Launch and (first := self._configurations.setdefault(step[0], number)) != number:
