@@ -219,7 +219,7 @@ def unknown_name(
     names = [each for each in known if isinstance(each, str) and not each.startswith("_")]
     bare = re.sub(r"(?i)^(d|h|dev|gpu)_|_(d|h|dev|gpu)$", "", name)  # d_x, from a program
     near = phrases.nearest(bare, names, likeness=1) or phrases.nearest(name, names)
-    near = None if near == "np" else near  # one letter away from many a size, and never the one that was meant
+    near = None if near in ("np", "In", "Out") else near  # near to many a short name, and never the one that was meant
     advice = [f"did you mean {near}?" if near else f"run the cell that defines {name}", otherwise]
     message = f"the notebook has no variable named {name}{wanted_for and f', for {wanted_for}'}"
     yield Finding(message, "\n".join(filter(None, advice)), span)

@@ -1,23 +1,26 @@
 """Expressions that compile without a warning, but mean something else in C++ than in Python or in mathematics."""
 
 import functools
+import re
 from collections.abc import Iterator
 
 from cudamagic.cell import byte_counts
 from cudamagic.cell.items import Item
 from cudamagic.cell.names import Names
 from cudamagic.cell.splitter import Cell
-from cudamagic.cell.tokens import Tokens, angle_closer, closer, outer_level, spell, text_at, vocabulary
+from cudamagic.cell.tokens import Tokens, angle_closer, closer, integer, outer_level, spell, text_at, vocabulary
 from cudamagic.diagnostics import Diagnostic, Finding, rule
 
 _COMPARISONS = vocabulary("< <= > >=")
+_REAL = re.compile(r"\d*\.\d|\d+\.|M_PI")
 _WEAKER_OPERATORS = vocabulary("&& || and or ? : ; , == != & | ^ =")
 
 
 @functools.lru_cache(maxsize=32)
 def misread_expressions(cell: Cell) -> tuple[Diagnostic, ...]:
     items = (*(item for item in cell.definitions if item.kind == "function"), *cell.statements)
-    found = [each for item in items for each in (*chained_comparison(cell, item), *_lengths_of_pointers(cell, item))]
+    checks = (chained_comparison, empty_if, integer_division, _lengths_of_pointers)
+    found = [each for item in items for check in checks for each in check(cell, item)]
     return tuple({each.message: each for each in reversed(found)}.values())[::-1]
 
 
@@ -66,6 +69,60 @@ def _chains(tokens: Tokens, opener: int) -> Iterator[tuple[int, int, int, int]]:
                 resume = close + 1  # a template's arguments
             else:
                 operators.append(index)
+
+
+@rule("empty-if", "warning")
+def empty_if(cell: Cell, item: Item) -> Iterator[Finding]:
+    """A `;` straight after `if (...)` is the whole body of the `if`. What follows runs whatever the condition is.
+
+    Setup:
+        x = np.zeros(32, np.int32)
+    Wrong:
+        %%cuda_launch --grid 1 --block 32
+        __global__ void mark(int* x) { if (threadIdx.x < 16); x[threadIdx.x] = 1; }
+    Right:
+        %%cuda_launch --grid 1 --block 32
+        __global__ void mark(int* x) { if (threadIdx.x < 16) x[threadIdx.x] = 1; }
+    """
+    tokens, text = item.tokens, cell.source.text
+    for index in (at for at, token in enumerate(tokens) if token.text == "if" and not token.use):
+        end = closer(tokens, index + 1) + 1
+        if text_at(tokens, index + 1) != "(" or text_at(tokens, end) != ";" or text_at(tokens, end + 1) == "else":
+            continue
+        if not text[tokens[end - 1].extent[1] : tokens[end].extent[0]].strip() and not tokens[end].use:  # no macro
+            yield Finding(
+                f"this ; ends if {spell(tokens[index + 1 : end])}, so the condition guards nothing",
+                "delete the ;",
+                cell.span(*tokens[end].extent),
+            )
+
+
+@rule("integer-division", "warning")
+def integer_division(cell: Cell, item: Item) -> Iterator[Finding]:
+    """Dividing two integers drops the fraction, so `1 / 2` is 0, and `4 / 3 * 3.14` is 3.14.
+
+    Setup:
+        x = np.ones(32, np.float32)
+    Wrong:
+        %%cuda_launch --grid 1 --block 32
+        __global__ void halve(float* x) { x[threadIdx.x] *= 1 / 2; }
+    Right:
+        %%cuda_launch --grid 1 --block 32
+        __global__ void halve(float* x) { x[threadIdx.x] *= 1.0f / 2; }
+    """
+    tokens = item.tokens
+    for index in (at for at, token in enumerate(tokens[1:-1], 1) if token.text == "/"):
+        left, _, right = parts = tokens[index - 1 : index + 2]
+        if any(each.use for each in parts) or text_at(tokens, index - 2) in ("*", "/", "%", ")"):
+            continue  # a macro has other values too, and `x * 1 / 2` divides the product
+        above, below = integer(left.text), integer(right.text)
+        is_scaled = text_at(tokens, index + 2) == "*" and _REAL.match(text_at(tokens, index + 3))
+        if above and below and above % below and (above < below or is_scaled):
+            yield Finding(
+                f"{spell(parts)} is {above // below}, since dividing two integers drops the fraction",
+                f"write {above}.0f / {below}, or check the brackets",
+                cell.span(left.start, right.end),
+            )
 
 
 def _lengths_of_pointers(cell: Cell, item: Item) -> Iterator[Diagnostic]:

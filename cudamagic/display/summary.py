@@ -95,7 +95,7 @@ def ran(report: Report) -> bool:
 
 
 def _worked(report: Report) -> bool:
-    return ran(report) or bool(report.printed) or report.program_ran or any(trial.ran for trial in report.tuning)
+    return ran(report) or bool(report.printed) or report.host_code_ran or any(trial.ran for trial in report.tuning)
 
 
 def status(report: Report) -> str:

@@ -176,7 +176,7 @@ class ProgramMagics(Magics):
         asked = request(place.line, parsed, self._notebook.defaults())
         notes = nsight_not_run() if nsight else []
         report = self._notebook.runner.run(place, replace(asked, diagnostics=(*asked.diagnostics, *notes)))
-        if is_timed and (report.program_ran or any(launch.ran for launch in report.launches)):
+        if is_timed and (report.host_code_ran or any(launch.ran for launch in report.launches)):
             self._time(place, asked)
 
     def _time(self, place: Place, asked: Request) -> None:

@@ -55,7 +55,16 @@ def _is_function(word: str, state: CellState, parts: cell.Cell) -> bool:
     if word in state.namespace or hasattr(builtins, word):
         return False
     is_called = re.search(rf"\b{word}\s*\(", parts.source.text)
-    return bool(is_called or state.history.find(word) or state.history.helpers.find(word))
+    history = state.history
+    return bool(is_called or history.find(word) or history.helpers.find(word) or _kernels_behind(f"{word}();", state))
+
+
+def _kernels_behind(statements: str, state: CellState) -> list[str]:
+    """The kernels of the earlier cells whose kernels, launchers or macros the `statements` use."""
+    assert state.device
+    history = state.history
+    cells = reuse.entries_named(cell.split(Source(statements)), state.device, history)
+    return [name for name in history.kernel_names if history.find(name) in cells]
 
 
 def _names_a_function(value: object, state: CellState, parts: cell.Cell) -> bool:
@@ -109,9 +118,9 @@ class Subject:
         if _KERNEL in options.varied and not options.kernel and flag_rules.launch_flags(options):
             options = replace(options, kernel=_KERNEL)
         texts = " ".join({value: None for values in todo for value in values.values() if isinstance(value, str)})
-        if parts.statements and not parts.kernel_names and state.device:  # a launcher stands for its cell's kernels
-            called = reuse.entries_named(parts, state.device, history)
-            texts += "".join(f" {name}" for name in history.kernel_names if history.find(name) in called)
+        if parts.statements and not parts.kernel_names:
+            calls = (parts.source.text, *(f"{word}();" for word in _words(texts)))
+            texts += "".join(f" {name}" for each in calls for name in _kernels_behind(each, state))
         earlier = _named_cells(f"{parts.source.text}\n{options.kernel or ''}", history, launches=not parts.kernel_names)
         earlier = tuple(dict.fromkeys((*earlier, *_named_cells(texts, history, launches=True))))
         needed = history.edited(lambda entry: entry if entry in earlier else None)

@@ -94,7 +94,7 @@ class Report:
     mapped: bool = False  # whether `--map` asked for the launch to be drawn
     listings: tuple[Listing, ...] = ()
     sources: tuple[Source, ...] = ()  # the texts that spans point into; other files are read from disk
-    program_ran: bool = False  # whether a whole program was started, which may launch and print nothing
+    host_code_ran: bool = False  # of a program or of statements, which may launch and print nothing
     exit_status: int | None = None  # of that program, if it ended; negative for a signal
     matches: tuple[Match, ...] = ()  # the arrays that passed `--expect`
     bench: Benchmark | None = None

@@ -44,7 +44,7 @@ def report(state: CellState) -> Report:
         mapped=state.options.map,
         listings=state.listings,
         sources=state.all_sources,
-        program_ran=bool(state.program) and not state.options.check_only,
+        host_code_ran=bool(state.program or (ok and state.steps)) and not state.options.check_only,
         exit_status=outcome.exit_status,
         matches=state.matches,
         bench=state.bench,

@@ -133,6 +133,7 @@ def test_arguments_by_name_are_refused_and_not_passed_by_position(cell, names):
 def test_a_launcher_of_an_earlier_cell_can_be_tuned(cell, names):
     cell(f"%%cuda_launch -D V=1\n{PUT}void call(float* y, float a) {{ put<<<1, 1>>>(y - 1, y, a); }}")
     assert "2 of 2 configurations work" in cell("%cuda_launch --tune step=[1, 2] call(y, step)").text
+    assert "1 of 1 configuration works" in cell("%cuda_launch --tune f=[call] f(y, 1)").text
 
 
 def test_a_wrong_kernel_that_runs_again_is_not_said_to_write_nothing(cell, names):
@@ -142,4 +143,5 @@ def test_a_wrong_kernel_that_runs_again_is_not_said_to_write_nothing(cell, names
 
 
 def test_flags_for_launches_warn_where_statements_make_none(cell, names):
-    assert "nothing-launched" in cell("%cuda_launch --profile cudaMemset(y, 0, y.nbytes)").text
+    shown = cell("%cuda_launch --profile cudaMemset(y, 0, y.nbytes)").text
+    assert "nothing-launched" in shown and "Ran (" in shown

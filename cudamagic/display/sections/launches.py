@@ -25,7 +25,7 @@ def _rows(report: Report) -> tuple[list[Row], str]:
         rows = [Row(group.call, group.timing, group.facts) for group in groups]
         return rows, f"... and {more:,} more, of {len(report.launches):,} launches in all" if more else ""
     rows = [Row(summary.signature(kernel), "", summary.resources(kernel)) for kernel in report.kernels[:_MOST_KERNELS]]
-    if not (rows or report.program_ran or report.printed or report.checked or report.arrays):
+    if not (rows or report.host_code_ran or report.printed or report.checked or report.arrays):
         return [], "No kernel was compiled: the cell has only helpers, or templates, which are compiled when launched."
     more = len(report.kernels) - len(rows)
     return rows, f"... and {phrases.count(more, 'more kernel')}" if more else ""
