@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Literal, ParamSpec, Self
 
@@ -27,6 +27,16 @@ class Span:
     def compiled(cls, file: str, line: int, column: int | None = None) -> Self:
         """The place that a compiler's log, line table or DWARF entry means."""
         return cls(line, column or None, file=None if PurePath(file).name == CELL_FILE else file)
+
+
+def labelled(span: Span | None, label: str) -> tuple[Span, ...]:
+    """For a diagnostic's `related` places: the span with that label, or nothing if there is no span."""
+    return (replace(span, label=label),) if span else ()
+
+
+def on_line(span: Span | None) -> str:
+    """The words " on line 7", or none if there is no span."""
+    return f" on line {span.line}" if span else ""
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,9 @@ from cudamagic.backends.gpu.stream_order import joined
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.job import DeviceRegion, Job
-from cudamagic.model.launch import Launch
+from cudamagic.model.launch import Launch, relocated
 from cudamagic.pipeline.state import CellState
 from cudamagic.runtime.process.failures import driver_error
-from cudamagic.runtime.process.playback import relocated
 
 MOST_LAYOUTS = 256
 MOST_INTEGER_SETS = 8

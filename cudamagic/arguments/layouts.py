@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from cudamagic.model.copy_types import type_of
+from cudamagic.model.copy_rules import type_of
 from cudamagic.model.ctype import CType, FixedArray, Pointer, Scalar, Struct, members_of
 
 _BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)

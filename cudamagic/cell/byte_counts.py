@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cudamagic.cell.tokens import Tokens, integer, text_at
 from cudamagic.diagnostics import Finding, Span, rule
-from cudamagic.model.copy_types import End
+from cudamagic.model.copy_rules import End
 from cudamagic.model.ctype import Scalar
 
 SCALING = ("*", "*=", "<<", "<<=")

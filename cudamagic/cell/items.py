@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cudamagic.cell.names import BASIC_TYPES, KEYWORDS, QUALIFIERS, SPACES, Names, declarators, statement_end
 from cudamagic.cell.tokens import Token, Tokens, angle_closer, closer, comma_separated, outer_level, text_at, vocabulary
@@ -194,3 +194,32 @@ def _type_names(tokens: Tokens, head: int) -> Iterator[str]:
                 for part in comma_separated(tokens, index + 1, closer(tokens, index))
                 if part
             )
+
+
+class DeclaredParameter(NamedTuple):
+    name: str
+    tokens: Tokens  # without its default
+    optional: bool
+
+
+def declared_parameters(function: Item) -> list[DeclaredParameter]:
+    tokens = function.tokens
+    parameters = []
+    for part in comma_separated(tokens, function.parameters + 1, closer(tokens, function.parameters), types=True):
+        end = _default_start(tokens, part)
+        name = "".join(each.name for each in declarators(tokens, part.start, parameter=True, sure=True))
+        parameters.append(DeclaredParameter(name, tokens[part.start : end], end < part.stop))
+    return [each for each in parameters if [token.text for token in each.tokens] != ["void"]]
+
+
+def template_parameters(function: Item) -> list[DeclaredParameter]:
+    tokens = function.tokens
+    parts = comma_separated(tokens, 2, template_end(tokens, 0) - 1, types=True)
+    ends = ((part, _default_start(tokens, part)) for part in parts)
+    return [
+        DeclaredParameter(text_at(tokens, end - 1), tokens[part.start : end], end < part.stop) for part, end in ends
+    ]
+
+
+def _default_start(tokens: Tokens, parameter: range) -> int:
+    return next((index for index in parameter if tokens[index].text == "="), parameter.stop)

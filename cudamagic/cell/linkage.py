@@ -8,7 +8,7 @@ from cudamagic.cell.items import Item, template_end
 from cudamagic.cell.names import KEYWORDS, QUALIFIERS, Names
 from cudamagic.cell.probe import CONDITIONALS, parse_directive
 from cudamagic.cell.splitter import Cell
-from cudamagic.cell.tokens import Token, Tokens, closer, comma_separated, text_at
+from cudamagic.cell.tokens import Token, Tokens, call_arguments, closer, text_at
 
 SYMBOL_ARGUMENT = {"cudaMemcpyToSymbol": 0, "cudaMemcpyFromSymbol": 1, "cudaGetSymbolAddress": 1}
 
@@ -187,8 +187,8 @@ def device_symbols(cell: Cell) -> tuple[str, ...]:
     items, names = cell.definitions + cell.statements, []
     for tokens in (item.tokens for item in items):
         for at, token in enumerate(tokens):
-            place = SYMBOL_ARGUMENT.get(token.text.removesuffix("Async"))
-            if place is not None and text_at(tokens, at + 1) == "(":
-                arguments = comma_separated(tokens, at + 2, closer(tokens, at + 1))[place : place + 1]
-                names += [tokens[index].text for argument in arguments for index in argument]
+            if (place := SYMBOL_ARGUMENT.get(token.text.removesuffix("Async"))) is not None:
+                names += [
+                    tokens[index].text for each in call_arguments(tokens, at)[place : place + 1] for index in each
+                ]
     return tuple(name for name in names if not any(name in item.names for item in items))

@@ -1,12 +1,13 @@
 """The mistakes that show in a cell's text alone, whatever kind of cell it is."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 
-from cudamagic.cell.items import Item
+from cudamagic.cell.items import Item, declared_parameters
 from cudamagic.cell.launches import any_launches
 from cudamagic.cell.splitter import Cell
-from cudamagic.cell.tokens import Token, closer, comma_separated, spell, text_at, vocabulary
+from cudamagic.cell.tokens import Token, call_arguments, closer, spell, text_at, vocabulary
 from cudamagic.diagnostics import Diagnostic, Finding, Span, also, rule
 
 _CELL_MAGIC = re.compile(r"^[ \t]*(%%\w+)", re.MULTILINE)
@@ -16,6 +17,7 @@ _BUILT_IN_TOO = vocabulary(
     "min max abs exp log pow sqrt rsqrt sin cos tan tanh erf norm floor ceil round fma memcpy memset"
     " fminf fmaxf reduce sync wait inclusive_scan exclusive_scan swap"
 )
+_CONVERSION = re.compile(r"%%|%[-+ #0]*(?:\*|\d*)(?P<precision>\.(?:\*|\d*))?(?P<size>hh|ll|[hlztjL])?[a-zA-Z]")
 
 
 def diagnose(cell: Cell) -> list[Diagnostic]:
@@ -205,10 +207,68 @@ def _may_call(caller: Item, use: Token, functions: Mapping[str, Item]) -> bool:
     tokens, after = caller.tokens, caller.tokens.index(use) + 1
     if "<<<" not in function.words or text_at(tokens, after) != "(":
         return True
-    start, end = function.parameters + 1, closer(function.tokens, function.parameters)
-    parameters = (
-        spell(function.tokens[each.start : each.stop])
-        for each in comma_separated(function.tokens, start, end, types=True)
-    )
-    needed = sum(each != "void" and "=" not in each and "..." not in each for each in parameters)
-    return use.text not in _BUILT_IN_TOO and len(comma_separated(tokens, after + 1, closer(tokens, after))) >= needed
+    declared = declared_parameters(function)
+    needed = sum(not each.optional and "..." not in spell(each.tokens) for each in declared)
+    return use.text not in _BUILT_IN_TOO and len(call_arguments(tokens, after - 1)) >= needed
+
+
+@rule("missing-device", "note")
+def helpers_are_marked(cell: Cell) -> Iterator[Finding]:
+    """A function that a kernel calls must be declared `__device__`. A cell lets that pass, but nvcc does not.
+
+    Wrong:
+        %%cuda_launch
+        float square(float x) { return x * x; }
+        __global__ void squares(float* x) { x[threadIdx.x] = square(threadIdx.x); }
+    Right:
+        %%cuda_launch
+        __host__ __device__ float square(float x) { return x * x; }
+        __global__ void squares(float* x) { x[threadIdx.x] = square(threadIdx.x); }
+    """
+    for caller, item in () if cell.is_program else device_code(cell):
+        if not item.spaces and not item.is_member and "constexpr" not in item.words:
+            name = next(token for token in item.tokens if token.text == item.names[0])
+            yield Finding(
+                f"{caller.qualified_name} runs on the device and calls {name.text}, which is not declared __device__; "
+                "that works here, but nvcc will refuse it",
+                f"put __host__ __device__ before the return type of {name.text}",
+                cell.span(name.start, name.end),
+            )
+
+
+@rule("printf-format", "warning")
+def gpu_knows_format(cell: Cell) -> Iterator[Finding]:
+    """A GPU's `printf` knows the sizes `h`, `l` and `ll`, but not `hh`, `z`, `t`, `j` or `L`, nor a precision of `*`.
+
+    It prints such a conversion as it stands, or a wrong value, and loses its place among the arguments: it goes on
+    with garbage, or faults on a `%s`. The CPU engine prints what C would.
+
+    Wrong:
+        %%cuda_launch --grid 1 --block 1
+        __global__ void sizes() { printf("%zu bytes in thread %d\\n", sizeof(int), threadIdx.x); }
+    Right:
+        %%cuda_launch --grid 1 --block 1
+        __global__ void sizes() { printf("%llu bytes in thread %d\\n", (unsigned long long)sizeof(int), threadIdx.x); }
+    """
+    if not any("printf" in item.words for item in cell.definitions):
+        return
+    for item in dict.fromkeys(item for _, item in device_code(cell)):
+        for index, token in enumerate(item.tokens):
+            if token.text != "printf":
+                continue
+            pieces = list(itertools.takewhile(lambda each: each.kind == "literal", item.tokens[index + 2 :]))
+            for conversion in _CONVERSION.finditer("".join(piece.text for piece in pieces)):
+                if remedy := _remedy(conversion):
+                    message = f"a GPU's printf does not know {conversion[0]}, and prints garbage from there on"
+                    yield Finding(message, remedy, cell.span(pieces[0].extent[0], pieces[-1].extent[1]))
+                    break
+
+
+def _remedy(conversion: re.Match[str]) -> str:
+    text, size = conversion[0], conversion["size"]
+    if conversion["precision"] == ".*":
+        return f"write the precision out, as in {text.replace('.*', '.3')}"
+    if size not in ("hh", "z", "t", "j", "L"):
+        return ""
+    is_narrow = size == "hh" or text[-1] in "aAeEfFgG"
+    return f"write {text[: -1 - len(size)]}{'' if is_narrow else 'll'}{text[-1]}"

@@ -112,6 +112,11 @@ def comma_separated(tokens: Tokens, start: int, end: int, *, types: bool = False
     return [*items, range(first, end)] if start < end else []
 
 
+def call_arguments(tokens: Tokens, name: int) -> list[range]:
+    """The arguments in the round brackets that follow the token at index `name`; none if no bracket does."""
+    return comma_separated(tokens, name + 2, closer(tokens, name + 1)) if text_at(tokens, name + 1) == "(" else []
+
+
 def integer(text: str) -> int | None:
     """The value of an integer literal."""
     digits = text.replace("'", "").rstrip("uUlL")

@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from cudamagic import ptx
 from cudamagic.compiler.debug_types import Types
 from cudamagic.compiler.dwarf import Attribute, Entry, Tag, read_entries
-from cudamagic.compiler.resources import Resources, read_resources
 from cudamagic.compiler.shared_debug_info import WITNESS
 from cudamagic.compiler.symbols import path_of, without_module
 from cudamagic.compiler.targets import Target
@@ -23,6 +23,14 @@ _LAMBDA = re.compile(r"(?:struct |class )?lambda \[\].*? at line \d+, col\. \d+"
 _MADE_BY_COMPILER = ("$", "__const", "__unnamed", "__cudart", "__nv_", "_ZT", "_ZGV")
 # These have thousands of constants, which a `-G` build keeps.
 _LIBRARY_SCOPES = ("std", "cuda", "cub", "thrust", "nv", "cooperative_groups")
+_FIGURES = (r"Used (\d+) registers", r"(\d+) bytes smem", r"(\d+) bytes stack frame", r"(\d+) bytes spill stores")
+
+
+class Resources(NamedTuple):
+    registers: int | None
+    static_shared: int
+    local_bytes: int
+    spill_bytes: int
 
 
 class Description:
@@ -166,3 +174,19 @@ def _is_users(symbol: str) -> bool:
     outermost, *inner = path_of(symbol)
     in_library = outermost in _LIBRARY_SCOPES if inner else outermost.startswith("__cccl")
     return not in_library and not without_module(symbol).startswith(_MADE_BY_COMPILER) and WITNESS not in symbol
+
+
+def read_resources(log: str) -> dict[str, Resources]:
+    """By the kernel's symbol."""
+    found = {}
+    for report in log.split("Compiling entry function '")[1:]:
+        # The kernel's own figures come first; those of the functions that it calls follow.
+        registers, shared, stack, spills = (_figure(pattern, report) for pattern in _FIGURES)
+        local = max(stack, _figure(r"(\d+) bytes cumulative stack size", report))
+        found[report.partition("'")[0]] = Resources(registers, shared, local, spills)
+    return found
+
+
+def _figure(pattern: str, report: str) -> int:
+    match = re.search(pattern, report)
+    return int(match[1]) if match else 0

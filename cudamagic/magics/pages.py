@@ -6,7 +6,7 @@ import dataclasses
 from cudamagic import explain
 from cudamagic.devices.models import MODELS
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.display import devices as titled_tables
+from cudamagic.display.devices import catalogue, limits
 from cudamagic.display.rules import RulePage
 from cudamagic.display.titled_tables import Panel, Sheet
 from cudamagic.magics.running import failing_plainly
@@ -15,7 +15,7 @@ from cudamagic.runtime.process import devices
 
 def device_limits(name: str | None) -> Sheet:
     with failing_plainly():
-        return titled_tables.limits(*devices.resolve(name))
+        return limits(*devices.resolve(name))
 
 
 def device_list(selected: str | None) -> Sheet:
@@ -23,7 +23,7 @@ def device_list(selected: str | None) -> Sheet:
     with contextlib.suppress(CudaMagicError):  # a wrong name from %config is the very reason to ask for the list
         current, _ = devices.resolve(selected)
     with failing_plainly():
-        return titled_tables.catalogue(devices.gpus(), MODELS, current)
+        return catalogue(devices.gpus(), MODELS, current)
 
 
 def rule_page(code: str) -> RulePage:

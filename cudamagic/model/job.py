@@ -11,11 +11,11 @@ import numpy as np
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.build import Build
-from cudamagic.model.kept import Contents, Kept
 from cudamagic.model.launch import Address, Launch, Relocation
 from cudamagic.model.observations import Owners, Profile, Profiling
 from cudamagic.model.textures import Texture
 from cudamagic.model.traces import ElementChoice, ThreadChoice, Trace, Why
+from cudamagic.model.variable_contents import Contents, Kept
 from cudamagic.model.waivers import NO_WAIVERS, Waivers
 
 ALIGNMENT = 256

@@ -1,5 +1,7 @@
 """One launch of a kernel, and how the user wrote it."""
 
+import struct
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -102,3 +104,11 @@ class Launch(NamedTuple):
     configuration: Configuration
     parameters: bytes
     relocations: tuple[Relocation, ...] = ()
+
+
+def relocated(data: bytes, relocations: Sequence[Relocation], resolve: Callable[[Address], int]) -> bytes:
+    """`data` with the pointer that `resolve` gives in each of those places."""
+    filled = bytearray(data if relocations else b"")
+    for at, address, _ in relocations:
+        struct.pack_into("<Q", filled, at, resolve(address) % 2**64)
+    return bytes(filled) or data

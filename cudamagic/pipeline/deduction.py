@@ -7,10 +7,9 @@ import numpy as np
 from cudamagic.arguments import layouts, numbers
 from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.arguments.views import is_array
-from cudamagic.cell.items import Item
+from cudamagic.cell.items import DeclaredParameter, Item, declared_parameters, template_parameters
 from cudamagic.cell.names import QUALIFIERS
 from cudamagic.cell.tokens import comma_separated, lex
-from cudamagic.frontends.statements.script import DeclaredParameter, declared_parameters, template_parameters
 
 
 def instance(kernel: Item, spelt: str, values: Callable[[Sequence[str]], Sequence[object]]) -> str:

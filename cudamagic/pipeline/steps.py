@@ -6,9 +6,7 @@ from dataclasses import replace
 from cudamagic import cell
 from cudamagic.arguments.cell_arrays import Sealed
 from cudamagic.cell.misread_expressions import misread_expressions
-from cudamagic.cell.portability import helpers_are_marked
-from cudamagic.cell.printf_formats import gpu_knows_format
-from cudamagic.cell.text_rules import launch_in_kernel_on_gpu
+from cudamagic.cell.text_rules import gpu_knows_format, helpers_are_marked, launch_in_kernel_on_gpu
 from cudamagic.checks.job import check_job
 from cudamagic.checks.strides import mentioning_strides
 from cudamagic.compiler.listing import listings

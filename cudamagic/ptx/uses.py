@@ -14,6 +14,14 @@ def items(operand: Operand) -> tuple[Operand, ...]:
     return operand.items if isinstance(operand, Vector) else (operand,)
 
 
+def spelt(operand: Operand) -> str:
+    """The text of a register, a symbol, an integer or a negated predicate."""
+    if isinstance(operand, Negated):
+        return f"!{spelt(operand.predicate)}"
+    assert isinstance(operand, Register | Symbol | Integer)
+    return str(operand.value) if isinstance(operand, Integer) else operand.name
+
+
 def leaves(operand: Operand | None) -> Iterator[Register | Symbol]:
     match operand:
         case Register() | Symbol():

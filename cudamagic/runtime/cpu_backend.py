@@ -16,7 +16,7 @@ from cudamagic.backends.cpu.runtime.records import NUMBER_SHIFT
 from cudamagic.backends.cpu.textures import FIRST_HANDLE, MOST_TEXTURES
 from cudamagic.diagnostics import Diagnostic, errors, refuse
 from cudamagic.model.job import ALIGNMENT
-from cudamagic.model.launch import Launch
+from cudamagic.model.launch import Address, Launch, relocated
 from cudamagic.model.poison import poison
 from cudamagic.model.textures import Texture
 from cudamagic.model.waivers import Waivers
@@ -197,8 +197,9 @@ def explain_fault(execution: Execution, launch: Launch, allocations: Allocations
 
 def parameters_on(machine: Machine, launch: Launch, pointers: Mapping[Any, int]) -> bytes:
     """The launch's parameter bytes with the machine's own pointers. An array that is not among `pointers` is null."""
-    parameters = bytearray(launch.parameters)
-    for at, (target, offset), _ in launch.relocations:
-        base = machine.symbol(target) if isinstance(target, str) else pointers.get(target, -offset)
-        parameters[at : at + 8] = ((base + offset) % 2**64).to_bytes(8, "little")
-    return bytes(parameters)
+
+    def resolve(address: Address) -> int:
+        target, offset = address
+        return offset + (machine.symbol(target) if isinstance(target, str) else pointers.get(target, -offset))
+
+    return relocated(launch.parameters, launch.relocations, resolve)

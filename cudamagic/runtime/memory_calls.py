@@ -5,6 +5,7 @@ import re
 from typing import Generic
 
 from cudamagic.devices.device import Device
+from cudamagic.diagnostics import on_line
 from cudamagic.model.textures import Texels
 from cudamagic.rounding import round_up
 from cudamagic.runtime.allocations import Allocation, Allocations, Kind
@@ -111,16 +112,11 @@ class MemoryCalls(Generic[C]):
     def _to_free(self, call: str, pointer: int) -> Allocation:
         allocation = self._allocations.find(pointer)
         if allocation is None and (freed := self._allocations.find_freed(pointer)):
-            where = f" on line {freed.freed_at.line}" if freed.freed_at else ""
-            reason, help = (
-                f"{freed} was already freed by {freed.freed_by}{where}",
-                "free it only once, and before any reset",
-            )
+            reason = f"{freed} was already freed by {freed.freed_by}{on_line(freed.freed_at)}"
+            help = "free it only once, and before any reset"
         elif allocation is None or allocation.is_variable:
-            reason, help = (
-                "CUDA did not allocate that memory",
-                "release memory from malloc with free, from new with delete",
-            )
+            reason = "CUDA did not allocate that memory"
+            help = "release memory from malloc with free, from new with delete"
         elif allocation.kind == "notebook":
             reason, help = f"{allocation} is an array of the notebook", "leave the call out: Python frees it"
         elif allocation.address != pointer:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
-from cudamagic.model.copy_bounds import copy_out_of_bounds
+from cudamagic.diagnostics import Diagnostic, Finding, Span, labelled, on_line, rule
+from cudamagic.model.copy_rules import copy_out_of_bounds
 from cudamagic.model.launch import Written
 from cudamagic.runtime.allocations import Allocation
 
@@ -19,8 +19,8 @@ COPY_KINDS = (
 
 
 def history(allocation: Allocation) -> tuple[Span, ...]:
-    events = ((allocation.span, "allocated here"), (allocation.freed_at, "freed here"))
-    return tuple(replace(span, label=label) for span, label in events if span)
+    """Where it was allocated and where it was freed, as a diagnostic's related places."""
+    return labelled(allocation.span, "allocated here") + labelled(allocation.freed_at, "freed here")
 
 
 @rule("host-pointer-to-kernel")
@@ -88,9 +88,8 @@ def used_after_free(user: str, allocation: Allocation, span: Span | None) -> Ite
         %%cuda_launch
         int main() { int* d; cudaMalloc(&d, 4); cudaMemset(d, 0, 4); cudaFree(d); }
     """
-    where = f" on line {allocation.freed_at.line}" if allocation.freed_at else ""
     yield Finding(
-        f"{user} uses {allocation} after it was freed by {allocation.freed_by}{where}",
+        f"{user} uses {allocation} after it was freed by {allocation.freed_by}{on_line(allocation.freed_at)}",
         f"move {allocation.freed_by} after the last use",
         span,
         history(allocation),
@@ -175,3 +174,28 @@ def doubtful_direction(
         int main() { int *a, *b; cudaMalloc(&a, 4); cudaMalloc(&b, 4); cudaMemcpy(a, b, 4, cudaMemcpyDeviceToDevice); }
     """
     yield Finding(*_misdirection(call, kind, ends, on_device), span)
+
+
+@rule("missing-synchronize")
+def not_waited_for(allocation: Allocation, writer: str, started: Span | None, span: Span | None) -> Iterator[Finding]:
+    """A launch, or an asynchronous copy, returns before its work is done. Host code must wait for the result.
+
+    On a GPU the program would see old values, or some old and some new. In a whole program, only the CPU engine
+    finds this.
+
+    Wrong:
+        %%cuda_launch --device cpu
+        __global__ void answer(int* x) { *x = 42; }
+        int main() { int* x; cudaMallocManaged(&x, 4); answer<<<1, 1>>>(x); return *x - 42; }
+
+    Right:
+        %%cuda_launch --device cpu
+        __global__ void answer(int* x) { *x = 42; }
+        int main() { int* x; cudaMallocManaged(&x, 4); answer<<<1, 1>>>(x); cudaDeviceSynchronize(); return *x - 42; }
+    """
+    yield Finding(
+        f"host code uses {allocation} without waiting for {writer}, which on a GPU may not have written it yet",
+        "call cudaDeviceSynchronize() between the two",
+        span or started,
+        (replace(started, label="this returns before its work is done"),) if span and started else (),
+    )

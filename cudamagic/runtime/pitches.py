@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from cudamagic.diagnostics import Diagnostic, Finding, rule
+from cudamagic.diagnostics import Diagnostic, Finding, labelled, rule
 from cudamagic.runtime.allocations import Allocation
 from cudamagic.runtime.ordering.operations import KernelRun, Memory, Operation
 
@@ -96,5 +96,5 @@ def width_for_pitch(pitched: _Pitched, wrong: Operation, right: Operation) -> It
         f"but cudaMallocPitch put them {pitched.pitch:,} bytes apart",
         help,
         wrong.span,
-        (replace(right.span, label="this steps by the pitch"),) if right.span else (),
+        labelled(right.span, "this steps by the pitch"),
     )

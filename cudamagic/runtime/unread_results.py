@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from cudamagic.compiler.text import code_only
-from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, labelled, rule
 from cudamagic.model.source import Source
 from cudamagic.runtime.allocations import Allocation
 from cudamagic.runtime.ordering.operations import End, KernelRun, Memory, Operation, Transfer
@@ -16,6 +16,7 @@ _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 _FOR = re.compile(rf"\bfor\s*{_PARENTHESES}")
 _STATEMENT = re.compile(r"\s*([^;{}]*)([;{}])")
 _USE = re.compile(rf"if\s*{_PARENTHESES}|((std::)?({_PRINTS})|assert\b|return\b|\w+\s*(\+=|=\s*\w*max)).*", re.DOTALL)
+_HOST_NAMES = ("{}", "h_{}", "host_{}", "{}_h", "{}_host")
 _DEVICE_AFFIX = re.compile(r"^(d|dev|device|gpu)_|_(d|dev|device|gpu)$")
 
 
@@ -81,14 +82,7 @@ class UnreadResults:
         if upload and upload.allocation and upload.allocation.kind == "notebook" and is_alone:
             return result_not_copied(run, output, str(upload.allocation), None)
         stem = _DEVICE_AFFIX.sub("", output.name)
-        twins = {
-            stem,
-            f"h_{stem}",
-            f"host_{stem}",
-            f"{stem}_h",
-            f"{stem}_host",
-            _name_in(upload.text if upload else ""),
-        }
+        twins = {form.format(stem) for form in _HOST_NAMES} | {_name_in(upload.text if upload else "")}
         twins -= {"", output.name, *launched.fetched_into}
         source = next((each for each in sources if run.span and each.name == run.span.file), None)
         if not (source and run.span):
@@ -169,5 +163,5 @@ def result_not_copied(run: KernelRun, output: Allocation, host: str, use: Span |
         f"after the launch, call cudaMemcpy({host}, {output.name or 'the array'}, {output.nbytes}, "
         f"cudaMemcpyDeviceToHost);\nif {host} is no pointer, pass &{host}, or {host}.data() for a vector",
         run.span,
-        (replace(use, label=f"{host} is used here"),) if use else (),
+        labelled(use, f"{host} is used here"),
     )

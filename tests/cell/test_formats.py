@@ -1,7 +1,7 @@
 import pytest
 
 from cudamagic.cell import split
-from cudamagic.cell.printf_formats import gpu_knows_format
+from cudamagic.cell.text_rules import gpu_knows_format
 from cudamagic.model.source import Source
 
 

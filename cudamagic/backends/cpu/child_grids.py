@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from cudamagic.backends.cpu.device_runtime import Caller, DeviceRuntime, Queued, Transfer
 from cudamagic.backends.cpu.execution import Execution
-from cudamagic.backends.cpu.faults.naming import labelled, line_of
+from cudamagic.backends.cpu.faults.naming import line_of
 from cudamagic.backends.cpu.global_memory import Memory
 from cudamagic.devices.device import Device
-from cudamagic.diagnostics import Diagnostic, Finding, Span, also, errors
+from cudamagic.diagnostics import Diagnostic, Finding, Span, also, errors, labelled
 from cudamagic.model.build import Build
 from cudamagic.model.launch import Configuration, Dim3, Launch
 from cudamagic.model.waivers import is_fatal

@@ -19,7 +19,8 @@ from cudamagic.backends.gpu.address_map import SEARCH_STEPS, UNBOUNDED
 from cudamagic.backends.gpu.contraction import FusibleSpans
 from cudamagic.ptx.analysis.definitions import DefUse
 from cudamagic.ptx.analysis.provenance import Argument, Definition, Dynamic, Provenance
-from cudamagic.ptx.syntax import BITS, Function, Integer, Module, Negated, Operand, Register, Symbol, Variable
+from cudamagic.ptx.syntax import BITS, Function, Module, Negated, Operand, Register, Symbol, Variable
+from cudamagic.ptx.uses import spelt
 from cudamagic.rounding import round_up
 
 BOUNDS_PARAMETER = "cudamagic_bounds"
@@ -124,7 +125,7 @@ class BoundsTests:
         if access.lanes:
             lines.append(f"mov.u32 %cm_word, %laneid; setp.lt.and.u32 %cm_bad, %cm_word, {access.lanes}, %cm_bad;")
         if isinstance(guard := instruction.guard, Register | Negated):
-            lines.append(f"and.pred %cm_bad, %cm_bad, {_text(guard)};")
+            lines.append(f"and.pred %cm_bad, %cm_bad, {spelt(guard)};")
         release = None if access.stretch else self._fusible.end_of(at)
         if release is None:
             lines.append(f"mov.u32 %cm_site, {number}; @%cm_bad bra CUDAMAGIC_FAULT;")
@@ -153,7 +154,7 @@ class BoundsTests:
     def _against_bounds(self, site: Site) -> Iterator[str]:
         access, base = site.access, site.access.place.base
         if access.space in _GLOBAL:
-            yield f"mov.u64 %cm_address, {_text(base) if base else 0};"
+            yield f"mov.u64 %cm_address, {spelt(base) if base else 0};"
             if isinstance(base, Symbol) and isinstance(site.root, Variable):
                 yield f"cvta.{site.root.space}.u64 %cm_address, %cm_address;"
             yield f"add.s64 %cm_address, %cm_address, {access.place.offset};"
@@ -246,18 +247,9 @@ def _size(variable: Variable, access: Access | None) -> int:
     return round_up(variable.size, min(access.width, variable.align)) if access and not access.writes else variable.size
 
 
-def _text(operand: Operand) -> str:
-    if isinstance(operand, Negated):
-        return f"!{_text(operand.predicate)}"
-    if isinstance(operand, Integer):
-        return str(operand.value)
-    assert isinstance(operand, Register | Symbol)
-    return operand.name
-
-
 def _choice(start: str, end: str, other_start: str, other_end: str, keeps: Operand) -> str:
     return (
-        f"mov.pred %cm_bad, {_text(keeps)}; selp.b64 {start}, {start}, {other_start}, %cm_bad; "
+        f"mov.pred %cm_bad, {spelt(keeps)}; selp.b64 {start}, {start}, {other_start}, %cm_bad; "
         f"selp.b64 {end}, {end}, {other_end}, %cm_bad;"
     )
 
@@ -265,11 +257,11 @@ def _choice(start: str, end: str, other_start: str, other_end: str, keeps: Opera
 def _narrow_address(access: Access) -> str:
     base = access.place.base
     move = "cvt.u32.u64" if isinstance(base, Register) and BITS[base.type] == 64 else "mov.u32"
-    return f"{move} %cm_narrow, {_text(base) if base else 0}; add.s32 %cm_narrow, %cm_narrow, {access.place.offset};"
+    return f"{move} %cm_narrow, {spelt(base) if base else 0}; add.s32 %cm_narrow, %cm_narrow, {access.place.offset};"
 
 
 def _comparison(access: Access) -> Iterator[str]:
     yield "setp.lt.s64 %cm_bad, %cm_address, %cm_start;"
     if isinstance(stretch := access.stretch, Stretch):
-        yield template("stretch").format(count=_text(stretch.length), scale=stretch.scale, bias=stretch.bias)
+        yield template("stretch").format(count=spelt(stretch.length), scale=stretch.scale, bias=stretch.bias)
     yield f"sub.s64 %cm_wide, %cm_end, {access.width}; setp.gt.or.s64 %cm_bad, %cm_address, %cm_wide, %cm_bad;"

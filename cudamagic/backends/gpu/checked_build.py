@@ -1,13 +1,13 @@
 """Makes the checked build: a module's optimised PTX, with kernels that test their accesses."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from cudamagic.backends.gpu.bounds_tests import BOUNDS_PARAMETER, BoundsTests, Site, template
 from cudamagic.devices.device import Device
 from cudamagic.model.build import Kernel
-from cudamagic.model.ctype import CType, FixedArray, Pointer, Struct
+from cudamagic.model.ctype import pointers_in
 from cudamagic.ptx import parse
 from cudamagic.ptx.analysis.calls import reached
 from cudamagic.ptx.analysis.provenance import Argument, Dynamic
@@ -112,20 +112,9 @@ def add_bounds_tests(
 
 
 def _pointers_with_room(kernel: Kernel) -> tuple[int, ...]:
-    offsets = [offset for each in kernel.parameters for offset in pointer_offsets(each.type, each.offset)]
+    offsets = [offset for each in kernel.parameters for offset in pointers_in(each.type, each.offset)]
     room = max(_PARAMETER_BYTES - round_up(kernel.parameter_bytes, 8), 0) // 16
     return tuple(offsets[:room])
-
-
-def pointer_offsets(ctype: CType, offset: int) -> Iterator[int]:
-    if isinstance(ctype, Pointer):
-        yield offset
-    elif isinstance(ctype, Struct):
-        for field in ctype.fields:
-            yield from pointer_offsets(field.type, offset + field.offset)
-    elif isinstance(ctype, FixedArray) and any(True for _ in pointer_offsets(ctype.element, 0)):
-        for index in range(ctype.count):
-            yield from pointer_offsets(ctype.element, offset + index * ctype.element.size)
 
 
 def _register_limit(kernel: Kernel, device: Device) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 from cudamagic.arguments import argument_rules, layouts
 from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.arguments.views import is_array
+from cudamagic.cell.items import declared_parameters, template_parameters
 from cudamagic.cell.tokens import spell
 from cudamagic.compiler import builder, launch_arguments
 from cudamagic.compiler.compile_errors import compiler_error
@@ -18,7 +19,7 @@ from cudamagic.frontends.statements.arguments import pack_one
 from cudamagic.frontends.statements.host_pass import host_program
 from cudamagic.frontends.statements.rewording import Rewording
 from cudamagic.frontends.statements.rewriting import LaunchSite
-from cudamagic.frontends.statements.script import Script, declared_parameters, template_parameters
+from cudamagic.frontends.statements.script import Script
 from cudamagic.frontends.statements.translation import ENTRY, GENERATED, STATE, Translation
 from cudamagic.frontends.statements.variables import Binding
 from cudamagic.model.build import Build, Kernel, Parameter

@@ -10,12 +10,23 @@ from cudamagic.frontends.statements.rewriting import CallSite
 from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.frontends.statements.variables import Binding
-from cudamagic.model.copy_bounds import copy_out_of_bounds
-from cudamagic.model.copy_types import End, copy_changes_type, described, leaves, mismatch
-from cudamagic.model.ctype import CType, Pointer, Scalar
+from cudamagic.model.copy_rules import (
+    End,
+    check_pointer_types,
+    copy_changes_type,
+    copy_out_of_bounds,
+    described,
+    leaves,
+    mismatch,
+    number_type,
+)
+from cudamagic.model.ctype import CType, FixedArray, Kind, Pointer, Scalar
 from cudamagic.model.launch import Address
 
 _PLAIN_COPIES = ("cudaMemset", "cudaMemcpy", "cudaMemcpyToSymbol", "cudaMemcpyFromSymbol")
+_COPIES = frozenset(f"cudaMemcpy{end}{mode}" for end in ("", "ToSymbol", "FromSymbol") for mode in ("", "Async"))
+_KINDS: dict[int, Kind] = {ord("i"): "int", ord("u"): "uint", ord("f"): "float"}  # see `element` in runtime.cuh
+_TYPE_WORDS = (6, 7)
 
 
 @rule("device-data-on-host")
@@ -128,3 +139,16 @@ class CopyChecks:
                         f"{destination.name}{field}, which is {pointer.name}"
                     )
                     refuse(copy_changes_type(problem, "convert the array, or change the pointer's type", call.span))
+
+
+def check_copy_types(call: StatementCall) -> None:
+    if call.name not in _COPIES or call.word(_TYPE_WORDS[0]) == call.word(_TYPE_WORDS[1]):
+        return
+    ends, nbytes = [], call.word(2)
+    for position, word in enumerate(_TYPE_WORDS):
+        size, kind = divmod(call.word(word), 256)
+        if kind not in _KINDS:
+            return
+        type_ = FixedArray("", number_type(_KINDS[kind], size), nbytes // size)
+        ends.append(End(call.text.argument(position).text, type_, 0))
+    refuse(check_pointer_types(call.name, call.site.span, ends[0], ends[1], nbytes, is_cast=call.site.is_cast))

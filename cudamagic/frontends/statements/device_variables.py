@@ -16,8 +16,8 @@ from cudamagic.diagnostics import Diagnostic, Finding, rule
 from cudamagic.model.build import Build, Variable
 from cudamagic.model.ctype import CType
 from cudamagic.model.job import Copy, Fill, Step, Write
-from cudamagic.model.kept import Contents, Kept
 from cudamagic.model.launch import Address, Launch
+from cudamagic.model.variable_contents import Contents, Kept
 from cudamagic.ptx import parse
 
 _MADE_UP_SCOPE = re.compile(r"(\d+)_(?:INTERNAL_|GLOBAL__N_)")

@@ -23,7 +23,7 @@ from cudamagic.frontends.statements.script import Script
 from cudamagic.frontends.statements.step_backend import StepBackend
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.model.interruptions import INTERRUPTED, timed_out
-from cudamagic.runtime import memory_rules, result_rules
+from cudamagic.runtime import memory_rules
 
 _QUOTED_CHARACTERS = 300
 _UNDEFINED_CALL = re.compile(r"PTX instruction call\S* (\w+)")
@@ -139,7 +139,7 @@ def _of_an_allocation(pointer: int, span: Span | None, targets: Targets, backend
     if allocation.kind == "device":
         return memory_rules.device_pointer(allocation, address.offset, span)
     if writer := backend.managed.writer_of(address.target):
-        return result_rules.not_waited_for(allocation, writer.name, writer.span, span)
+        return memory_rules.not_waited_for(allocation, writer.name, writer.span, span)
     item = targets.end(address).element.size
     problem = (
         f"the statements use {allocation}[{address.offset // item}], but it has {allocation.nbytes // item:,} elements"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from cudamagic.cell import Cell, linkage, split
-from cudamagic.cell.large_headers import stamp
+from cudamagic.cell.large_headers import are_current
 from cudamagic.cell.linkage import Symbol
 from cudamagic.compiler.error_hints import UNDEFINED
 from cudamagic.diagnostics import Diagnostic
@@ -111,7 +111,7 @@ class HelperCells:
     def follow_headers(self) -> None:
         """A name that has been added to a header belongs to the latest helper cell that includes it."""
         for entry in reversed(self.entries):
-            if any(stamp(path) != known for path, known in tuple(entry.stamps.items())):
+            if not are_current(entry.stamps):
                 cell = split(entry.source, entry.options.defines, entry.options.include_dirs)
                 entry.stamps.update(cell.stamps)
                 self._set(dict.fromkeys(_offered(cell), entry) | self._latest)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from cudamagic.cell import Cell, split, unused
-from cudamagic.cell.large_headers import stamp
+from cudamagic.cell.large_headers import are_current
 from cudamagic.cell.tokens import LITERAL
 from cudamagic.compiler.unit import too_large
 from cudamagic.diagnostics import Diagnostic
@@ -111,7 +111,7 @@ class History:
     def _follow_headers(self) -> None:
         """A kernel that has been added to a header belongs to the latest cell that includes it."""
         for entry in dict.fromkeys(reversed(self._entries.values())):
-            if any(stamp(path) != known for path, known in tuple(entry.stamps.items())):
+            if not are_current(entry.stamps):
                 cell = split(entry.source, entry.options.defines, entry.options.include_dirs)
                 with _lock:
                     entry.stamps.update(cell.stamps)

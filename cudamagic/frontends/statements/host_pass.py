@@ -70,7 +70,7 @@ def host_program(
         refuse(_not_as_on_the_host(script, called))
         if called == done or (not called and _FLOAT_POWER not in program.text):
             return None if done is None else program
-        output = builder.debug_pass(unit := _unit(script, translation, options, called), device)
+        output = builder.debug_pass(unit := _unit(translation, options, called), device)
         if not output.ok:
             found = errors(diagnose(parse_log(output.log, unit.user_sources, output.ptx), unit.user_sources, reword))
             why = "the statements call this code, so it is compiled as for the host, with no __CUDA_ARCH__"
@@ -140,7 +140,7 @@ def _is_called(function: _Function, program: extraction.Program, script: Script)
     return not program.lines.isdisjoint(function.lines(*item.extent))
 
 
-def _unit(script: Script, translation: Translation, options: Options, called: list[_Function]) -> Unit:
+def _unit(translation: Translation, options: Options, called: list[_Function]) -> Unit:
     texts = (each.source.text[slice(*each.item.extent)] for each in called)
     additions = "#include <algorithm>\n" * any(map(_ALGORITHM.search, texts)) + shipped("host_pass.cuh")
     sources = [translation.prelude(additions), translation.definitions, translation.statements]

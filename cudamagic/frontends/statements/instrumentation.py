@@ -11,7 +11,8 @@ from typing import NamedTuple
 from cudamagic import ptx
 from cudamagic.frontends.statements.extraction import PRINTING
 from cudamagic.ptx.editing import edited
-from cudamagic.ptx.syntax import Instruction, Integer, Module, Operand, Register, Symbol
+from cudamagic.ptx.syntax import Instruction, Integer, Module, Register, Symbol
+from cudamagic.ptx.uses import spelt
 
 TABLE = "__cudamagic_watched"
 """Sixteen bytes for each watched instruction: its operands when it last went wrong. The first row is an input."""
@@ -104,15 +105,10 @@ def _operator(instruction: Instruction) -> str | None:
     return _WRAPPING.get(instruction.name)
 
 
-def _spelt(operand: Operand) -> str:
-    assert isinstance(operand, Register | Integer)
-    return operand.name if isinstance(operand, Register) else str(operand.value)
-
-
 def _watch_division(instruction: Instruction, original: str, number: int) -> str:
     """Its row holds whether the divisor was 0, then a negative dividend that was taken as unsigned."""
     type_ = instruction.modifiers[0]
-    result, dividend, divisor = map(_spelt, instruction.operands)
+    result, dividend, divisor = map(spelt, instruction.operands)
     zero = f"""{{ .reg .pred %zero; .reg .{type_} %divisor; mov.{type_} %divisor, {divisor};
         setp.eq.{type_} %zero, %divisor, 0; @%zero st.global.u64 [{TABLE}+{ROW * number}], 1; }}"""
     if instruction.name != "div.u32":
@@ -132,7 +128,7 @@ def _disturbed(result: str, number: int) -> str:
 
 def _watch_wrapping(instruction: Instruction, original: str, number: int) -> str:
     operator = _WRAPPING[instruction.name]
-    result, first, *rest = map(_spelt, instruction.operands)
+    result, first, *rest = map(spelt, instruction.operands)
     if operator == "cut":
         exact = f"mov.b64 %a, {first}; mov.b64 %b, 0; mov.b64 %e, %a;"
     else:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from cudamagic.cell import Cell, diagnose, linkage, split, unused
 from cudamagic.cell.items import Item
 from cudamagic.cell.linkage import Symbol
-from cudamagic.cell.tokens import Tokens, closer, comma_separated, spell, text_at
+from cudamagic.cell.tokens import Tokens, call_arguments, closer, spell, text_at
 from cudamagic.compiler import preprocessing
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import refuse
@@ -247,8 +247,8 @@ def _kernel_arguments(tokens: Tokens) -> set[int]:
     """The indices of the tokens that runtime calls have in the place of a kernel."""
     found: set[int] = set()
     for index, token in enumerate(tokens):
-        if (position := _KERNEL_ARGUMENT.get(token.text)) is not None and text_at(tokens, index + 1) == "(":
-            found.update(*comma_separated(tokens, index + 2, closer(tokens, index + 1))[position : position + 1])
+        if (position := _KERNEL_ARGUMENT.get(token.text)) is not None:
+            found.update(*call_arguments(tokens, index)[position : position + 1])
     return found
 
 

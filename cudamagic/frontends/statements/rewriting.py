@@ -7,23 +7,24 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from cudamagic.cell.byte_counts import Count
+from cudamagic.cell.items import DeclaredParameter, declared_parameters, template_parameters
 from cudamagic.cell.launches import LaunchSyntax
 from cudamagic.cell.names import declarators
 from cudamagic.cell.runtime_calls import CallText
-from cudamagic.cell.tokens import Tokens, closer, comma_separated, integer, outer_level, text_at, vocabulary
+from cudamagic.cell.tokens import (
+    Tokens,
+    call_arguments,
+    closer,
+    integer,
+    outer_level,
+    text_at,
+    vocabulary,
+)
 from cudamagic.diagnostics import Span
 from cudamagic.frontends.statements.counts import count_of
 from cudamagic.frontends.statements.layout import Edits
 from cudamagic.frontends.statements.pytorch.edits import arrays_as_tensors
-from cudamagic.frontends.statements.script import (
-    CALLS_WITHOUT_EFFECT,
-    LOGGED_CALLS,
-    DeclaredParameter,
-    Passage,
-    Script,
-    declared_parameters,
-    template_parameters,
-)
+from cudamagic.frontends.statements.script import CALLS_WITHOUT_EFFECT, LOGGED_CALLS, Passage, Script
 from cudamagic.frontends.statements.sizes import replace_size
 from cudamagic.frontends.statements.variables import Binding, identifier
 from cudamagic.model.ctype import Pointer
@@ -148,7 +149,7 @@ class Rewriter:
     def _call_site(self, passage: Passage, index: int) -> CallSite:
         tokens = passage.tokens
         text = replace(CallText.at(passage.quoter, index), span=passage.quoter.span(range(index, index + 1)))
-        arguments = comma_separated(tokens, index + 2, closer(tokens, index + 1))
+        arguments = call_arguments(tokens, index)
         if not text.name.startswith(("cudaMemcpy", "cudaMemset")) or len(arguments) < 3 or not arguments[2]:
             return CallSite(text)
         layouts = ((each.name, each.layout) for each in self._bindings.values())

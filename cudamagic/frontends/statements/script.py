@@ -3,14 +3,12 @@
 import functools
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from cudamagic.cell import Cell
-from cudamagic.cell.items import Item, template_end
+from cudamagic.cell.items import DeclaredParameter, Item
 from cudamagic.cell.launches import LaunchSyntax, launches
-from cudamagic.cell.names import declarators
 from cudamagic.cell.sites import Quoter
-from cudamagic.cell.tokens import Tokens, angle_closer, closer, comma_separated, spell, text_at, vocabulary
+from cudamagic.cell.tokens import Tokens, angle_closer, spell, text_at, vocabulary
 from cudamagic.frontends.statements.headers import shipped
 from cudamagic.frontends.statements.library import TIMERS, LibraryUse
 from cudamagic.frontends.statements.reuse import Scope
@@ -48,12 +46,6 @@ class Passage:
         self.quoter = Quoter(cell, tokens, item.body if item else 0)
         self.names = self.quoter.names
         self.launches = list(launches(tokens))
-
-
-class DeclaredParameter(NamedTuple):
-    name: str
-    tokens: Tokens  # without its default
-    optional: bool
 
 
 class Script:
@@ -233,26 +225,3 @@ def _constant_parts(statements: Passage) -> Iterator[range]:
             yield range(index + 1, declaration.initialiser.start)
             if any(tokens[each].text == "constexpr" for each in declaration.type):
                 yield declaration.initialiser
-
-
-def declared_parameters(kernel: Item) -> list[DeclaredParameter]:
-    tokens = kernel.tokens
-    parameters = []
-    for part in comma_separated(tokens, kernel.parameters + 1, closer(tokens, kernel.parameters), types=True):
-        end = _default_start(tokens, part)
-        name = "".join(each.name for each in declarators(tokens, part.start, parameter=True, sure=True))
-        parameters.append(DeclaredParameter(name, tokens[part.start : end], end < part.stop))
-    return [each for each in parameters if [token.text for token in each.tokens] != ["void"]]
-
-
-def template_parameters(kernel: Item) -> list[DeclaredParameter]:
-    tokens = kernel.tokens
-    parts = comma_separated(tokens, 2, template_end(tokens, 0) - 1, types=True)
-    ends = ((part, _default_start(tokens, part)) for part in parts)
-    return [
-        DeclaredParameter(text_at(tokens, end - 1), tokens[part.start : end], end < part.stop) for part, end in ends
-    ]
-
-
-def _default_start(tokens: Tokens, parameter: range) -> int:
-    return next((index for index in parameter if tokens[index].text == "="), parameter.stop)

@@ -14,7 +14,7 @@ from cudamagic.arguments.views import is_array
 from cudamagic.cell import Cell
 from cudamagic.cell.items import Item
 from cudamagic.cell.tokens import lex
-from cudamagic.diagnostics import CudaMagicError, Finding, Span, rule
+from cudamagic.diagnostics import CudaMagicError, Finding, Span, labelled, rule
 from cudamagic.frontends.statements.cell_conflicts import own_macros
 from cudamagic.frontends.statements.script import Script
 from cudamagic.model.build import Build
@@ -74,7 +74,7 @@ def ambiguous_name(
                     f"notebook, and {owner}, which this launch is compiled with, defines it otherwise",
                     f"rename one of them, or give both the same value; to use that of {owner}, del {name}",
                     span,
-                    (replace(place, label="defined here"),) if place else (),
+                    labelled(place, "defined here"),
                 )
                 break
 

@@ -8,14 +8,12 @@ from cudamagic.compiler.cache import MemoryCache, digest
 from cudamagic.compiler.flags import user_flags
 from cudamagic.compiler.unit import join
 from cudamagic.devices.device import Device
-from cudamagic.frontends.statements.extraction import Program
+from cudamagic.frontends.statements.extraction import Line, Program
 from cudamagic.frontends.statements.reuse import Scope
 from cudamagic.frontends.statements.script import script_of
 from cudamagic.frontends.statements.variables import Binding
 from cudamagic.model.build import Build
 from cudamagic.model.options import Options
-
-Line = tuple[str | None, int]
 
 
 class Outline(NamedTuple):

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from cudamagic import phrases
 from cudamagic.cell import Cell, byte_counts
-from cudamagic.cell.items import Item
+from cudamagic.cell.items import Item, declared_parameters
 from cudamagic.cell.launches import any_launches
-from cudamagic.cell.tokens import angle_closer, closer, comma_separated, spell, text_at
+from cudamagic.cell.tokens import angle_closer, call_arguments, closer, comma_separated, spell, text_at
 from cudamagic.diagnostics import Diagnostic, Finding, Span, also, rule
 from cudamagic.frontends.statements.history import History
-from cudamagic.frontends.statements.script import Passage, Script, declared_parameters
+from cudamagic.frontends.statements.script import Passage, Script
 from cudamagic.frontends.statements.unsupported import unsupported_call
 from cudamagic.frontends.statements.variables import Binding
 
@@ -261,9 +261,8 @@ def sizeof_pointer(script: Script, bindings: Sequence[Binding]) -> list[Diagnost
 def _counts_of_pointers(passage: Passage) -> Iterator[Diagnostic]:
     tokens = passage.tokens
     for index, token in enumerate(tokens):
-        if token.text.removesuffix("Async") not in ("cudaMemcpy", "cudaMemset") or text_at(tokens, index + 1) != "(":
-            continue
-        arguments = comma_separated(tokens, index + 2, closer(tokens, index + 1))
+        is_counted = token.text.removesuffix("Async") in ("cudaMemcpy", "cudaMemset")
+        arguments = call_arguments(tokens, index) if is_counted else []
         for end in (each.start for each in arguments[:2] if len(each) == 1 and len(arguments) > 2):
             name, declaration = tokens[end].text, passage.names.declaration(end)
             at = declaration.at if declaration else -1

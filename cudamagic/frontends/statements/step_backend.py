@@ -12,16 +12,15 @@ from cudamagic.arguments.written_pointers import writes_of
 from cudamagic.backends.cpu.faults.texture_rules import given_destroyed
 from cudamagic.diagnostics import Diagnostic, Span, refuse
 from cudamagic.frontends.statements import pointers
-from cudamagic.frontends.statements.copy_checks import CopyChecks
+from cudamagic.frontends.statements.copy_checks import CopyChecks, check_copy_types
 from cudamagic.frontends.statements.host_thread import HostThread
 from cudamagic.frontends.statements.log import MOST_REMEMBERED_CALLS
 from cudamagic.frontends.statements.managed import ManagedMemory
-from cudamagic.frontends.statements.pointer_types import check_copy_types
 from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.model.ctype import Pointer, contains
 from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, Mark, Query, Read, Step, Write
-from cudamagic.model.launch import Address, Launch
+from cudamagic.model.launch import Address, Launch, relocated
 from cudamagic.model.textures import Texture
 from cudamagic.model.waivers import Waivers
 from cudamagic.runtime import memory_rules
@@ -96,12 +95,7 @@ class StepBackend:
         """Has the steps so far carried out, and this one. Its bytes have the statements' own pointers in them."""
         self.steps.append(step)
         data, relocations = self._ask()
-        if not relocations:
-            return data
-        filled = bytearray(data)
-        for at, address, _ in relocations:
-            struct.pack_into("<Q", filled, at, self._targets.pointer(address))
-        return bytes(filled)
+        return relocated(data, relocations, self._targets.pointer) if relocations else data
 
     @property
     def can_skip_checks(self) -> bool:

@@ -1,4 +1,7 @@
-"""Slips of syntax that the compiler describes badly. They are sought once it has failed, so good code is safe."""
+"""Syntax errors that the compiler describes badly.
+
+These hints are looked for only after a compile error, so they cannot flag valid code.
+"""
 
 import contextlib
 import re

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from cudamagic.arguments.cell_arrays import Memory
+from cudamagic.backends.cpu.runtime.records import NUMBER_SHIFT
 from cudamagic.frontends.statements.pointers import (
     FIRST_SYMBOL,
     OFFSET_BITS,
@@ -13,14 +14,12 @@ from cudamagic.frontends.statements.pointers import (
     target_of,
 )
 from cudamagic.model.build import Build
-from cudamagic.model.copy_types import End, type_of
+from cudamagic.model.copy_rules import End, type_of
 from cudamagic.model.ctype import FixedArray, Pointer, contains
 from cudamagic.model.job import Array, Write
 from cudamagic.model.launch import Address, Relocation
 from cudamagic.runtime.calls import CallFailedError, Status
 from cudamagic.runtime.modules import DeviceFunction, DeviceVariable, Modules
-
-_HEAP_NUMBER_SHIFT = 48  # the bits from there on number an allocation of the CPU engine
 
 
 class Targets:
@@ -53,7 +52,7 @@ class Targets:
             raise CallFailedError(Status.MEMORY_ALLOCATION, reason, "allocate once, before the loop")
         index = self.memory.add_allocation(array)
         if block:
-            self._on_heap[block >> _HEAP_NUMBER_SHIFT], self._starts[index] = index, block
+            self._on_heap[block >> NUMBER_SHIFT], self._starts[index] = index, block
         return index, self.pointer(Address(index))
 
     def pointer(self, address: Address) -> int:
@@ -68,7 +67,7 @@ class Targets:
         words = np.frombuffer(data, "<u8", len(data) // 8)
         is_like = (words >> 60 == pointer_to(0) >> 60) & (words >> OFFSET_BITS - 6 & 0x3F == 0x20)
         if self._on_heap:
-            is_like |= np.isin(words >> _HEAP_NUMBER_SHIFT, list(self._on_heap))
+            is_like |= np.isin(words >> NUMBER_SHIFT, list(self._on_heap))
         found = ((8 * at, self.certain_address(int(words[at]))) for at in np.flatnonzero(is_like).tolist())
         relocations = tuple(Relocation(at, address) for at, address in found if address)
         if relocations:
@@ -79,7 +78,7 @@ class Targets:
     def address(self, pointer: int) -> Address | None:
         """None unless it points to an array or a device variable."""
         if (found := target_of(pointer)) is None:
-            index = self._on_heap.get(pointer >> _HEAP_NUMBER_SHIFT)
+            index = self._on_heap.get(pointer >> NUMBER_SHIFT)
             if index is None or abs(pointer - self._starts[index]) >> 32:
                 return None
             return Address(index, pointer - self._starts[index])

@@ -7,15 +7,14 @@ like any struct that holds a pointer. https://docs.nvidia.com/cuda/cuda-driver-a
 import functools
 from collections.abc import Iterator
 
-from cudamagic.cell.tokens import closer, comma_separated, text_at
+from cudamagic.cell.tokens import call_arguments
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Finding, Span, also, refuse
 from cudamagic.frontends.statements.reuse import Scope
 from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.step_backend import StepBackend
 from cudamagic.frontends.statements.targets import Targets
-from cudamagic.model.copy_bounds import copy_out_of_bounds
-from cudamagic.model.copy_types import copy_changes_type
+from cudamagic.model.copy_rules import copy_changes_type, copy_out_of_bounds
 from cudamagic.model.ctype import Scalar
 from cudamagic.model.job import Query, TensorMap
 from cudamagic.model.launch import Address
@@ -97,10 +96,7 @@ class TensorMaps:
             cell.span(token.start, token.end)
             for cell, item in items + [(self._scope.cell, item) for item in self._scope.statements]
             for at, token in enumerate(item.tokens)
-            if at >= item.body
-            and text_at(item.tokens, at + 1) == "("
-            and token.text != ">>>"
-            and len(comma_separated(item.tokens, at + 2, closer(item.tokens, at + 1))) == _ARGUMENTS
+            if at >= item.body and token.text != ">>>" and len(call_arguments(item.tokens, at)) == _ARGUMENTS
         ]
         return found[0] if len(found) == 1 else None
 

@@ -19,7 +19,7 @@ from cudamagic.arguments.views import is_array
 from cudamagic.cell.names import KEYWORDS
 from cudamagic.frontends.statements.pointers import pointer_to
 from cudamagic.frontends.statements.reuse import Scope
-from cudamagic.model.copy_types import type_of
+from cudamagic.model.copy_rules import type_of
 from cudamagic.model.ctype import CType, Field, FixedArray, Pointer, Struct
 from cudamagic.rounding import round_up
 

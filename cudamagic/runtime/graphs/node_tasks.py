@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from cudamagic.runtime.backend import Box, Extent
-from cudamagic.runtime.calls import NODE_STREAM, Call, CallFailedError, Status
+from cudamagic.runtime.calls import NODE_STREAM, Call, CallFailedError, DerivedCall, Status
 from cudamagic.runtime.copy_calls import CopyCalls
-from cudamagic.runtime.derived_call import DerivedCall
 from cudamagic.runtime.graphs.graph import Graph, NodeType, Task
 from cudamagic.runtime.graphs.memory_nodes import MemoryNodes
 from cudamagic.runtime.modules import Modules

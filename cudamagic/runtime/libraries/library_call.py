@@ -11,8 +11,7 @@ import numpy as np
 
 from cudamagic.runtime import memory_rules
 from cudamagic.runtime.allocations import Allocation, Allocations
-from cudamagic.runtime.calls import Call, CallFailedError, Refuse, RefusedError, Status
-from cudamagic.runtime.derived_call import DerivedCall
+from cudamagic.runtime.calls import Call, CallFailedError, DerivedCall, Refuse, RefusedError, Status
 from cudamagic.runtime.graphs.graph import Work
 from cudamagic.runtime.libraries.declarations import REAL_WORDS, WORDS, constants, functions
 from cudamagic.runtime.libraries.operands import LibraryRun, Operand, library_out_of_bounds

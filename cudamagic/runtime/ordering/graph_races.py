@@ -2,10 +2,9 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
-from cudamagic.diagnostics import Diagnostic, Finding, also
+from cudamagic.diagnostics import Diagnostic, Finding, also, labelled, on_line
 from cudamagic.runtime.ordering.operations import Memory, Operation
 from cudamagic.runtime.ordering.stream_races import MOST_COMPARISONS, REMEMBERED, conflict, verb
 
@@ -38,16 +37,10 @@ def graph_races(nodes: Iterable[GraphOperation]) -> list[Diagnostic]:
 
 @also("stream-race")
 def _missing_edge(memory: Memory, first: Operation, second: Operation) -> Iterator[Finding]:
-    where = f" on line {first.span.line}" if first.span else ""
-    related = (replace(first.span, label="this node may run at the same time"),) if first.span else ()
     yield Finding(
-        f"{_described(second)} {verb(second, memory)} {memory}, and {_described(first)}{where} "
+        f"the node of {second.name} {verb(second, memory)} {memory}, and the node of {first.name}{on_line(first.span)} "
         f"{verb(first, memory)} it, but no edge of the graph makes one wait for the other",
         "name the earlier node among the dependencies of the later one, or call cudaGraphAddDependencies",
         second.span or first.span,
-        related if first.span != second.span else (),
+        labelled(first.span, "this node may run at the same time") if first.span != second.span else (),
     )
-
-
-def _described(operation: Operation) -> str:
-    return f"the node of {operation.name}"

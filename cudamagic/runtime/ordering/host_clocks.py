@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, labelled, rule
 from cudamagic.runtime.calls import Call
 from cudamagic.runtime.ordering.operations import Operation
 
@@ -76,5 +76,5 @@ def clock_without_wait(operation: Operation, reading: Span | None) -> Iterator[F
         "and not its work",
         "call cudaDeviceSynchronize(); before the second reading",
         operation.span and replace(operation.span, label="this returns before its work is done"),
-        (replace(reading, label="the clock is read here"),) if reading else (),
+        labelled(reading, "the clock is read here"),
     )

@@ -3,9 +3,8 @@
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import replace
 
-from cudamagic.diagnostics import Diagnostic, Finding, rule
+from cudamagic.diagnostics import Diagnostic, Finding, labelled, on_line, rule
 from cudamagic.runtime.ordering.happens_before import Stream, wait_for
 from cudamagic.runtime.ordering.operations import Memory, Operation
 
@@ -102,10 +101,10 @@ def stream_race(memory: Memory, earlier: Operation, later: Operation) -> Iterato
     """
     first, second = earlier.position.stream, later.position.stream
     verbs = [verb(each, memory) for each in (earlier, later)]
-    where = f" on line {earlier.span.line}" if earlier.span else ""
+    other = "another stream" if first.name == second.name else _described(first)
     message = (
-        f"{later.name} {verbs[1]} {memory} in {_described(second)}, while {earlier.name}{where}, which {verbs[0]} it "
-        f"in {'another stream' if first.name == second.name else _described(first)}, may not have finished"
+        f"{later.name} {verbs[1]} {memory} in {_described(second)}, while {earlier.name}{on_line(earlier.span)}, "
+        f"which {verbs[0]} it in {other}, may not have finished"
     )
     if "0" in (first.name, second.name):
         message += ": the default stream and a non-blocking stream do not wait for each other"
@@ -116,8 +115,8 @@ def stream_race(memory: Memory, earlier: Operation, later: Operation) -> Iterato
     help = f"between the two, {help}"
     if earlier.span == later.span:
         help = f"give each stream its own part of {memory}, or put all of this work in one stream"
-    related = (replace(earlier.span, label="this returns before its work is done"),) if earlier.span else ()
-    yield Finding(message, help, later.span or earlier.span, related if later.span != earlier.span else ())
+    related = labelled(earlier.span if later.span != earlier.span else None, "this returns before its work is done")
+    yield Finding(message, help, later.span or earlier.span, related)
 
 
 def verb(operation: Operation, memory: Memory) -> str:

@@ -25,6 +25,7 @@ from cudamagic.model.launch import Configuration, Launch
 from cudamagic.model.observations import Profiling
 from cudamagic.model.traces import ThreadChoice
 from cudamagic.model.waivers import Waivers
+from cudamagic.runtime.cpu_backend import parameters_on
 from cudamagic.runtime.process.launch_history import LaunchHistory
 from cudamagic.runtime.process.mirror import Mirror
 from cudamagic.runtime.process.playback import Placed
@@ -184,13 +185,9 @@ class Precheck:
             pointers = _attach(machine, mirror, memory, groups)
             pointers = {index: machine.argument_for(at, memory.arrays[index][1]) for index, at in pointers.items()}
             _copy_variables(machine, build, memory)
-            parameters = bytearray(launch.parameters)
-            for at, (target, offset), _ in launch.relocations:
-                base = machine.symbol(target) if isinstance(target, str) else pointers.get(target, -offset)
-                parameters[at : at + 8] = ((base + offset) % 2**64).to_bytes(8, "little")
             execution = machine.launch(
                 configuration,
-                bytes(parameters),
+                parameters_on(machine, launch, pointers),
                 budget=max(self._left, PATIENCE_SECONDS * is_observed, _IN_ORDER_SECONDS * in_order, 0.001),
                 blocks=sample,
                 at_least=len(corners) * is_new,

@@ -43,9 +43,6 @@ class Card:
         except DriverError:  # the driver's assembler is missing or switched off
             self.stopwatch = Stopwatch(self.stream)
 
-    def free_memory(self) -> int:
-        return int(check(cuda.cuMemGetInfo())[0])
-
     def grow_stack(self, nbytes: int) -> None:
         """A launch that needs more does this by itself, but within its timing."""
         if nbytes > self._usual_stack and nbytes > _stack_size():

@@ -7,8 +7,8 @@ import numpy as np
 
 from cudamagic.model.ctype import CType, Opaque, Pointer, contains, pointers_in
 from cudamagic.model.job import Job
-from cudamagic.model.kept import EXPIRED_POINTER, Contents, Kept
 from cudamagic.model.launch import Address, Relocation
+from cudamagic.model.variable_contents import EXPIRED_POINTER, Contents, Kept
 from cudamagic.runtime.process.playback import Placed
 
 _FIRST_PAGE_BYTES = 4096

@@ -22,6 +22,7 @@ from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
 from cudamagic.model.job import Array, Job, Outcome
 from cudamagic.model.launch import Launch
 from cudamagic.runtime.events import Covered, Timed
+from cudamagic.runtime.gpu_backend import free_memory
 from cudamagic.runtime.process import coverage, gpu_faults, violations
 from cudamagic.runtime.process.cpu_precheck import Precheck, Wanted
 from cudamagic.runtime.process.failures import allocation_failed
@@ -186,7 +187,7 @@ class GpuWorkspace:
             if error.name != "OUT_OF_MEMORY":
                 raise
             self.card.slots.release(keep=0)  # one may be mapped, but not yet accessible
-            raise CudaMagicError(allocation_failed("GPU", sum(sizes), self.card.free_memory())) from error
+            raise CudaMagicError(allocation_failed("GPU", sum(sizes), free_memory())) from error
         self._slots = dict(zip(copied, slots, strict=True))
 
     def _extents(self) -> Iterator[Extent]:

@@ -24,7 +24,7 @@ from cudamagic.model.job import (
     TensorMap,
     Write,
 )
-from cudamagic.model.launch import Address, Launch, Relocation
+from cudamagic.model.launch import Address, Launch, Relocation, relocated
 from cudamagic.model.textures import Texture
 from cudamagic.runtime.allocations import Allocation
 from cudamagic.runtime.backend import Backend, Box, Extent, Textures
@@ -43,14 +43,6 @@ def placed_arrays(arrays: Sequence[Array], regions: Sequence[int]) -> dict[int, 
     """The notebook's, by index. `regions` has the address of each region."""
     staged = ((index, array, array.region) for index, array in enumerate(arrays))
     return {index: Placed(regions[at] + array.offset, array) for index, array, at in staged if at is not None}
-
-
-def relocated(data: bytes, relocations: Sequence[Relocation], resolve: Callable[[Address], int]) -> bytes:
-    """`data` with the pointer that `resolve` gives in each of those places."""
-    filled = bytearray(data if relocations else b"")
-    for at, address, _ in relocations:
-        struct.pack_into("<Q", filled, at, resolve(address))
-    return bytes(filled) or data
 
 
 class Playback:

@@ -47,10 +47,11 @@ def _preparing_checks() -> Future[None]:
 
 
 def free_memory(server: Server, ordinal: int) -> int:
+    from cudamagic.runtime import gpu_backend
     from cudamagic.runtime.process.gpu_context import using
 
-    with using(server, ordinal) as card:
-        return card.free_memory()
+    with using(server, ordinal):
+        return gpu_backend.free_memory()
 
 
 def follow_arena(server: Server) -> None:

@@ -8,9 +8,9 @@ from cudamagic.backends.cpu.audits.audited_launch import SECONDS, Subject
 from cudamagic.backends.cpu.codegen.layout import Site
 from cudamagic.backends.cpu.codegen.program import Program
 from cudamagic.backends.cpu.faults.fault_reader import target_of
-from cudamagic.backends.cpu.faults.naming import Target, Thread, labelled, line_of
+from cudamagic.backends.cpu.faults.naming import Target, Thread, line_of
 from cudamagic.backends.cpu.runtime.records import DYNAMIC_SHARED, GLOBAL, READS, WRITES
-from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, labelled, rule
 from cudamagic.model.build import Variable
 from cudamagic.model.ctype import FixedArray
 from cudamagic.ptx.analysis.definitions import DefUse

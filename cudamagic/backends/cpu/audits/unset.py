@@ -11,13 +11,13 @@ from cudamagic.backends.cpu.audits.audited_launch import PATIENT_SECONDS, SECOND
 from cudamagic.backends.cpu.codegen.program import Program
 from cudamagic.backends.cpu.codegen.unset_variables import stack_parts, unset_registers
 from cudamagic.backends.cpu.codegen.variables import variables_of
-from cudamagic.backends.cpu.faults.naming import labelled, line_of
+from cudamagic.backends.cpu.faults.naming import line_of
 from cudamagic.backends.cpu.faults.unset_rules import NEVER_SET, UNSET_MEMORY, unset_value
 from cudamagic.backends.cpu.instrumentation.recorders import Recorder
 from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.backends.cpu.runtime import native, unset
 from cudamagic.backends.cpu.runtime.records import FIRST_GLOBAL, NUMBERS, READS, Allocation
-from cudamagic.diagnostics import Diagnostic
+from cudamagic.diagnostics import Diagnostic, labelled
 from cudamagic.model.poison import probe
 
 _MOST_REACHABLE = 32

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from cudamagic.backends.cpu.codegen.layout import Layout, Site
-from cudamagic.backends.cpu.faults.naming import labelled, line_of
+from cudamagic.backends.cpu.faults.naming import line_of
 from cudamagic.backends.cpu.faults.race_rules import Touch
-from cudamagic.diagnostics import Finding, also
+from cudamagic.diagnostics import Finding, also, labelled
 
 
 def too_narrow(layout: Layout, accesses: Iterable[Site], earlier: Touch, later: Touch) -> Site | None:

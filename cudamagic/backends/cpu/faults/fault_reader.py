@@ -19,7 +19,7 @@ from cudamagic.backends.cpu.faults import (
     unset_rules,
 )
 from cudamagic.backends.cpu.faults.bounds import BadAccess, diagnose_access, null_parameters
-from cudamagic.backends.cpu.faults.naming import Target, Thread, and_others, labelled, line_of, warp_function
+from cudamagic.backends.cpu.faults.naming import Target, Thread, and_others, line_of, warp_function
 from cudamagic.backends.cpu.faults.stack_variables import local_variable
 from cudamagic.backends.cpu.global_memory import Place
 from cudamagic.backends.cpu.preparation import Preparation
@@ -29,7 +29,7 @@ from cudamagic.backends.cpu.runtime.records import GLOBAL, NUMBER_SHIFT, Block
 from cudamagic.backends.cpu.services import reader
 from cudamagic.backends.cpu.textures import use_of
 from cudamagic.devices.architectures import WARP_SIZE
-from cudamagic.diagnostics import Diagnostic, Span
+from cudamagic.diagnostics import Diagnostic, Span, labelled
 from cudamagic.model.build import Build
 from cudamagic.model.launch import Dim3
 from cudamagic.ptx.analysis.device_calls import DEVICE_CALL

@@ -1,7 +1,7 @@
 """How threads, lines and elements of memory are named."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Literal, Self
 
@@ -43,10 +43,6 @@ def line_of(span: Span | None) -> str:
     if span is None:
         return "the kernel"
     return f"line {span.line} of {PurePath(span.file).name}" if span.file else f"line {span.line}"
-
-
-def labelled(span: Span | None, label: str) -> tuple[Span, ...]:
-    return (replace(span, label=label),) if span else ()
 
 
 def warp_function(instruction: str) -> str:

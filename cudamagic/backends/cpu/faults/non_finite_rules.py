@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cudamagic.backends.cpu.faults.naming import Thread, labelled, line_of
+from cudamagic.backends.cpu.faults.naming import Thread, line_of
 from cudamagic.backends.cpu.runtime.non_finite import IS_NAN, WAS_DIVIDED_BY
-from cudamagic.diagnostics import Finding, Span, rule
+from cudamagic.diagnostics import Finding, Span, labelled, rule
 
 NOT_FINITE = "not-finite"
 

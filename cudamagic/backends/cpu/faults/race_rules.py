@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cudamagic.backends.cpu.faults.naming import Target, Thread, labelled, line_of
+from cudamagic.backends.cpu.faults.naming import Target, Thread, line_of
 from cudamagic.devices.architectures import WARP_SIZE
-from cudamagic.diagnostics import Finding, Span, also, rule
+from cudamagic.diagnostics import Finding, Span, also, labelled, rule
 
 RACES_NOT_CHECKED = "races-not-checked"
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cudamagic import phrases
-from cudamagic.backends.cpu.faults.naming import Thread, labelled, line_of
-from cudamagic.diagnostics import Finding, Span, also, rule
+from cudamagic.backends.cpu.faults.naming import Thread, line_of
+from cudamagic.diagnostics import Finding, Span, also, labelled, rule
 
 
 class Waiters(NamedTuple):

@@ -1,4 +1,4 @@
-"""Asynchronous copies. They are made at once, and `runtime/copies.py` finds a use that comes before the wait.
+"""Asynchronous copies. They are made at once, and `pending_copies.py` finds a use that comes before the wait.
 
 https://docs.nvidia.com/cuda/parallel-thread-execution/#data-movement-and-conversion-instructions-asynchronous-copy
 """

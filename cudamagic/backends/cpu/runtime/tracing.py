@@ -1,4 +1,4 @@
-"""Records accesses and branches for `--profile` and `--map`. A row is an `observers.events.EVENT`."""
+"""Records accesses and branches for `--profile` and `--map`. A row is an `instrumentation.events.EVENT`."""
 
 from cudamagic.backends.cpu.runtime.intrinsics import call
 from cudamagic.backends.cpu.runtime.native import native

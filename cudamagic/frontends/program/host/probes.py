@@ -11,7 +11,7 @@ from cudamagic.diagnostics import Diagnostic, refuse
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.messages import Suspected
 from cudamagic.frontends.program.probes.table import Argument, Operation, Probe, Size, Transfer
-from cudamagic.model.copy_types import End, check_pointer_types, number_type
+from cudamagic.model.copy_rules import End, check_pointer_types, number_type
 from cudamagic.model.ctype import FixedArray, Kind, Scalar
 from cudamagic.model.overflow import integer_overflow
 from cudamagic.runtime.allocations import Allocation, Allocations

@@ -7,9 +7,9 @@ import collections
 from dataclasses import replace
 
 from cudamagic.backends.cpu.execution import Execution
-from cudamagic.backends.cpu.faults.naming import labelled, line_of
+from cudamagic.backends.cpu.faults.naming import line_of
 from cudamagic.backends.cpu.faults.unset_rules import UNSET_MEMORY, unset_elements
-from cudamagic.diagnostics import Diagnostic, errors
+from cudamagic.diagnostics import Diagnostic, errors, labelled
 from cudamagic.frontends.program.host.bridge import NativeCall
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.model.ctype import Pointer

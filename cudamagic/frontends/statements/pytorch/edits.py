@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from cudamagic.cell.items import declared_parameters
 from cudamagic.cell.tokens import closer, comma_separated, text_at
 from cudamagic.frontends.statements.layout import Edits
-from cudamagic.frontends.statements.script import Script, declared_parameters
+from cudamagic.frontends.statements.script import Script
 
 
 def arrays_as_tensors(script: Script, arrays: Iterable[int], edits: Edits) -> None:

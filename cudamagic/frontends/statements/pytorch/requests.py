@@ -13,6 +13,7 @@ import torch
 
 from cudamagic import phrases
 from cudamagic.arguments import argument_rules, numbers
+from cudamagic.cell.items import declared_parameters
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Span
 from cudamagic.frontends.statements.pytorch import values
@@ -21,7 +22,6 @@ from cudamagic.frontends.statements.pytorch.operations import Operations
 from cudamagic.frontends.statements.pytorch.storage import HostMemory, Storage
 from cudamagic.frontends.statements.pytorch.values import DTYPES, SCALAR_TYPES, Options, Tensor, spelt
 from cudamagic.frontends.statements.reuse import Scope
-from cudamagic.frontends.statements.script import declared_parameters
 from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.model.launch import Address

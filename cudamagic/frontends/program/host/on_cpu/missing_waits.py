@@ -18,9 +18,9 @@ from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.frontends.program.host.on_cpu.pages import set_readable
 from cudamagic.model.byte_ranges import ByteRanges
 from cudamagic.runtime.allocations import Allocation
+from cudamagic.runtime.memory_rules import not_waited_for
 from cudamagic.runtime.ordering.operations import KernelRun, Operation
 from cudamagic.runtime.ordering.order import Order
-from cudamagic.runtime.result_rules import not_waited_for
 
 # These touch no array, and come often.
 _IDLE = re.compile(r".*(LastError|GetError\w+|GetKernel|EventRecord|PrefetchAsync|Probe\w+|Clock)")

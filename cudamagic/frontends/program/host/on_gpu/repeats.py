@@ -5,11 +5,11 @@ import re
 import struct
 from collections import Counter
 
-from cudamagic.backends.gpu.checked_build import pointer_offsets
 from cudamagic.backends.gpu.checked_run import packed
 from cudamagic.frontends.program.host.bridge import Bridge, Frame, NativeCall
 from cudamagic.frontends.program.host.on_gpu.checked_kernels import Substitute
 from cudamagic.frontends.program.host.outbox import Outbox
+from cudamagic.model.ctype import pointers_in
 from cudamagic.model.launch import Launch
 
 _CHECKED_LAUNCHES = 3
@@ -37,7 +37,7 @@ class Repeats:
         pointers = [
             struct.pack("QQ", position, offset - parameter.offset) + launch.parameters[offset : offset + 8]
             for position, parameter in enumerate(kernel.parameters)
-            for offset in pointer_offsets(parameter.type, parameter.offset)
+            for offset in pointers_in(parameter.type, parameter.offset)
         ]
         if len(pointers) <= _MOST_POINTERS:
             self._allowed[number] = launch
