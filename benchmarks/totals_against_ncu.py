@@ -6,6 +6,7 @@ Needs CuPy, `ncu` and a GPU that nothing else is using. Fails if a total is over
 import argparse
 import re
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,18 @@ FOLDER = Path(__file__).parents[1] / "tests" / "profile"
 MATMULS, ARITHMETIC = ((FOLDER / name).read_text() for name in ("matmuls.cu", "arithmetic.cu"))
 RIVALS = re.findall(r"^__global__ void (\w+)", MATMULS, re.MULTILINE)
 KERNELS = RIVALS + re.findall(r"^ELEMENTWISE\((\w+)", ARITHMETIC, re.MULTILINE)
+# The assembler unrolls these by other factors, or not at all, and so joins their loads in other ways.
+TILES = {
+    f"tile_{down}x{across}": (side, down, across)
+    for side, down, across in [(32, 2, 2), (64, 8, 2), (64, 2, 8), (64, 16, 1), (128, 8, 8)]
+}
+SOURCE = MATMULS + ARITHMETIC
+SOURCE += "".join(
+    f"__global__ void {name}(const float* a, const float* b, float* c, int n) "
+    f"{{ in_registers<{side}, {down}, {across}>(a, b, c, n); }}\n"
+    for name, (side, down, across) in TILES.items()
+)
+KERNELS += TILES
 SIDE, TIMED_SIDE = 128, 2048
 OPERATIONS = {"add": 1, "mul": 1, "fma": 2}
 METRICS = {  # each total is the sum of these, times their weights
@@ -39,7 +52,7 @@ def arrays(side: int) -> dict[str, np.ndarray]:
 def launch_with_cupy() -> None:
     import cupy
 
-    source = (MATMULS + ARITHMETIC).replace("__global__", 'extern "C" __global__')
+    source = SOURCE.replace("__global__", 'extern "C" __global__')
     device = model(f"sm_{cupy.cuda.Device().compute_capability}")
     assert device
     module, given = cupy.cuda.Module(), arrays(SIDE).values()
@@ -51,7 +64,7 @@ def launch_with_cupy() -> None:
 
 def counted_by_us() -> Counts:
     launches = "".join(f"{name}<<<{SIDE * SIDE // 256}, 256>>>(a, b, c, {SIDE});\n" for name in KERNELS)
-    report = cudamagic.run(MATMULS + ARITHMETIC + launches, arrays(SIDE), device="cpu", profile=True)
+    report = cudamagic.run(SOURCE + launches, arrays(SIDE), device="cpu", profile=True)
     report.raise_for_errors()
     return {each.kernel: {total: getattr(each.totals, total) for total in METRICS} for each in report.profiles}
 
@@ -59,8 +72,9 @@ def counted_by_us() -> Counts:
 def ranking(device: str, side: int) -> list[object]:
     names = {**arrays(side), "n": side}
     launch = {"grid": side * side // 256, "block": 256, "expect": {"c": names["a"] @ names["b"]}}
+    began = time.monotonic()
     report = cudamagic.run(MATMULS, names, device=device, tune={"kernel": RIVALS}, show=[], **launch)
-    print(report)
+    print(report, f"The comparison took {time.monotonic() - began:.1f} s.", sep="\n")
     return [each.values["kernel"] for each in report.tuning if each.ok]
 
 

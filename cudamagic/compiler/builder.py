@@ -123,6 +123,7 @@ def _described(key: str, unit: Unit, target: Target, passes: Passes, hidden: Col
     result = Build(
         key=key,
         cubin=b"" if target.stands_in_for else optimised.cubin,
+        stand_in_cubin=optimised.cubin if target.stands_in_for else b"",
         ptx=optimised.ptx,
         debug_ptx=debug.ptx,
         kernels=tuple(kernel for kernel in kernels if kernel.symbol not in hidden),

@@ -96,8 +96,8 @@ def units_of(ptx: str) -> list[str]:
 
 
 def _read_unit(ptx: str, position: int) -> dict[int, Entry]:
-    layouts = dict(_abbreviations(_Reader(_section(ptx, ".debug_abbrev"))))
-    reader = _Reader(_section(ptx, ".debug_info"), _UNIT_HEADER_BYTES)
+    layouts = dict(_abbreviations(Reader(_section(ptx, ".debug_abbrev"))))
+    reader = Reader(_section(ptx, ".debug_info"), _UNIT_HEADER_BYTES)
     entries = {}
     parents = [Entry(0, {})]
     while not reader.at_end():
@@ -121,7 +121,7 @@ def _read_unit(ptx: str, position: int) -> dict[int, Entry]:
 
 def member_offset(member: Entry) -> int:
     """A member's location is the expression `DW_OP_plus_uconst offset`."""
-    return _Reader(member.attributes.get(Attribute.MEMBER_LOCATION, b"\x23\0"), 1).unsigned()
+    return Reader(member.attributes.get(Attribute.MEMBER_LOCATION, b"\x23\0"), 1).unsigned()
 
 
 def stack_offset(variable: Entry) -> int | None:
@@ -134,7 +134,7 @@ def stack_offset(variable: Entry) -> int | None:
         return None
     if len(location) == 9:
         return 0 if variable.attributes.get(Attribute.ADDRESS_CLASS) == _LOCAL_SPACE else None
-    return _Reader(location, 10).unsigned() if location[9] == 0x23 else None
+    return Reader(location, 10).unsigned() if location[9] == 0x23 else None
 
 
 def _section(ptx: str, name: str) -> bytes:
@@ -152,7 +152,7 @@ def _section(ptx: str, name: str) -> bytes:
     return np.fromstring(text.replace(".b8", " ").replace(",", " ").strip(), np.uint8, sep=" ").tobytes()
 
 
-class _Reader:
+class Reader:
     def __init__(self, data: bytes, position: int = 0) -> None:
         self.data = data
         self.position = position
@@ -175,6 +175,12 @@ class _Reader:
             if byte < 0x80:
                 return value
 
+    def signed(self) -> int:
+        start = self.position
+        value = self.unsigned()
+        sign = 1 << (7 * (self.position - start) - 1)
+        return (value ^ sign) - sign
+
     def value(self, form: int) -> int | str | bytes:
         if form in _FIXED_WIDTHS:
             return int.from_bytes(self.take(_FIXED_WIDTHS[form]), "little")
@@ -183,16 +189,13 @@ class _Reader:
         if form == _UNSIGNED:
             return self.unsigned()
         if form == _SIGNED:
-            start = self.position
-            value = self.unsigned()
-            sign = 1 << (7 * (self.position - start) - 1)
-            return (value ^ sign) - sign
+            return self.signed()
         if form == _BLOCK:
             return self.take(self.unsigned())
         return self.take(int.from_bytes(self.take(_BLOCK_LENGTH_WIDTHS[form]), "little"))
 
 
-def _abbreviations(reader: _Reader) -> Iterator[tuple[int, tuple[int, bool, list[tuple[int, int]]]]]:
+def _abbreviations(reader: Reader) -> Iterator[tuple[int, tuple[int, bool, list[tuple[int, int]]]]]:
     """For each code: the tag, whether children follow, and the attributes with their forms."""
     while not reader.at_end() and (code := reader.unsigned()):
         tag, has_children = reader.unsigned(), bool(reader.unsigned())

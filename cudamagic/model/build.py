@@ -61,3 +61,4 @@ class Build:
     named: Mapping[str, str] = field(default_factory=dict)  # a name that was asked for, such as "scale<float>": symbol
     assembler_options: tuple[str, ...] = ()  # the user's, with which `ptx` became `cubin`
     waiving_sources: tuple[Source, ...] = ()  # the user's headers that have `// cudamagic: allow`
+    stand_in_cubin: bytes = b""  # where `cubin` is empty, that of the nearest architecture; it is read, but never run

@@ -33,6 +33,10 @@ def test_a_tile_is_fetched_once_and_its_rows_are_read_as_vectors(report):
     assert sum(line.shared_requests for line in tiled.lines) == warps * N // 16 * (2 + 16 + 4)
 
 
+def test_loads_of_neighbouring_rounds_are_joined_where_the_assembler_unrolls_the_loop(report):
+    assert report.profiles[4].totals.shared_bytes == 3_407_872  # as Nsight Compute counts them
+
+
 def test_the_card_places_each_kernel_on_the_roofline(report):
     (line,) = (each for each in str(report).splitlines() if each.startswith("coalesced "))
     assert "10.1 MiB" in line and "4.19 MFLOP" in line and "memory-bound: at most 127 GFLOP/s" in line

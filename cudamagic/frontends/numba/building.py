@@ -101,7 +101,8 @@ def _compile(
         span=span,
     )
     key = digest(ptx, debug_ptx, target.architecture, kernel)
-    made = Build(key, b"" if target.stands_in_for else cubin, ptx, debug_ptx, (kernel,), shared, target.notes)
+    cubin, stand_in = (b"", cubin) if target.stands_in_for else (cubin, b"")
+    made = Build(key, cubin, ptx, debug_ptx, (kernel,), shared, target.notes, stand_in_cubin=stand_in)
     return Compiled(made, lowered)
 
 

@@ -202,11 +202,12 @@ class _Builder:
         if not optimised.wait()[0]:
             refuse(check_static_shared(kernels, self._device, self._inputs.sources))
         self._require(optimised)
-        cubin = b"" if self._target.stands_in_for else next(optimised.output.parent.glob("*.cubin")).read_bytes()
+        made = next(optimised.output.parent.glob("*.cubin")).read_bytes()
+        cubin, stand_in = (b"", made) if self._target.stands_in_for else (made, b"")
         ptx = optimised.output.with_suffix(".ptx").read_text(errors="replace")
         kernels = with_definitions([without_unused_dynamic(kernel, ptx) for kernel in kernels], self._inputs.sources)
         variables, options = tuple(description.variables.values()), assembler_options(self._inputs.flags)
-        return Build(key, cubin, ptx, debug_ptx, kernels, variables, assembler_options=options)
+        return Build(key, cubin, ptx, debug_ptx, kernels, variables, assembler_options=options, stand_in_cubin=stand_in)
 
     def _start_host(self, started: tuple[Compilation, Compilation | None], build: Build | None) -> Compilation:
         """Compile a file's host code, with probes. A file without kernels has been compiled already."""

@@ -25,7 +25,7 @@ def observe(
     writers = Writers()
     is_mapped = map and not replay(writers, None).stopped
     return Observations(
-        profiling.profile(replay, configuration, with_branches=profile != "totals") if profile else None,
+        profiling.profile(replay, build, configuration, with_branches=profile != "totals") if profile else None,
         writers.owners() if is_mapped else (),
         tuple(_traces(replay, build, configuration, threads, map=map)),
     )

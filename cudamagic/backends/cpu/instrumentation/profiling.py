@@ -1,6 +1,7 @@
 """`--profile`: adds up, for each source line and for the kernel, what its warps' requests and branches cost."""
 
 import collections
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,10 +10,11 @@ from cudamagic.backends.cpu.instrumentation.events import Column, distinct, grou
 from cudamagic.backends.cpu.instrumentation.lockstep import warp_steps
 from cudamagic.backends.cpu.instrumentation.recorders import Replay
 from cudamagic.backends.cpu.instrumentation.sampling import Sample
-from cudamagic.backends.cpu.instrumentation.vectors import joined_widths
+from cudamagic.backends.cpu.instrumentation.shared_widths import Assembled, assembled_accesses
 from cudamagic.backends.cpu.runtime.records import FIRST_GLOBAL, NUMBER_SHIFT, WHOLE_STACK
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.diagnostics import Span, errors
+from cudamagic.model.build import Build
 from cudamagic.model.launch import Configuration
 from cudamagic.model.observations import LineCounts, Profile, Totals
 
@@ -21,7 +23,7 @@ _FEW_BLOCKS = 32
 """If time runs out before so many have finished, the half-counted one would spoil the totals, so they run again."""
 
 
-def profile(replay: Replay, configuration: Configuration, *, with_branches: bool) -> Profile | None:
+def profile(replay: Replay, build: Build, configuration: Configuration, *, with_branches: bool) -> Profile | None:
     """Memory and arithmetic are counted in the optimised build, and branches in the `-G` build, which has them all."""
     optimised = Sample(configuration, optimised=True)
     ran = replay(optimised, optimised.blocks)
@@ -39,7 +41,9 @@ def profile(replay: Replay, configuration: Configuration, *, with_branches: bool
     optimised.stride = written.stride
     counts: _Counts = collections.defaultdict(dict)
     memory = branches = _Tally(optimised, counts)
-    global_bytes, shared_bytes = memory.count_memory()
+    cubin = build.cubin or build.stand_in_cubin
+    assembled = assembled_accesses(build.ptx, cubin, configuration.kernel.symbol) if optimised.optimised else {}
+    global_bytes, shared_bytes = memory.count_memory(assembled)
     if with_branches:
         branches = _Tally(written, counts)
         branches.count_branches()
@@ -78,7 +82,7 @@ class _Tally:
         # An event stands for so many passes of its site, since only some blocks and some passes of loops are kept.
         self._weights = (sample.counts / np.maximum(np.bincount(site, minlength=len(sites)), 1))[site]
 
-    def count_memory(self) -> tuple[float, float]:
+    def count_memory(self, assembled: Mapping[int, Assembled]) -> tuple[float, float]:
         """Returns the bytes of global and of shared traffic in all the blocks that ran."""
         events, layout, arrays = self._events, self._sample.layout, self._sample.prepared.memory.arrays
         site, allocation = events["site"], events["allocation"]
@@ -87,8 +91,7 @@ class _Tally:
         reached = [arrays.get(number) for number in numbers.tolist()]
         offsets = np.array([array.offset if array else 0 for array in reached], np.int64)
         address = (allocation << NUMBER_SHIFT - 1) + offsets[which] + events["value"]
-        widths = joined_widths(layout.kernel)
-        nbytes = np.array([each.nbytes and widths.get(each.source.start, each.nbytes) for each in layout.sites])[site]
+        nbytes = self._sample.nbytes[site]
         reads = ~self._sample.writes[site]
 
         # Constant memory has a cache of its own, and the constants of a library's tables are not the user's traffic.
@@ -103,11 +106,23 @@ class _Tally:
         global_bytes = costs.SECTOR_BYTES * self._weights[first] @ sectors
 
         rows = (nbytes > 0) & (allocation < WHOLE_STACK)
+        nbytes[rows] = self._widths(rows, assembled)
+        rows &= nbytes > 0
         request, first = self._requests(rows, "shared_requests")
         lane = events["thread"][rows] % WARP_SIZE
-        passes, fewest = costs.bank_passes(request, address[rows], nbytes[rows], lane, reads[rows])
+        passes, fewest = costs.bank_passes(request, address[rows] & -nbytes[rows], nbytes[rows], lane, reads[rows])
         self._add("bank_conflicts", first, passes - fewest)
         return float(global_bytes), float(costs.BANKS * costs.BANK_BYTES * self._weights[first] @ passes)
+
+    def _widths(self, rows: Column, assembled: Mapping[int, Assembled]) -> Column:
+        """The bytes that the machine code moves for each of these accesses to shared memory."""
+        site = self._events["site"][rows]
+        request, first = groups(site, self._steps[rows])
+        widths, site = self._sample.nbytes[site[first]], site[first]
+        for number, start, count in zip(*np.unique(site, return_index=True, return_counts=True), strict=True):
+            if made := assembled.get(self._sample.layout.sites[number].source.start):
+                widths[start : start + count] = made.widths_at(np.arange(count))
+        return np.take(widths, request)
 
     def count_branches(self) -> None:
         is_branch = np.array([each.kind == "branch" for each in self._sample.layout.sites])
