@@ -91,6 +91,11 @@ class Texture(NamedTuple):
     texels: Texels
     sampling: Sampling | None
     is_of_notebook: bool = False  # an array that was passed for a texture object, and that kernels may also write
+    missing_bytes: int = 0  # at its end, which lie beyond its allocation. That is legal while no fetch reaches them.
+
+    @property
+    def backed_bytes(self) -> int:
+        return max(self.texels.nbytes, self.texels.format.nbytes) - self.missing_bytes
 
     @property
     def kind(self) -> str:

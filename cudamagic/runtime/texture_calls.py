@@ -3,6 +3,7 @@
 import struct
 from typing import Generic, NamedTuple
 
+from cudamagic.backends.cpu.faults.texture_rules import texture_too_large
 from cudamagic.devices.device import Device
 from cudamagic.model.textures import AddressMode, ChannelKind, Format, Sampling, Texels, Texture
 from cudamagic.runtime import memory_rules
@@ -40,6 +41,10 @@ class TextureCalls(Generic[C]):
             raise CallFailedError(Status.INVALID_VALUE, "a surface must be over a CUDA array", "use cudaMallocArray")
         how = call.read(sampling, _SAMPLING.size) if is_texture else b""
         texture = Texture(call.text.pointer_name(), texels, _sampling(how, texels.format) if how else None)
+        if texels.storage != "array":
+            texture = texture._replace(missing_bytes=max(texture.backed_bytes - self._room_at(call, pointer), 0))
+        if texture.missing_bytes and self._device.is_gpu:
+            self._refuse(texture_too_large(texture, call.text.span))
         call.store(result, "Q", 0)
         try:
             handle = self._backend.create_texture(call, texture, pointer)
@@ -81,11 +86,10 @@ class TextureCalls(Generic[C]):
             texels = Texels(texel, width, max(height, 1), storage="pitched", padding=pitch - width * texel.nbytes)
         if problem := size_problem(texels, self._device):
             raise CallFailedError(Status.INVALID_VALUE, problem)
-        self._check_memory(call, pointer, texels)
         return pointer, texels
 
-    def _check_memory(self, call: C, pointer: int, texels: Texels) -> None:
-        """A GPU would accept a texture that is larger than its memory, and fetch whatever lies beyond."""
+    def _room_at(self, call: C, pointer: int) -> int:
+        """The bytes from a texture's first texel to the end of its allocation."""
         allocation = self._allocations.find(pointer)
         if allocation is None:
             if freed := self._allocations.find_freed(pointer):
@@ -95,10 +99,7 @@ class TextureCalls(Generic[C]):
         if offset % PITCH_ALIGNMENT:
             reason = f"its devPtr is {offset:,} bytes into {allocation}, which is no multiple of {PITCH_ALIGNMENT}"
             raise CallFailedError(Status.INVALID_VALUE, reason, "start the texture earlier, and add to the index")
-        nbytes = max(texels.nbytes, texels.format.nbytes)
-        if not 0 <= offset <= allocation.nbytes - nbytes:
-            self._refuse(memory_rules.overrun(call.name, "covers", allocation, offset, nbytes, call.text.span))
-            raise CallFailedError(Status.INVALID_VALUE, f"the texture is larger than {allocation}")
+        return max(allocation.nbytes - offset, 0)
 
 
 def _kind(call: C) -> str:

@@ -39,22 +39,47 @@ def test_only_a_card_that_says_so_reaches_pageable_memory():
     assert replace(card, attributes=(0,) * 88 + (1,)).reaches_pageable_memory
 
 
-@pytest.mark.parametrize(
-    ("change", "code"),
-    [
-        ("resource.res.linear.sizeInBytes = 512", "copy-out-of-bounds"),
-        ("resource.resType = cudaResourceTypeMipmappedArray", "needs-gpu"),
-    ],
-)
-def test_what_the_cpu_engine_refuses_to_make(change, code):
-    source = f"""int main() {{
-        cudaResourceDesc resource = {{cudaResourceTypeLinear}};
-        resource.res.linear.desc = cudaCreateChannelDesc<float>();
-        cudaMalloc(&resource.res.linear.devPtr, 256);
-        {change};
-        cudaTextureDesc how = {{}};
+def test_the_cpu_engine_refuses_to_make_mipmaps():
+    source = """int main() {
+        cudaResourceDesc resource = {cudaResourceTypeMipmappedArray};
+        cudaTextureDesc how = {};
         cudaTextureObject_t texture;
         cudaCreateTextureObject(&texture, &resource, &how, nullptr);
-    }}"""
+    }"""
     found = cudamagic.run(source, device="cpu").diagnostics
-    assert [each.code for each in found if each.severity == "error"] == [code]
+    assert [each.code for each in found if each.severity == "error"] == ["needs-gpu"]
+
+
+TOO_LARGE = """#include <cstdio>
+#include <cstdlib>
+__global__ void fetch(cudaTextureObject_t line, cudaTextureObject_t rows, int x, float y, float* out) {
+    *out = tex1Dfetch<float>(line, x) + tex1Dfetch<float>(line, 1 << 20) + tex2D<float>(rows, 0.5f, y);
+}
+int main(int, char** argv) {
+    float *data, *out, filling[128];
+    for (int i = 0; i < 128; i++) filling[i] = i;
+    cudaMalloc(&data, 512), cudaMallocManaged(&out, 4);
+    cudaMemcpy(data, filling, 512, cudaMemcpyHostToDevice);
+    cudaResourceDesc linear = {cudaResourceTypeLinear}, pitched = {cudaResourceTypePitch2D};
+    linear.res.linear = {data, cudaCreateChannelDesc<float>(), 4096};
+    pitched.res.pitch2D = {data, cudaCreateChannelDesc<float>(), 32, 16, 128};
+    cudaTextureDesc plain = {}, smooth = {{cudaAddressModeBorder, cudaAddressModeBorder}, cudaFilterModeLinear};
+    cudaTextureObject_t line, rows;
+    cudaCreateTextureObject(&line, &linear, &plain, nullptr);
+    cudaCreateTextureObject(&rows, &pitched, &smooth, nullptr);
+    fetch<<<1, 1>>>(line, rows, atoi(argv[1]), atof(argv[2]), out);
+    cudaDeviceSynchronize();
+    printf("%g", *out);
+}"""
+
+
+def test_a_texture_may_be_larger_than_its_memory(device):
+    report = cudamagic.run(TOO_LARGE, device=device, args=["127", "3.5"])
+    assert report.ok and report.printed == "223", report
+
+
+@pytest.mark.parametrize(("x", "y", "name"), [("128", "3.5", "line"), ("127", "3.75", "rows")])
+def test_a_fetch_from_beyond_that_memory_is_an_error(x, y, name):
+    report = cudamagic.run(TOO_LARGE, device="cpu", args=[x, y])
+    (error,) = (each for each in report.diagnostics if each.severity == "error")
+    assert (error.code, error.line) == ("out-of-bounds", 4) and f"the texture {name}, which covers" in error.message

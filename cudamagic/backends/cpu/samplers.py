@@ -2,6 +2,8 @@
 
 Each takes the address of a `Descriptor`, the bits of three coordinates, and a layer or a channel. Whatever those are,
 it reads only the texture's own texels. The weights and their rounding were fitted to the answers of an H200.
+
+For a texture that is larger than its memory, each has a twin, which returns how many bytes the fetch reaches into it.
 """
 
 import functools
@@ -19,6 +21,7 @@ TEXEL = "<4 x i32>"
 _WEIGHT_BITS = 8
 _COORDINATE_BITS = 21  # that are kept of a normalised coordinate's fraction
 _ONE = 1 << _WEIGHT_BITS
+_PARAMETERS = "i64 %descriptor, i32 %x, i32 %y, i32 %z, i32 %last"
 _DECLARATIONS = "declare double @llvm.floor.f64(double)"
 
 
@@ -26,18 +29,21 @@ def functions_for(texture: Texture) -> dict[str, int]:
     """Their addresses, by their fields of `Descriptor`."""
     if texture.sampling is None:
         return {}
-    code = _compiled(texture.texels.format, texture.texels.geometry, texture.sampling)
-    return {name: code.address(name) for name in ("sample", "gather", "load")}
+    is_partial = texture.missing_bytes > 0
+    code = _compiled(texture.texels.format, texture.texels.geometry, texture.sampling, is_partial)
+    names = [name + twin for name in ("sample", "gather", "load") for twin in ("", "_reach")[: 1 + is_partial]]
+    return {name: code.address(name) for name in names}
 
 
 @functools.cache
-def _compiled(texel: Format, geometry: Geometry, sampling: Sampling) -> jit.Code:
+def _compiled(texel: Format, geometry: Geometry, sampling: Sampling, is_partial: bool) -> jit.Code:
     texts = [_DECLARATIONS]
     for write in (_Function.sample, _Function.gather, _Function.load):
-        function = _Function(texel, geometry, sampling)
+        function = _Function(texel, geometry, sampling, is_partial)
         result = write(function)
-        header = f"define {TEXEL} @{write.__name__}(i64 %descriptor, i32 %x, i32 %y, i32 %z, i32 %last) nounwind {{"
-        texts += [header, *function.lines, f"ret {TEXEL} {result}", "}"]
+        for twin, type_, value in (("", TEXEL, result), ("_reach", "i64", function.reach))[: 1 + is_partial]:
+            texts.append(f"define {type_} @{write.__name__}{twin}({_PARAMETERS}) nounwind {{")
+            texts += [*function.lines, f"ret {type_} {value}", "}"]
     return jit.Code("\n".join(texts), jit.Effort.FULL)
 
 
@@ -49,8 +55,9 @@ class _Tap(NamedTuple):
 
 
 class _Function:
-    def __init__(self, texel: Format, geometry: Geometry, sampling: Sampling) -> None:
+    def __init__(self, texel: Format, geometry: Geometry, sampling: Sampling, is_partial: bool) -> None:
         self.lines: list[str] = []
+        self.reach, self._is_partial = "0", is_partial
         self._texel, self._geometry, self._sampling = texel, geometry, sampling
         vectors = (f"<{texel.channels} x {each}>" for each in ("i1", "i32", "float", "double"))
         self._truths, self._words, self._singles, self._doubles = vectors
@@ -75,7 +82,7 @@ class _Function:
                 rounded = self._op(f"add i64 {self._op(f'mul i64 {weight}, {fraction}')}, {half}")
                 share = self._op(f"lshr i64 {rounded}, {_WEIGHT_BITS}")
                 corners += [([*taps, low], self._op(f"sub i64 {weight}, {share}")), ([*taps, high], share)]
-        terms = [self._weighted(self._read(start, taps), weight) for taps, weight in corners]
+        terms = [self._weighted(start, taps, weight) for taps, weight in corners]
         total = functools.reduce(lambda a, b: self._op(f"fadd {self._doubles} {a}, {b}"), terms)
         return self._widened(self._rounded(total))
 
@@ -95,7 +102,7 @@ class _Function:
             return "zeroinitializer"
         index = self._op("sext i32 %x to i64")
         is_inside = self._op(f"icmp ult i64 {index}, {self._field('width')}")
-        texel = self._read(self._field("host"), [self._tap(0, self._select(is_inside, "i64", index, "0"))])
+        texel = self._read(self._field("host"), [self._tap(0, self._select(is_inside, "i64", index, "0"))], is_inside)
         return self._select(is_inside, TEXEL, self._converted(texel), "zeroinitializer")
 
     # Coordinates.
@@ -188,18 +195,29 @@ class _Function:
 
     # Texels.
 
-    def _read(self, address: str, taps: Sequence[_Tap]) -> str:
-        """Its channels, each widened to 32 bits."""
+    def _read(self, address: str, taps: Sequence[_Tap], counts: str = "true") -> str:
+        """Its channels, each widened to 32 bits. The i1 `counts` says whether the fetch's result depends on them."""
         kind, bits, channels = self._texel
         stored, is_inside = f"<{channels} x i{bits}>", "true"
         for tap in taps:
             address = self._op(f"add i64 {address}, {tap.offset}")
             is_inside = self._op(f"and i1 {is_inside}, {tap.is_inside}")
+        if self._is_partial:
+            address = self._within_memory(address, self._op(f"and i1 {is_inside}, {counts}"))
         texel = self._op(f"load {stored}, {stored}* {self._op(f'inttoptr i64 {address} to {stored}*')}, align 1")
         texel = self._select(is_inside, stored, texel, f"<{', '.join(f'i{bits} {each}' for each in self._border())}>")
         if bits < 32:
             texel = self._op(f"{'sext' if kind == ChannelKind.SIGNED else 'zext'} {stored} {texel} to {self._words}")
         return self._from_half(texel) if (kind, bits) == (ChannelKind.FLOAT, 16) else texel
+
+    def _within_memory(self, address: str, counts: str) -> str:
+        """A texel's address, or one that can be read in its place. Also raises `reach`."""
+        offset = self._op(f"sub i64 {address}, {self._field('host')}")
+        end = self._op(f"add i64 {offset}, {self._texel.nbytes}")
+        is_further = self._op(f"and i1 {counts}, {self._op(f'icmp ugt i64 {end}, {self.reach}')}")
+        self.reach = self._select(is_further, "i64", end, self.reach)
+        is_backed = self._op(f"icmp ule i64 {end}, {self._field('backed_bytes')}")
+        return self._select(is_backed, "i64", address, "%descriptor")
 
     def _widened(self, texel: str) -> str:
         """With zeros for the channels that it lacks."""
@@ -241,9 +259,10 @@ class _Function:
     def _converted(self, texel: str) -> str:
         return self._widened(self._normalized(texel, self._largest) if self._sampling.normalizes_reads else texel)
 
-    def _weighted(self, texel: str, weight: str) -> str:
+    def _weighted(self, start: str, taps: Sequence[_Tap], weight: str) -> str:
         """A texel of no weight adds nothing, even if it is not finite."""
-        texel = self._select(self._op(f"icmp ne i64 {weight}, 0"), self._words, texel, "zeroinitializer")
+        counts = self._op(f"icmp ne i64 {weight}, 0")
+        texel = self._select(counts, self._words, self._read(start, taps, counts), "zeroinitializer")
         floats = self._op(
             f"{'sitofp' if self._sampling.normalizes_reads else 'bitcast'} {self._words} {texel} to {self._singles}"
         )

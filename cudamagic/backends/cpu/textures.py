@@ -50,6 +50,10 @@ class Descriptor(Record):
     sample: int  # the addresses of its functions: see samplers.py
     gather: int
     load: int
+    sample_reach: int  # for a texture that is larger than its memory; else 0
+    gather_reach: int
+    load_reach: int
+    backed_bytes: int
     host: int  # the address of its first texel
     pointer: int  # the same, as a kernel's pointer
     width: int
@@ -112,6 +116,7 @@ class TextureTable:
         self._descriptors[index] = Descriptor(
             handle=handle,
             uses=sum(each.bit for each in USES if suits_shape(texture, each) and suits_type(texture, each)),
+            backed_bytes=texture.backed_bytes,
             host=memory.host + offset,
             pointer=memory.start + offset,
             width=texels.width,

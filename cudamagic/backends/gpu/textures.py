@@ -22,6 +22,7 @@ class _Copy:
     texels: Texels
     memory: Any  # a CUarray or, unless the texels are an array's, a CUdeviceptr
     follows_kernels: bool  # whether they may write the rows
+    missing_bytes: int  # see `Texture`
     users: dict[int, Texture] = field(default_factory=dict)  # by handle
 
 
@@ -101,7 +102,9 @@ class GpuTextures:
             memory = check(cuda.cuArray3DCreate(shape))
         else:
             memory = check(cuda.cuMemAlloc(max(texels.nbytes, 1)))
-        copy = _Copy(pointer, texels, memory, texture.is_of_notebook or texels.storage != "array")
+        copy = _Copy(
+            pointer, texels, memory, texture.is_of_notebook or texels.storage != "array", texture.missing_bytes
+        )
         self._copies[pointer, texels] = copy
         self._transfer(copy)
         return copy
@@ -109,7 +112,7 @@ class GpuTextures:
     def _transfer(self, copy: _Copy, *, back: bool = False) -> None:
         texels = copy.texels
         if texels.storage != "array":
-            check(cuda.cuMemcpyDtoDAsync(copy.memory, copy.pointer, texels.nbytes, self._stream))
+            check(cuda.cuMemcpyDtoDAsync(copy.memory, copy.pointer, texels.nbytes - copy.missing_bytes, self._stream))
             return
         request = cuda.CUDA_MEMCPY3D()
         request.WidthInBytes, request.Height, request.Depth = texels.row_bytes, texels.rows, texels.slices

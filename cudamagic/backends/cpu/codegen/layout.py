@@ -78,6 +78,7 @@ SiteKind = Literal[
     "call",
     "free",
     "texture",
+    "texture bounds",
     "surface bounds",
     "surface alignment",
     "mask",

@@ -222,6 +222,8 @@ class _Reader:
             case "texture":
                 entry = self._memory.textures.entries.get(value)
                 return texture_rules.bad_texture(span, value, entry, use_of(site.source), culprits)
+            case "texture bounds":
+                return texture_rules.beyond_memory(span, self._memory.textures.entries[value].texture, culprits)
             case "surface bounds":
                 return texture_rules.outside_surface(span, self._memory.textures.entries[value].texture, culprits)
             case "surface alignment":

@@ -88,6 +88,30 @@ def outside_surface(span: Span | None, surface: Texture, culprits: str) -> Itera
     )
 
 
+@also("out-of-bounds")
+def beyond_memory(span: Span | None, texture: Texture, culprits: str) -> Iterator[Finding]:
+    yield Finding(
+        f"{line_of(span)} fetches from beyond the memory under {texture}, {_sizes(texture)}: {culprits}",
+        "allocate all that the cudaResourceDesc describes, or describe less",
+        span,
+    )
+
+
+@rule("texture-too-large", "warning")
+def texture_too_large(texture: Texture, span: Span | None) -> Iterator[Finding]:
+    """A texture covers more than the allocation under it, and a GPU would fetch whatever lies beyond that.
+
+    CUDA allows this, and it is harmless while no fetch goes so far. The CPU engine tests each fetch, and so gives no
+    warning; statements on a GPU cannot be tested for it.
+    """
+    help = "check its size in the cudaResourceDesc; --device cpu finds a fetch that goes too far"
+    yield Finding(f"{texture}, {_sizes(texture)}, is not tested on a GPU for fetches beyond that memory", help, span)
+
+
+def _sizes(texture: Texture) -> str:
+    return f"which covers {texture.texels.nbytes:,} bytes where {texture.backed_bytes:,} are allocated"
+
+
 @also("misaligned-access")
 def misaligned_on_surface(span: Span | None, x: int, nbytes: int, culprits: str) -> Iterator[Finding]:
     yield Finding(

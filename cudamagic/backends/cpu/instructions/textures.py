@@ -7,6 +7,7 @@ import ctypes
 from typing import get_args
 
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter, engine_instruction
+from cudamagic.backends.cpu.codegen.writer import UNLIKELY
 from cudamagic.backends.cpu.emitter import Unsupported
 from cudamagic.backends.cpu.samplers import TEXEL
 from cudamagic.backends.cpu.textures import USES, Descriptor, Use, use_of
@@ -64,6 +65,16 @@ def _look_up(e: RoutineWriter, op: Instruction, handle: Operand) -> str:
     return descriptor
 
 
+def _require_backed(e: RoutineWriter, op: Instruction, handle: Operand, descriptor: str, arguments: str) -> None:
+    """A fetch from beyond the texture's allocation ends the thread."""
+    address, value = field_of(e, descriptor, f"{use_of(op).operation}_reach"), e.read(handle, "b64")
+    with e.when(e.value(f"icmp ne i64 {address}, 0"), UNLIKELY):
+        function = e.value(f"inttoptr i64 {address} to i64 (i64, i32, i32, i32, i32)*")
+        reach = e.value(f"call i64 {function}(i64 {descriptor}, {arguments})")
+        is_backed = e.value(f"icmp ule i64 {reach}, {field_of(e, descriptor, 'backed_bytes')}")
+        e.require(is_backed, e.site("texture bounds")[0], value)
+
+
 @engine_instruction("tex", types=("f32", "s32", "u32"), modifiers=f"{_GEOMETRIES} v4 base level grad")
 @engine_instruction("tld4", types=("f32", "s32", "u32"), modifiers=f"2d v4 {' '.join(_COMPONENTS)}")
 def fetch(e: RoutineWriter, op: Instruction) -> None:
@@ -73,6 +84,7 @@ def fetch(e: RoutineWriter, op: Instruction) -> None:
     address = field_of(e, descriptor, use_of(op).operation)
     function = e.value(f"inttoptr i64 {address} to {TEXEL} (i64, i32, i32, i32, i32)*")
     arguments = ", ".join(f"i32 {e.read(each, 'b32')}" for each in given)
+    _require_backed(e, op, handle, descriptor, arguments)
     texel = e.value(f"call {TEXEL} {function}(i64 {descriptor}, {arguments})")
     e.layout.uses.add("unknown read")
     e.chunk.loads = True

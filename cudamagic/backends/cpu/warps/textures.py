@@ -54,6 +54,8 @@ def fetch(e: AccessWriter, step: Instruction) -> None:
         raise Unsupported
     descriptor, suits = descriptor_of(e, e.uniform(handle, "b64").text, use_of(step))
     e.go_on_if(Value(e, "i1", suits))
+    # Single threads test the fetches from a texture that is larger than its memory.
+    e.go_on_if(Value(e, "i64", field_of(e, descriptor, "load_reach")).equals(0))
     e.layout.uses.add("unknown read")
     e.define(_NAME, _DEFINITION)
     function = field_of(e, descriptor, use_of(step).operation)
