@@ -106,10 +106,14 @@ class Allocations:
         self.device_bytes += allocation.device_bytes
         self._live.add(allocation)
 
-    def remove(self, allocation: Allocation, call: str, span: Span | None) -> None:
+    def discard(self, allocation: Allocation) -> None:
+        """Undoes `add`, without remembering it as freed."""
         self.version += 1
         self.device_bytes -= allocation.device_bytes
         self._live.remove(allocation.address)
+
+    def remove(self, allocation: Allocation, call: str, span: Span | None) -> None:
+        self.discard(allocation)
         if allocation.kind != "registered" and not allocation.is_variable:
             allocation.freed_by, allocation.freed_at = call, span
             self._freed.add(allocation)

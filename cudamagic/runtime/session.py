@@ -1,6 +1,7 @@
 """Where every call of the runtime arrives, whichever kind of host code made it."""
 
-from typing import Generic, cast
+import functools
+from typing import Any, Generic, cast
 
 from cudamagic.devices.device import Device
 from cudamagic.model.build import Build
@@ -10,11 +11,12 @@ from cudamagic.runtime.array_calls import ArrayCalls
 from cudamagic.runtime.array_copies import ArrayCopies
 from cudamagic.runtime.backend import Backend, Textures
 from cudamagic.runtime.call_flags import check_flags
-from cudamagic.runtime.calls import C, Handler, Refuse, Status, handlers
+from cudamagic.runtime.calls import NODE_STREAM, C, Handler, Refuse, Status, handlers
 from cudamagic.runtime.copy_calls import CopyCalls
 from cudamagic.runtime.graphs.building import GraphBuilding
 from cudamagic.runtime.graphs.executables import Executables
 from cudamagic.runtime.graphs.graph import NodeType, Task, Work
+from cudamagic.runtime.graphs.mirror import GraphMirror
 from cudamagic.runtime.graphs.node_tasks import Launcher, NodeTasks
 from cudamagic.runtime.launch_checks import LaunchChecks
 from cudamagic.runtime.libraries.handlers import library_handlers
@@ -59,12 +61,12 @@ class Session(Generic[C]):
         self._launch_checks = LaunchChecks(allocations, modules, refuse)
         memory = MemoryCalls(device, backend, allocations, self.streams)
         self.release = memory.release
-        copies = CopyCalls(backend, allocations, modules, order, refuse, self._submit, otherwise)
+        new_copies = functools.partial(CopyCalls, backend, allocations, modules, order, refuse, self._submit)
+        copies = new_copies(otherwise)
         self._handlers = handlers(memory, copies)
         if self.streams:
-            tasks = NodeTasks(
-                self.streams, copies, memory.nodes, modules, lambda *given: self.launch_node(*given), otherwise
-            )
+            self._node_stream = self.streams
+            tasks = NodeTasks(self.streams, copies, memory.nodes, modules, self._launch_node, otherwise)
             self.add_handlers(self.streams, Pointers(allocations, self.streams, version), memory.nodes)
             self.add_handlers(
                 GraphBuilding(self.streams.graphs, tasks, version),
@@ -79,6 +81,9 @@ class Session(Generic[C]):
             )
         else:
             del self._handlers["cudaMemGetInfo"], self._handlers["cudaFreeArray"]
+            mirror = GraphMirror(otherwise, new_copies, allocations, modules, order, self._launch_node, refuse, version)
+            self._node_stream = mirror.streams
+            self._handlers |= mirror.handlers
         if access:
             self._handlers |= library_handlers(Services(allocations, access, refuse, self._perform, copies.copy_2d))
 
@@ -106,6 +111,9 @@ class Session(Generic[C]):
         self._order.launch(launch, build, stream)
         self._submit(stream, lambda: self._backend.launch(cause, launch))
 
+    def _launch_node(self, *given: Any) -> None:
+        self.launch_node(*given)
+
     def _perform(self, operation: Operation, stream: int, work: Work, waits: bool) -> None:
         self._order.perform(operation, stream, waits=waits)
         self._submit(stream, work)
@@ -115,7 +123,7 @@ class Session(Generic[C]):
         operation, kind = self._order.take_node_operation(), NodeType.KERNEL
         if isinstance(operation, Transfer):
             kind = NodeType.MEMCPY if operation.source else NodeType.MEMSET
-        if self.streams:
-            self.streams.submit(stream, Task(kind if operation else NodeType.EMPTY, work, operation))
+        if self.streams or stream == NODE_STREAM:
+            self._node_stream.submit(stream, Task(kind if operation else NodeType.EMPTY, work, operation))
         else:
             work()

@@ -146,7 +146,8 @@ void mistakes() {
 
 void missing_edge() {
     OK(cudaGraphAddKernelNode(&a, graph, nullptr, 0, Adding(data, 1)));
-    OK(cudaGraphAddKernelNode(&b, graph, nullptr, 0, Adding(data + 32, 1)));
+    OK(cudaGraphAddEmptyNode(&b, graph, nullptr, 0));
+    OK(cudaGraphAddKernelNode(&b, graph, &b, 1, Adding(data + 32, 1)));
     OK(cudaGraphAddMemcpyNode1D(&c, graph, &b, 1, pinned, data, 256, cudaMemcpyDeviceToHost));  // the race
     OK(cudaGraphInstantiate(&ready, graph));
     run();

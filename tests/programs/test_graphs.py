@@ -63,14 +63,14 @@ def test_calls_get_nvidias_answers_and_raise_no_alarm(device, scene):
     assert play(scene, device) == []
 
 
-def test_a_missing_edge_is_a_race():
-    (found,) = play("missing_edge", "cpu")
+def test_a_missing_edge_is_a_race(device):
+    (found,) = play("missing_edge", device)
     assert found.code == "stream-race" and "the race" in SOURCE.splitlines()[found.line - 1]
     assert "reads data" in found.message and "no edge" in found.message
 
 
-def test_a_free_that_does_not_wait_for_a_user_is_a_race():
-    (found,) = play("early_free", "cpu")
+def test_a_free_that_does_not_wait_for_a_user_is_a_race(device):
+    (found,) = play("early_free", device)
     assert found.code == "stream-race" and "frees" in found.message
 
 

@@ -70,11 +70,17 @@ class Executables:
         host_node = next(self._unfinished, None)
         call.store(result, "16s", host_node.parameters if host_node else b"")
 
+    def check(self, handle: int) -> None:
+        """Looks for missing edges, unless the executable graph is as it was at its last launch."""
+        executable = self._known.find(handle, Executable)
+        executable.tasks = executable.tasks or self._checked(executable.graph)
+
     def _run(self, call: Call, handle: int, stream: int) -> Iterator[Task]:
         """Does the graph's work, but yields each host node in place of doing it."""
         self._streams.forbid_capture(call.stream(stream))
+        self.check(handle)
         executable = self._known.find(handle, Executable)
-        tasks = executable.tasks = executable.tasks or self._checked(executable.graph)
+        tasks = executable.tasks or []
         if not executable.flags & _AUTO_FREE:
             self._memory.require_freed(tasks)
         is_followed = not any(each.type in _MEETS_OTHER_WORK or _signals_host(each) for each in tasks)

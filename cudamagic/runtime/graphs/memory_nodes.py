@@ -54,7 +54,7 @@ class MemoryNodes:
 
         allocation.is_held_by_graph = True
         self._owned.append(allocation)
-        return Task(NodeType.MEM_ALLOC, work, _whole(call, allocation), allocation=allocation)
+        return Task(NodeType.MEM_ALLOC, work, whole_of(call, allocation), allocation=allocation)
 
     def freeing(self, call: Call, allocation: Allocation, graph: Graph) -> Task:
         name, span = call.name, call.text.span
@@ -67,7 +67,7 @@ class MemoryNodes:
         if any(node.task.allocation is allocation for node in graph.nodes):  # it then never lives outside the graph
             work()
         return Task(
-            NodeType.MEM_FREE, work, _whole(call, allocation), struct.pack("Q", allocation.address), None, allocation
+            NodeType.MEM_FREE, work, whole_of(call, allocation), struct.pack("Q", allocation.address), None, allocation
         )
 
     @contextmanager
@@ -106,7 +106,8 @@ class MemoryNodes:
         return sum(each.nbytes for each in self._launched if not each.freed_by)
 
 
-def _whole(call: Call, allocation: Allocation) -> Transfer:
+def whole_of(call: Call, allocation: Allocation) -> Transfer:
+    """What a memory node counts as in the search for races: a write of all of its memory."""
     return Transfer(
         call.name, call.text.span, End(allocation, Box(allocation.address)), None, Extent(allocation.nbytes)
     )

@@ -33,9 +33,10 @@ CLOCK_CALL = "cudamagicClock"
 _NON_BLOCKING = 1
 _WAITS_FOR_ALL = re.compile(r"cuda((Device|Thread)Synchronize|Free(Host|Array)?|HostUnregister|DeviceReset|ThreadExit)")
 _GIVES_WORK = re.compile(r"Memcpy|Memset|Launch|Semaphore|Ipc|Texture|Surface|CaptureDependencies|CaptureToGraph")
-_EDITS_A_GRAPH = re.compile(r"cudaGraph.*(Set|Update|Add|Remove|DestroyNode)")
+EDITS_A_GRAPH = re.compile(r"cudaGraph.*(Set|Update|Add|Remove|DestroyNode)")
 _ENDS_SIMPLICITY = ("cudaMallocHost", "cudaMallocManaged", "cudaHost", "cudaStreamCreate", "__cudaRegisterManaged")
 _ROUNDS_FOLLOWED = 4
+_MOST_UNJUDGED_GRAPHS = 64
 _NOTED_BYTES, _NOTED_BYTES_ON_GPU = 1 << 20, 1 << 14
 
 
@@ -87,6 +88,7 @@ class Order:
         self._captured: dict[Stream, tuple[_Graph, Stream]] = {}  # with the branch that stands for the stream
         self._events: dict[int, _Event] = {}
         self._graphs: dict[int, _Graph] = {}
+        self._unjudged_graphs: list[list[GraphOperation]] = []
         self._node_operation: Operation | None = None
         self._facts: dict[tuple[str, str], KernelFacts] = {}
         self._has_unknown_work = False  # that counts as waited for, but on a GPU may still write the host's memory
@@ -134,7 +136,7 @@ class Order:
         self._unfinished_calls -= 1
         if handler := self._handlers.get(call.name):
             handler(call)
-        elif _EDITS_A_GRAPH.match(call.name):
+        elif EDITS_A_GRAPH.match(call.name):
             self._graphs.clear()
         elif not self._is_explained and _GIVES_WORK.search(call.name):
             self.give_up()
@@ -183,7 +185,9 @@ class Order:
 
     def check_graph(self, nodes: Iterable[GraphOperation]) -> None:
         if self._checks:
-            self._report(graph_races(nodes))
+            self._unjudged_graphs.append(list(nodes))
+        if not self._is_live or len(self._unjudged_graphs) > _MOST_UNJUDGED_GRAPHS:
+            self._judge(self._races)
 
     def perform(self, operation: Operation, stream: int, *, waits: bool = False) -> None:
         """For a library's work, or a node's each time that its graph is launched."""
@@ -368,7 +372,8 @@ class Order:
             self._judge(self._races)
 
     def _judge(self, races: StreamRaces) -> None:
-        if found := races.findings():
+        graphs, self._unjudged_graphs = self._unjudged_graphs, []
+        if found := [*races.findings(), *(each for nodes in graphs for each in graph_races(nodes))]:
             self._report(found)
 
     def _wait_for_stream(self, handle: int, *, on_purpose: bool) -> None:
