@@ -18,6 +18,7 @@ from cudamagic.arguments.layouts import dtype_for
 from cudamagic.arguments.library_streams import Finder, stream_finders
 from cudamagic.arguments.views import is_immutable, is_tensor
 from cudamagic.arguments.written_pointers import writes_of
+from cudamagic.backends.gpu.child_launch_log import launches_children
 from cudamagic.backends.gpu.driver import DriverError, current, home_of, primary_context
 from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.backends.gpu.stream_order import joined
@@ -27,6 +28,7 @@ from cudamagic.model.job import DeviceRegion, Job
 from cudamagic.model.launch import Launch, relocated
 from cudamagic.pipeline.state import CellState
 from cudamagic.runtime.process.failures import driver_error
+from cudamagic.runtime.process.gpu_builds import gpu_build
 
 MOST_LAYOUTS = 256
 MOST_INTEGER_SETS = 8
@@ -83,7 +85,9 @@ class Loaded:
         self.context = primary_context(self.ordinal)
         self.lock = threading.Lock()
         with current(self.context):
-            self.engine = GpuEngine(job.build.cubin)
+            self.engine = GpuEngine(
+                gpu_build(job, None).image() if launches_children(job.build.ptx) else job.build.cubin
+            )
         self.stream = 0
 
     def launch(self, launch: Launch, parameters: bytes, stream: int) -> None:

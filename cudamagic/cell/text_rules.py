@@ -68,17 +68,17 @@ def launch_in_kernel(cell: Cell) -> Iterator[Finding]:
     """A kernel that launches another cannot wait for it: device code has had no `cudaDeviceSynchronize` since CUDA 12.
 
     What needs the child's results goes in a kernel of its own, launched into `cudaStreamTailLaunch`. A function that
-    launches for a kernel must be marked `__device__`. On a GPU, only a whole program's kernels can launch kernels.
+    launches for a kernel must be marked `__device__`.
 
     Setup:
         x = np.zeros(32, np.int32)
     Wrong:
-        %%cuda_launch --device cpu
+        %%cuda_launch
         __global__ void child(int* x) { x[threadIdx.x] = 1; }
         __global__ void parent(int* x) { child<<<1, 32>>>(x); cudaDeviceSynchronize(); x[0] += x[31]; }
         parent<<<1, 1>>>(x);
     Right:
-        %%cuda_launch --device cpu
+        %%cuda_launch
         __global__ void child(int* x) { x[threadIdx.x] = 1; }
         __global__ void after(int* x) { x[0] += x[31]; }
         __global__ void parent(int* x) { child<<<1, 32>>>(x); after<<<1, 1, 0, cudaStreamTailLaunch>>>(x); }
@@ -99,17 +99,6 @@ def launch_in_kernel(cell: Cell) -> Iterator[Finding]:
                 "rest<<<1, 1, 0, cudaStreamTailLaunch>>>(...)",
                 cell.span(wait.start, wait.end),
             )
-
-
-@also("launch-in-kernel")
-def launch_in_kernel_on_gpu(cell: Cell) -> Iterator[Finding]:
-    """Only a whole program is linked with NVIDIA's device runtime."""
-    for _, item, launched, span in () if cell.is_program else _launches_on_device(cell):
-        yield Finding(
-            f"{launched} is launched inside {item.qualified_name}, and on a GPU only a whole program can do that",
-            "add --device cpu, or write a main; or move the launch after the kernels, outside any braces",
-            span,
-        )
 
 
 def child_kernels(cell: Cell) -> set[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cudamagic import cell
 from cudamagic.arguments.cell_arrays import Sealed
 from cudamagic.cell.misread_expressions import misread_expressions
-from cudamagic.cell.text_rules import gpu_knows_format, helpers_are_marked, launch_in_kernel_on_gpu
+from cudamagic.cell.text_rules import gpu_knows_format, helpers_are_marked
 from cudamagic.checks.job import check_job
 from cudamagic.checks.strides import mentioning_strides
 from cudamagic.compiler.listing import listings
@@ -20,7 +20,6 @@ from cudamagic.model.launch import Address, Launch
 from cudamagic.pipeline import flag_rules, launch_flags, numba_kernels, reporting, trace_flags
 from cudamagic.pipeline.live import LiveStatements
 from cudamagic.pipeline.state import CellState
-from cudamagic.ptx.analysis.device_calls import CELL_PREFIX
 from cudamagic.runtime.process import client, devices, tasks
 
 
@@ -36,7 +35,7 @@ def split(state: CellState, device: Device) -> cell.Cell:
     parts = reuse.split_with_macros(state.source, state.options, device, state.history)
     if state.name and (parts.needs_compiler or (parts.macros and state.history.helpers)):
         state.history.remember(state.name, state.source, state.options, parts)
-    refuse(cell.diagnose(parts) or (launch_in_kernel_on_gpu(parts) if device.is_gpu else ()))
+    refuse(cell.diagnose(parts))
     state.diagnostics += [*gpu_knows_format(parts), *helpers_are_marked(parts), *misread_expressions(parts)]
     return parts
 
@@ -57,13 +56,6 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
             state.diagnostics += flag_rules.checked_in_part(plan.recording.waits_at)
     else:
         build = launch_flags.compile_and_plan(state, parts, device)
-    if device.is_gpu and CELL_PREFIX in build.ptx:  # the launch is in a header, or in an earlier cell
-        refuse(
-            found
-            for each in state.cells
-            for part in (each, *each.header_cells)
-            for found in launch_in_kernel_on_gpu(part)
-        )
     state.diagnostics += helper_cells.without_unused_variables(build.diagnostics, state.cells)
     if not state.steps and not state.statements:
         state.diagnostics += flag_rules.nothing_launched(state.options)

@@ -52,8 +52,10 @@ class ChildGrids:
         self, root: Launch, memory: Memory, run_grid: RunGrid, check: CheckChild | None, budget: float | None
     ) -> Execution:
         """Runs `root` and all that comes of it. With no `check`, it counts as stopped where a child would start."""
-        runtime, began = self.runtime(root.configuration, memory, self._module, check), time.perf_counter()
+        runtime = self.runtime(root.configuration, memory, self._module, check)
         whole = run_grid(root, runtime, budget)
+        began = time.perf_counter() - whole.seconds  # a kernel's translation does not count against the budget
+        translated = {root.configuration.kernel.symbol}
         pending = runtime.finish()[::-1]
         if not (pending or runtime.found):
             return whole
@@ -72,17 +74,22 @@ class ChildGrids:
                 whole = replace(whole, stopped=True)
             elif isinstance(queued.work, Transfer):
                 note(
-                    _by(each, queued.parent, queued.caller, "that call was made") for each in _transfer(queued, memory)
+                    with_parent(each, queued.parent, queued.caller, "that call was made")
+                    for each in _transfer(queued, memory)
                 )
             else:
                 runtime = self.runtime(queued.work.configuration, memory, self._module, check)
+                started = time.perf_counter()
                 child = run_grid(queued.work, runtime, left)
+                if queued.work.configuration.kernel.symbol not in translated:
+                    translated.add(queued.work.configuration.kernel.symbol)
+                    began += time.perf_counter() - started - child.seconds
                 pending += runtime.finish()[::-1]
                 note(_from_calls(runtime, queued.work.configuration))
                 deed = f"{queued.work.configuration.kernel.name} was launched"
-                note(_by(each, queued.parent, queued.caller, deed) for each in child.diagnostics)
+                note(with_parent(each, queued.parent, queued.caller, deed) for each in child.diagnostics)
                 whole = _with_child(whole, child)
-        return replace(whole, diagnostics=tuple(found.values()))
+        return replace(whole, diagnostics=tuple(found.values()), children_left=whole.stopped)
 
     def _must_end(self, found: list[Diagnostic]) -> bool:
         return is_fatal(found) if self._keep_going else bool(errors(found))
@@ -102,10 +109,10 @@ def _with_child(whole: Execution, child: Execution) -> Execution:
 
 
 def _from_calls(runtime: DeviceRuntime, parent: Configuration) -> Iterator[Diagnostic]:
-    return (_by(each, parent, caller, "that call was made") for each, caller in runtime.found)
+    return (with_parent(each, parent, caller, "that call was made") for each, caller in runtime.found)
 
 
-def _by(found: Diagnostic, parent: Configuration, caller: Caller, deed: str) -> Diagnostic:
+def with_parent(found: Diagnostic, parent: Configuration, caller: Caller, deed: str) -> Diagnostic:
     """The diagnostic, with the thread of the parent that it goes back to."""
     thread, block = _index(parent.block, caller.thread), _index(parent.grid, caller.block)
     is_elsewhere = caller.span and found.line != caller.span.line

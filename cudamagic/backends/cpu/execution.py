@@ -21,6 +21,7 @@ class Execution:
     has_printed: bool = False
     was_skipped: bool = False  # since it would have changed nothing: see repeats.py
     children: int = 0  # the grids that it launched, or they in turn, and that ran
+    children_left: bool = False  # whether it was stopped before all of those had run
     profile: Profile | None = None
     owners: tuple[Owners, ...] = ()
     traces: tuple[Trace, ...] = ()

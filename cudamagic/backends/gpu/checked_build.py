@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from cudamagic.backends.gpu.bounds_tests import BOUNDS_PARAMETER, BoundsTests, Site, template
+from cudamagic.backends.gpu.child_launch_log import with_launch_sites
 from cudamagic.devices.device import Device
 from cudamagic.model.build import Kernel
 from cudamagic.model.ctype import pointers_in
 from cudamagic.ptx import parse
-from cudamagic.ptx.analysis.calls import reached
+from cudamagic.ptx.analysis.calls import addressed_kernels, reached
+from cudamagic.ptx.analysis.device_calls import device_call_name
 from cudamagic.ptx.analysis.provenance import Argument, Dynamic
 from cudamagic.ptx.editing import edited
 from cudamagic.ptx.syntax import Function, Module, Variable
@@ -17,8 +19,8 @@ from cudamagic.rounding import round_up
 
 _PARAMETER_BYTES = 4096  # what every card takes
 _REGISTERS_PER_LANE = 512  # in each quarter of a multiprocessor, shared among its warps in eights
+_DEVICE_RUNTIME_REGISTERS = 64  # enough for its functions, and few enough for a block of any size
 _POLLS = re.compile(r"\bld\.(volatile|acquire|relaxed|mmio)(?![\w.]*\.shared)")
-_OPERAND_NAME = re.compile(r"[=,{]\s*([A-Za-z_$][\w$]*)")
 _WRITES_BY_DESCRIPTOR = re.compile(r"\bsust\.|\bsured\.|\.bulk\.tensor")
 
 
@@ -97,6 +99,8 @@ def add_bounds_tests(
             tests = tested(function, variant.reads, [each.offset for each in kernel.parameters], pointers)
             symbol = kernel.symbol + variant.suffix
             limit = _register_limit(kernel, device) if device else None
+            if limit and any(map(device_call_name, callees[kernel])):
+                limit = max(limit, _DEVICE_RUNTIME_REGISTERS)
             texts.append(_kernel_text(module, function, tests, symbol, len(pointers), limit))
             called = [site for each in callees[kernel] if each in in_callees for site in in_callees[each].sites]
             kernels[kernel.symbol, variant] = _described(
@@ -105,10 +109,10 @@ def add_bounds_tests(
         start = function.end if all(variant.suffix for variant in variants) else function.start
         edits.append((start, function.end, "\n" + "\n".join(texts)))
     if not whole:
-        kept = {*_OPERAND_NAME.findall(ptx), *(symbol for symbol, variant in kernels if not variant.suffix)}
+        kept = {*addressed_kernels(module), *(symbol for symbol, variant in kernels if not variant.suffix)}
         unused = [each for each in module.functions.values() if each.is_kernel and each.name not in kept]
         edits += [(each.start, each.end, "") for each in unused]
-    return CheckedModule(_without_line_information(edited(ptx, edits)), sites, kernels, looks_up)
+    return CheckedModule(_without_line_information(with_launch_sites(edited(ptx, edits))), sites, kernels, looks_up)
 
 
 def _pointers_with_room(kernel: Kernel) -> tuple[int, ...]:

@@ -88,12 +88,15 @@ class Monitor:
         thread, address, bounds, grid, block, number = records[records["thread"].argmin()].tolist()
         threads = None
         if ended:
-            tally = ctypes.create_string_buffer(_TALLY.size)
-            self.download(ctypes.addressof(tally), self._state + _TALLY_AT, _TALLY.size)
-            threads = _TALLY.unpack(tally.raw)[2]
+            threads = _TALLY.unpack(self.read(self._state + _TALLY_AT, _TALLY.size))[2]
         shape, index = (Dim3(*grid.tolist()), Dim3(*block.tolist())), divmod(int(thread), 1024)
         writes = any(_is_same_place(sites[number], later) for key, later in sites.items() if key >= number)
         return Violation(sites[number], writes, *shape, *index, address, Bounds(*bounds.tolist()), threads)
+
+    def read(self, pointer: int, nbytes: int) -> bytes:
+        data = ctypes.create_string_buffer(nbytes)
+        self.download(ctypes.addressof(data), pointer, nbytes)
+        return data.raw
 
     def download(self, destination: int, source: int, nbytes: int) -> None:
         """Copy to the host, from any thread."""

@@ -1,6 +1,7 @@
 // The device runtime, for cells whose kernels launch kernels. It follows runtime.cuh.
 // The CPU engine answers each __cudamagic_device_ function by its name: see device_calls.py. Their bodies only keep the
-// compiler from assuming anything of them. A call in a kernel is given no site, and so chooses the overloads here.
+// compiler from assuming anything of them. For a GPU, child_launch_log.py puts NVIDIA's functions in their place.
+// A call in a kernel is given no site, and so chooses the overloads here.
 
 #line 1 "<device runtime>"  // a library to the engine, which then reports the line of the caller
 #ifndef cudaStreamTailLaunch

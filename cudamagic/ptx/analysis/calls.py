@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cudamagic.ptx.syntax import Function, Instruction, Module, Operand, Vector
 
 _TARGET = re.compile(r"\bcall(?:\.uni)?\s+(?:\([^)]*\),\s*)?([%\w$]+)")
+_OPERAND_NAME = re.compile(r"[=,{]\s*([A-Za-z_$][\w$]*)")
 
 
 class Call(NamedTuple):
@@ -25,6 +26,12 @@ def callees(module: Module, function: Function) -> list[Function]:
     names = _TARGET.findall(module.text, function.body_start, function.end)
     known = module.functions
     return [callee for name in names for callee in ([known[name]] if name in known else module.pointed_to)]
+
+
+def addressed_kernels(module: Module) -> list[str]:
+    """The kernels whose addresses it takes, as it must for another kernel to launch them."""
+    named = set(_OPERAND_NAME.findall(module.text))
+    return [each.name for each in module.functions.values() if each.is_kernel and each.name in named]
 
 
 def reached(module: Module, *callers: Function) -> list[Function]:

@@ -14,10 +14,11 @@ DEVICE_CALL = "device_call"
 OUTPUT = "Output"
 """Stands for a name: it gives the value that the thread's latest call has for its first argument to point to."""
 
+NVIDIA_PREFIX = "__cudaCDP2"
 CELL_PREFIX = "__cudamagic_device_"
-"""What the calls' names start with in a cell's prelude, where nvcc has "__cudaCDP2"."""
+"""What the calls' names start with in a cell's prelude, where nvcc has `NVIDIA_PREFIX`."""
 
-_NAME = re.compile(rf"(?:__cudaCDP2|{CELL_PREFIX})(\w+?)(?:_ptsz)?")
+_NAME = re.compile(rf"(?:{NVIDIA_PREFIX}|{CELL_PREFIX})(\w+?)(?:_ptsz)?")
 _OUTPUT_TYPES = {
     "Malloc": "b64",
     "StreamCreateWithFlags": "b64",

@@ -1,6 +1,11 @@
 """The one line in which a cell or a program on a GPU says what was checked."""
 
+from cudamagic.phrases import count
 from cudamagic.runtime.process.cpu_precheck import Precheck, Wanted
+
+
+def children(grids: int) -> str:
+    return f"Kernels launched {count(grids, 'grid')}; races between grids were not checked."
 
 
 def sentence(wanted: Wanted, precheck: Precheck | None, *, reads: str = "") -> str:

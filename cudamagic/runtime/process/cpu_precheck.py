@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cudamagic import phrases
+from cudamagic.backends.cpu.child_grids import CheckChild
 from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.machine import Machine
 from cudamagic.children import CORES
@@ -88,16 +89,25 @@ class Verdict(NamedTuple):
 class Precheck:
     """Shares out the time of one cell or program, and keeps count of what was covered."""
 
-    def __init__(self, device: Device, wanted: Wanted, history: LaunchHistory | None = None) -> None:
-        """`history` is shown the memory before every launch."""
+    def __init__(
+        self,
+        device: Device,
+        wanted: Wanted,
+        history: LaunchHistory | None = None,
+        check_child: CheckChild | None = None,
+    ) -> None:
+        """`history` is shown the memory before every launch. With `check_child`, a whole grid's children run too."""
+        self._check_child = check_child
         self.seconds, self.history = 0.0, history
         self._device, self._wanted = replace(device, ordinal=None), wanted
-        self._is_thorough = bool(wanted.sanitize or wanted.observes)
+        # A comparison counts the totals of each of its rows unasked, so it must not spend seconds on each.
+        self._is_thorough = bool(wanted.sanitize or (wanted.observes and wanted.profile != "totals"))
         self._left = THOROUGH_SECONDS if self._is_thorough else SECONDS
         self._kernels: set[str] = set()
         self._shapes: set[object] = set()
         self._blocks = self._blocks_run = 0
         self._obstacle = ""
+        self._missed_children = False
 
     def wants(self, configuration: Configuration, sizes: object = None) -> bool:
         """`sizes` are whatever else makes a launch one of a new shape."""
@@ -142,6 +152,7 @@ class Precheck:
             self.seconds += time.monotonic() - began
         self._left -= execution.seconds if is_new else time.monotonic() - began
         self._blocks_run += execution.blocks_run
+        self._missed_children |= execution.children_left
         found = tuple(explain(execution)) if errors(execution.diagnostics) else execution.diagnostics
         unsure = [each for each in found if _is_unsure(each, build, memory)]
         self._blocks_run -= bool(unsure and execution.blocks_run)  # the block that met it was cut short
@@ -153,7 +164,7 @@ class Precheck:
     def coverage(self) -> str:
         """Words to follow what was looked for."""
         if self._blocks_run >= self._blocks:
-            return "in every block on the CPU engine"
+            return "in every block on the CPU engine" + ", but for grids that kernels launched" * self._missed_children
         share = f"in {self._blocks_run:,} of {phrases.count(self._blocks, 'block')} on the CPU engine"
         return f"{share}, as {self._obstacle}" if self._obstacle else share
 
@@ -192,6 +203,7 @@ class Precheck:
                 blocks=sample,
                 at_least=len(corners) * is_new,
                 patience=PATIENCE_SECONDS,
+                check_child=self._check_child if sample is None or len(sample) == configuration.grid.size else None,
             )
         if mirror.failure:
             raise mirror.failure

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cudamagic.backends.gpu.assembler import Assembly, not_assembled
-from cudamagic.backends.gpu.checked_build import WRITES, CheckedModule, Variant, add_bounds_tests
+from cudamagic.backends.gpu.checked_build import IN_PLACE, WRITES, CheckedModule, Variant, add_bounds_tests
+from cudamagic.backends.gpu.child_launch_log import launches_children, with_device_runtime, with_launch_sites
 from cudamagic.backends.gpu.printf_buffer import limit_printing, prints
 from cudamagic.compiler.cache import MemoryCache
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.job import Job
-from cudamagic.ptx import PtxError
+from cudamagic.ptx import PtxError, parse
+from cudamagic.ptx.analysis.calls import addressed_kernels
 
 
 class GpuBuild(NamedTuple):
@@ -27,17 +29,23 @@ def gpu_build(job: Job, variant: Variant | None) -> GpuBuild:
     build = job.build
     launched = build.kernels if job.is_open else [each.kernel for each in {launch[0] for launch in job.launches}]
     kernels = {each.symbol: each for each in launched} if variant else {}
-    if not kernels and not prints(build.ptx):
+    has_children = launches_children(build.ptx)
+    if not (kernels or has_children or prints(build.ptx)):
         return GpuBuild(build.key, lambda: build.cubin)
     key = repr((build.key, job.device.name, sorted(kernels), variant))
     if not (made := _builds.get(key)):
-        checked = None
+        checked, children = None, addressed_kernels(parse(build.ptx)) if has_children else []
         if variant and kernels:
+            wanted = {kernel: [variant] for kernel in kernels.values()}
+            for kernel in (each for each in build.kernels if each.symbol in children):
+                # It comes first, since a kernel that launches itself must be declared before its copy names it.
+                wanted.setdefault(kernel, []).insert(0, IN_PLACE._replace(reads=variant.reads))
             try:
-                checked = add_bounds_tests(build.ptx, dict.fromkeys(kernels.values(), (variant,)), job.device)
+                checked = add_bounds_tests(build.ptx, wanted, job.device)
             except PtxError as error:
                 raise CudaMagicError(not_assembled(str(error))) from error
-        ptx = limit_printing(checked.ptx if checked else build.ptx)
+        ptx = limit_printing(checked.ptx if checked else with_launch_sites(build.ptx))
+        ptx = with_device_runtime(ptx, children) if has_children else ptx
         made = GpuBuild(key, Assembly(ptx, build.assembler_options).cubin, checked, variant or WRITES)
         _builds.put(key, made)
     return made

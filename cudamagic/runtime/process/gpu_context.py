@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cudamagic.backends.gpu.child_launch_log import MOST_PENDING
 from cudamagic.backends.gpu.device_query import survey
 from cudamagic.backends.gpu.driver import DriverError, check, cuda, pinned_bytes, primary_context
 from cudamagic.backends.gpu.engine import GpuEngine
@@ -24,6 +25,7 @@ from cudamagic.runtime.process.server import Server
 _MAY_PASS = ("OUT_OF_MEMORY", "DEVICE_UNAVAILABLE", "SYSTEM_NOT_READY")
 _LANDING_BYTES = 64 << 10
 _STACK = cuda.CUlimit.CU_LIMIT_STACK_SIZE
+_PENDING_LAUNCHES = cuda.CUlimit.CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT
 
 
 class Card:
@@ -47,6 +49,11 @@ class Card:
         """A launch that needs more does this by itself, but within its timing."""
         if nbytes > self._usual_stack and nbytes > _stack_size():
             check(cuda.cuCtxSetLimit(_STACK, nbytes))
+
+    def allow_children(self) -> None:
+        """Makes room for more launches from kernels than the default of 2,048. That takes memory, so not at first."""
+        if int(check(cuda.cuCtxGetLimit(_PENDING_LAUNCHES))) < MOST_PENDING:
+            check(cuda.cuCtxSetLimit(_PENDING_LAUNCHES, MOST_PENDING))
 
     def shrink_stack(self) -> None:
         """The driver keeps the largest that a launch has needed, for every thread that the card can hold."""

@@ -10,6 +10,7 @@ from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds, Extent
 from cudamagic.backends.gpu.bulk_launches import GRAPH_NODES, BulkLauncher, Pattern
 from cudamagic.backends.gpu.checked_build import CheckedModule
 from cudamagic.backends.gpu.checked_run import CheckedEngine, ViolationError, packed
+from cudamagic.backends.gpu.child_launch_log import launches_children
 from cudamagic.backends.gpu.driver import DriverError
 from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.backends.gpu.monitor import Violation
@@ -20,6 +21,7 @@ from cudamagic.runtime.events import EventLog, observations
 from cudamagic.runtime.gpu_backend import GpuBackend
 from cudamagic.runtime.process import violations
 from cudamagic.runtime.process.cpu_precheck import DeviceMemory, Precheck
+from cudamagic.runtime.process.gpu_children import GpuChildren
 from cudamagic.runtime.process.gpu_context import Card
 from cudamagic.runtime.process.playback import Placed, Playback
 from cudamagic.runtime.process.server import Server, print_text
@@ -55,6 +57,7 @@ class GpuRun:
         self._looks_up = bool(checked and checked.looks_up)
         self._timed = 0 if job.has_passed else TIMED_LAUNCHES  # the stopwatch would add to the statements' own times
         self._playback = Playback(GpuBackend(engine), job.device, arrays, print_text, self._launcher(), card.landing)
+        self.children = GpuChildren(job, engine, card.monitor) if launches_children(job.build.ptx) else None
         self._published = -1  # the version of the arrays in the address map
         # An open job may time its launches, and should then see what they cost in a program.
         self._bulk = BulkLauncher(engine, uses_graphs=not job.is_open)
@@ -78,7 +81,7 @@ class GpuRun:
         """A kernel's fault raises `DriverError`. Whatever else goes wrong ends up in the `log`."""
         try:
             try:
-                self._server.carry_out(self._job, self._play)
+                self._server.carry_out(self._job, self._play_with_children if self.children else self._play)
             except CudaMagicError as error:
                 for each in error.diagnostics:
                     self.log.add(each)
@@ -92,6 +95,14 @@ class GpuRun:
             self._playback.close()
         if self._precheck:
             self._precheck.count(sum([x * y * z for x, y, z in [launch[0].grid for launch in self.launches]]))
+
+    def _play_with_children(self, steps: Sequence[Step]) -> Answer:
+        """A kernel is not told that its launch failed, so that is looked for before any result is used."""
+        assert self.children
+        answer = self._play(steps)
+        self._engine.synchronize()
+        refuse(self.children.failure(self.launches))
+        return answer
 
     def _play(self, steps: Sequence[Step]) -> Answer:
         if self._precheck and self._precheck.history:
@@ -224,8 +235,12 @@ class GpuRun:
 
         assert self._checked
         distinct = {(id(each[0]), id(each[2])): each for each in reversed(started)}
-        launch = violations.culprit(violation, [self._checked], list(reversed(distinct.values())), bounds_of)
+        suspects = list(reversed(distinct.values()))
+        if self.children and not self._server.spent:
+            suspects += self.children.launches(suspects)
+        launch = violations.culprit(violation, [self._checked], suspects, bounds_of)
         live: dict[int | str, Array] = {index: each.array for index, each in self._playback.arrays.items()}
         arrays = [(self._bounds_of(index), array) for index, array in live.items()]
         given = {at: live[target] for at, (target, _), _ in launch.relocations if target in live}
-        return violations.diagnose(violation, self._job.build, launch, arrays, given)
+        found = violations.diagnose(violation, self._job.build, launch, arrays, given)
+        return [self.children.with_parent(each, launch) for each in found] if self.children else found

@@ -14,10 +14,12 @@ from cudamagic.backends.gpu import ipc
 from cudamagic.backends.gpu.address_map import Bounds, Extent
 from cudamagic.backends.gpu.checked_build import READS_AND_WRITES, WRITES
 from cudamagic.backends.gpu.checked_run import CheckedEngine
+from cudamagic.backends.gpu.child_launch_log import launches_children
 from cudamagic.backends.gpu.driver import DriverError, check, cuda
 from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.backends.gpu.guarded_memory import Slot
 from cudamagic.backends.gpu.printf_buffer import MAX_PRINTF_CALLS, PRINTF_COUNTER, prints
+from cudamagic.checks.child_launches import check_child
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
 from cudamagic.model.job import Array, Job, Outcome
 from cudamagic.model.launch import Launch
@@ -91,6 +93,8 @@ class GpuWorkspace:
     def load(self, job: Job) -> GpuEngine:
         """The job's kernels, with their variables fresh. The caller closes it."""
         build = self._build
+        if launches_children(job.build.ptx):
+            self.card.allow_children()
 
         def image() -> bytes:
             with self._server.untimed():
@@ -115,7 +119,7 @@ class GpuWorkspace:
         wanted, precheck = Wanted(job.sanitize, job.profile, job.map, job.waivers, job.traces), None
         history = LaunchHistory(job, job.why) if job.why else None
         if job.sanitize or wanted.observes or history or (self._novelty and self._novelty.needs_precheck):
-            precheck = Precheck(job.device, wanted, history)
+            precheck = Precheck(job.device, wanted, history, check_child)
         engine = self.card.idle_engines.pop(self._build.key, None) or self.load(job)
         extents = list(self._extents()) if checked and checked.looks_up else []
         run = GpuRun(self._server, self.card, engine, job, self.arrays(job), extents, checked, precheck)
@@ -148,6 +152,8 @@ class GpuWorkspace:
             if self._novelty and all(map(job.waivers.cover, warnings)):  # else a second run would look clean
                 self._novelty.passed(precheck.seconds if precheck else 0)
             log.add(Covered(coverage.sentence(wanted, precheck, reads="every read" * self._tests_reads)))
+            if run.children and run.children.total:
+                log.add(Covered(coverage.children(run.children.total)))
         return replace(log.outcome(started[0]), timed_with_checks=bool(checked), variables=changes)
 
     def write_back(self) -> None:
