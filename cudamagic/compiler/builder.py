@@ -17,6 +17,7 @@ from cudamagic.compiler.nvrtc import Output
 from cudamagic.compiler.passes import Passes, compile_both, compile_debug
 from cudamagic.compiler.processes import keep_alive
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
+from cudamagic.compiler.subscripts import subscripted
 from cudamagic.compiler.targets import Target, choose_target
 from cudamagic.compiler.text import with_definitions
 from cudamagic.compiler.toolkit import find_toolkit
@@ -133,6 +134,7 @@ def _described(key: str, unit: Unit, target: Target, passes: Passes, hidden: Col
         waiving_sources=tuple(
             each for each in unit.user_sources if each.name in unit.headers and has_comments(each.text)
         ),
+        subscripted=subscripted(description.member_arrays if description else (), unit.user_sources),
     )
     return _Compiled(bool(optimised.cubin) and debug.ok, result, tuple(messages))
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from cudamagic import ptx
@@ -47,6 +47,7 @@ class Description:
         }
         self._witnesses = list(_witnesses(entries.values()))
         self.variables = self._read_variables()
+        self.member_arrays = {each.name for each in entries.values() if _is_member_array(each, entries)}
         self._mentions: dict[str, set[str]] = {}
 
     def kernels(self, report: str, target: Target) -> tuple[Kernel, ...]:
@@ -159,6 +160,13 @@ class Description:
             return None
         file = self._module.files.get(entry.attributes.get(Attribute.FILE, 0))
         return Span.compiled(file, entry.attributes[Attribute.LINE]) if file else None
+
+
+def _is_member_array(entry: Entry, entries: Mapping[int, Entry]) -> bool:
+    type_ = entries.get(entry.attributes.get(Attribute.TYPE, -1)) if entry.tag == Tag.MEMBER and entry.name else None
+    while type_ and type_.tag in (Tag.TYPEDEF, Tag.CONST, Tag.VOLATILE):
+        type_ = entries.get(type_.attributes.get(Attribute.TYPE, -1))
+    return type_ is not None and type_.tag == Tag.ARRAY
 
 
 def _witnesses(entries: Iterable[Entry], function: str = "") -> Iterator[tuple[str, Entry]]:

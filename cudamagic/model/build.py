@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.ctype import CType
@@ -49,6 +49,17 @@ class Kernel:
     definition: Source = field(default=_NO_TEXT, compare=False)  # its C++, without comments, from the line of `span`
 
 
+CONSTANT_ROW = "[]"
+
+
+class Subscripted(NamedTuple):
+    """A line that indexes an array inside a larger variable."""
+
+    file: str | None  # as in `Span`
+    line: int
+    name: str  # of a member; or CONSTANT_ROW, as in `tile[0][i]`
+
+
 @dataclass(frozen=True)
 class Build:
     key: str  # equal keys mean equal builds
@@ -62,3 +73,4 @@ class Build:
     assembler_options: tuple[str, ...] = ()  # the user's, with which `ptx` became `cubin`
     waiving_sources: tuple[Source, ...] = ()  # the user's headers that have `// cudamagic: allow`
     stand_in_cubin: bytes = b""  # where `cubin` is empty, that of the nearest architecture; it is read, but never run
+    subscripted: frozenset[Subscripted] = frozenset()

@@ -139,35 +139,37 @@ def test_statements_that_only_time_their_kernels_need_not_fill_their_arrays(devi
 
 
 @pytest.mark.skipif(not HAS_NVCC, reason=NO_NVCC)
-def test_a_program_that_copies_unset_memory_from_malloc_is_warned(device):
+def test_a_program_that_uses_unset_memory_of_the_host_is_warned(device):
     program = """#include <cstdlib>
     __global__ void add(int* sums) { sums[threadIdx.x] += 1; }
     int main(int, char** argv) {
         int *host = (int*)(*argv[1] == 'c' ? calloc(32, 4) : malloc(128)), *sums;
+        if (*argv[1] == 'p') cudaMallocHost(&host, 128);
         for (int i = 0; i < 32 && *argv[1] == 's'; i++) host[i] = 0;
-        cudaMalloc(&sums, 128);
-        cudaMemcpy(sums, host, 128, cudaMemcpyHostToDevice);
+        *argv[1] == 'u' ? cudaMallocManaged(&sums, 128) : cudaMalloc(&sums, 128);
+        if (*argv[1] != 'u') cudaMemcpy(sums, host, 128, cudaMemcpyHostToDevice);
         if (*argv[1] != 'i') add<<<1, 32>>>(sums);
         cudaMemcpy(host, sums, 128, cudaMemcpyDeviceToHost);
     }"""
-    reports = {how: cudamagic.run(program, device=device, args=[how]) for how in ("malloc", "calloc", "set", "idle")}
+    ways = "malloc", "pinned", "unified", "calloc", "set", "idle"
+    reports = {how: cudamagic.run(program, device=device, args=[how]) for how in ways}
     found = {how: loud(report) for how, report in reports.items()}
-    assert [len(each) for each in found.values()] == [1, 0, 0, 0], found
+    assert [len(each) for each in found.values()] == [1, 1, 1, 0, 0, 0], found
     assert [how for how, each in reports.items() if "unset-elements" in str(each)] == ["idle"]
-    assert found["malloc"][0].code == "unset-memory" and "line 7 copies it from host" in found["malloc"][0].help
+    assert found["malloc"][0].code == "unset-memory" and "line 8 copies it from host" in found["malloc"][0].help
 
 
 def test_a_tiled_kernel_with_a_halving_loop_is_not_replayed(monkeypatch):
     monkeypatch.setattr(Machine, "replay", lambda *_: pytest.fail("it was replayed"))
     source = """__global__ void k(float* x) {
-        __shared__ float tile[2][32];
+        __shared__ float tile[2][32], sums[32];
         int t = threadIdx.x;
         float sum = 0;
-        for (int row = 0; row < 2; row++) tile[row][t] = expf(x[t]);
-        for (int s = blockDim.x / 2; s > 0; s /= 2) { __syncthreads(); if (t < s) tile[0][t] += tile[0][t + s]; }
+        for (int row = 0; row < 2; row++) sums[t] = tile[row][t] = expf(x[t]);
+        for (int s = blockDim.x / 2; s > 0; s /= 2) { __syncthreads(); if (t < s) sums[t] += sums[t + s]; }
         __syncthreads();
         for (int row = 0; row < 2; row++) for (int k = 0; k < 32; k++) sum += tile[row][k];
-        x[t] = sum;
+        x[t] = sum + sums[0];
     }"""
     x = np.zeros(32, "f4")
     assert not launch(source, x, block=32).diagnostics and (x > 64).all()

@@ -36,6 +36,9 @@ BARRIERS = {
     "a whole inner loop": ("ROUNDS { if (t >= n) continue; count(2, true); }", SKIPS),
     "the second of two": ("do { __syncthreads(); if (t == 5) continue; __syncthreads(); } while (n--);", "barriers"),
     "uneven inner loops": ("ROUNDS count(1 + t / 32, true);", SKIPS),
+    "a branch with a store after it": ("if (t < n) __syncthreads(); *s[t] = v;", SKIPS),
+    "a break with a store after it": ("ROUNDS { __syncthreads(); if (t < 9) break; } *s[t] = v;", SKIPS),
+    "a branch that all take alike": ("if (t < 2 * n) __syncthreads(); if (t > 2 * n) count(1, 1); *s[t] = v;", None),
     "a return between inner loops": ("ROUNDS { if (r == 2 && t > n) return; count(3, n); }", None),
     "a spin by continue": ("while (n) { if (atomicAdd(x + 99, 1) % 3) continue; __syncthreads(); n--; }", None),
     "strides of their own": ("for (int i = 0; i < 96; i += 1 + t % 2) if (i % 32 == 0) __syncthreads();", None),
@@ -47,7 +50,7 @@ BARRIERS = {
     "two loops with one head": ("do { do v = v * 5 + 1; while (v & 8); __syncthreads(); } while (--n);", None),
     "a ragged loop within a spin": (
         "ROUNDS { v += atomicAdd(x + 99, 1); for (int i = t; i < 99; i += 64) if (i < 64) __syncthreads(); "
-        "if (t < 9) break; } *s[t] = v;",
+        "if (t < 9) return; } *s[t] = v;",
         None,
     ),
     "a spin before it": ("if (!t) while (!atomicAdd(x + 99, 0)) {} ROUNDS if (r % 2) __syncthreads();", None),

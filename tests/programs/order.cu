@@ -10,6 +10,11 @@ __global__ void fill(int* x, int value) { x[blockIdx.x * blockDim.x + threadIdx.
 __global__ void count(int* total) { atomicAdd(total, 1); }
 __global__ void copy(const int* from, int* to) { to[threadIdx.x] = from[threadIdx.x]; }
 __global__ void rows(float* image, int stride) { image[blockIdx.x * stride + threadIdx.x] = 1; }
+struct View { int* data; };
+__managed__ int answer;
+__global__ void by_name() { answer = 42; }
+__global__ void in_struct(View view) { view.data[threadIdx.x] += 1; }
+__global__ void in_table(int** table) { table[1][threadIdx.x] = -1; }
 double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 int *d, *e, *pinned, host[N];
@@ -87,6 +92,29 @@ void buffers() {
     cudaDeviceSynchronize();
 }
 
+void managed() {
+    int *x, **table;
+    cudaMallocManaged(&x, 128); cudaMallocManaged(&table, 16);
+    table[0] = table[1] = x;
+    cudaMemset(x, 0, 128);
+
+    by_name<<<1, 1>>>();
+    MEND(cudaDeviceSynchronize());
+    host[0] = answer;  // missing-synchronize on the CPU
+    cudaDeviceSynchronize();
+
+    in_table<<<1, 32>>>(table);
+    MEND(cudaDeviceSynchronize());
+    host[0] = x[5];  // missing-synchronize on the CPU
+    for (int round = 0; round < 10; round++) {
+        cudaDeviceSynchronize();
+        in_struct<<<1, 32>>>({x});
+    }
+    MEND(cudaDeviceSynchronize());
+    host[0] = x[5];  // missing-synchronize on the CPU
+    cudaDeviceSynchronize();
+}
+
 double timing() {
     float ms = 0;
     cudaEventRecord(start);
@@ -131,6 +159,7 @@ int main(int count, char**) {
     cudaStreamCreate(&a); cudaStreamCreate(&b);
     cudaStreamCreateWithFlags(&apart, cudaStreamNonBlocking);
     cudaEventCreate(&start); cudaEventCreate(&stop);
+    managed();
     streams();
     graph();
     MEND(isolation());  // a failed call would excuse the missing result

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudamagic.backends.cpu.codegen.layout import function_pointer
+from cudamagic.backends.cpu.runtime.races import CELL_BYTES
 from cudamagic.backends.cpu.runtime.records import FIRST_GLOBAL, GLOBAL, NUMBER_SHIFT, NUMBERS, Allocation
 from cudamagic.backends.cpu.textures import TextureTable
 from cudamagic.model.job import ALIGNMENT, Array
@@ -27,6 +28,7 @@ HEAP_BYTES = 8 << 20
 
 _ADDRESS_MASK = (1 << NUMBER_SHIFT) - 1
 _NEAR = 1 << 32
+_HEAP_GRANULE_SHIFT = 2
 _BYTE = np.dtype(np.uint8)
 _SYMBOL_VALUE = re.compile(r"(?:0[xX]([fF]{2}(?:00)*)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(-?\d+))?\)?")
 
@@ -69,6 +71,7 @@ class Memory:
         self.clock = 0  # what `clock()` starts from in the present launch, and in its replays
         self._heap_bytes = 0
         self._kept: dict[int, bytes] = {}  # see `heap_restored`
+        self._heap_cells: dict[int, np.ndarray[Any, Any]] | None = None  # by number, while races are looked for there
 
     def attach(self, address: int, array: Array, alias: int | None = None) -> int:
         """Numbers are used again as late as possible, so that a stale pointer is most likely caught."""
@@ -98,6 +101,8 @@ class Memory:
         del self.arrays[place.number]
         self.textures.memory_freed(place.number)
         self._storage.pop(place.number, None)
+        if self._heap_cells:
+            self._heap_cells.pop(place.number, None)
         self._freed.append(place.number)
         self.version += 1
         if self.aliases:
@@ -140,7 +145,9 @@ class Memory:
             return function_pointer(self._module, name)
         if name not in self.variables:
             variable = (inner or self._module.variables)[name]
-            pointer = self.variables[name] = self._allocate(name, variable.size, writable=variable.space != "const")
+            has_pages = variable.space == "global" and not name.startswith("$")  # as a string literal does
+            pointer = self._allocate(name, variable.size, writable=variable.space != "const", has_pages=has_pages)
+            self.variables[name] = pointer
             data = self._initial_bytes(variable, inner)[: variable.size]
             ctypes.memmove(pointer & _ADDRESS_MASK, data, len(data))
         return self.variables[name]
@@ -160,7 +167,25 @@ class Memory:
         self.heap.add(pointer >> NUMBER_SHIFT)
         if self.poisons_heap:
             poison(pointer & _ADDRESS_MASK, nbytes)
+        self._give_cells(pointer >> NUMBER_SHIFT)
         return pointer
+
+    def watch_heap(self) -> None:
+        """Until `unwatch_heap`, each block from `malloc` has the cells of `runtime/races.py`, one for each word."""
+        self._heap_cells = {}
+        for number in self.heap & self.arrays.keys():
+            self._give_cells(number)
+
+    def unwatch_heap(self) -> None:
+        for number in self._heap_cells or ():
+            self.table[number].shadow = 0
+        self._heap_cells = None
+
+    def _give_cells(self, number: int) -> None:
+        if self._heap_cells is not None:
+            allocation, shift = self.table[number], _HEAP_GRANULE_SHIFT
+            cells = self._heap_cells[number] = np.zeros(((allocation.size >> shift) + 1) * CELL_BYTES, _BYTE)
+            allocation.update(shadow=cells.ctypes.data - (allocation.host >> shift) * CELL_BYTES, granule_shift=shift)
 
     def free(self, pointer: int) -> bool:
         """Whether `pointer` was one that can be freed."""
@@ -186,9 +211,10 @@ class Memory:
                 ctypes.memmove(table[number].host, data, len(data))
             self._kept = {}
 
-    def _allocate(self, name: str, nbytes: int, *, writable: bool) -> int:
-        storage = np.zeros(nbytes + ALIGNMENT, _BYTE)
-        address = round_up(storage.ctypes.data, ALIGNMENT)
+    def _allocate(self, name: str, nbytes: int, *, writable: bool, has_pages: bool = False) -> int:
+        """With `has_pages`, nothing else lies in its pages, so that they can be protected from a program's host."""
+        storage = Pages(nbytes + ALIGNMENT) if has_pages else np.zeros(nbytes + ALIGNMENT, _BYTE)
+        address = storage.address if isinstance(storage, Pages) else round_up(storage.ctypes.data, ALIGNMENT)
         pointer = self.attach(address, Array(name, _BYTE, (nbytes,), nbytes, writable))
         self._storage[pointer >> NUMBER_SHIFT] = storage
         return pointer

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cudamagic.backends.cpu.audits.audited_launch import Subject
 from cudamagic.backends.cpu.audits.auditor import Auditor
 from cudamagic.backends.cpu.block_memory import borrowed_workspace
 from cudamagic.backends.cpu.child_grids import CheckChild, ChildGrids
@@ -92,7 +91,7 @@ class Machine:
         self._memory.poisons_heap = sanitize
         self.children = ChildGrids(build, device, self._module, keep_going=keep_going)
         self._repeats = Repeats() if skips_repeats else None
-        self._auditor = Auditor(keep_going=keep_going)
+        self._auditor = Auditor(build, keep_going=keep_going)
         self._preparations: dict[object, Preparation] = {}
 
     def attach(self, address: int, array: Array, *, alias: int | None = None) -> int:
@@ -172,6 +171,14 @@ class Machine:
         self._preparations.clear()
         self._memory = Memory(self._module)
 
+    def may_write(self, configuration: Configuration, parameters: bytes) -> set[int]:
+        """The host address of each allocation that a launch may write, by any pointer."""
+        try:
+            written = self._prepare(configuration, parameters, None).written
+        except (PtxError, OverflowError):  # the launch reports it
+            return set()
+        return {self._memory.table[number].host for number in written}
+
     def launch(
         self,
         configuration: Configuration,
@@ -238,12 +245,12 @@ class Machine:
         compiled()
         self._runner.callbacks = callbacks
         seen = _NOTHING_SEEN if is_child else self._observe(configuration, parameters, budget)
-        subject = Subject(self._build, prepared, functools.partial(self.replay, configuration, parameters))
+        replay = functools.partial(self.replay, configuration, parameters)
         with borrowed_workspace() as workspace:
             run = functools.partial(
                 self._runner.run, prepared, lambda: prepare(tracks_taint=True), parameters, workspace, limits
             )
-            audited = functools.partial(self._auditor.around, run, subject) if self._sanitize else run
+            audited = functools.partial(self._auditor.around, run, prepared, replay) if self._sanitize else run
             execution = (
                 self._repeats.around(audited, prepared, parameters) if self._repeats and not limits else audited()
             )

@@ -124,6 +124,8 @@ class Records(Generic[Code]):
             memory.table[allocation.number] = allocation
         if launch.sanitize or layout.variant.trace or may_be_undone:
             self._watch(workspace)
+        if launch.sanitize and not self.can_be_undone:
+            memory.watch_heap()
         for index, (origin, number) in enumerate(zip(layout.globals, self._numbers, strict=True)):
             self._origins[index] = memory.table[number]
             if not origin.name:  # a plain address is measured from the alias
@@ -131,6 +133,7 @@ class Records(Generic[Code]):
                 self._origins[index].start = pointer - self.pointers[origin.offset].offset
 
     def finish(self) -> None:
+        self.memory.unwatch_heap()
         for allocation in self._private:
             self.memory.table[allocation.number].update(size=0, writable_size=0)
         for number in self.written:

@@ -29,6 +29,7 @@ from cudamagic.compiler.modelled_arch import own_architecture
 from cudamagic.compiler.nvcc import Compilation, Nvcc, symbols
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
 from cudamagic.compiler.signatures import Description
+from cudamagic.compiler.subscripts import subscripted
 from cudamagic.compiler.targets import Target, choose_target
 from cudamagic.compiler.text import with_definitions
 from cudamagic.devices.device import Device
@@ -207,7 +208,10 @@ class _Builder:
         ptx = optimised.output.with_suffix(".ptx").read_text(errors="replace")
         kernels = with_definitions([without_unused_dynamic(kernel, ptx) for kernel in kernels], self._inputs.sources)
         variables, options = tuple(description.variables.values()), assembler_options(self._inputs.flags)
-        return Build(key, cubin, ptx, debug_ptx, kernels, variables, assembler_options=options, stand_in_cubin=stand_in)
+        build = Build(
+            key, cubin, ptx, debug_ptx, kernels, variables, assembler_options=options, stand_in_cubin=stand_in
+        )
+        return replace(build, subscripted=subscripted(description.member_arrays, self._inputs.sources))
 
     def _start_host(self, started: tuple[Compilation, Compilation | None], build: Build | None) -> Compilation:
         """Compile a file's host code, with probes. A file without kernels has been compiled already."""

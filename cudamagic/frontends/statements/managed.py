@@ -11,6 +11,7 @@ from cudamagic.frontends.statements.host_thread import HostThread
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.model.job import Allocate, Read, Step
 from cudamagic.model.launch import Address
+from cudamagic.model.poison import poison
 from cudamagic.runtime.allocations import Allocation
 from cudamagic.runtime.ordering.happens_before import Stream
 from cudamagic.runtime.ordering.operations import Operation
@@ -32,6 +33,7 @@ class ManagedMemory:
 
     def add(self, index: int, allocation: Allocation) -> None:
         self.live[index] = _Shared(allocation)
+        poison(self._thread.machine.locate(allocation.address), allocation.nbytes)
         self._thread.machine.forbid_free(allocation.address, forbidden=True)
 
     def remove(self, index: int) -> bool:

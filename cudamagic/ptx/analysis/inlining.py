@@ -37,6 +37,7 @@ WIDENED = "widened"
 """A modifier of ours. CUDA's headers do a narrow atomic on the aligned word around it, which may overhang the array.
 The element itself is checked first, by an instruction of ours, `probe`."""
 
+_INSTANCE_SHIFT = 24  # in the scope of a name
 _ALWAYS_INLINED = 150  # instructions
 MOST_COPIED = 1000
 _VECTOR_BYTES = 16  # the widest access to local memory
@@ -194,12 +195,17 @@ class Flattener:
             yield step("st", ("param", result.type), Memory(variable), result)
 
 
+def instance_of(name: Register | Symbol) -> int:
+    """The copy of a function that a name belongs to. A callee's has a higher number than its caller's."""
+    return name.scope >> _INSTANCE_SHIFT
+
+
 class _Renamer:
     """Gives the names of one copy of a function scopes that no other copy has."""
 
     def __init__(self, instance: int, interface: dict[Operand, Operand]) -> None:
         self.known = dict(interface)
-        self._first_scope = instance << 24
+        self._first_scope = instance << _INSTANCE_SHIFT
         self._starts: list[int] = []
         self._parts: list[Symbol] = []
 

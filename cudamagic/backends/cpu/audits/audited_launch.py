@@ -1,7 +1,7 @@
 """What every audit is given."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cudamagic.backends.cpu.codegen.layout import Layout, Site
@@ -17,6 +17,18 @@ SECONDS = 0.02
 PATIENT_SECONDS = 1.5
 """For one that has some."""
 _SAMPLED_THREADS = 8192
+_SECONDS_FOR_A_KERNEL = 0.4
+_SECONDS_FOR_A_REPLAY = 0.001  # the least, with its preparation
+
+Replay = Callable[[Recorder, Sequence[int] | None, float], Execution]
+"""`Machine.replay`, for one launch."""
+
+
+@dataclass
+class Allowance:
+    """The time that is left for searching every block of one kernel's launches."""
+
+    seconds: float = _SECONDS_FOR_A_KERNEL
 
 
 @dataclass(frozen=True)
@@ -25,7 +37,9 @@ class Subject:
 
     build: Build
     prepared: Preparation  # for the launch itself
-    replay: Callable[[Recorder, Sequence[int] | None, float], Execution]  # `Machine.replay`
+    replay: Replay
+    is_new: bool  # whether it is among the kernel's first launches that differ in their shape or their arrays
+    allowance: Allowance
 
     @property
     def layout(self) -> Layout:
@@ -40,6 +54,26 @@ class Subject:
         """The blocks at the grid's corners, and then its first ones."""
         grid, block = self.prepared.configuration.grid, self.prepared.configuration.block
         return list(dict.fromkeys([*grid.corners, *range(min(grid.size, _SAMPLED_THREADS // block.size))]))
+
+    @property
+    def can_be_searched(self) -> bool:
+        """Whether there is time to replay all of its blocks. A sample for a GPU has its own, smaller budget."""
+        return self.allowance.seconds > 0 and self.prepared.sample is None
+
+    def replays(self, recorder: Recorder, *, depends_on_data: bool) -> Iterator[Execution]:
+        """That of the sample, for a new launch. Then one of all blocks, if the mistake could be in any of them."""
+        if self.is_new:
+            yield (sampled := self.replay(recorder, self.sample, SECONDS))
+            if sampled.blocks_run >= self.prepared.configuration.grid.size:
+                return
+        if depends_on_data and self.can_be_searched:
+            yield self.search(recorder)
+
+    def search(self, recorder: Recorder) -> Execution:
+        """Replays all blocks, for as long as the allowance lasts."""
+        execution = self.replay(recorder, None, self.allowance.seconds)
+        self.allowance.seconds -= max(execution.seconds, _SECONDS_FOR_A_REPLAY)
+        return execution
 
     def allocation_of(self, site: Site) -> int | None:
         """The number of the allocation that an access reaches through a pointer among the parameters."""

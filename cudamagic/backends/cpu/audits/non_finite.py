@@ -3,14 +3,18 @@
 import ctypes
 import functools
 import math
+import time
 from typing import Any
 
 import numpy as np
 
 from cudamagic.backends.cpu.audits.audited_launch import PATIENT_SECONDS, SECONDS, Subject
+from cudamagic.backends.cpu.codegen.float_operations import float_operations
 from cudamagic.backends.cpu.codegen.program import Program
+from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.faults.non_finite_rules import NOT_FINITE
 from cudamagic.backends.cpu.instrumentation.recorders import Recorder
+from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.ptx.syntax import Float
 
@@ -25,15 +29,22 @@ class _Follower(Recorder):
     kind, tracks_taint = "not finite", True
 
 
-def suspect_block(subject: Subject, *, searches: bool) -> int | None:
-    """The first block that raised a flag. With `searches`, else one that may have stored such a value quietly."""
+def suspect_block(subject: Subject) -> int | None:
+    """The first block that raised a flag. In a new launch, else one that may have stored such a value quietly."""
     prepared = subject.prepared
     if position := prepared.launch.flagged_block:
         return position - 1 if prepared.sample is None else int(prepared.sample[position - 1])
-    if not (searches and _library_has_special_constants(prepared.program)):
-        return None
+    return _storing_block(prepared) if subject.is_new and _library_has_special_constants(prepared.program) else None
+
+
+def _storing_block(prepared: Preparation) -> int | None:
+    """About which block has stored the first infinity or NaN among the launch's results; None if they have none."""
     for start, end in prepared.rollback.written():
         words = np.asarray((ctypes.c_uint32 * ((end - start) // 4)).from_address(start))
+        if math.isfinite(words.view(np.float32).min(initial=0)) and math.isfinite(
+            words.view(np.float32).max(initial=0)
+        ):
+            continue
         if len(found := np.flatnonzero(_are_special(words))):
             place = start + 4 * int(found[0])
             arrays = (prepared.memory.table[number] for number in prepared.written)
@@ -48,10 +59,32 @@ def audit(subject: Subject, block: int, seconds: float) -> list[Diagnostic]:
     replays = ([block], min(SECONDS + _SLOWDOWN * seconds, PATIENT_SECONDS)), ([*following, *subject.sample], SECONDS)
     with subject.prepared.rollback.undone():
         for blocks, budget in replays:
-            execution = subject.replay(_Follower(), list(dict.fromkeys(blocks)), budget)
-            if found := [each for each in execution.diagnostics if each.code == NOT_FINITE]:
+            if found := _births(subject.replay(_Follower(), list(dict.fromkeys(blocks)), budget)):
                 return found
     return []
+
+
+def audit_results(subject: Subject, seconds: float) -> list[Diagnostic]:
+    """For a launch whose first flag was harmless, or is taken to be. Only a value among its results is searched for."""
+    began = time.thread_time()
+    block = _storing_block(subject.prepared)
+    found = [] if block is None else audit(subject, block, seconds)
+    subject.allowance.seconds -= time.thread_time() - began + (block is not None) * SECONDS
+    if block is None or found or not subject.can_be_searched:
+        return found
+    with subject.prepared.rollback.undone():
+        return _births(subject.search(_Follower()))
+
+
+def audit_beforehand(subject: Subject) -> list[Diagnostic]:
+    """For a launch that cannot be undone, so that its flags would come too late."""
+    module, routines = subject.layout.module, subject.prepared.program.routines
+    has_floats = any(float_operations(module, each) for each in routines)
+    return _births(subject.replay(_Follower(), subject.sample, SECONDS)) if has_floats else []
+
+
+def _births(execution: Execution) -> list[Diagnostic]:
+    return [each for each in execution.diagnostics if each.code == NOT_FINITE]
 
 
 @functools.lru_cache(maxsize=64)

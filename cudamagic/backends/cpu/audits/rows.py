@@ -1,97 +1,140 @@
-"""Tests the indices of arrays with several axes one by one. The bounds checks see only the whole array."""
+"""Holds an index to its own row or member array. The bounds checks see only the whole variable."""
 
 import ctypes
-import functools
-import itertools
 import math
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from cudamagic.backends.cpu.audits.audited_launch import SECONDS, Subject
+from cudamagic.backends.cpu.audits.audited_launch import Subject
+from cudamagic.backends.cpu.audits.inner_arrays import InnerArray, InnerArrays
 from cudamagic.backends.cpu.audits.value_bounds import largest
-from cudamagic.backends.cpu.codegen.layout import Origin
 from cudamagic.backends.cpu.codegen.program import Program
-from cudamagic.backends.cpu.codegen.row_checks import Subscript, accesses_through, column_subscript
+from cudamagic.backends.cpu.codegen.row_checks import subscript
 from cudamagic.backends.cpu.faults.fault_reader import thread_of
-from cudamagic.backends.cpu.faults.naming import Target, Thread, line_of
-from cudamagic.backends.cpu.faults.stack_variables import local_variable
+from cudamagic.backends.cpu.faults.naming import Thread, line_of
 from cudamagic.backends.cpu.instrumentation.recorders import Recorder
 from cudamagic.backends.cpu.preparation import Preparation
-from cudamagic.backends.cpu.runtime.records import LOCAL
 from cudamagic.backends.cpu.runtime.rows import Overrun
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
-from cudamagic.model.ctype import FixedArray, Pointer
+from cudamagic.model.build import CONSTANT_ROW
 from cudamagic.model.launch import Dim3
 from cudamagic.ptx.analysis.definitions import DefUse
+from cudamagic.ptx.syntax import Instruction, Memory, Operand, Register
+from cudamagic.ptx.uses import registers, results
 
 PAST_THE_ROW = "index-past-row"
 
 
-class _Columns(Recorder):
+class _Doubtful(NamedTuple):
+    """An index that is not plainly within its array."""
+
+    array: InnerArray
+    is_loaded: bool  # whether it comes from memory
+
+
+_known: weakref.WeakKeyDictionary[Program, dict[Dim3, dict[Instruction, _Doubtful]]] = weakref.WeakKeyDictionary()
+
+
+class _Indices(Recorder):
     kind = "rows"
+
+    def __init__(self, doubtful: Mapping[Instruction, _Doubtful]) -> None:
+        self._lengths = {step: array.counts[array.axis] for step, (array, _) in doubtful.items()}
 
     def start(self, prepared: Preparation) -> None:
         super().start(prepared)
-        self.overruns = (Overrun * len(self.layout.sites))()
+        sites = self.layout.sites
+        self.overruns = (Overrun * len(sites))(*(Overrun(self._lengths.get(site.source, 0)) for site in sites))
         prepared.launch.recording = ctypes.addressof(self.overruns)
 
 
 def audit(subject: Subject) -> list[Diagnostic]:
-    targets = {}
-    for start, (subscript, origin) in _doubtful(subject.prepared.program, subject.prepared.configuration.block).items():
-        if (target := _declared(subject, origin)) and (axis := _axis(target, subscript)):
-            targets[start] = target, axis
-    if not targets:
+    by_block, block = _known.setdefault(subject.prepared.program, {}), subject.prepared.configuration.block
+    if block not in by_block:
+        by_block[block] = dict(_doubtful(subject))
+    if not (doubtful := by_block[block]):
         return []
-    columns = _Columns()
-    subject.replay(columns, subject.sample, SECONDS)
-    for site, overrun in zip(columns.layout.sites, columns.overruns, strict=True):
-        if overrun.length and site.source.start in targets and not subject.waives(PAST_THE_ROW, site.span):
-            thread = thread_of(columns.prepared, overrun.thread, overrun.block)
-            return index_past_row(site.span, *targets[site.source.start], overrun.column, thread)
+    indices = _Indices(doubtful)
+    for _ in subject.replays(indices, depends_on_data=any(each.is_loaded for each in doubtful.values())):
+        for site, overrun in zip(indices.layout.sites, indices.overruns, strict=True):
+            if overrun.index and not subject.waives(PAST_THE_ROW, site.span):
+                array, thread = doubtful[site.source].array, thread_of(indices.prepared, overrun.thread, overrun.block)
+                if not _runs_through_all_rows(array, overrun):
+                    return index_past_row(site.span, array, overrun.index, thread)
     return []
 
 
-@functools.lru_cache(maxsize=64)
-def _doubtful(program: Program, block: Dim3) -> dict[int, tuple[Subscript, Origin]]:
-    """The column indices that are not plainly within their rows, by where their instructions start in the PTX."""
-    origins = {id(site.source): site.origin for site in program.layout.sites if site.kind == "access"}
-    found = {}
-    for routine in program.routines:
+def _runs_through_all_rows(array: InnerArray, overrun: Overrun) -> bool:
+    """As `tile[0][i] = 0` does on purpose, to clear a tile in one loop."""
+    count = math.prod(array.counts[: array.axis + 1])
+    return array.starts_whole and overrun.index > 0 and count in (0, overrun.highest + 1)
+
+
+def _doubtful(subject: Subject) -> Iterator[tuple[Instruction, _Doubtful]]:
+    """By the instruction that adds each to its array's address. Types are slow to read, so they are asked last."""
+    layout, configuration = subject.layout, subject.prepared.configuration
+    written: dict[tuple[str | None, int], set[str]] = {}
+    for file, line, name in subject.build.subscripted:
+        written.setdefault((file, line), set()).add(name)
+    for routine in subject.prepared.program.routines:
         flow = DefUse(routine.instructions)
+        arrays = InnerArrays(subject.build, configuration.kernel, layout.module, routine, flow)
         for step in flow.instructions:
-            if subscript := column_subscript(flow, step):
-                top = largest(flow, subscript.column, block)
-                origin = next(filter(None, (origins.get(id(each)) for each in accesses_through(flow, step))), None)
-                if origin and (top is None or top * subscript.stride >= subscript.row_bytes):
-                    found[step.start] = subscript, origin
-    return found
+            if not ((found := subscript(flow, step)) and (span := layout.span_of(step))):
+                continue
+            (index, stride), names = found, written.get((span.file, span.line), set())
+            row_length = _bytes_of_indexed_row(flow, step) // stride
+            if row_length <= 1 and not names:
+                continue
+            top = largest(flow, index, configuration.block)
+            if not names and top is not None and top < row_length:
+                continue
+            if not (_is_accessed(flow, step) and (array := arrays.indexed_by(step, stride))):
+                continue
+            length = array.counts[array.axis]
+            is_meant = array.name in names or (array.axis > 0 and (CONSTANT_ROW in names or row_length == length))
+            if is_meant and (top is None or top >= length):
+                yield step, _Doubtful(array, _is_loaded(flow, index))
 
 
-def _declared(subject: Subject, origin: Origin) -> Target | None:
-    kernel = subject.prepared.configuration.kernel
-    if origin.space == LOCAL:
-        return local_variable(subject.layout.module, origin.name, origin.size or 0)[0]
-    for variable in (*subject.build.variables, *kernel.shared_variables):
-        if variable.symbol == origin.name:
-            return Target.of_variable(variable, variable.type.size)
-    for each in kernel.parameters if not origin.name else ():
-        if each.offset == origin.offset and isinstance(each.type, Pointer) and each.type.target:
-            return Target.of_type(each.name, FixedArray("", each.type.target, 0), 0, "global")
-    return None
+def _bytes_of_indexed_row(flow: DefUse, step: Instruction) -> int:
+    """For the second addition of `tile[y][x]`, the stride of the first; else 0."""
+    row = flow.only_definition(step.operands[1])
+    found = subscript(flow, row) if row and row.location == step.location else None
+    return found[1] if found else 0
 
 
-def _axis(target: Target, subscript: Subscript) -> int:
-    """Which index of the array's declared type it is, counted from 0; 0 also if it is none, as after a cast."""
-    strides = [target.element * math.prod(target.rows[axis:]) for axis in range(len(target.rows) + 1)]
-    pairs = list(itertools.pairwise(strides))
-    return pairs.index(pair) + 1 if (pair := (subscript.row_bytes, subscript.stride)) in pairs else 0
+def _is_accessed(flow: DefUse, pointer: Instruction) -> bool:
+    """Whether the address that an instruction computes is used, or one after it. It may be passed to `atomicAdd`."""
+    reached = results(pointer)
+    for register in reached:
+        for user in flow.readers[register]:
+            if any(isinstance(each, Memory) and each.base == register for each in user.operands):
+                return True
+            if user.opcode in ("mov", "cvta", "add"):
+                reached += [each for each in results(user) if each not in reached]
+    return False
+
+
+def _is_loaded(flow: DefUse, index: Register) -> bool:
+    reached: set[Operand] = {index}
+    pending = [index]
+    while pending:
+        for step in flow.definitions[pending.pop()]:
+            if step.opcode in ("ld", "ldu", "atom"):
+                return True
+            pending += (new := set(registers(*step.operands[1:])) - reached)
+            reached |= new
+    return False
 
 
 @rule(PAST_THE_ROW)
-def index_past_row(span: Span | None, target: Target, axis: int, index: int, thread: Thread) -> Iterator[Finding]:
-    """An index of an array with several axes lies outside its own axis, so the access lands in another row.
+def index_past_row(span: Span | None, array: InnerArray, index: int, thread: Thread) -> Iterator[Finding]:
+    """An index lies outside its own axis of an array, or outside an array that is a member of a struct.
 
-    The usual cause is a declaration whose sizes are in the other order. `tile[y][x]` needs `tile[HEIGHT][WIDTH]`.
+    So the access lands in another row, or in another member. The usual cause for a row is a declaration whose sizes
+    are in the other order. `tile[y][x]` needs `tile[HEIGHT][WIDTH]`.
 
     Setup:
         x = np.arange(8, dtype="f4")
@@ -112,19 +155,17 @@ def index_past_row(span: Span | None, target: Target, axis: int, index: int, thr
             x[4 * threadIdx.y + threadIdx.x] = tile[threadIdx.y][3 - threadIdx.x];
         }
     """
-    sizes = [target.nbytes // target.element // math.prod(target.rows) or "", *target.rows]
-    declaration = target.title + "".join(f"[{size}]" for size in sizes)
-    access = target.title + "".join(f"[{index if at == axis else '...'}]" for at in range(len(sizes)))
-    advice = f"keep that index from 0 to {target.rows[axis - 1] - 1}"
+    name, sizes, length = array.name, array.counts, array.counts[array.axis]
+    declaration = name + "".join(f"[{size or ''}]" for size in sizes)
+    access = array.owner + name + "".join(f"[{index if at == array.axis else '...'}]" for at in range(len(sizes)))
+    advice = f"keep that index from 0 to {length - 1}"
     if index > 0:
-        advice += ", or declare a longer row"
-    if len(sizes) == 2 and sizes[0] and 0 < index < int(sizes[0]):
-        advice = (
-            f"if the axes are in the wrong order, declare {target.title}[{sizes[1]}][{sizes[0]}]; otherwise {advice}"
-        )
+        advice += f", or declare a longer {'row' if array.axis else 'array'}"
+    if len(sizes) == 2 and array.axis and 0 < index < sizes[0]:
+        advice = f"if the axes are in the wrong order, declare {name}[{sizes[1]}][{sizes[0]}]; otherwise {advice}"
     yield Finding(
-        f"{line_of(span)} uses {access}, but that axis of {declaration} has {target.rows[axis - 1]} elements, "
-        f"so the access lands in another row: {thread}",
+        f"{line_of(span)} uses {access}, but {f'that axis of {declaration}' if sizes[1:] else name} has {length} "
+        f"elements, so the access lands {'in another row' if array.axis else 'outside that member'}: {thread}",
         advice,
         span,
     )

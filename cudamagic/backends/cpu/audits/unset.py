@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cudamagic.backends.cpu.audits.audited_launch import PATIENT_SECONDS, SECONDS, Subject
+from cudamagic.backends.cpu.audits.audited_launch import PATIENT_SECONDS, Subject
 from cudamagic.backends.cpu.codegen.program import Program
 from cudamagic.backends.cpu.codegen.unset_variables import stack_parts, unset_registers
 from cudamagic.backends.cpu.codegen.variables import variables_of
@@ -48,21 +48,27 @@ def poisoned_arrays(subject: Subject) -> dict[int, int]:
 
 def audit(subject: Subject, poisoned: dict[int, int]) -> list[Diagnostic]:
     """A sum may be stored only at the end of a long loop, so a replay that has begun one is given time to finish."""
-    uses_heap = "heap" in subject.layout.uses
-    found: list[Diagnostic] = []
-    if poisoned or uses_heap or _has_unset_variables(subject.prepared.program):
+    program, uses_heap = subject.prepared.program, "heap" in subject.layout.uses
+    is_suspect = bool(poisoned) or _has_unset_registers(program)
+    if is_suspect or (subject.is_new and (uses_heap or _has_stack_variables(program))):
         watcher = _Watcher(poisoned, uses_heap)
-        execution = subject.replay(watcher, subject.sample, SECONDS)
-        if watcher.watch.has_computed and not (execution.blocks_run or execution.diagnostics):
-            execution = subject.replay(watcher, subject.sample[:1], PATIENT_SECONDS)
-        found += (each for each in execution.diagnostics if each.code in ("unset-value", UNSET_MEMORY))
-    return found or list(_folded_away(subject))[:1]
+        for execution in subject.replays(watcher, depends_on_data=is_suspect):
+            diagnostics = execution.diagnostics
+            if subject.is_new and watcher.watch.has_computed and not (execution.blocks_run or diagnostics):
+                diagnostics = subject.replay(watcher, subject.sample[:1], PATIENT_SECONDS).diagnostics
+            if found := [each for each in diagnostics if each.code in ("unset-value", UNSET_MEMORY)]:
+                return found
+    return list(_folded_away(subject))[:1] if subject.is_new else []
 
 
 @functools.lru_cache(maxsize=64)
-def _has_unset_variables(program: Program) -> bool:
-    module = program.layout.module
-    return any(any(stack_parts(module, each)) or unset_registers(module, each) for each in program.routines)
+def _has_unset_registers(program: Program) -> bool:
+    return any(unset_registers(program.layout.module, each) for each in program.routines)
+
+
+@functools.lru_cache(maxsize=64)
+def _has_stack_variables(program: Program) -> bool:
+    return any(any(stack_parts(program.layout.module, each)) for each in program.routines)
 
 
 def _read_arrays(subject: Subject) -> set[int]:

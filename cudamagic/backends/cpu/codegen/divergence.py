@@ -1,12 +1,28 @@
-"""Finds the instructions that all of a block's threads are sure to reach alike."""
+"""Finds where the threads of a block may part, and the instructions that all are sure to reach alike."""
+
+import collections
+from collections.abc import Sequence
 
 from cudamagic.backends.cpu.codegen.dataflow import PURE
+from cudamagic.ptx.analysis.definitions import spread
 from cudamagic.ptx.analysis.promotion import PARAMETER
 from cudamagic.ptx.syntax import Instruction, Label, Operand, Register, Symbol
 from cudamagic.ptx.uses import leaves, results
 
 _SAME_IN_A_BLOCK = (PARAMETER, "%ntid", "%ctaid", "%nctaid")
+_OF_THE_THREAD = ("%tid", "%laneid", "%warpid")
 _ALIKE = PURE | {"div", "rem", "min", "max"}  # for the same operands
+
+
+def depending_on_thread(steps: Sequence[Instruction]) -> set[Operand | None]:
+    """The registers that are computed from a thread's index or an atomic's result, or are loaded from such a place."""
+    facts: dict[Operand | None, set[bool]] = collections.defaultdict(set)
+    for step in steps:
+        names = (each.name for each in step.operands if isinstance(each, Symbol))
+        if step.opcode == "atom" or any(name.startswith(_OF_THE_THREAD) for name in names):
+            facts.update({register: {True} for register in results(step)})
+    spread(facts, (each for each in steps if each.opcode not in ("bar", "barrier")))  # whose votes all threads get
+    return {register for register, depends in facts.items() if depends}
 
 
 def reached_by_all(statements: list[Instruction | Label]) -> set[int]:

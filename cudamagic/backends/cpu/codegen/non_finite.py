@@ -16,7 +16,8 @@ from cudamagic.ptx.analysis.inlining import Routine
 from cudamagic.ptx.syntax import BITS, Instruction, Operand, Register
 from cudamagic.ptx.uses import results
 
-_ACCUMULATING = frozenset({"add", "sub", "mul", "fma", "mad"})
+_MULTIPLYING = frozenset({"mul", "fma", "mad"})
+_ACCUMULATING = _MULTIPLYING | {"add", "sub"}
 _DIVIDING = ("div", "rcp", "rsqrt")
 _TESTS = frozenset({"setp", "set", "testp"})
 
@@ -76,13 +77,25 @@ class NonFiniteWriter(TaintingWriter):
         worst = "0"
         for each in operands:
             worst = self.call("i64", "llvm.umax.i64", f"i64 {worst}", f"i64 {self._classify(each, kind)}")
-        result = self._classify(self.convert(self._result, "i64"), operation.result_type)
-        flags = non_finite.ACCUMULATES * (operation.name in _ACCUMULATING)
-        flags |= non_finite.DIVIDES * any(each in operation.name for each in _DIVIDING)
+        bits = self.convert(self._result, "i64")
+        result, flags = self._classify(bits, operation.result_type), self._flags(operation, operands, bits)
         label = self.convert((self._label(*operation.operands), "i32"), "i64")
         first, second, *_ = *operands, "0"
         arguments: list[str | int] = [number, flags, label, result, worst, first, second]
         return self.convert((self.runtime(non_finite.judge, "%block", "%thread", *arguments), "i64"), "i32")
+
+    def _flags(self, operation: Operation, operands: list[str], result: str) -> str:
+        divides = any(each in operation.name for each in _DIVIDING)
+        known = non_finite.ACCUMULATES * (operation.name in _ACCUMULATING) | non_finite.DIVIDES * divides
+        known |= non_finite.IN_HALF * operation.result_type.startswith("f16")
+        magnitude = self.value(f"shl i64 {result}, {65 - format_of(operation.result_type).width}")
+        is_zero = self.value(f"icmp eq i64 {magnitude}, 0")
+        flags = self.value(f"select i1 {is_zero}, i64 {known | non_finite.GIVES_ZERO}, i64 {known}")
+        format_ = format_of(operation.operand_type)
+        for factor in operands[: 2 if operation.name in _MULTIPLYING else divides]:
+            is_large = self.runtime(non_finite.is_large, factor, format_.width, format_.fraction_bits)
+            flags = self.value(f"or i64 {flags}, {self.value(f'mul i64 {is_large}, {non_finite.SCALES_UP}')}")
+        return flags
 
     def _classify(self, bits: str, type_: str) -> str:
         format_ = format_of(type_)

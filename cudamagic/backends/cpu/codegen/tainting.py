@@ -192,16 +192,17 @@ class TaintingWriter(RoutineWriter):
             return ["0"]
         if step.opcode not in ("mul", "mad", "and", "or") or "f" in step.types[0]:
             return labels
-        type_, settling = step.types[0], -1 if step.opcode == "or" else 0
+        settled = (self._unless_settled(labels[own], operands[1 - own], labels[1 - own], step.opcode) for own in (0, 1))
+        return [*settled, *labels[2:]]
 
-        def unless_settled(own: int) -> str:
-            if labels[own] == "0":
-                return "0"
-            settles = self.value(f"icmp eq i{BITS[type_]} {self.read(operands[1 - own], type_)}, {settling}")
-            is_clean = self.value(f"icmp eq i32 {labels[1 - own]}, 0")
-            return self.value(f"select i1 {self.value(f'and i1 {settles}, {is_clean}')}, i32 0, i32 {labels[own]}")
-
-        return [unless_settled(0), unless_settled(1), *labels[2:]]
+    def _unless_settled(self, label: str, other: Operand, others_label: str, operation: str) -> str:
+        """The label of one operand, or none if the `other` is clean and decides the integer result alone."""
+        if label == "0":
+            return "0"
+        type_, settling = self.instruction.types[0], -1 if operation == "or" else 0
+        settles = self.value(f"icmp eq i{BITS[type_]} {self.read(other, type_)}, {settling}")
+        is_clean = self.value(f"icmp eq i32 {others_label}, 0")
+        return self.value(f"select i1 {self.value(f'and i1 {settles}, {is_clean}')}, i32 0, i32 {label}")
 
     def _makes_room_for_field(self, step: Instruction) -> bool:
         """Setting a bit field is `word & mask | field`. Labels cover whole bytes, so the other fields count as set."""
@@ -250,7 +251,16 @@ class TaintingWriter(RoutineWriter):
             return
         self._received.append(label)
         if done.how & WRITES:
-            self._write_labels(done, "0" if "exch" in step.modifiers else label)
+            self._write_labels(done, self._kept_by_atomic(label))
+
+    def _kept_by_atomic(self, label: str) -> str:
+        """What is left of the label of the value that an atomic replaces: none after `atomicAnd(p, 0)`."""
+        step = self.instruction
+        if "exch" in step.modifiers:
+            return "0"
+        if not (operation := next((each for each in step.modifiers if each in ("and", "or")), None)):
+            return label
+        return self._unless_settled(label, read_operands(step)[1], "0", operation)
 
     def _may_have_labels(self, done: Access) -> str:
         start = self.value(f"sub i64 {done.host}, {self.block_field('shared')}")

@@ -4,7 +4,7 @@ from cudamagic.backends.cpu.codegen.accesses import Access
 from cudamagic.backends.cpu.codegen.hooks import Hooks
 from cudamagic.backends.cpu.codegen.layout import Layout, Origin
 from cudamagic.backends.cpu.codegen.tainting import TaintingWriter, suspects
-from cudamagic.backends.cpu.codegen.unset_variables import stack_parts, unset_registers
+from cudamagic.backends.cpu.codegen.unset_variables import InFrame, born_again, stack_parts, unset_registers
 from cudamagic.backends.cpu.codegen.variables import Part
 from cudamagic.backends.cpu.codegen.writer import UNLIKELY
 from cudamagic.backends.cpu.emitter import Unsupported
@@ -22,12 +22,21 @@ class UnsetWriter(TaintingWriter):
     def __init__(self, layout: Layout, routine: Routine, inlines_checks: bool) -> None:
         super().__init__(layout, routine, inlines_checks)
         self.poisoned = "0"  # the result of `unset.poisoned_bytes` for the latest access
-        in_registers = unset_registers(layout.module, routine)
+        in_registers, in_frame = unset_registers(layout.module, routine), list(stack_parts(layout.module, routine))
         self._suspects = suspects(routine.instructions, in_registers)
+        rounds = born_again(layout.module, routine, in_registers, in_frame)
+        self._born_again = {id(branch): (registers, parts) for branch, registers, parts in rounds}
+        self._label_variables(in_registers, in_frame)
+
+    def start(self, step: Instruction) -> None:
+        super().start(step)
+        self._label_variables(*self._born_again.get(id(step), ({}, [])))
+
+    def _label_variables(self, in_registers: dict[Register, Part], in_frame: list[InFrame]) -> None:
         for register, variable in in_registers.items():
             label = self.runtime(unset.label_variable, *self._declare(variable))
             self._set_label(register, self.convert((label, "i64"), "i32"))
-        for symbol, offsets, variable in stack_parts(layout.module, routine):
+        for symbol, offsets, variable in in_frame:
             host = self.value(f"add i64 %frame, {self.frame[symbol].offset + offsets.start}")
             self.runtime(unset.label_stack_variable, *self._declare(variable), host, len(offsets))
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from cudamagic.backends.cpu.codegen.depots import stack_variables
 from cudamagic.backends.cpu.codegen.variables import Part, variables_of
-from cudamagic.ptx.analysis.control_flow import basic_blocks, live_registers
+from cudamagic.ptx.analysis.control_flow import Loop, basic_blocks, live_registers, loops
 from cudamagic.ptx.analysis.definitions import DefUse
-from cudamagic.ptx.analysis.inlining import Routine
+from cudamagic.ptx.analysis.inlining import Routine, instance_of
 from cudamagic.ptx.analysis.provenance import Provenance
-from cudamagic.ptx.syntax import Memory, Module, Register, Symbol
-from cudamagic.ptx.uses import registers
+from cudamagic.ptx.syntax import Instruction, Memory, Module, Register, Symbol
+from cudamagic.ptx.uses import leaves, registers
 
 _LARGE_LIBRARY = 1500  # instructions
 
@@ -28,22 +28,69 @@ def unset_registers(module: Module, routine: Routine) -> dict[Register, Part]:
     blocks = basic_blocks(routine.statements)
     live = live_registers(blocks)[blocks[0]]
     flow = DefUse(routine.instructions if live else ())
-    named = ((register, _variable_in(module, flow, register)) for register in sorted(live))
+    named = ((register, next(_variables_in(module, flow, register), None)) for register in sorted(live))
     return {register: variable for register, variable in named if variable}
 
 
-def _variable_in(module: Module, flow: DefUse, register: Register) -> Part | None:
+def _variables_in(module: Module, flow: DefUse, register: Register) -> Iterator[Part]:
     """The register in which paths meet has no name. One that it is copied to has, or one that is copied to it."""
     reached = [register]
     for each in reached:
         copies = [step for step in flow.readers[each] if step.opcode == "mov" and not step.in_library]
         for step in (step for step in flow.readers[each] if not step.in_library):
             if variable := variables_of(module).held(step, each):
-                return variable
+                yield variable
         sources = (step.operands[1] for step in flow.definitions[each] if step.opcode == "mov" and not step.in_library)
         linked = (*(step.operands[0] for step in copies), *sources)
         reached += [other for other in dict.fromkeys(linked) if isinstance(other, Register) and other not in reached]
-    return None
+
+
+def born_again(
+    module: Module, routine: Routine, in_registers: dict[Register, Part], in_frame: list[InFrame]
+) -> Iterator[tuple[Instruction, dict[Register, Part], list[InFrame]]]:
+    """The first branch of each loop, with those of the variables that every round of it declares anew."""
+    flow = DefUse(routine.instructions)
+    positions = {id(step): index for index, step in enumerate(flow.instructions)}
+    for loop in loops(basic_blocks(routine.statements)) if in_registers or in_frame else ():
+        if not (branch := loop.header.branch) or branch.in_library or not branch.guard:
+            continue
+        scope, fresh = _Scope.of(loop, branch), dict[Register, Part]()
+        for register, variable in in_registers.items():
+            # A variable of the loop may only be a copy of one from outside it.
+            if all(scope.declares(register, each) for each in _variables_in(module, flow, register)):
+                copies = [register]
+                for each in copies:  # those that carry it to the start of the round
+                    moves = (step for step in flow.readers[each] if step.opcode == "mov")
+                    earlier = (step.operands[0] for step in moves if positions[id(step)] < positions[id(branch)])
+                    copies += [copy for copy in earlier if isinstance(copy, Register) and copy not in copies]
+                fresh |= dict.fromkeys(copies, variable)
+        yield branch, fresh, [each for each in in_frame if scope.declares(each.symbol, each.variable)]
+
+
+class _Scope(NamedTuple):
+    """What follows the first branch of a loop, within the loop."""
+
+    instance: int  # of the function that has the branch
+    file: int
+    lines: range
+    called: set[int]  # the instances of the functions that are inlined in it
+
+    @classmethod
+    def of(cls, loop: Loop, branch: Instruction) -> "_Scope":
+        assert branch.location
+        own, (file, first, *_) = instance_of(next(iter(registers(branch.guard)))), branch.location
+        lines, called = [first], set()
+        for step in (step for block in loop.body for step in block.instructions):
+            instances = {instance_of(leaf) for each in step.operands for leaf in leaves(each)}
+            called |= {each for each in instances if each > own}
+            if own in instances and step.opcode != "mov" and step.location and step.location.file == file:
+                lines.append(step.location.line)  # a move where paths meet may have any line
+        return cls(own, file, range(first + 1, max(lines) + 1), called)
+
+    def declares(self, name: Register | Symbol, variable: Part) -> bool:
+        if instance_of(name) != self.instance:
+            return instance_of(name) in self.called
+        return variable.declared[0] == self.file and variable.declared[1] in self.lines
 
 
 def stack_parts(module: Module, routine: Routine) -> Iterator[InFrame]:

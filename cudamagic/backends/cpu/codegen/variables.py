@@ -60,11 +60,14 @@ class Variables:
 
     def held(self, instruction: Instruction, register: Register) -> Part | None:
         """The variable whose value a register of this instruction has. Of several, the one declared first."""
+        return min(self.holders(instruction, register), key=lambda each: each.declared, default=None)
+
+    def holders(self, instruction: Instruction, register: Register) -> list[Part]:
+        """All the variables whose value a register of this instruction has."""
         if slot := _PROMOTED.fullmatch(register.name):
-            return self.in_frame(slot[1], int(slot[2]), instruction)
-        holders = (each for each in self._declared(self.function_of(instruction)) if register.name in each.registers)
-        first = min(holders, key=lambda each: each.declared, default=None)
-        return first and Part(first.name, first.type, declared=first.declared)
+            return list(filter(None, [self.in_frame(slot[1], int(slot[2]), instruction)]))
+        found = (each for each in self._declared(self.function_of(instruction)) if register.name in each.registers)
+        return [Part(each.name, each.type, declared=each.declared) for each in found]
 
     def scalar_named(self, instruction: Instruction, name: str) -> Part | None:
         """The number or pointer, not on the stack, that a name on the instruction's line most likely means."""

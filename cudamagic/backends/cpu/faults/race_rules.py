@@ -125,7 +125,7 @@ def _for_one_line(target: Target, element: str, earlier: Touch, later: Touch, lo
         own += "; all of a kernel's extern __shared__ arrays start at the same address"
     if not loses_updates:
         return f"only one value survives: let one thread write, or combine them with atomicAdd or atomicMax\n{own}"
-    is_single = target.nbytes == target.element
+    is_single = target.name and target.nbytes == target.element
     place = f"&{element}" if is_single else f"&{target.name or 'x'}{'[...]' * (len(target.rows) + 1)}"
     return f"updates get lost: use atomicAdd({place}, value), or atomicMax, atomicMin, atomicOr or atomicCAS\n{own}"
 

@@ -52,8 +52,8 @@ def divergent_barrier(span: Span | None, thread: Thread, elsewhere: Span | None,
 def skipped_barrier(span: Span | None, thread: Thread, other: Thread) -> Iterator[Finding]:
     yield Finding(
         f"some threads of a block skip the __syncthreads() on {line_of(span)}: {thread} waits there, while "
-        f"{other.alone} ends that round of the loop without calling it",
-        "put only the work inside the if, and __syncthreads() after it; a continue must not jump over it",
+        f"{other.alone} goes on past it without calling it",
+        "put only the work inside the if, and __syncthreads() after it; no break or continue may jump over it",
         span,
     )
 

@@ -58,8 +58,9 @@ def unset_memory(
 ) -> Iterator[Finding]:
     """A kernel's results come from memory that nothing has written. `cudaMalloc` and `malloc` do not clear it.
 
-    The usual causes are a missing copy, and a sum or a histogram that is not cleared first. A program that never
-    fetches its results is taken to be only timing its kernels, and gets no warning.
+    Nor do `cudaMallocManaged` and `cudaMallocHost`, though their memory often holds zeros by luck. The usual causes
+    are a missing copy, and a sum or a histogram that is not cleared first. A program that never fetches its results is
+    taken to be only timing its kernels, and gets no warning.
 
     Setup:
         total = np.zeros(1, np.int32)
@@ -83,7 +84,7 @@ def unset_memory(
     if target.space == "heap":
         advice = "malloc and new do not clear memory: set every element that is read"
     elif updates:
-        advice = f"cudaMalloc does not clear memory: before the launch, call cudaMemset({array}, 0, {target.nbytes})"
+        advice = f"CUDA does not clear new memory: before the launch, call cudaMemset({array}, 0, {target.nbytes})"
     else:
         advice = f"copy the data to {array} with cudaMemcpy before the launch, or clear it with cudaMemset"
     what = f"{element} (here {target.passed_as})" if target.passed_as else element

@@ -87,7 +87,7 @@ def check_same_barrier(block: Block, thread: int) -> None:
 
 @native
 def check_none_skipped(block: Block, thread: int) -> None:
-    """No thread may have exited in a later round of a loop around the barrier."""
+    """No thread may have exited after it had come further: see `codegen/rounds.py`."""
     site = block.sites[thread]
     for warp in range(0, block.launch.threads, WARP_SIZE):
         loops = block.launch.waits[site].loops

@@ -25,6 +25,9 @@ INDEX_BITS = (1 << CLEAN_SHIFT) - 1
 CLEAN_BITS = 0xFF << CLEAN_SHIFT
 MAY_BE_PADDING = 1 << 30
 
+NEGLIGIBLE = 1 << 8
+"""In the `other_is_later` of a finding that is held back: its value is followed, but so far harms no result."""
+
 # What a byte of a result is. The second is of a union, or of memory whose type is not known.
 FIELD, FIELD_OR_PADDING, PADDING = range(3)
 
@@ -115,7 +118,7 @@ def is_clean(label: int, byte: int) -> int:
 def report_use(block: Block, label: int, site: int, use: int) -> None:
     """A value with this label is used at `site`, so its finding is held back no longer."""
     held: Fault = block.held_back[label & INDEX_BITS]
-    if is_waived(block, held.kind, site):
+    if held.other_is_later & NEGLIGIBLE or is_waived(block, held.kind, site):
         return
     finding = block.finding
     before = finding.kind

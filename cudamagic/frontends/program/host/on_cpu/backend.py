@@ -10,7 +10,7 @@ from cudamagic.checks.child_launches import check_child
 from cudamagic.diagnostics import Span
 from cudamagic.frontends.program.host.bridge import Bridge, NativeCall
 from cudamagic.frontends.program.host.launches import LaunchCall
-from cudamagic.frontends.program.host.on_cpu.missing_waits import Unawaited
+from cudamagic.frontends.program.host.on_cpu.missing_waits import SHARED_WITH_HOST, Unawaited
 from cudamagic.frontends.program.host.on_cpu.pages import Pages
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.host.unset_results import UnsetResults
@@ -71,8 +71,8 @@ class NativeCpuBackend(CpuBackend):
         allocation.address = address
         self._allocations.reserved = self._pages.addresses
         self.attach(allocation, self._pages.bytes_at(address) if hidden else address)
-        if hidden and self._sanitize:
-            poison(self._pages.bytes_at(address), allocation.nbytes)
+        if self._sanitize and allocation.kind != "registered":
+            poison(self._places[allocation], allocation.nbytes)
 
     def release(self, cause: NativeCall | None, allocation: Allocation | None) -> None:
         if allocation is None or allocation.is_variable:
@@ -138,8 +138,9 @@ class NativeCpuBackend(CpuBackend):
             if allocation in self._places and not allocation.is_variable:
                 # It may have got its name only from this launch. The map counts elements, not bytes.
                 machine.describe(self._attached[machine][allocation], array if self._mapping else allocation.as_array())
-        elements = [(allocation, array.dtype.itemsize) for allocation, array in given]
-        with self._outbox.waiting_for([launch]), self._unawaited.launching(elements):
+        element_sizes = {allocation: array.dtype.itemsize for allocation, array in given}
+        watching = self._unawaited.launching(self._shared_outputs(machine, launch), element_sizes)
+        with self._outbox.waiting_for([launch]), watching:
             execution = self.execute(build, launch, cause.place)
         self.launches += 1
         self._mapping &= not execution.owners
@@ -159,7 +160,7 @@ class NativeCpuBackend(CpuBackend):
 
     def forgive(self, address: int, span: Span | None) -> bool:
         allocation = self._allocations.find(address)
-        if allocation is None or allocation.kind not in ("managed", "pinned") or allocation.is_variable:
+        if allocation is None or allocation.kind not in SHARED_WITH_HOST:
             return False
         found = self._unawaited.touched(allocation, address, span)
         self._outbox.report(each for each in found if not self._request.waivers.cover(each))
@@ -201,6 +202,14 @@ class NativeCpuBackend(CpuBackend):
             keep_going=True,
             skips_repeats=True,
         )
+
+    def _shared_outputs(self, machine: Machine, launch: Launch) -> Iterator[Allocation]:
+        """The managed and pinned memory that a launch may write, also by name or through a pointer that it loads."""
+        for variable in self._modules.managed:
+            self._variable(variable)
+        if shared := [each for each in self._places if each.kind in SHARED_WITH_HOST]:
+            written = machine.may_write(launch.configuration, launch.parameters)
+            yield from (each for each in shared if self._places[each] in written or machine.children.are_possible)
 
     def _kernel(self, call: NativeCall, address: int) -> DeviceFunction:
         if address in self._modules.foreign:

@@ -5,10 +5,12 @@ Here all work is finished when its call returns, so such a program would be righ
 """
 
 import ctypes
+import itertools
+import math
 import mmap
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -24,8 +26,10 @@ from cudamagic.runtime.ordering.order import Order
 
 # These touch no array, and come often.
 _IDLE = re.compile(r".*(LastError|GetError\w+|GetKernel|EventRecord|PrefetchAsync|Probe\w+|Clock)")
-_MOST_BYTES = 256 << 20
-_TIMES_WATCHED = 4  # for each line, so that a loop does not pay for a copy in every round
+SHARED_WITH_HOST = ("managed", "pinned")
+_MOST_BYTES = 256 << 20  # that are copied for one launch
+# For each line, so that a long loop does not pay for a copy in every round.
+_TIMES_ALWAYS_WATCHED, _MOST_TIMES_WATCHED, _MOST_BYTES_LATER = 4, 1024, 16 << 20
 _MOST_WATCHED = 64
 _MOST_INNOCENT_FAULTS = 256
 _PAGE = mmap.PAGESIZE
@@ -59,14 +63,10 @@ class Unawaited:
             self._watch(operation, target, operation.bytes_of(target, writes=True))
 
     @contextmanager
-    def launching(self, targets: Iterable[tuple[Allocation, int]]) -> Iterator[None]:
-        """Around the latest operation, a kernel. Each target comes with the size of its elements."""
+    def launching(self, targets: Iterable[Allocation], element_sizes: Mapping[Allocation, int]) -> Iterator[None]:
+        """Around the latest operation, a kernel that may write `targets`. Elements of unknown size count as words."""
         operation = self._order.latest
-        sizes = {each: size for each, size in targets if self._may_watch(each) and each.nbytes <= _MOST_BYTES}
-        if not sizes or self._times[operation.span] >= _TIMES_WATCHED:
-            yield
-            return
-        self._times[operation.span] += 1
+        sizes = {each: element_sizes.get(each, math.gcd(each.nbytes, 4)) for each in self._worth_copying(targets)}
         before = {each: _elements(each, size).copy() for each, size in sizes.items()}
         yield
         for allocation, size in sizes.items():
@@ -90,9 +90,21 @@ class Unawaited:
             set_readable(address // _PAGE * _PAGE, _PAGE, True)
         return not_waited_for(allocation, writers[-1].name, writers[-1].span, span) if writers else []
 
+    def _worth_copying(self, targets: Iterable[Allocation]) -> list[Allocation]:
+        """The smallest come first. A line whose earlier launch is still watched gains little from another."""
+        line, room = self._order.latest.span, _MOST_BYTES
+        self._times[line] += 1
+        if (times := self._times[line]) > _TIMES_ALWAYS_WATCHED:
+            if times > _MOST_TIMES_WATCHED or any(each.operation.span == line for each in self._watched):
+                return []
+            room = _MOST_BYTES_LATER // times
+        chosen = sorted(filter(self._may_watch, targets), key=lambda each: each.nbytes)[:_MOST_WATCHED]
+        totals = itertools.accumulate(each.nbytes for each in chosen)
+        return [each for each, total in zip(chosen, totals, strict=True) if total <= room]
+
     def _may_watch(self, allocation: Allocation) -> bool:
         is_running = not self._order.latest.position.is_awaited
-        return is_running and allocation.kind in ("managed", "pinned") and not allocation.is_variable
+        return is_running and allocation.kind in SHARED_WITH_HOST
 
     def _watch(self, operation: Operation, allocation: Allocation, written: ByteRanges) -> None:
         if written and len(self._watched) < _MOST_WATCHED:

@@ -27,6 +27,7 @@ from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.host.registration import RegisteredModules
 from cudamagic.frontends.program.messages import Request
 from cudamagic.model.launch import Configuration, Launch
+from cudamagic.model.poison import poison
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import Box, Extent
 from cudamagic.runtime.calls import LEGACY_STREAM, CallFailedError, Status
@@ -46,6 +47,7 @@ _KERNEL_FAULTS = {number: name for number, name in _STATUSES.items() if name in 
 _WAITS_FOR_ALL = ("cudaDeviceSynchronize", "cudaThreadSynchronize")
 _LAUNCHES = ("__cudaLaunchKernel", "cudaLaunchKernel", "cudaLaunchCooperativeKernel", "cudaLaunchKernelExC")
 _QUEUES_HOST_CODE = ("cudaLaunchHostFunc", "cudaStreamAddCallback")
+_MOST_POISONED_MANAGED_BYTES = 1 << 20
 _BLOCKED_SECONDS = 3.0
 _AT_ONCE_SECONDS = 100e-6
 _FUNCTION_ATTRIBUTES_BYTES = 1024  # ample for cudaFuncAttributes, which grows with each toolkit
@@ -134,6 +136,10 @@ class ForwardingBackend:
         may_wait = self._may_block or self._captures  # as the kernel that fills it then might, for ever
         if (allocation.has_slack and call.name == "cudaMalloc") or (is_pitched and not may_wait):
             self._guards.add(allocation, poisons=self._kernels is not None and not may_wait)
+        # Filling managed memory moves its pages, and some systems forbid it while a kernel runs.
+        is_cheap_to_fill = allocation.nbytes <= _MOST_POISONED_MANAGED_BYTES and not self._outbox.launches
+        if self._kernels and (allocation.kind == "pinned" or (allocation.kind == "managed" and is_cheap_to_fill)):
+            poison(allocation.address, allocation.nbytes)
 
     def release(self, call: NativeCall, allocation: Allocation | None) -> None:
         if allocation and allocation in self._guards.allocations:
