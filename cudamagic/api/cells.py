@@ -11,6 +11,7 @@ from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.frontends.statements.history import History
 from cudamagic.frontends.statements.rewording import naming_the_notebook
 from cudamagic.frontends.statements.statement_rules import commas_in_program
+from cudamagic.model.frozen import replaced
 from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.job import Listener
 from cudamagic.model.options import Options
@@ -74,7 +75,7 @@ def execute(
     if history and name:
         history.forget_unreachable_variables()
     found = naming_the_notebook(report.diagnostics, namespace)
-    report = replace(report, diagnostics=found, make_module=module_maker(state))
+    report = replaced(report, diagnostics=found, make_module=module_maker(state))
     return verdict.judge(report, options)
 
 

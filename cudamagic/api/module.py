@@ -20,6 +20,7 @@ from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.frontends.statements import reuse
 from cudamagic.frontends.statements.helper_cells import HelperCells
 from cudamagic.frontends.statements.history import History
+from cudamagic.model.frozen import replaced
 from cudamagic.model.job import Job
 from cudamagic.model.options import Options
 from cudamagic.model.report import Report
@@ -121,7 +122,7 @@ class _Kernels(dict[str, "_Kernel"]):
 
         @untraced
         def isolated(*arguments: object) -> Report | None:
-            report = _checked(self._source, replace(options, args=arguments), 4, self._history, relaunch)
+            report = _checked(self._source, replaced(options, args=arguments), 4, self._history, relaunch)
             return report if self._isolate else None
 
         if not self._in_process:

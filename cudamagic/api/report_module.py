@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from cudamagic.cell.tokens import vocabulary
 from cudamagic.frontends.statements.helper_cells import HelperCells
@@ -15,11 +16,11 @@ _KEPT_FLAGS = vocabulary("device timeout sanitize allow defines include_dirs std
 
 def module_maker(state: CellState) -> Callable[[], object]:
     """It holds none of the notebook's arrays."""
-    options = Options(**{name: getattr(state.options, name) for name in _KEPT_FLAGS})
-    return functools.partial(_module, state.source, options, state.history.helpers)
+    flags = {name: getattr(state.options, name) for name in _KEPT_FLAGS}
+    return functools.partial(_module, state.source, flags, state.history.helpers)
 
 
-def _module(source: Source, options: Options, helpers: HelperCells) -> object:
+def _module(source: Source, flags: dict[str, Any], helpers: HelperCells) -> object:
     from cudamagic.api.module import of_cell  # which runs cells, and so imports this file
 
-    return of_cell(source, options, helpers)
+    return of_cell(source, Options(**flags), helpers)

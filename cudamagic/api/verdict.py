@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from cudamagic import explain
 from cudamagic.diagnostics import RULES, Diagnostic, Finding, errors, rule
+from cudamagic.model.frozen import replaced
 from cudamagic.model.interruptions import INTERRUPTED
 from cudamagic.model.options import Options, bad_flag
 from cudamagic.model.report import Report
@@ -42,11 +43,11 @@ def without_waived(diagnostics: Iterable[Diagnostic], waivers: Waivers) -> tuple
 
 def judge(report: Report, options: Options) -> Report:
     mistaken = (found for comment in comments(report.sources) for found in bad_waiver(comment))
-    report = replace(report, diagnostics=(*report.diagnostics, *mistaken))
+    report = replaced(report, diagnostics=(*report.diagnostics, *mistaken))
     shown = without_waived(report.diagnostics, Waivers.of(options.allow, report.sources))
     codes = {found.code for found in report.diagnostics}
     if not options.raises or INTERRUPTED in codes:
-        return replace(report, diagnostics=shown)
+        return replaced(report, diagnostics=shown)
     if options.raises in codes:
         return replace(report, diagnostics=shown, ok=True)
     return replace(report, diagnostics=(*shown, *not_raised(options.raises, errors(shown))), ok=False)

@@ -17,5 +17,8 @@ def note_write(value: Any) -> None:
 
 
 def note_tensor_write(tensor: Any) -> None:
-    if not tensor.is_inference():  # a tensor made in inference mode has no counter
+    try:
         sys.modules["torch"].autograd.graph.increment_version(tensor)
+    except RuntimeError:  # a tensor made in inference mode has no counter, and older PyTorch raises for that
+        if not tensor.is_inference():
+            raise

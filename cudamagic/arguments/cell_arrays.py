@@ -89,9 +89,9 @@ class Memory:
             if len(group) > 1:
                 yield group, _region([self.views[index] for index in group], writable=True)
 
-    def region_of(self, index: int) -> Region:
+    def region_of(self, index: int, writable: bool = True) -> Region:
         """One array alone."""
-        return _region([self.views[index]], self.arrays[index].writable)
+        return _region([self.views[index]], writable and self.arrays[index].writable)
 
     def seal(self, steps: Sequence[Step], optimised_ptx: str = "", *, is_open: bool = False) -> Sealed:
         """Lays out the arrays that `steps` use, or refuses those that cannot be used as the steps would.

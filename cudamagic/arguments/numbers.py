@@ -1,6 +1,7 @@
 """Numbers as a parameter's type holds them."""
 
 import math
+import struct
 from typing import Any
 
 import ml_dtypes
@@ -15,6 +16,8 @@ Number = int | float
 
 def as_number(value: Any) -> Number | None:
     """The plain Python number that `value` stands for: itself, a NumPy scalar, or an array of no dimensions."""
+    if type(value) is float or type(value) is int:
+        return value
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = None if is_masked(value) else value.item()
     # Not a subclass, such as an enumeration of the notebook's, which the worker could not unpickle.
@@ -47,6 +50,8 @@ def encode(number: Number, ctype: Scalar) -> bytes | None:
         return int(number).to_bytes(ctype.size, "little", signed=low < 0)
     if isinstance(number, int) and number.bit_length() >= 1024:
         return None
+    if ctype.size == 4 and 2.0**-126 <= abs(number) <= 2.0**127:  # the usual case, for which NumPy is slow
+        return struct.pack("<f", number)
     with np.errstate(all="ignore"):
         held = np.array(float(number)).astype(dtype_for(ctype))
     lost = math.isinf(held) != math.isinf(number) or (held == 0) != (number == 0)

@@ -1,5 +1,6 @@
 """Finds the memory of an array, whichever library made it."""
 
+import functools
 import math
 import sys
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ class View:
     on_device: bool = False
     streams: tuple[int, ...] = ()  # on which its library may have work pending
 
-    @property
+    @functools.cached_property
     def pointer(self) -> int:
         return self.data.ctypes.data
 

@@ -49,7 +49,7 @@ def describe(name: str, data: Values, state: Literal["unchanged", "changed", "wr
     envelope, nans, infinities = _scan(data.reshape(drawn_shape(data.shape)))
     extremes = None
     if data.dtype.kind != "c" and nans + infinities < data.size:
-        extremes = np.nanmin(envelope.lows), np.nanmax(envelope.highs)
+        extremes = np.fmin.reduce(envelope.lows, axis=None), np.fmax.reduce(envelope.highs, axis=None)
     return ArrayReport(name, data.dtype, data.shape, state, values, ends, envelope, nans, infinities, extremes)
 
 
@@ -97,7 +97,7 @@ def _scan_piece(data: Values, steps: tuple[int, ...]) -> tuple[Envelope, int, in
 def _binned(combine: np.ufunc, data: Values, steps: tuple[int, ...]) -> Values:
     """Combines each `steps[0]` rows, then each `steps[1]` columns. The last bin of an axis may be smaller."""
     step, *others = steps
-    if data[0].size < _SHORT_ROW:
+    if data.size < _SHORT_ROW * len(data):
         binned = combine.reduceat(data, np.arange(0, len(data), step))
     else:  # this way NumPy works along each row, with SIMD
         whole = len(data) // step * step

@@ -11,6 +11,7 @@ import numpy as np
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.build import Build
+from cudamagic.model.frozen import replaced
 from cudamagic.model.launch import Address, Launch, Relocation
 from cudamagic.model.observations import Owners, Profile, Profiling
 from cudamagic.model.textures import Texture
@@ -197,6 +198,14 @@ class Job:
     has_passed: bool = False  # whether a trial run has just had all checks, so that only writes are to be tested
     traces: tuple[ThreadChoice, ...] = ()
     why: ElementChoice | None = None
+    series: int = field(default=0, init=False)  # so that `replace` drops it
+    """If not 0, the jobs that share it are one launch, and differ only in its floating arguments."""
+
+    def with_parameters(self, parameters: bytes) -> "Job":
+        """Another of its `series`."""
+        ((configuration, _, relocations),) = self.launches
+        launch = Launch(configuration, parameters, relocations)
+        return replaced(self, steps=(launch,), launches=[launch])
 
     def unobserved(self) -> "Job":
         """Without what `--profile`, `--map`, `--trace` and `--why` ask for."""

@@ -1,12 +1,13 @@
 """Lets the launches of a module's kernel skip the steps whose result an earlier launch already has."""
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cudamagic.arguments import numbers, packing
 from cudamagic.arguments.cell_arrays import Memory, Sealed
 from cudamagic.diagnostics import CudaMagicError, Diagnostic
+from cudamagic.model.frozen import replaced
 from cudamagic.model.job import ALIGNMENT, Job
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.pipeline import steps
@@ -15,6 +16,7 @@ from cudamagic.runtime.process.novelty import sizes_among
 
 _COMPILED = ("device", "build", "cells", "sources", "listings")  # the fields of a `CellState` that compiling sets
 _MOST_REMEMBERED = 64
+_series = itertools.count(1)
 
 
 class _Checked(NamedTuple):
@@ -63,15 +65,16 @@ class Relaunch:
         vars(state).update(plan.compiled, memory=memory, steps=(launch,), diagnostics=list(plan.diagnostics))
         layout = _layout(memory, launch)
         if known := plan.checked.get(layout):
-            regions = tuple(replace(memory.region_of(index), writable=writable) for index, writable in known.regions)
+            regions = tuple([memory.region_of(*each) for each in known.regions])
             state.sealed, state.diagnostics = known.sealed._replace(regions=regions), list(known.diagnostics)
-            return replace(known.job, steps=state.steps)
+            return known.job.with_parameters(launch.parameters)
         job, options = steps.check(state, plan.compiled["build"], plan.compiled["device"]), state.options
         if layout and state.sealed and not (state.loan or options.show or job.why):
             if len(plan.checked) >= _MOST_REMEMBERED:
                 plan.checked.clear()
             holders = {array.region: index for index, array in enumerate(job.arrays)}
             held = [(holders[at], region.writable) for at, region in enumerate(state.sealed.regions)]
+            job = replaced(job, series=next(_series))
             plan.checked[layout] = _Checked(job, state.sealed._replace(regions=()), held, list(state.diagnostics))
         return job
 

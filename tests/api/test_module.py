@@ -9,6 +9,7 @@ import pytest
 
 import cudamagic
 from cudamagic import CudaMagicError
+from cudamagic.runtime.process import pool
 
 SOURCE = """
 __global__ void saxpy(float a, const float* x, float* y, int n) {
@@ -217,3 +218,37 @@ def test_a_repeated_launch_is_checked_for_whatever_has_changed(device):
         values = np.full(4, 3, dtype)
         module.twice[1, 4](values)
         assert values.tolist() == [6] * 4
+
+
+SCATTER = "__global__ void scatter(float a, const int* at, float* y) { y[at[threadIdx.x]] += a; }"
+
+
+@pytest.mark.parametrize("library", ["numpy", pytest.param("cupy", marks=pytest.mark.gpu)])
+def test_repeats_keep_their_own_arrays_and_outlast_a_fault_and_a_worker(device, library):
+    xp = pytest.importorskip(library)
+    scatter, at = cudamagic.compile(SCATTER, device=device).scatter[1, 4], xp.arange(4, dtype="i4")
+    short, long, other = xp.zeros(4, "f4"), xp.zeros(8, "f4"), xp.zeros(4, "f4")
+    for a in range(5):  # one engine serves them in turn, each with its own bounds
+        for y, places in ((short, at), (long, at + 4), (other, at), (long, at + 4), (short, at)):
+            report = scatter(float(a), places, y)
+    assert [each.tolist() for each in (short, long, other)] == [[20] * 4, [0] * 4 + [20] * 4, [10] * 4]
+    assert report.arrays[1].values.tolist() == [20] * 4 and report.launches[0].seconds > 0
+    assert refusal(scatter, 0.0, at + 4, short) == "out-of-bounds"
+    scatter(1.0, at, short)
+    (pool.GPU if device == "gpu" else pool.CPU).close()
+    for _ in range(3):
+        scatter(1.0, at, short)
+    assert short.tolist() == [24] * 4
+
+
+@pytest.mark.gpu
+def test_a_repeat_reaches_new_memory_at_the_address_of_some_that_was_freed():
+    cupy = pytest.importorskip("cupy")
+    scatter, at = cudamagic.compile(SCATTER, device="gpu").scatter[1, 4], cupy.arange(4, dtype="i4")
+    with cupy.cuda.using_allocator(None):  # each array is freed as soon as it is dropped
+        for a in range(40):
+            y = cupy.zeros(1 << 20, "f4")
+            for _ in range(2):
+                scatter(float(a), at, y)
+            assert y[:5].get().tolist() == [2 * a] * 4 + [0]
+            del y

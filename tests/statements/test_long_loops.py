@@ -35,12 +35,47 @@ def test_each_launch_of_a_long_loop_has_its_own_arguments(device):
 
 
 @pytest.mark.gpu
-def test_a_bad_write_late_in_a_long_loop_is_named():
+@pytest.mark.parametrize("wrong", [401, 591])  # in a graph, and after the last
+def test_a_bad_write_late_in_a_long_loop_is_named(wrong):
     a, b = np.zeros(4, np.uint32), np.zeros(4, np.uint32)
-    (found,) = cudamagic.run(KERNELS + LOOPS, {"a": a, "b": b, "wrong": 591}, device="gpu").diagnostics
+    (found,) = cudamagic.run(KERNELS + LOOPS, {"a": a, "b": b, "wrong": wrong}, device="gpu").diagnostics
     assert (found.code, found.line) == ("out-of-bounds", 3)
     assert "x[4], but x (here a) has 4 elements" in found.message
     assert not a.any()
+
+
+@pytest.mark.gpu
+def test_a_loop_that_is_queued_as_graphs_gives_what_single_launches_give():
+    cell = """__global__ void mix(unsigned* x, int step, const int* far) {
+            extern __shared__ unsigned old[];
+            unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+            old[threadIdx.x] = x[i];
+            __syncthreads();
+            x[i + *far] = old[blockDim.x - 1 - threadIdx.x] * 3 + step + i;
+        }
+        __global__ void watch(int* far, int step, int wrong) {
+            if (step == wrong) *far = 4;
+            if (step % 400 == 399) printf("%d ", step);
+        }
+        for (int step = 0; step < 1200; step++) {
+            mix<<<step % 7 ? 1 : 2, 4, 16>>>(x, step, far);
+            mix<<<2, 4, 16>>>(x, -step, far);
+            watch<<<1, 1>>>(far, step, wrong);
+        }"""
+    x, expected = np.zeros(8, np.uint32), np.zeros(8, np.int64)
+    for step in range(1200):
+        for n, added in ((4 if step % 7 else 8, step), (8, -step)):
+            expected[:n] = (expected[:n].reshape(-1, 4)[:, ::-1].ravel() * 3 + added + np.arange(n)) % 2**32
+
+    def run(wrong, **flags):
+        x[:] = 0
+        return cudamagic.run(cell, {"x": x, "far": np.zeros(1, np.int32), "wrong": wrong}, device="gpu", **flags)
+
+    for sanitize in (None, None, False):
+        report = run(-1, sanitize=sanitize)
+        assert (report.ok, report.printed, x.tolist()) == (True, "399 799 1199 ", expected.tolist()), str(report)
+    early, late = ([each.message for each in run(wrong).diagnostics if each.severity == "error"] for wrong in (22, 701))
+    assert early == late and "x[8]" in late[0]
 
 
 def test_a_repeated_copy_is_checked_again_once_its_memory_is_freed(device):

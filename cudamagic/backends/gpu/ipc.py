@@ -2,12 +2,11 @@
 
 import ctypes
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from cudamagic.backends.gpu.address_map import Bounds
-from cudamagic.backends.gpu.driver import DriverError, check, cuda
+from cudamagic.backends.gpu.driver import DriverError, check, cuda, current
 
 HANDLE_BYTES = 64
 IS_RELIABLE = "microsoft" not in platform.release().lower()
@@ -36,15 +35,42 @@ def share(pointer: int, nbytes: int) -> Shared | None:
     return Shared(ctypes.string_at(handle.getPtr(), HANDLE_BYTES), offset) if offset + nbytes <= size else None
 
 
-@contextmanager
-def opened(handle: bytes) -> Iterator[Bounds]:
-    """Map another process's allocation. No mapping outlives its job, since the owner may free the memory then."""
-    native = cuda.CUipcMemHandle()
-    ctypes.memmove(native.getPtr(), handle, len(handle))
-    refused, base = cuda.cuIpcOpenMemHandle(native, cuda.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
-    if refused:
-        raise RefusedError
-    try:
-        yield Bounds(int(base), int(base) + int(check(cuda.cuMemGetAddressRange(base))[1]) - 1)
-    finally:
-        cuda.cuIpcCloseMemHandle(base)
+class Mappings:
+    """Another process's allocations, mapped into the current context.
+
+    A handle never stands for a later allocation at the same address. But memory that its owner frees does not return
+    to the card while it is mapped here, so `close` should come soon.
+    """
+
+    def __init__(self) -> None:
+        self._context = check(cuda.cuCtxGetCurrent())
+        self._mapped: dict[bytes, Bounds] = {}
+        self.nbytes = 0
+
+    def open(self, handles: Collection[bytes]) -> Mapping[bytes, Bounds]:
+        """Where each is mapped, until the next call. Raises `RefusedError`."""
+        try:
+            self._map(handles)
+        except RefusedError:  # one that has been freed may be in the way
+            self.close()
+            self._map(handles)
+        return self._mapped
+
+    def close(self) -> None:
+        if self._mapped:
+            with current(self._context):
+                while self._mapped:
+                    cuda.cuIpcCloseMemHandle(self._mapped.popitem()[1].start)
+        self.nbytes = 0
+
+    def _map(self, handles: Collection[bytes]) -> None:
+        for handle in handles:
+            if handle not in self._mapped:
+                native = cuda.CUipcMemHandle()
+                ctypes.memmove(native.getPtr(), handle, len(handle))
+                refused, base = cuda.cuIpcOpenMemHandle(native, cuda.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+                if refused:
+                    raise RefusedError
+                nbytes = int(check(cuda.cuMemGetAddressRange(base))[1])
+                self._mapped[handle] = Bounds(int(base), int(base) + nbytes - 1)
+                self.nbytes += nbytes

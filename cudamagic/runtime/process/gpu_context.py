@@ -10,6 +10,7 @@ from cudamagic.backends.gpu.driver import DriverError, check, cuda, pinned_bytes
 from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.backends.gpu.guarded_memory import slots_for
 from cudamagic.backends.gpu.guards import Guards
+from cudamagic.backends.gpu.ipc import Mappings
 from cudamagic.backends.gpu.monitor import Monitor
 from cudamagic.backends.gpu.printf_buffer import PRINTF_BUFFER_BYTES
 from cudamagic.backends.gpu.stopwatch import GatedStopwatch, Stopwatch
@@ -38,6 +39,7 @@ class Card:
         self.slots = slots_for(ordinal)
         self.guards = Guards(self.stream)
         self.monitor = Monitor()
+        self.mappings = Mappings()  # of the notebook's device arrays
         self.landing = pinned_bytes(_LANDING_BYTES)  # see `Playback`
         self.idle_engines: dict[object, GpuEngine] = {}  # oldest first
         try:

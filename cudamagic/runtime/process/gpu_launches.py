@@ -50,22 +50,35 @@ class GpuRun:
         self.log = EventLog()
         self.suspicions: tuple[Diagnostic, ...] = ()  # of the CPU engine, about the latest launch
         self.prechecks_repeats = True  # else the CPU engine gets only the first launch of each configuration
-        self._steps: list[Step] = []  # all that it has been given so far
+        self._launches: list[Launch] = []  # of an open job, but for those among `_latest_steps`
+        self._latest_steps: list[Step] = []
         self._server, self._card, self._engine, self._job = server, card, engine, job
         self._extents, self._checked, self._precheck = extents, checked, precheck
         self._settled: set[Configuration] = set()  # those that the CPU engine wants no more of
         self._looks_up = bool(checked and checked.looks_up)
         self._timed = 0 if job.has_passed else TIMED_LAUNCHES  # the stopwatch would add to the statements' own times
+        self._told: tuple[object, object] = None, None  # the configuration and relocations whose bounds the engine has
         self._playback = Playback(GpuBackend(engine), job.device, arrays, print_text, self._launcher(), card.landing)
         self.children = GpuChildren(job, engine, card.monitor) if launches_children(job.build.ptx) else None
         self._published = -1  # the version of the arrays in the address map
         # An open job may time its launches, and should then see what they cost in a program.
-        self._bulk = BulkLauncher(engine, uses_graphs=not job.is_open)
+        self._bulk = BulkLauncher(engine, uses_graphs=not (job.is_open or self.children))
+
+    @property
+    def can_start_again(self) -> bool:
+        """Its textures end with the run, and it counts the grids that kernels launch."""
+        return not (self._playback.handles or self.children)
+
+    def start_again(self, job: Job) -> None:
+        """For another job of the same series, on the same memory. Other jobs may have used the engine meanwhile."""
+        self.log, self._job, self._published, self._told = EventLog(), job, -1, (None, None)
 
     @property
     def launches(self) -> list[Launch]:
         """All that it has been given so far."""
-        return [each for each in self._steps if type(each) is Launch] if self._job.is_open else self._job.launches
+        self._launches += [each for each in self._latest_steps if type(each) is Launch]
+        self._latest_steps.clear()
+        return self._launches if self._job.is_open else self._job.launches
 
     def variables(self) -> dict[str, Bounds]:
         """Where the build's variables are, by symbol."""
@@ -108,7 +121,7 @@ class GpuRun:
         if self._precheck and self._precheck.history:
             self._precheck.history.plan(steps)
         if self._job.is_open:
-            self._steps += steps
+            self._latest_steps += steps
             if Mark in map(type, steps):  # nothing is to load between two marks
                 for configuration in {each[0] for each in steps if type(each) is Launch}:
                     self._engine.prepare(configuration)
@@ -160,18 +173,16 @@ class GpuRun:
         engine, started, alarm = self._engine, self._server.arena.launches_started, self._card.monitor.alarm
         precheck, settled, looks_up, timed = self._precheck, self._settled, self._looks_up, self._timed
         told: dict[tuple[int, int], bytes] = {}  # by identity, since the launches of a loop share both parts
-        latest: tuple[object, object] = (None, None)
 
         def launch(cause: Step, step: Launch) -> None:
-            nonlocal latest
-            configuration, parameters, number = step[0], step[1], started[0]
+            configuration, parameters, number, latest = step[0], step[1], started[0], self._told
             if alarm[0]:
                 engine.synchronize()
             if looks_up and self._published != self._playback.version:
                 self._publish()
             is_prechecked = precheck and configuration not in settled and self._run_precheck(precheck, step, number)
             if isinstance(engine, CheckedEngine) and (configuration is not latest[0] or step[2] is not latest[1]):
-                latest, key = (configuration, step[2]), (id(configuration), id(step[2]))
+                self._told, key = (configuration, step[2]), (id(configuration), id(step[2]))
                 if key not in told:
                     told[key] = self._trailer(step)
                 engine.tell(configuration.kernel, told[key])

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, errors
+from cudamagic.model.frozen import replaced
 from cudamagic.model.interruptions import interrupted
 from cudamagic.model.job import MAX_PRINTED_CHARACTERS, DeviceRegion, Host, Job, Listener, Outcome, Region
 from cudamagic.runtime.process import pool, tasks
-from cudamagic.runtime.process.messages import Parcel, Request, SharingRefused
+from cudamagic.runtime.process.messages import Parcel, Request, SeriesUnknown, SharingRefused
 from cudamagic.runtime.process.process import Process
 from cudamagic.runtime.process.staging import Staging
 from cudamagic.runtime.process.stop import Stop
@@ -40,7 +41,7 @@ class JobRunner:
             if errors(outcome.diagnostics):
                 return outcome
             watch.writing_back = True
-            return replace(outcome, changed=staging.write_back(job.arrays))
+            return replaced(outcome, changed=staging.write_back(job.arrays))
 
         try:
             outcome = self._staged(work, job.device, snapshot=bool(job.sanitize))
@@ -56,7 +57,7 @@ class JobRunner:
         if self.stop.pressed and not errors(diagnostics):
             diagnostics += interrupted(updated=True)
         written = tuple(index for index in job.outputs if job.arrays[index].region in exposed)
-        return replace(outcome, diagnostics=tuple(diagnostics), maybe_changed=written)
+        return replaced(outcome, diagnostics=tuple(diagnostics), maybe_changed=written)
 
     def call(
         self,
@@ -99,10 +100,13 @@ class JobRunner:
         job: Job,
         *arguments: Any,
     ) -> Any:
-        parcel = Parcel(job, self.stop.check)
-        value = process.call(
-            Request(tasks.in_workspace, (staging.placements, function, parcel, *arguments)), watch, host
-        )
+        placements, value = staging.placements, SeriesUnknown()
+        if job.series and function is tasks.execute_and_write_back:
+            parameters = job.launches[0].parameters
+            value = process.call(Request(tasks.execute_in_series, (placements, job.series, parameters)), watch)
+        if isinstance(value, SeriesUnknown):
+            parcel = Parcel(job, self.stop.check)
+            value = process.call(Request(tasks.in_workspace, (placements, function, parcel, *arguments)), watch, host)
         if isinstance(value, SharingRefused):
             raise _SharingRefusedError
         return value

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.build import Build, Kernel
+from cudamagic.model.frozen import replaced
 from cudamagic.model.job import Job, Read, Step, Write
 from cudamagic.model.launch import Configuration, Launch, Relocation
 from cudamagic.runtime.process import garbage
@@ -60,7 +61,7 @@ class Parcel:
     """
 
     def __init__(self, job: Job, check: Callable[[], None]) -> None:
-        self._rest = replace(job, steps=())
+        self._rest = replaced(replace(job, steps=()), series=job.series)
         self._batches = []
         for start in range(0, len(job.steps), STEPS_IN_A_BATCH):
             check()
@@ -76,7 +77,7 @@ def _unwrap(job: Job, batches: list[bytes]) -> Job:
     with garbage.postponed():
         for kind, *columns in itertools.chain.from_iterable(map(pickle.loads, batches)):
             steps += map(tuple.__new__, itertools.repeat(kind), zip(*columns, strict=True))
-    return replace(job, steps=tuple(steps))
+    return replaced(job, steps=tuple(steps))
 
 
 class Reply(NamedTuple):
@@ -146,6 +147,10 @@ class BatchReader:
 
 class SharingRefused:
     """The answer to a job whose device arrays the worker could not open. Nothing has run."""
+
+
+class SeriesUnknown:
+    """The answer to a job that was named by its `series`, if the worker has none of those. Nothing has run."""
 
 
 class Placement(NamedTuple):

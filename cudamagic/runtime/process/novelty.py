@@ -40,6 +40,8 @@ class Novelty:
         )
 
     def passed(self, precheck_seconds: float) -> None:
+        if self.has_run and not precheck_seconds:
+            return
         _passed.put(self._whole, True)
         spent = _seconds_spent.get(self._shape) or 0
         _seconds_spent.put(self._shape, spent + min(precheck_seconds, _MOST_COUNTED_SECONDS))

@@ -3,10 +3,9 @@
 import functools
 import re
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
-from typing import Self
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,7 +19,9 @@ from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.backends.gpu.guarded_memory import Slot
 from cudamagic.backends.gpu.printf_buffer import MAX_PRINTF_CALLS, PRINTF_COUNTER, prints
 from cudamagic.checks.child_launches import check_child
+from cudamagic.compiler.cache import MemoryCache
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
+from cudamagic.model.frozen import replaced
 from cudamagic.model.job import Array, Job, Outcome
 from cudamagic.model.launch import Launch
 from cudamagic.runtime.events import Covered, Timed
@@ -29,46 +30,78 @@ from cudamagic.runtime.process import coverage, gpu_faults, violations
 from cudamagic.runtime.process.cpu_precheck import Precheck, Wanted
 from cudamagic.runtime.process.failures import allocation_failed
 from cudamagic.runtime.process.gpu_builds import gpu_build
-from cudamagic.runtime.process.gpu_context import Card
+from cudamagic.runtime.process.gpu_context import Card, using
 from cudamagic.runtime.process.gpu_launches import GpuRun
 from cudamagic.runtime.process.kept_variables import KeptVariables
 from cudamagic.runtime.process.launch_history import LaunchHistory
-from cudamagic.runtime.process.messages import Placement
+from cudamagic.runtime.process.messages import Placement, SharingRefused
 from cudamagic.runtime.process.novelty import Novelty
 from cudamagic.runtime.process.playback import Placed, placed_arrays
 from cudamagic.runtime.process.server import Server
 from cudamagic.runtime.process.watch import output_truncated, suspects
 
 KEPT_ENGINES = 8
+KEPT_MAPPED_BYTES = 256 << 20
+"""So much of the notebook's memory stays mapped for a moment after a job of a series, for the next."""
+
+_workspaces: MemoryCache["GpuWorkspace"] = MemoryCache(max_entries=64)  # the latest of each series
+
+
+def in_gpu_workspace(
+    server: Server, placements: Sequence[Placement], function: Callable[..., Any], job: Job, *arguments: Any
+) -> Any:
+    """See `tasks.in_workspace`."""
+    assert job.device.ordinal is not None
+    if not job.series:
+        server.release_lingering()
+    try:
+        with using(server, job.device.ordinal) as card:
+            workspace = _workspaces.get(str(job.series)) if job.series else None
+            with (workspace or GpuWorkspace(server, card, job)).holding(placements) as held:
+                value = function(held, job, *arguments)
+            if held.serves_series and not workspace:
+                _workspaces.put(str(job.series), held)
+            return value
+    except ipc.RefusedError:
+        return SharingRefused()
 
 
 class GpuWorkspace:
     """The regions on the card, each in a slot with guard zones unless it is used in place."""
 
-    def __init__(self, server: Server, card: Card, placements: Sequence[Placement], job: Job) -> None:
+    def __init__(self, server: Server, card: Card, job: Job) -> None:
         self.card = card
-        self._server, self._placements = server, placements
+        self._server, self._is_in_series = server, bool(job.series)
+        self._placements: Sequence[Placement] = ()
         self._sources: list[int] = []
         self._surroundings: list[Bounds] = []  # of each source: the whole allocation that it lies in
         self._slots: dict[int, Slot] = {}
-        self._cleanup = ExitStack()
+        self._latest: tuple[object, GpuRun] | None = None  # with all that it was made for
         self._novelty = None if job.sanitize is False else Novelty(job)
         self._tests_reads = bool(job.sanitize or (self._novelty and self._novelty.is_new))
+        is_observed = job.profile or job.map or job.traces or job.why
+        self.serves_series = bool(job.series) and not (self._tests_reads or is_observed)
+        """Whether the rest of the job's series can have this workspace, as they need nothing of the CPU engine."""
         with server.untimed():  # the assembler works while the arrays are copied
             variant = READS_AND_WRITES if self._tests_reads else WRITES
             self._build = gpu_build(job, variant if self._novelty else None)
 
-    def __enter__(self) -> Self:
-        with self._cleanup:
+    @contextmanager
+    def holding(self, placements: Sequence[Placement]) -> Iterator[Self]:
+        self._placements, self._slots, card = placements, {}, self.card
+        try:
             self._open()
             self._allocate()
             self.restore()
-            self._cleanup = self._cleanup.pop_all()  # from here on, `__exit__` cleans up
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self._server.spent:  # else a kernel may still be running, and the process is about to end
-            self._cleanup.close()
+            yield self
+        finally:
+            if not self._server.spent:  # else a kernel may still be running, and the process is about to end
+                cuda.cuStreamSynchronize(card.stream)
+                card.slots.release()
+                if self._is_in_series and 0 < card.mappings.nbytes <= KEPT_MAPPED_BYTES:
+                    self._server.lingering.add(card.mappings.close)
+                else:
+                    card.mappings.close()
 
     def arrays(self, job: Job) -> dict[int, Placed]:
         return placed_arrays(job.arrays, self._regions)
@@ -113,7 +146,7 @@ class GpuWorkspace:
         return KeptVariables(engine, job, self.arrays(job), addresses)
 
     def execute(self, job: Job) -> Outcome:
-        """`job` is the one that the workspace was made for."""
+        """`job` is the one that the workspace was made for, or another of its series."""
         started, checked = self._server.arena.launches_started, self._build.checked
         started[0] = 0
         wanted, precheck = Wanted(job.sanitize, job.profile, job.map, job.waivers, job.traces), None
@@ -122,15 +155,20 @@ class GpuWorkspace:
             precheck = Precheck(job.device, wanted, history, check_child)
         engine = self.card.idle_engines.pop(self._build.key, None) or self.load(job)
         extents = list(self._extents()) if checked and checked.looks_up else []
-        run = GpuRun(self._server, self.card, engine, job, self.arrays(job), extents, checked, precheck)
+        setting = engine, self._regions, extents
+        if self._latest and self._latest[0] == setting:
+            (run := self._latest[1]).start_again(job)
+        else:
+            run = GpuRun(self._server, self.card, engine, job, self.arrays(job), extents, checked, precheck)
+            self._latest = (setting, run) if self.serves_series and run.can_start_again else None
         if self._novelty and self._novelty.has_run and not (job.sanitize or wanted.observes or history):
             run.prechecks_repeats = False
-        kept, changes, log = self.restore_variables(engine, job), {}, run.log
+        kept, changes, log = self.restore_variables(engine, job) if job.kept else None, {}, run.log
         try:
             run.carry_out()
             if not errors(log.diagnostics):
                 log.diagnostics += [*self._damaged_guards(job, run.launches), *_dropped_printing(engine, job)]
-                changes = kept.changes()
+                changes = kept.changes() if kept else {}
         except DriverError as error:
             if error.name not in gpu_faults.KERNEL_FAULTS:
                 raise
@@ -144,9 +182,10 @@ class GpuWorkspace:
             self._put_away(engine, job)
         # Blocks that kernels allocated and never freed would fill the context's heap for the cells that follow.
         self._server.spent |= "malloc_param" in job.build.ptx
-        with self._server.untimed():
-            if history and not errors(log.diagnostics) and (why := history.explain()):
-                log.add(why)
+        if history and not errors(log.diagnostics):
+            with self._server.untimed():
+                if why := history.explain():
+                    log.add(why)
         if run.launches and not errors(log.diagnostics):
             warnings = (each for each in log.diagnostics if each.severity == "warning")
             if self._novelty and all(map(job.waivers.cover, warnings)):  # else a second run would look clean
@@ -154,7 +193,7 @@ class GpuWorkspace:
             log.add(Covered(coverage.sentence(wanted, precheck, reads="every read" * self._tests_reads)))
             if run.children and run.children.total:
                 log.add(Covered(coverage.children(run.children.total)))
-        return replace(log.outcome(started[0]), timed_with_checks=bool(checked), variables=changes)
+        return replaced(log.outcome(started[0]), timed_with_checks=bool(checked), variables=changes)
 
     def write_back(self) -> None:
         written = [index for index in self._slots if self._placements[index].writable]
@@ -162,20 +201,17 @@ class GpuWorkspace:
             self._server.await_write_back()
         for index in written:
             self._copy(self._sources[index], self._slots[index].pointer, self._slots[index].nbytes)
-        self._synchronize()
+        if written:
+            self._synchronize()
 
     def _open(self) -> None:
-        opened: dict[bytes | None, Bounds] = {None: Bounds(self._server.arena.address, 0)}
-        for placement in self._placements:
-            if placement.handle and placement.handle not in opened:
-                opened[placement.handle] = self._cleanup.enter_context(ipc.opened(placement.handle))
-            self._sources.append(opened[placement.handle].start + placement.offset)
-            self._surroundings.append(opened[placement.handle])
+        placements, arena = self._placements, self._server.arena
+        mapped = self.card.mappings.open([each.handle for each in placements if each.handle])
+        self._surroundings = [mapped[each.handle] if each.handle else Bounds(arena.address, 0) for each in placements]
+        self._sources = [at.start + each.offset for at, each in zip(self._surroundings, placements, strict=True)]
 
     def _allocate(self) -> None:
         """A pointer that is looked up belongs to the nearest array, so arrays that it may write are set far apart."""
-        self._cleanup.callback(self.card.slots.release)
-        self._cleanup.callback(cuda.cuStreamSynchronize, self.card.stream)
         copied = {index: each for index, each in enumerate(self._placements) if not each.in_place}
         kernels = self._build.checked.kernels.values() if self._build.checked else ()
         if len(self._placements) - len(copied) > 1 and any(each.writes_through_lookups for each in kernels):
@@ -183,7 +219,7 @@ class GpuWorkspace:
                 return self._place(
                     {index: each for index, each in enumerate(self._placements) if each.writable} | copied
                 )
-        return self._place(copied)
+        return self._place(copied) if copied else None
 
     def _place(self, copied: dict[int, Placement]) -> None:
         sizes = [each.nbytes for each in copied.values()]
@@ -202,7 +238,7 @@ class GpuWorkspace:
             yield Extent(Bounds(slot.pointer, slot.pointer + slot.nbytes), slot.surroundings)
 
     def _damaged_guards(self, job: Job, launches: Sequence[Launch]) -> list[Diagnostic]:
-        if not (damage := self.card.guards.damage(list(self._slots.values()))):
+        if not (self._slots and (damage := self.card.guards.damage(list(self._slots.values())))):
             return []
         place = violations.nearest_array(job, list(self._slots)[damage[0]], damage[1])
         return gpu_faults.stray_write(*place, *suspects(launches))

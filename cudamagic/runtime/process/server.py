@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import select
 import signal
 import sys
 import threading
@@ -19,6 +20,8 @@ from cudamagic.runtime.process.failures import allocation_failed
 from cudamagic.runtime.process.messages import Batch, BatchReader, Reply, Request, WriteBack
 from cudamagic.system import libc
 
+LINGER_SECONDS = 0.05
+
 
 class Server:
     """What a requested function is given."""
@@ -30,11 +33,21 @@ class Server:
         """Set this when the process is unfit for another job."""
         self.pin: Callable[[Arena], AbstractContextManager[None]] = lambda _: nullcontext()
         """How the engine prepares the arena's mapping, for as long as that lasts."""
+        self.lingering: set[Callable[[], None]] = set()
+        """These release what is kept for the next request, and are called if none comes within `LINGER_SECONDS`."""
         self._pinned: ExitStack | None = None
+        self._poller = select.poll()
+        self._poller.register(connection, select.POLLIN)
 
     def serve(self) -> None:
         while True:
-            self._connection.send(self._answer(self._connection.recv()))
+            self._connection.send_bytes(pickle.dumps(self._answer(self._connection.recv())))
+            if self.lingering and not self._poller.poll(LINGER_SECONDS * 1000):
+                self.release_lingering()
+
+    def release_lingering(self) -> None:
+        while self.lingering:
+            self.lingering.pop()()
 
     def follow_arena(self) -> None:
         if self._pinned and not self.arena.resized:

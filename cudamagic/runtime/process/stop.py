@@ -1,6 +1,6 @@
 """The Stop button as a flag, so that it never lands in the middle of a message, a clean-up or a write-back."""
 
-import signal
+import _signal as signal  # type: ignore[import-not-found]  # without enumerations, which cost 10 us a call
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager

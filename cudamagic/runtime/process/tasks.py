@@ -6,10 +6,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
+from cudamagic.compiler.cache import MemoryCache
 from cudamagic.diagnostics import errors
 from cudamagic.model.job import Job, Outcome
-from cudamagic.runtime.process.messages import Placement, SharingRefused, Survey
+from cudamagic.runtime.process.messages import Placement, SeriesUnknown, Survey
 from cudamagic.runtime.process.server import Server
+
+_series: MemoryCache[Job] = MemoryCache(max_entries=64)  # a job of each
 
 
 class Workspace(Protocol):
@@ -61,24 +64,28 @@ def follow_arena(server: Server) -> None:
 def in_workspace(
     server: Server, placements: Sequence[Placement], function: Callable[..., Any], job: Job, *arguments: Any
 ) -> Any:
+    if job.series and not _series.get(str(job.series)):
+        _series.put(str(job.series), job)
     server.follow_arena()
     if job.device.ordinal is None:
         from cudamagic.runtime.process.on_cpu import CpuWorkspace
 
         return function(CpuWorkspace(server, placements), job, *arguments)
 
-    with server.untimed():
-        _preparing_checks().exception()  # a failure shows again where the checks are needed
+    if not _preparing_checks().done():
+        with server.untimed():
+            _preparing_checks().exception()  # a failure shows again where the checks are needed
 
-    from cudamagic.backends.gpu.ipc import RefusedError
-    from cudamagic.runtime.process.gpu_context import using
-    from cudamagic.runtime.process.on_gpu import GpuWorkspace
+    from cudamagic.runtime.process.on_gpu import in_gpu_workspace
 
-    try:
-        with using(server, job.device.ordinal) as card, GpuWorkspace(server, card, placements, job) as workspace:
-            return function(workspace, job, *arguments)
-    except RefusedError:
-        return SharingRefused()
+    return in_gpu_workspace(server, placements, function, job, *arguments)
+
+
+def execute_in_series(server: Server, placements: Sequence[Placement], series: int, parameters: bytes) -> Any:
+    """As `execute_and_write_back` in a workspace, for a job that need not be sent again."""
+    if (job := _series.get(str(series))) is None:
+        return SeriesUnknown()
+    return in_workspace(server, placements, execute_and_write_back, job.with_parameters(parameters))
 
 
 def execute(workspace: Workspace, job: Job) -> Outcome:
