@@ -36,6 +36,10 @@ def nearest(name: str, known: Iterable[str], likeness: float = 0.65) -> str | No
     return by_lower[matches[0]] if matches else None
 
 
+def did_you_mean(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    return f"did you mean {near}?" if (near := nearest(name, known)) else otherwise
+
+
 def whence(error: BaseException) -> str:
     """Where an error was raised, in enough detail for a bug report and no more than a line."""
     frames = reversed(traceback.extract_tb(error.__traceback__)[-4:])

@@ -1,30 +1,33 @@
 """Runs a cell of any kind."""
 
+import functools
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from cudamagic.api import failures, keywords, verdict
-from cudamagic.api.report_module import module_maker
+from cudamagic.cell.tokens import vocabulary
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
+from cudamagic.frontends.statements.helper_cells import HelperCells
 from cudamagic.frontends.statements.history import History
 from cudamagic.frontends.statements.rewording import naming_the_notebook
 from cudamagic.frontends.statements.statement_rules import commas_in_program
 from cudamagic.model.frozen import replaced
-from cudamagic.model.interruptions import INTERRUPTED
+from cudamagic.model.interruptions import was_interrupted
 from cudamagic.model.job import Listener
 from cudamagic.model.options import Options
 from cudamagic.model.report import Report
 from cudamagic.model.source import Source
 from cudamagic.pipeline import flag_rules, reporting, steps
 from cudamagic.pipeline.relaunch import Relaunch
-from cudamagic.pipeline.state import CellState
-from cudamagic.pipeline.transcript import Transcript
+from cudamagic.pipeline.state import CellState, Transcript
 from cudamagic.runtime.process import garbage
 
 if TYPE_CHECKING:
     from cudamagic.frontends.program.program import Program
+# The flags that say how to compile, and where and how to run. The others are about the cell's own launches.
+_KEPT_FLAGS = vocabulary("device timeout sanitize allow defines include_dirs std fast_math compiler_options")
 
 
 def run(source: str, namespace: Mapping[str, Any] | None = None, **flags: Any) -> Report:
@@ -43,7 +46,7 @@ def run(source: str, namespace: Mapping[str, Any] | None = None, **flags: Any) -
 
 def stop_if_interrupted(report: Report) -> Report:
     """Python code that loops over launches must end on Stop, not go on to the next."""
-    if any(found.code == INTERRUPTED for found in report.diagnostics):
+    if was_interrupted(report.diagnostics):
         raise KeyboardInterrupt
     return report
 
@@ -75,7 +78,7 @@ def execute(
     if history and name:
         history.forget_unreachable_variables()
     found = naming_the_notebook(report.diagnostics, namespace)
-    report = replaced(report, diagnostics=found, make_module=module_maker(state))
+    report = replaced(report, diagnostics=found, make_module=_module_maker(state))
     return verdict.judge(report, options)
 
 
@@ -127,3 +130,15 @@ def _report(state: CellState) -> Report:
         return reporting.report(state)
     state.options = replace(state.options, quiet=True)  # previews take long enough to meet Stop, or may fail to come
     return reporting.report(state)
+
+
+def _module_maker(state: CellState) -> Callable[[], object]:
+    """For `Report.module`, which compiles on first use. It holds none of the notebook's arrays."""
+    flags = {name: getattr(state.options, name) for name in _KEPT_FLAGS}
+    return functools.partial(_module, state.source, flags, state.history.helpers)
+
+
+def _module(source: Source, flags: dict[str, Any], helpers: HelperCells) -> object:
+    from cudamagic.api.module import of_cell  # which runs cells, and so imports this file
+
+    return of_cell(source, Options(**flags), helpers)

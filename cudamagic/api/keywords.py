@@ -87,8 +87,7 @@ def options_from(flags: Mapping[str, Any]) -> Options:
     known = [each.name for each in fields(Options) if each.name != "defaulted"]
     for flag in flags:
         if flag not in known:
-            near = phrases.nearest(flag, known)
-            remedy = f"did you mean {near}?" if near else "the keywords are the flags' names, with _ for -"
+            remedy = phrases.did_you_mean(flag, known, "the keywords are the flags' names, with _ for -")
             raise CudaMagicError(bad_flag(f"there is no keyword {flag}", remedy))
     return Options(**{flag: checked(flag, value) for flag, value in flags.items() if value is not None})
 

@@ -97,9 +97,8 @@ def switch(words: list[str], audience: Audience) -> None:
     names = words[:-1] if words[-1:] in (["on"], ["off"]) else words
     for name in names or [""]:
         if name not in NAMES:
-            near = phrases.nearest(name, NAMES)
-            remedy = (
-                f"did you mean {near}?" if near else "write %cuda_enable numba or %cuda_enable nvcc; add off to end it"
+            remedy = phrases.did_you_mean(
+                name, NAMES, "write %cuda_enable numba or %cuda_enable nvcc; add off to end it"
             )
             refuse(bad_flag(f"{name} cannot be enabled" if name else "there is no name of what to enable", remedy))
     refuse(verdict.check_codes(audience.options()))

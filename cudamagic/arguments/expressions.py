@@ -86,14 +86,14 @@ def written(given: Any, namespace: Mapping[str, Any]) -> Written:
 
 def names(given: Expression) -> list[str]:
     try:
-        return [node.id for node in ast.walk(_tree(given)) if isinstance(node, ast.Name)]
+        return [node.id for node in ast.walk(syntax_tree(given)) if isinstance(node, ast.Name)]
     except SyntaxError:  # evaluating it says so
         return []
 
 
 def written_items(given: Expression) -> list[Written] | None:
     """The items of a tuple or list that is spelt out."""
-    tree, text = _tree(given), given.text.strip()
+    tree, text = syntax_tree(given), given.text.strip()
     if not isinstance(tree, ast.Tuple | ast.List) or any(isinstance(item, ast.Starred) for item in tree.elts):
         return None
     items = []
@@ -104,7 +104,7 @@ def written_items(given: Expression) -> list[Written] | None:
     return items
 
 
-def _tree(given: Expression) -> ast.expr:
+def syntax_tree(given: Expression) -> ast.expr:
     return ast.parse(given.text.strip(), mode="eval").body
 
 

@@ -3,16 +3,24 @@
 import re
 from collections.abc import Iterator
 
-from cudamagic.checks import assumed_block_size, shapes, wording
+from cudamagic import phrases
+from cudamagic.checks import shapes, wording
 from cudamagic.checks.swapped_sizes import advice_with_swap
+from cudamagic.compiler.text import find_in_code
 from cudamagic.devices.architectures import ARCHITECTURES
 from cudamagic.devices.device import Device
 from cudamagic.devices.occupancy import registers_for_block, threads_for_registers
 from cudamagic.diagnostics import Finding, rule
+from cudamagic.model.ctype import shape_of
 from cudamagic.model.launch import Configuration, Dim3
 
 MULTIPROCESSOR_SIZES = {row.threads_per_sm for row in ARCHITECTURES.values()}
 ONE_NAME_TWICE = re.compile(r"\b([A-Z][A-Z\d_]+), *\1\b")  # dim3(TILE, TILE)
+_CONSTANT = r"[A-Z][A-Z\d_]*"
+_NAMED_SIDE = re.compile(
+    rf"(?:blockIdx\.\w|\bb[xyz])\s*\*\s*({_CONSTANT})\b|\b({_CONSTANT})\s*\*\s*(?:blockIdx|b[xyz]\b)"
+    rf"|__shared__[^;\[]*\[\s*({_CONSTANT})\b"
+)
 
 
 @rule("block-too-large")
@@ -156,7 +164,7 @@ def _smaller_block(configuration: Configuration, device: Device) -> str:
     if not most:
         return ""
     block = shapes.shrunk(configuration.block, most, device)
-    if loop := assumed_block_size.loop_instead(configuration, block):
+    if loop := loop_instead(configuration, block):
         return loop
     if shapes.is_even_tile(configuration.block):
         advice = f"the largest {'square' if block.z == 1 else 'cubic'} tile that fits is {wording.shape(block)}"
@@ -165,7 +173,7 @@ def _smaller_block(configuration: Configuration, device: Device) -> str:
     grid = shapes.regridded(configuration, block, device)
     if grid is None:
         return advice
-    edit = assumed_block_size.kernel_edit(configuration, block)
+    edit = kernel_edit(configuration, block)
     advice += f": write {wording.launch(configuration, grid, block)}{edit}"
     if block.z == block.x and block.x.bit_count() > 1:
         side = 1 << block.x.bit_length() - 1
@@ -179,3 +187,36 @@ def _smaller_block(configuration: Configuration, device: Device) -> str:
     if configuration.grid.size == 1 and configuration.kernel.shared_variables:
         advice += "\neach block has shared memory of its own, so it will see only its own part of the data there"
     return advice
+
+
+def kernel_edit(configuration: Configuration, block: Dim3) -> str:
+    """Words to follow the advice to launch with `block`; empty if the kernel's text does not have the old size."""
+    definition = configuration.kernel.definition
+    old, new = max(zip(configuration.block, block, strict=True), key=lambda sizes: sizes[0] - sizes[1])
+    lines = dict.fromkeys(str(span.line) for span, _ in find_in_code(re.compile(rf"(?<![\w.]){old}u?\b"), [definition]))
+    where = f"{phrases.plural(len(lines), 'line')} {phrases.listed(list(lines))}"
+    is_tied = _ignores_block_size(configuration) or any(
+        old in shape_of(each.type) for each in configuration.kernel.shared_variables
+    )
+    if is_tied and (named := _NAMED_SIDE.search(definition.text)):
+        return f", and set {named[named.lastindex or 0]} to {new}, since the kernel takes it for the block's size"
+    if is_tied and lines:
+        return f", and in the kernel write {new} where {old} is the block's size, on {where}"
+    if configuration.grid.size == 1:  # the one block was as large as the data, whose size must stay
+        return ""
+    return f"\nif {old} on {where} is the block's size and not the data's, write {new} there too" * bool(lines)
+
+
+def loop_instead(configuration: Configuration, block: Dim3) -> str:
+    """The advice for a kernel that gives each block a row of its own, for which more blocks would be more rows."""
+    if not _ignores_block_size(configuration) or kernel_edit(configuration, block) or len(block.axes) > 1:
+        return ""
+    return (
+        f"keep the grid, use {block.x} threads, and let each take several elements: "
+        f"for (int i = threadIdx.x; i < {configuration.block.x}; i += blockDim.x)"
+    )
+
+
+def _ignores_block_size(configuration: Configuration) -> bool:
+    text = configuration.kernel.definition.text
+    return "blockIdx" in text and "blockDim" not in text

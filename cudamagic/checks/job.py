@@ -14,7 +14,9 @@ from cudamagic.checks.coverage.launches import check_coverage, skip_shared
 from cudamagic.checks.launch import check_configuration
 from cudamagic.checks.strides import strides_suit_the_copy
 from cudamagic.checks.struct_fields import fields_keep_their_names
+from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, errors
+from cudamagic.model.build import Build
 from cudamagic.model.job import Job, Region
 from cudamagic.model.launch import Configuration, Launch
 
@@ -93,3 +95,10 @@ def _cause(diagnostic: Diagnostic) -> object:
     definitions = (span for span in diagnostic.related if span.label.endswith(wording.SET_HERE))
     span = next(definitions, diagnostic.span)
     return diagnostic.code, span.file, span.line, span.column
+
+
+def check_child(build: Build, device: Device, launch: Launch, is_first: bool) -> list[Diagnostic]:
+    """Its errors and, for the first launch from a line, its warnings. Children are often small, and get no notes."""
+    if not is_first and not errors(check_configuration(launch.configuration, device)):
+        return []
+    return [each for each in check_job(Job(build, device, (), (launch,))) if each.severity != "note"]

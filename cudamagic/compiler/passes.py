@@ -1,14 +1,25 @@
 """The two compiles of a unit, side by side: an optimised one, and one with `-G`."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from cudamagic.compiler.nvrtc import Output
+from cudamagic.compiler.processes import Compiles
 from cudamagic.compiler.shared_debug_info import with_witnesses
 from cudamagic.compiler.signatures import Description
 from cudamagic.compiler.targets import Target
 from cudamagic.compiler.unit import Unit
-from cudamagic.compiler.waiting import result, side_by_side
+from cudamagic.diagnostics import CudaMagicError
+from cudamagic.model.interruptions import interrupted
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.05
+_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -43,3 +54,27 @@ def compile_debug(unit: Unit, target: Target) -> Output:
 
 def _debug_mode(target: Target) -> list[str]:
     return [f"-arch=compute_{target.architecture}", "-G"]
+
+
+@contextmanager
+def side_by_side() -> Iterator[tuple[Compiles, Executor]]:
+    """Whatever is still compiling at the end is stopped."""
+    compiles, threads = Compiles(), ThreadPoolExecutor(2, thread_name_prefix="cudamagic-compile")
+    try:
+        yield compiles, threads
+    finally:
+        compiles.stop()
+        threads.shutdown(wait=False)
+
+
+def abandon_on(event: threading.Event) -> None:
+    """Stop reaches only the main thread. The compiles of the calling one are to end when `event` is set."""
+    _thread.abandoned = event
+
+
+def result(future: Future[T]) -> T:
+    """An untimed wait does not see Stop on every platform."""
+    while not wait([future], _POLL_SECONDS).done:
+        if getattr(_thread, "abandoned", None) and _thread.abandoned.is_set():
+            raise CudaMagicError(interrupted())
+    return future.result()

@@ -1,13 +1,13 @@
 """What `%cuda_device` and `%cuda_explain` show."""
 
 import contextlib
-import dataclasses
+from typing import NamedTuple
 
 from cudamagic import explain
 from cudamagic.devices.models import MODELS
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.display.devices import catalogue, limits
-from cudamagic.display.rules import RulePage
+from cudamagic.display.templating import fill
 from cudamagic.display.titled_tables import Panel, Sheet
 from cudamagic.magics.running import failing_plainly
 from cudamagic.runtime.process import devices
@@ -26,10 +26,19 @@ def device_list(selected: str | None) -> Sheet:
         return catalogue(devices.gpus(), MODELS, current)
 
 
+class RulePage(NamedTuple):
+    page: explain.Page
+
+    def text(self) -> str:
+        return str(self.page)
+
+    def html(self) -> str:
+        return str(fill("rule.html", page=self.page))
+
+
 def rule_page(code: str) -> RulePage:
     with failing_plainly():
-        page = explain.page(code)
-    return RulePage(**dataclasses.asdict(page), plain=str(page))
+        return RulePage(explain.page(code))
 
 
 def rule_list() -> Sheet:

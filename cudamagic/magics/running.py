@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,15 +13,17 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from cudamagic.api.cells import execute, stop_if_interrupted
 from cudamagic.cell.linkage import Symbol
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
+from cudamagic.display.progress import Watcher
 from cudamagic.display.wording import shorten, visible
 from cudamagic.flags.request import Request
 from cudamagic.frontends.statements.history import History
-from cudamagic.magics import keyboard
 from cudamagic.magics.cells import Cells, Place
 from cudamagic.magics.scopes import calling_scope
 from cudamagic.magics.screen import Screen
 from cudamagic.model.report import Report
 from cudamagic.model.source import Source
+
+_END = "^D"  # Jupyter's box has no key for the end of input
 
 
 class CellFailed(CudaMagicError):
@@ -98,7 +101,7 @@ class Runner:
             scope = calling_scope(self._shell.user_ns, local_names)
             namespace = scope.over(self._shell.user_ns)
             with self.screen.watching() as watcher:
-                ask = functools.partial(keyboard.ask, self._shell, watcher)
+                ask = functools.partial(_read_line, self._shell, watcher)
                 report = execute(
                     source, namespace, asked.options, listener=watcher, ask=ask, history=self._history, name=name
                 )
@@ -121,3 +124,15 @@ class Runner:
             report = stop_if_interrupted(execute(place.body, self._shell.user_ns, asked.options, history=self._history))
             report.raise_for_errors()
         return report
+
+
+def _read_line(shell: InteractiveShell, watcher: Watcher) -> str:
+    """A line of a program's input, or "" at its end. Raises `NotImplementedError` if nobody is there to type."""
+    if not hasattr(shell, "kernel") and not (sys.stdin and sys.stdin.isatty()):
+        raise NotImplementedError
+    with watcher.paused() as has_prompt:
+        try:
+            line = input("" if has_prompt else f"input ({_END} ends it): ")
+        except EOFError:
+            return ""
+    return "" if line.strip() == _END else line + "\n"

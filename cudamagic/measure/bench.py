@@ -37,7 +37,6 @@ def try_once(
 
     With `counts`, the outcome has profiles, for their totals.
     """
-    assert state.sealed
     job = replace(job.unobserved(), profile="totals" if counts else False)
     outcome, results = client.call(
         tasks.try_once, job, state.sealed.regions, wanted, timeout=timeout, listener=listener, activity="Running"
@@ -53,7 +52,6 @@ def try_once(
 
 def time_launches(state: CellState, job: Job, first: Outcome, seconds: float) -> tasks.Times:
     """`first` is the outcome of `try_once`. Checks are never timed."""
-    assert state.sealed
     once = max(each or 0 for each in first.seconds) * len(first.seconds)
     times: tasks.Times = client.call(
         tasks.time_launches,

@@ -9,7 +9,7 @@ from cudamagic.measure import bench, expect, sweep
 from cudamagic.measure.host_arrays import contents
 from cudamagic.measure.variants import Subject, Values, configurations
 from cudamagic.measure.verification import Verification
-from cudamagic.model.interruptions import INTERRUPTED, interrupted
+from cudamagic.model.interruptions import interrupted, was_interrupted
 from cudamagic.model.measurements import Trial, by_problem
 from cudamagic.pipeline import flag_rules, steps
 from cudamagic.pipeline.state import CellState
@@ -80,7 +80,7 @@ def _run(
         if not (outcome.why or options.quiet):
             state.outcome = replace(state.outcome, why=verification.explain_worst(outcome, results))
     except CudaMagicError as error:
-        if any(each.code == INTERRUPTED for each in error.diagnostics):
+        if was_interrupted(error.diagnostics):
             refuse(interrupted(updated=True))
         raise
     state.matches += tuple(matches)

@@ -74,7 +74,7 @@ class References:
 
 def targets(state: CellState, wanted: list[Reference]) -> list[Target]:
     """Two of them may be of one array, under its two names."""
-    memory, used = state.memory, state.sealed.used if state.sealed else ()
+    memory, used = state.memory, state.sealed.used
     found = []
     for reference in wanted:
         index = state.array_named(reference.name)

@@ -49,7 +49,7 @@ def _callable(given: Any, namespace: Mapping[str, Any]) -> Callable[[], object]:
         return value  # type: ignore[no-any-return]
     if not isinstance(given, Expression):
         raise CudaMagicError(expressions.bad_expression("vs", given, "is not a function", "pass vs=lambda: a @ b"))
-    if isinstance(ast.parse(given.text.strip(), mode="eval").body, ast.Name | ast.Constant):
+    if isinstance(expressions.syntax_tree(given), ast.Name | ast.Constant):
         remedy = "give the work itself, as in --vs a@b, not its result"
         raise CudaMagicError(expressions.bad_expression("vs", given, "computes nothing", remedy))
     return functools.partial(eval, compile(given.text.strip(), "--vs", "eval"), dict(namespace))

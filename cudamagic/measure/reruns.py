@@ -9,7 +9,7 @@ from cudamagic.diagnostics import CudaMagicError, errors
 from cudamagic.measure import tasks
 from cudamagic.measure.host_arrays import contents
 from cudamagic.measure.tolerance import Values
-from cudamagic.model.interruptions import INTERRUPTED
+from cudamagic.model.interruptions import was_interrupted
 from cudamagic.model.job import HostRegion, Job, Outcome, Region
 from cudamagic.model.traces import Why
 from cudamagic.pipeline.state import CellState
@@ -52,7 +52,6 @@ def explain(
 def _rerun(
     state: CellState, job: Job, first: Outcome, starts: Sequence[Mapping[int, Values]], wanted: Sequence[int]
 ) -> tuple[Outcome, dict[int, Values] | None]:
-    assert state.sealed
     used, took = state.sealed.used, seconds_taken(first)
     # Statements that read results may turn out not to use an array that they name.
     unused = {index: values for start in starts for index, values in start.items() if index not in used}
@@ -69,14 +68,13 @@ def _rerun(
             activity="Explaining" if job.why else "Verifying",
         )
     except CudaMagicError as error:
-        if any(found.code == INTERRUPTED for found in error.diagnostics):
+        if was_interrupted(error.diagnostics):
             raise
         return Outcome(), None
     return outcome, None if errors(outcome.diagnostics) else dict(zip(wanted, results, strict=True)) | unused
 
 
 def _regions(state: CellState, job: Job, starts: Sequence[Mapping[int, Values]]) -> list[Region]:
-    assert state.sealed
     regions = list(state.sealed.regions)
     given = {index for start in starts for index in start}
     buffers = {at: np.empty(regions[at].nbytes, np.uint8) for at in {job.arrays[index].region or 0 for index in given}}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from cudamagic.children import CORES
-from cudamagic.compiler.waiting import abandon_on
+from cudamagic.compiler.passes import abandon_on
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Finding, errors, rule
 from cudamagic.measure import remote, trial

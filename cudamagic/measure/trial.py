@@ -89,7 +89,6 @@ def _digest(build: Build, planned: Sequence[Step]) -> bytes:
 def _run(state: CellState, job: Job, targets: list[expect.Target], trial: Trial, *, counts: bool) -> Trial:
     """Runs the whole job with its checks, verifies it, and only then times it."""
     options, on_gpu = state.options, job.device.is_gpu
-    assert state.sealed
     verification = Verification(state, job, targets)
     outcome, results = bench.try_once(state, job, verification.expected, *_hang_limits(state, job), counts=counts)
     after = {

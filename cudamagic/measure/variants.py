@@ -19,14 +19,14 @@ from cudamagic.diagnostics import CudaMagicError, Finding, refuse, rule
 from cudamagic.frontends.numba.functions import is_jitted
 from cudamagic.frontends.statements import reuse
 from cudamagic.frontends.statements.device_variables import DeviceVariables
-from cudamagic.frontends.statements.earlier_cell import Entry
+from cudamagic.frontends.statements.earlier_cell import EarlierCell
 from cudamagic.frontends.statements.history import History
 from cudamagic.measure import constants
+from cudamagic.model.build import unqualified
 from cudamagic.model.options import Expression, Options
 from cudamagic.model.source import Source
 from cudamagic.pipeline import flag_rules, numba_kernels
-from cudamagic.pipeline.state import CellState
-from cudamagic.pipeline.transcript import Transcript
+from cudamagic.pipeline.state import CellState, Transcript
 
 MAX_CONFIGURATIONS = 10_000
 _DIM3_AXES = 3
@@ -106,7 +106,7 @@ class Subject:
     source: Source
     namespace: Mapping[str, Any]
     options: Options
-    earlier: tuple[Entry, ...]
+    earlier: tuple[EarlierCell, ...]
     history: History  # of those cells alone
     jitted: numba_kernels.Launched | None
     variables: DeviceVariables | None
@@ -160,7 +160,7 @@ class Subject:
             options = replace(options, kernel=kernel)
         in_code = {name: value for name, value in values.items() if not self._is_flag(name)}
 
-        def tuned(entry: Entry) -> Entry:
+        def tuned(entry: EarlierCell) -> EarlierCell:
             own = {name: value for name, value in entry.options.defines.items() if name not in values}
             source = constants.with_values(entry.source, in_code)
             return replace(entry, source=source, options=replace(entry.options, defines=own | macros))
@@ -199,7 +199,7 @@ class Subject:
 
     def _is_earlier(self, kernel: str) -> bool:
         """Whether a kernel is an earlier cell's, which flags can launch only from a cell that has no kernels."""
-        name = kernel.partition("<")[0].rpartition("::")[2].strip()
+        name = unqualified(kernel)
         return name not in self._cells[0].kernel_names and bool(self.history.find(name))
 
     def _is_flag(self, name: str) -> bool:
@@ -225,9 +225,9 @@ class Subject:
         return in_kernels or name in self.options.defines or (in_text and not in_statements)
 
 
-def _named_cells(text: str, history: History, *, launches: bool) -> tuple[Entry, ...]:
+def _named_cells(text: str, history: History, *, launches: bool) -> tuple[EarlierCell, ...]:
     """The earlier cells that `text` may need under any values, and those that they may need in turn."""
-    found: dict[Entry, None] = {}
+    found: dict[EarlierCell, None] = {}
     pending = [(text, launches)]
     while pending:
         text, may_launch = pending.pop()
@@ -245,8 +245,7 @@ def _words(text: str) -> list[str]:
 
 
 def _unused(flag: str, name: str, given: object, words: list[str]) -> list[Any]:
-    near = phrases.nearest(name, words)
-    remedy = f"did you mean {near}?" if near else f"use {name} in the kernel or in the launch"
+    remedy = phrases.did_you_mean(name, words, f"use {name} in the kernel or in the launch")
     if name in _TUNED_FLAGS:
         remedy = f"write {name} where the launch now has its own {name} size"
     return flag_rules.flag_does_not_apply(f"--{flag} names {name}, but the cell never uses it", remedy, given)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cudamagic.diagnostics import Diagnostic
-from cudamagic.measure import earlier_contents, expect, fractions, reruns, tolerance, traffic, whole_numbers
+from cudamagic.measure import earlier_contents, expect, reruns, tolerance, traffic, whole_numbers
 from cudamagic.measure.expect import Reference, Target
 from cudamagic.measure.host_arrays import contents
 from cudamagic.measure.tolerance import Differences, Values, same_bits
@@ -145,7 +145,7 @@ class Verification:
     def _terms_are_whole(self) -> bool:
         read = (index for index, ways in self._uses.items() if READS in ways)
         inputs = (self._before[i] if i in self._before else contents(self._state.memory, i) for i in read)
-        return not fractions.may_make_fractions(self.job) and all(map(whole_numbers.is_whole, inputs))
+        return not whole_numbers.may_make_fractions(self.job) and all(map(whole_numbers.is_whole, inputs))
 
     def _rerun(self, outcome: Outcome, start: Contents) -> Contents | None:
         return reruns.rerun(self._state, self.job, outcome, (self._before, start), self.expected)

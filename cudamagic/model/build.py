@@ -74,3 +74,8 @@ class Build:
     waiving_sources: tuple[Source, ...] = ()  # the user's headers that have `// cudamagic: allow`
     stand_in_cubin: bytes = b""  # where `cubin` is empty, that of the nearest architecture; it is read, but never run
     subscripted: frozenset[Subscripted] = frozenset()
+
+
+def unqualified(kernel: str) -> str:
+    """A kernel's name without its namespaces and template arguments: `tiled` for `maths::tiled<16>`."""
+    return kernel.partition("<")[0].rpartition("::")[2].strip()

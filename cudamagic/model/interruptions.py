@@ -1,9 +1,9 @@
 """The two ways in which a cell's work is cut short, whichever layer was doing it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from cudamagic.diagnostics import Finding, Span, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
 
 INTERRUPTED = "interrupted"
 _LONG_SECONDS = 60
@@ -72,3 +72,7 @@ def timed_out(seconds: float, what: str = "the kernel", span: Span | None = None
         "look for a loop that never ends, or raise --timeout",
         span,
     )
+
+
+def was_interrupted(diagnostics: Iterable[Diagnostic]) -> bool:
+    return any(found.code == INTERRUPTED for found in diagnostics)

@@ -28,7 +28,7 @@ def instance(kernel: Item, spelt: str, values: Callable[[Sequence[str]], Sequenc
         shape = tuple(t.text for t in parameter.tokens if t.text not in QUALIFIERS and t.text != parameter.name)
         is_pointer = shape[1:] in (("*",), ("[", "]"))
         key = (shape[0], "*") if is_pointer else shape
-        found[key] = found.get(key) or (_element_type if is_pointer else _number_type)(parameter.name, value)
+        found[key] = found.get(key) or (_element_type(parameter.name, value) if is_pointer else _number_type(value))
     types = [given] if given.strip() else []
     for each in missing:
         if not (type_ := found.get((each.name, "*")) or found.get((each.name,))):
@@ -53,12 +53,10 @@ def _element_type(name: str, value: object) -> str | None:
     return layouts.cpp_name(memory.arrays[memory.add(name, value)].dtype)
 
 
-def _number_type(name: str, value: object) -> str | None:
-    number = numbers.as_number(value)
+def _number_type(value: object) -> str | None:
     if isinstance(value, np.generic):
         return layouts.cpp_name(value.dtype)
-    if number is None:
-        return None
-    return (
-        "bool" if isinstance(number, bool) else "double" if isinstance(number, float) else numbers.integer_type(number)
-    )
+    number = numbers.as_number(value)
+    if isinstance(number, bool | float):
+        return "bool" if isinstance(number, bool) else "double"
+    return None if number is None else numbers.integer_type(number)

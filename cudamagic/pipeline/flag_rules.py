@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from cudamagic.cell import Cell
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
+from cudamagic.model.build import unqualified
 from cudamagic.model.options import Expression, Options
 
 LAUNCH_FLAGS = ("grid", "block", "size", "shared", "cluster", "args")
@@ -67,7 +68,7 @@ def flags_for_cells_only(options: Options) -> list[Diagnostic]:
 
 
 def kernel_not_launched(options: Options, parts: Cell) -> list[Diagnostic]:
-    name = (options.kernel or "").partition("<")[0].rpartition("::")[2].strip()
+    name = unqualified(options.kernel or "")
     if not name or any(name in item.words for item in parts.statements):
         return []
     message = f"the cell's statements do not launch {name}, so its name before the flags would be ignored"

@@ -16,7 +16,7 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, refuse
 from cudamagic.frontends.statements import cell_conflicts, planner, reuse
 from cudamagic.frontends.statements.statement_rules import no_such_kernel
-from cudamagic.model.build import Build, Kernel
+from cudamagic.model.build import Build, Kernel, unqualified
 from cudamagic.model.ctype import Pointer
 from cudamagic.model.launch import Configuration, Launch, Site, Written
 from cudamagic.model.options import Expression, Options
@@ -95,7 +95,7 @@ def _chosen_kernel(build: Build, name: str | None, parts: Cell) -> Kernel:
     found = [each for each in build.kernels if (each.symbol == symbol if symbol else name in (None, each.name))]
     if name is None and len(found) > 1:
         children = child_kernels(parts)
-        found = [each for each in found if each.name.partition("<")[0].rpartition("::")[2] not in children]
+        found = [each for each in found if unqualified(each.name) not in children]
     if len(found) == 1:
         return found[0]
     raise CudaMagicError(

@@ -69,7 +69,7 @@ class Relaunch:
             state.sealed, state.diagnostics = known.sealed._replace(regions=regions), list(known.diagnostics)
             return known.job.with_parameters(launch.parameters)
         job, options = steps.check(state, plan.compiled["build"], plan.compiled["device"]), state.options
-        if layout and state.sealed and not (state.loan or options.show or job.why):
+        if layout and not (state.loan or options.show or job.why):
             if len(plan.checked) >= _MOST_REMEMBERED:
                 plan.checked.clear()
             holders = {array.region: index for index, array in enumerate(job.arrays)}

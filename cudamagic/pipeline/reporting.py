@@ -1,30 +1,44 @@
 """Assembles the Report of a cell or a program from as much as its steps have learnt."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from cudamagic.backends.cpu.faults.unset_rules import unset_elements
+from cudamagic.backends.cpu.faults.unset_rules import NEVER_SET, unset_elements
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.display.array_summaries import describe
 from cudamagic.model.build import Kernel
-from cudamagic.model.interruptions import INTERRUPTED
-from cudamagic.model.job import DeviceRegion
+from cudamagic.model.interruptions import was_interrupted
+from cudamagic.model.job import DeviceRegion, Read
 from cudamagic.model.launch import Launch
 from cudamagic.model.poison import probe
 from cudamagic.model.report import ArrayReport, LaunchReport, Report
-from cudamagic.pipeline.causes import causes
-from cudamagic.pipeline.state import CellState
+from cudamagic.pipeline.state import UNSEALED, CellState
 from cudamagic.runtime.process import client
 
 FETCHED_FOR_PREVIEW = 4 << 20
 """Bytes. A larger device array makes the trip to the host only if `--show` names it."""
 LISTED_AFTER_STOP = 10_000
 """Steps. Listing and drawing a million would keep Stop waiting for seconds."""
+_NEVER_WRITTEN = "elements-never-written"
+_EXPLAINED_BY = {
+    "unset-memory": (
+        "size-in-elements",
+        "sizeof-pointer",
+        "grid-too-small",
+        "width-for-pitch",
+        "runtime-error-ignored",
+        _NEVER_WRITTEN,
+    ),
+    "unset-elements": ("unset-memory", "grid-too-small", "tail-dropped", _NEVER_WRITTEN),
+    _NEVER_WRITTEN: ("race", "out-of-bounds", "grid-too-small"),
+    "tail-dropped": ("out-of-bounds", "misaligned-access"),
+    "not-finite": ("unset-memory", "grid-too-small", _NEVER_WRITTEN),
+}
 
 
 def report(state: CellState) -> Report:
-    diagnostics = causes([*state.reword(state.diagnostics), *_unset_outputs(state)], state)
-    if len(state.steps) > LISTED_AFTER_STOP and any(found.code == INTERRUPTED for found in diagnostics):
+    diagnostics = _root_causes([*state.reword(state.diagnostics), *_unset_outputs(state)], state)
+    if len(state.steps) > LISTED_AFTER_STOP and was_interrupted(diagnostics):
         state = _abridged(state)
     ok, outcome = not errors(diagnostics), state.outcome
     return Report(
@@ -99,8 +113,8 @@ def _arrays(state: CellState, ok: bool) -> Iterator[ArrayReport]:
     cut_short = bool(errors(outcome.diagnostics))  # not so after a failed --expect
     # A cell that is run a second time often changes nothing, and should not lose its pictures for that.
     previewed = outcome.changed + outcome.maybe_changed * (not cut_short)
-    previewed = previewed or (state.sealed.outputs if state.sealed and ok else ())
-    for index in state.sealed.used if state.sealed else range(len(state.memory.arrays)):
+    previewed = previewed or (state.sealed.outputs if ok else ())
+    for index in range(len(state.memory.arrays)) if state.sealed is UNSEALED else state.sealed.used:
         array, view = state.memory.arrays[index], state.memory.views[index]
         if array.region is None:
             continue
@@ -112,10 +126,30 @@ def _arrays(state: CellState, ok: bool) -> Iterator[ArrayReport]:
             yield bare
         elif not (view.on_device and array.nbytes):
             yield describe(array.name, view.data, bare.state)
-        elif state.sealed and (show or array.nbytes <= FETCHED_FOR_PREVIEW):
+        elif state.sealed is not UNSEALED and (show or array.nbytes <= FETCHED_FOR_PREVIEW):
             placed = state.sealed.arrays[index]
             region = state.sealed.regions[placed.region or 0]
             assert isinstance(region, DeviceRegion)
             yield describe(array.name, client.fetch(region, placed), bare.state)
         else:
             yield bare
+
+
+def _root_causes(diagnostics: Iterable[Diagnostic], state: CellState) -> tuple[Diagnostic, ...]:
+    """Without the warnings that another diagnostic explains, and those that are repeated with other numbers."""
+    first: dict[object, Diagnostic] = {}
+    for each in diagnostics:
+        first.setdefault((each.code, each.file, each.line) if each.code in _EXPLAINED_BY else each, each)
+    codes = {each.code for each in first.values()}
+    dropped = {code for code, others in _EXPLAINED_BY.items() if not codes.isdisjoint(others)}
+    if "unset-memory" in codes and not errors(first.values()) and _has_no_results(state):
+        dropped.add("unset-memory")
+    kept = (each for each in first.values() if each.code not in dropped)
+    return tuple(each for each in kept if not ("unset-value" in codes and NEVER_SET.match(each.message)))
+
+
+def _has_no_results(state: CellState) -> bool:
+    """Whether statements only time their kernels. A whole program sees to that itself."""
+    if not state.build or state.sealed.outputs:
+        return False
+    return "vprintf" not in state.build.ptx and not any(type(step) is Read for step in state.steps)

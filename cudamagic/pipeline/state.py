@@ -13,17 +13,41 @@ from cudamagic.frontends.statements.history import History
 from cudamagic.frontends.statements.recording import Statements
 from cudamagic.model.build import Build
 from cudamagic.model.ctype import Pointer
-from cudamagic.model.job import Allocate, Outcome, Step
+from cudamagic.model.job import Allocate, Listener, Outcome, Step, streams_of
 from cudamagic.model.launch import Launch
 from cudamagic.model.measurements import Benchmark, Match, Trial
 from cudamagic.model.options import Options
 from cudamagic.model.report import Listing
 from cudamagic.model.source import Source
 from cudamagic.model.waivers import Waivers
-from cudamagic.pipeline.transcript import Transcript
 
 if TYPE_CHECKING:
     from cudamagic.frontends.program.program import Program
+
+
+UNSEALED = Sealed((), (), [], (), ())  # what a cell has until its steps are known
+
+
+class Transcript:
+    """Keeps what a cell prints for its Report, and passes it on as it comes."""
+
+    def __init__(self, listener: Listener | None = None) -> None:
+        self._listener = listener
+        self._pieces: list[str] = []
+        self.streams = streams_of(listener)  # what goes to these is not kept
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    def printed(self, text: str) -> None:
+        self._pieces.append(text)
+        if self._listener:
+            self._listener.printed(text)
+
+    def progress(self, activity: str, done: int = 0, total: int = 0) -> None:
+        if self._listener:
+            self._listener.progress(activity, done, total)
 
 
 @dataclass
@@ -49,7 +73,7 @@ class CellState:
     memory: Memory = field(default_factory=Memory)
     steps: tuple[Step, ...] = ()
     statements: Statements | None = None  # if they need results, so that `steps` are only the first of theirs
-    sealed: Sealed | None = None
+    sealed: Sealed = UNSEALED
     loan: Loan | None = None
     outcome: Outcome = field(default_factory=Outcome)
     matches: tuple[Match, ...] = ()
@@ -74,7 +98,7 @@ class CellState:
 
     def array_named(self, name: str) -> int | None:
         """The array that was passed as `name`; else that variable's, under another name; else that parameter's."""
-        memory, used = self.memory, self.sealed.used if self.sealed else ()
+        memory, used = self.memory, self.sealed.used
         found = [index for index in used if memory.arrays[index].name == name]
         if name in self.namespace:
             found += [index for index in used if memory.values[index] is self.namespace[name]]

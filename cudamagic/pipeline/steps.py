@@ -117,7 +117,6 @@ def _trial(
     state: CellState, job: Job, timeout: float | None, listener: Listener | None
 ) -> tuple[Outcome, LiveStatements]:
     """Runs an open job on copies, and raises if it fails."""
-    assert state.sealed
     host = LiveStatements(state, job)
     outcome: Outcome = client.call(
         tasks.execute, job, state.sealed.regions, timeout=timeout, listener=listener, activity="Running", host=host
@@ -130,7 +129,7 @@ def _trial(
 
 def _run_open(state: CellState, job: Job, stderr: Callable[[bytes], None] | None) -> Job:
     """On a GPU, statements that time their kernels get their checks in a trial run, which their times leave out."""
-    assert state.sealed and state.statements
+    assert state.statements
     options, trial = state.options, None
     if job.device.is_gpu and state.statements.script.reads_time and job.sanitize is not False:
         trial = _trial(state, job, options.timeout, state.transcript)[0]
@@ -151,7 +150,6 @@ def _run_open(state: CellState, job: Job, stderr: Callable[[bytes], None] | None
 
 
 def _run_closed(state: CellState, job: Job, stderr: Callable[[bytes], None] | None) -> Job:
-    assert state.sealed
     job, held = _without_stderr(job) if stderr else (job, [])
     state.outcome = client.run(job, state.sealed.regions, timeout=state.options.timeout, listener=state.transcript)
     for launches, text in held:
@@ -162,7 +160,7 @@ def _run_closed(state: CellState, job: Job, stderr: Callable[[bytes], None] | No
 
 def run(state: CellState, job: Job) -> Job:
     """Returns the job with all the steps that it had."""
-    if state.sealed and job.steps and not state.options.check_only:
+    if job.steps and not state.options.check_only:
         streams = state.transcript.streams
         asked = job
         job = (_run_open if job.is_open else _run_closed)(state, job, streams.error if streams else None)

@@ -137,7 +137,7 @@ def test_stop_keeps_the_rows_so_far(notebook, monkeypatch):
         if activity == "Tuning" and done == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("cudamagic.pipeline.transcript.Transcript.progress", progress)
+    monkeypatch.setattr("cudamagic.pipeline.state.Transcript.progress", progress)
     report = tune(notebook, "--device cpu --size n --tune block=range(32,1024,32)", FILL % "1")
     assert report.diagnostics[-1].code == "interrupted" and not report.ok
     assert [row.ok for row in report.tuning] == [True, True] and not notebook.user_ns["y"].any()

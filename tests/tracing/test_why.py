@@ -8,7 +8,7 @@ from cudamagic.display.element_sets import spelt
 from cudamagic.measure.mismatch_patterns import resemblances
 from cudamagic.model.build import Kernel
 from cudamagic.model.launch import Configuration, Dim3
-from cudamagic.runtime.process.likely_blocks import likely_blocks
+from cudamagic.runtime.process.launch_history import likely_blocks
 
 
 def test_an_element_of_a_matmul_comes_from_a_row_and_a_column(device):

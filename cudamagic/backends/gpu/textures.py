@@ -92,12 +92,8 @@ class GpuTextures:
         texels = texture.texels
         if texels.storage == "array":
             shape = cuda.CUDA_ARRAY3D_DESCRIPTOR()
-            shape.Width, shape.Height, shape.Depth, shape.Flags = (
-                texels.width,
-                texels.height,
-                texels.depth,
-                texels.flags,
-            )
+            shape.Width, shape.Height, shape.Depth = texels.width, texels.height, texels.depth
+            shape.Flags = texels.flags
             shape.Format, shape.NumChannels = _format(texels.format), texels.format.channels
             memory = check(cuda.cuArray3DCreate(shape))
         else:

@@ -8,7 +8,7 @@ from cudamagic import phrases
 from cudamagic.display import wording
 from cudamagic.display.figures_of_merit import TRAFFIC_KEY, Merits, cost
 from cudamagic.display.templating import fill
-from cudamagic.model.interruptions import INTERRUPTED
+from cudamagic.model.interruptions import was_interrupted
 from cudamagic.model.measurements import Trial, spelt_value, spelt_values
 from cudamagic.model.report import Report
 
@@ -54,7 +54,7 @@ def _table(report: Report) -> Table:
     rows += [row("x", trial) for trial in failed[:_MOST_FAILED]]
     headings = ["", *trials[0].values, *(figure.heading for figure in merits.figures), *["spread"] * merits.is_timed]
     headings += [*["largest error"] * verified, "registers", "shared", "occupancy"]
-    stopped = " was stopped; so far" * any(found.code == INTERRUPTED for found in report.diagnostics)
+    stopped = " was stopped; so far" * was_interrupted(report.diagnostics)
     title = f"Tuning{stopped or ':'} {len(good):,} of {phrases.count(len(trials), 'configuration')} {claim(good)}"
     if good:
         first = "the fastest" if good[0].seconds else "first by traffic" if good[0].totals else "first by occupancy"

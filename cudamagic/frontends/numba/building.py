@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from cudamagic.compiler.cache import MemoryCache, digest
+from cudamagic.compiler.passes import result, side_by_side
 from cudamagic.compiler.signatures import Description
 from cudamagic.compiler.targets import Target, choose_target
-from cudamagic.compiler.waiting import result, side_by_side
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.frontends.numba import failures, llvm_edits, nvvm

@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 from cudamagic.compiler.toolkit import pip_install
 from cudamagic.diagnostics import refuse
@@ -76,18 +77,6 @@ def require_fit() -> None:
 
 def _find(name: str) -> Any:
     return pkgutil.resolve_name(f"numba.cuda.{name}")
-
-
-@contextlib.contextmanager
-def replaced(owner: Any, name: str, value: object) -> Iterator[None]:
-    """Gives a module or a class another attribute for a while. What it had may be its own, inherited or absent."""
-    absent = object()
-    before = vars(owner).get(name, absent)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        delattr(owner, name) if before is absent else setattr(owner, name, before)
 
 
 def kernel_class() -> Any:
@@ -183,16 +172,16 @@ def without_a_device(capability: tuple[int, int]) -> Iterator[None]:
     cgutils, kind = _find("cudaimpl:cgutils"), kernel_class()
     with (
         _find("compiler:global_compiler_lock"),
-        replaced(_find("dispatcher"), "get_current_device", lambda: device),
+        patch.object(_find("dispatcher"), "get_current_device", lambda: device),
         _finding_nvvm(_find("cudadrv.nvvm")),
-        replaced(kind, "get_call_template", _folding(kind.get_call_template)),
-        replaced(cgutils, "get_item_pointer2", _marking(cgutils.get_item_pointer2)),
+        patch.object(kind, "get_call_template", _folding(kind.get_call_template)),
+        patch.object(cgutils, "get_item_pointer2", _marking(cgutils.get_item_pointer2)),
         warnings.catch_warnings(action="ignore"),
     ):
         yield
 
 
-def marking_steps() -> contextlib.AbstractContextManager[None]:
+def marking_steps() -> contextlib.AbstractContextManager[object]:
     """Within `without_a_device`: leaves a comment at each call, return, branch and assignment to a named variable."""
     import numba
 
@@ -227,7 +216,7 @@ def marking_steps() -> contextlib.AbstractContextManager[None]:
             if not (is_merge or getattr(statement.value, "op", "") in ("null", "undef")):
                 mark(lower, name, (lower.defn_loc if source == "Arg" else statement.loc).line, statement.target)
 
-    return replaced(lowering, "lower_inst", marked)
+    return patch.object(lowering, "lower_inst", marked)
 
 
 def _finding_nvvm(driver: Any) -> contextlib.AbstractContextManager[object]:
@@ -241,7 +230,7 @@ def _finding_nvvm(driver: Any) -> contextlib.AbstractContextManager[object]:
         except OSError:
             return ctypes.CDLL(find_tools().nvvm)
 
-    return replaced(driver, "open_cudalib", open_nvvm)
+    return patch.object(driver, "open_cudalib", open_nvvm)
 
 
 def _folding(call_template: Any) -> Any:

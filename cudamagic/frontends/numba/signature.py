@@ -41,11 +41,8 @@ def nearest(signatures: Sequence[Sequence[Any]], values: Sequence[Any]) -> Seque
     def distance(declared: Any, value: Any) -> int:
         if is_array(value):
             view = view_of(value.elements if isinstance(value, DeviceArray) else value).data
-            is_alike = (str(getattr(declared, "dtype", "")), getattr(declared, "ndim", -1)) == (
-                view.dtype.name,
-                view.ndim,
-            )
-            return 0 if is_alike else 1000
+            wanted_array = str(getattr(declared, "dtype", "")), getattr(declared, "ndim", -1)
+            return 0 if wanted_array == (view.dtype.name, view.ndim) else 1000
         if isinstance(value, int | float | complex | np.number) and str(declared) in np.sctypeDict:
             given, wanted = _type_of(value), np.dtype(str(declared))
             return sum(not np.can_cast(given, wanted, casting) for casting in ("no", "safe", "same_kind"))

@@ -12,6 +12,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
+from unittest.mock import patch
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.frontends.numba import inspection, internals, modelled_api, numba_rules
 from cudamagic.frontends.numba.modelled_arrays import DeviceArray
-from cudamagic.model.interruptions import INTERRUPTED
+from cudamagic.model.interruptions import was_interrupted
 from cudamagic.model.report import Report
 
 _MOST_POISONED_ON_GPU = 1 << 20  # bytes; it costs a copy, and what is left uncleared is mostly a sum or a histogram
@@ -90,7 +91,7 @@ class Takeover:
             self._replace(kernels, name, functools.partial(self._inspect, name))
         signatures = kernels.signatures.fget
         ours = property(lambda kernel: signatures(kernel) or list(inspection.forms_of(kernel)))
-        self._undo.enter_context(internals.replaced(kernels, "signatures", ours))
+        self._undo.enter_context(patch.object(kernels, "signatures", ours))
         self._replace(cuda, "jit", _jit)
         self._replace(cuda, "event", lambda _, timing=True: Event(lambda: time.perf_counter() - self._overhead))
         self._replace(cuda, "event_elapsed_time", lambda _, evtstart, evtend: evtstart.elapsed_time(evtend))
@@ -98,7 +99,7 @@ class Takeover:
         self._replace(cuda, "as_cuda_array", _as_cuda_array)
         for name in modelled_api.NAMES:
             self._replace(cuda, name, functools.partial(self._on_device, name))
-        self._undo.enter_context(internals.replaced(cuda, "gpus", _Gpus(cuda.list_devices)))
+        self._undo.enter_context(patch.object(cuda, "gpus", _Gpus(cuda.list_devices)))
         for owner, name in internals.broadcasts():
             self._replace(owner, name, _broadcast)
         self._replace(*internals.ufunc_alignment(), _align)
@@ -119,7 +120,7 @@ class Takeover:
         def switched(*arguments: Any, **keywords: Any) -> Any:
             return ours(theirs, *arguments, **keywords) if self._is_open else theirs(*arguments, **keywords)
 
-        self._undo.enter_context(internals.replaced(owner, name, switched))
+        self._undo.enter_context(patch.object(owner, name, switched))
 
     def _on_device(self, name: str, theirs: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         device = self._launcher.device()
@@ -189,7 +190,7 @@ class Takeover:
         began = time.perf_counter()
         report = self._launcher.launch(call)
         self._overhead += time.perf_counter() - began - sum(each.seconds or 0 for each in report.launches)
-        if any(found.code == INTERRUPTED for found in report.diagnostics):
+        if was_interrupted(report.diagnostics):
             self._note_partly_written(call, report)
         self._launcher.conclude(report)
 

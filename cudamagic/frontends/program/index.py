@@ -9,6 +9,7 @@ from cudamagic.cell.runtime_calls import CallText
 from cudamagic.cell.sites import Quoter, sites
 from cudamagic.cell.tokens import closer, text_at
 from cudamagic.diagnostics import Span
+from cudamagic.model.build import unqualified
 from cudamagic.model.launch import Site, Written
 
 
@@ -27,7 +28,7 @@ class Index:
     def site(self, kernel: str, place: Span | None) -> Site:
         """If the line launches `kernel` twice, neither is quoted: the machine code tells only the line."""
         found = self._launches.get((place.file, place.line), []) if place else []
-        plain_name = kernel.partition("<")[0].rpartition("::")[2]
+        plain_name = unqualified(kernel)
         matching = [site for name, site in found if name == plain_name] or [site for _, site in found]
         return matching[0] if len(matching) == 1 else Site("program", place)
 

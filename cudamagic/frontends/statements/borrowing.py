@@ -16,7 +16,7 @@ from cudamagic.compiler import preprocessing
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Finding, Span, also, refuse
 from cudamagic.frontends.statements.cell_conflicts import merged_options
-from cudamagic.frontends.statements.earlier_cell import Entry
+from cudamagic.frontends.statements.earlier_cell import EarlierCell
 from cudamagic.frontends.statements.helper_cells import HelperCells
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
@@ -43,7 +43,7 @@ class Part(NamedTuple):
 class _Reading(NamedTuple):
     cell: Cell
     borrowed: tuple[Macro, ...]
-    sources: dict[Entry, None]  # the helper cells that it takes something from, in order
+    sources: dict[EarlierCell, None]  # the helper cells that it takes something from, in order
     earlier: tuple[Cell, ...]  # the cells whose kernels it may launch, of which it sees everything
     known: frozenset[Symbol]  # the definitions that it has without any helper cell
 
@@ -53,14 +53,14 @@ class Borrowing:
 
     def __init__(self, helpers: HelperCells, device: Device, options: Options) -> None:
         self._helpers, self._device, self._options = helpers, device, options
-        self._read: dict[Entry, _Reading | None] = {}  # None while it is being read
-        self._items: dict[Entry, set[Item]] = {}
-        self._macros: dict[Entry, set[str]] = {}
-        self._placed: set[Entry] = set()
+        self._read: dict[EarlierCell, _Reading | None] = {}  # None while it is being read
+        self._items: dict[EarlierCell, set[Item]] = {}
+        self._macros: dict[EarlierCell, set[str]] = {}
+        self._placed: set[EarlierCell] = set()
         self._launched: Sequence[Cell] = ()
 
     @property
-    def used(self) -> dict[Entry, Cell]:
+    def used(self) -> dict[EarlierCell, Cell]:
         """The helper cells that are used, with only what is taken of each, in the order in which they ran."""
         entries = sorted(self._items, key=lambda entry: entry.time)
         return {entry: self._part(entry).as_used() for entry in entries}
@@ -103,7 +103,7 @@ class Borrowing:
                 yield from self.placed_before(source)
                 yield self._part(entry)
 
-    def _part(self, entry: Entry) -> Part:
+    def _part(self, entry: EarlierCell) -> Part:
         reading = self._read[entry]
         assert reading
         items = tuple(item for item in reading.cell.definitions if item in self._items[entry])
@@ -114,7 +114,7 @@ class Borrowing:
     def _reading(self, source: Source, options: Options, earlier: Sequence[Cell]) -> _Reading:
         """A macro may bring in the names of more macros, or decide an `#if`, so the cell is split until none is new."""
         borrowed: dict[str, Macro] = {}
-        sources: dict[Entry, Cell] = {}
+        sources: dict[EarlierCell, Cell] = {}
         defined = frozenset[Symbol]().union(*map(linkage.defined_by, earlier))
         while True:
             libraries = [include for each in sources.values() for include in each.libraries]
@@ -143,7 +143,7 @@ class Borrowing:
                     defined | linkage.defined_by(cell),
                 )
 
-    def _helper(self, entry: Entry) -> _Reading | None:
+    def _helper(self, entry: EarlierCell) -> _Reading | None:
         """None for a broken cell, and for one whose macros turn out to need themselves."""
         if entry not in self._read and not entry.is_broken:
             self._read[entry] = None
@@ -151,7 +151,7 @@ class Borrowing:
             self._read[entry] = self._reading(entry.source, merged_options([entry], self._options), earlier)
         return self._read.get(entry)
 
-    def _include(self, entry: Entry, reading: _Reading, items: Iterable[Item] = ()) -> None:
+    def _include(self, entry: EarlierCell, reading: _Reading, items: Iterable[Item] = ()) -> None:
         """Takes `items` of a helper cell, those that have no name, and all that these use."""
         cell, pending = reading.cell, list(items)
         if entry not in self._items:
@@ -217,7 +217,7 @@ def _is_device_variable(item: Item) -> bool:
 
 
 @also("compiler-error")
-def broken_helper(name: str, entry: Entry, span: Span | None) -> Iterator[Finding]:
+def broken_helper(name: str, entry: EarlierCell, span: Span | None) -> Iterator[Finding]:
     cell = entry.source.name
     yield Finding(
         f"the latest edit of {name}, in {cell}, does not compile, and older ones are not used",

@@ -8,7 +8,7 @@ from cudamagic.cell import Cell
 from cudamagic.cell.items import Item
 from cudamagic.cell.tokens import spell
 from cudamagic.diagnostics import Finding, Span, refuse, rule
-from cudamagic.frontends.statements.earlier_cell import Entry
+from cudamagic.frontends.statements.earlier_cell import EarlierCell
 from cudamagic.model.options import Options
 
 
@@ -50,7 +50,7 @@ def cells_clash(clash: Clash) -> Iterator[Finding]:
     )
 
 
-def merged_options(entries: Sequence[Entry], own: Options) -> Options:
+def merged_options(entries: Sequence[EarlierCell], own: Options) -> Options:
     """The running cell's own flags win, then those of the earlier cells, then the defaults of `%config`."""
     given = {
         name
@@ -62,7 +62,7 @@ def merged_options(entries: Sequence[Entry], own: Options) -> Options:
     defines = {name: value for name, value in own.defines.items() if name not in yielding}
     own = replace(own, defines=defines, std=None if "--std" in yielding else own.std)
     overridden = {f"-D {name}" for name in own.defines} | _settings(own).keys()
-    seen: dict[str, tuple[str, Entry]] = {}
+    seen: dict[str, tuple[str, EarlierCell]] = {}
     for entry in entries:
         settings = {"--fast-math": "off"} | _settings(entry.options)
         for subject in settings.keys() - overridden:

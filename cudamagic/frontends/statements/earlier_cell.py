@@ -14,7 +14,7 @@ _clock = itertools.count()
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class EarlierCell:
     source: Source  # named, since it is no longer the running cell
     options: Options  # only those that affect compiling: the others may hold large arrays
     stamps: dict[Path, Stamp] = field(default_factory=dict)  # of its headers, when its names were last listed

@@ -9,7 +9,7 @@ from cudamagic.cell.large_headers import are_current
 from cudamagic.cell.linkage import Symbol
 from cudamagic.compiler.error_hints import UNDEFINED
 from cudamagic.diagnostics import Diagnostic
-from cudamagic.frontends.statements.earlier_cell import Entry
+from cudamagic.frontends.statements.earlier_cell import EarlierCell
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 
@@ -29,21 +29,21 @@ class HelperCells:
     """Knows the latest helper cell that defined each name. Past its limit it forgets the oldest."""
 
     def __init__(self) -> None:
-        self._latest: dict[Symbol, Entry] = {}  # replaced, never changed, since other threads may be reading it
-        self._by_name: dict[str, dict[Symbol, Entry]] = {}
+        self._latest: dict[Symbol, EarlierCell] = {}  # replaced, never changed, since other threads may be reading it
+        self._by_name: dict[str, dict[Symbol, EarlierCell]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._latest)
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[EarlierCell]:
         return list(dict.fromkeys(self._latest.values()))
 
     @property
     def names(self) -> list[str]:
         return list(self._by_name)
 
-    def find(self, name: str) -> dict[Symbol, Entry]:
+    def find(self, name: str) -> dict[Symbol, EarlierCell]:
         """The definitions that a use of `name` may call for."""
         return self._by_name.get(name, {})
 
@@ -65,7 +65,7 @@ class HelperCells:
             and entry not in mended
             and not (symbol.attached and (symbol.name, entry) in with_type)
         }
-        self._set(kept | dict.fromkeys(symbols, Entry.of(name, source, options, cell)))
+        self._set(kept | dict.fromkeys(symbols, EarlierCell.of(name, source, options, cell)))
 
     def forget_cell(self, name: str) -> list[Symbol]:
         """The cell was edited or deleted. Returns what it defined."""
@@ -96,7 +96,7 @@ class HelperCells:
         """Using any of `symbols` is an error that names the cell `name`, until a helper cell defines one again."""
         if symbols:
             known = (entry for entry in self.entries if entry.is_broken and entry.source.name == name)
-            broken = next(known, Entry(Source("", name), Options(), is_broken=True))
+            broken = next(known, EarlierCell(Source("", name), Options(), is_broken=True))
             self._set(self._latest | dict.fromkeys(symbols, broken))
 
     def explain_in_program(self, diagnostics: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
@@ -116,15 +116,15 @@ class HelperCells:
                 entry.stamps.update(cell.stamps)
                 self._set(dict.fromkeys(_offered(cell), entry) | self._latest)
 
-    def edited(self, edit: Callable[[Entry], Entry | None]) -> "HelperCells":
+    def edited(self, edit: Callable[[EarlierCell], EarlierCell | None]) -> "HelperCells":
         """A copy in which each cell is what `edit` makes of it, or is left out."""
         edits, copy = {entry: edit(entry) for entry in self.entries}, HelperCells()
         copy._set({symbol: new for symbol, entry in self._latest.items() if (new := edits[entry])})
         return copy
 
-    def _set(self, latest: dict[Symbol, Entry]) -> None:
+    def _set(self, latest: dict[Symbol, EarlierCell]) -> None:
         latest = dict(list(latest.items())[-MAX_NAMES:])
-        by_name: dict[str, dict[Symbol, Entry]] = {}
+        by_name: dict[str, dict[Symbol, EarlierCell]] = {}
         for symbol, entry in latest.items():
             by_name.setdefault(symbol.name, {})[symbol] = entry
         self._latest, self._by_name = latest, by_name

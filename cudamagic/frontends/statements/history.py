@@ -11,7 +11,7 @@ from cudamagic.cell.tokens import LITERAL
 from cudamagic.compiler.unit import too_large
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.frontends.statements.device_variables import DeviceVariables
-from cudamagic.frontends.statements.earlier_cell import Entry
+from cudamagic.frontends.statements.earlier_cell import EarlierCell
 from cudamagic.frontends.statements.helper_cells import HelperCells
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
@@ -28,7 +28,7 @@ class History:
     """Knows the latest cell that defined each kernel. Past its limits it forgets the oldest."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, EarlierCell] = {}
         self._withdrawn: dict[str, str] = {}  # for a kernel that is no longer remembered, the cell that broke it
         self.helpers = HelperCells()
         self.variables = DeviceVariables()
@@ -52,7 +52,7 @@ class History:
             self._withdraw((each for each in _kernels_without_global(cell) if each not in names), name)
         if not names:
             return
-        entry = Entry.of(name or f"the cell of {names[0]}", source, options, cell)
+        entry = EarlierCell.of(name or f"the cell of {names[0]}", source, options, cell)
         self.variables.forget([name])
         with _lock:
             # Before a helper cell's macros were known, one of them may have been taken for a kernel's name.
@@ -82,14 +82,14 @@ class History:
         entries = (*self._entries.values(), *self.helpers.entries)
         self.variables.forget(self.variables.values.keys() - {entry.source.name for entry in entries})
 
-    def edited(self, edit: Callable[[Entry], Entry | None]) -> "History":
+    def edited(self, edit: Callable[[EarlierCell], EarlierCell | None]) -> "History":
         """A copy in which each cell is what `edit` makes of it, or is left out. It has no device variables."""
         edits, copy = {entry: edit(entry) for entry in set(self._entries.values())}, History()
         copy._entries = {kernel: new for kernel, entry in self._entries.items() if (new := edits[entry])}
         copy.helpers = self.helpers.edited(edit)
         return copy
 
-    def is_latest(self, name: str, entry: Entry) -> bool:
+    def is_latest(self, name: str, entry: EarlierCell) -> bool:
         """Whether no helper cell has defined `name` since the cell `entry` ran."""
         return all(helper.time < entry.time for helper in self.helpers.find(name).values())
 
@@ -117,13 +117,13 @@ class History:
                     entry.stamps.update(cell.stamps)
                     self._entries = self._entries | {n: entry for n in cell.kernel_names if n not in self._entries}
 
-    def find(self, kernel: str) -> Entry | None:
+    def find(self, kernel: str) -> EarlierCell | None:
         """`kernel` may have template arguments, and may lack its namespaces."""
         name, entries = kernel.partition("<")[0].strip(), self._entries
         in_namespaces = (entries[known] for known in reversed(entries) if known.endswith(f"::{name}"))
         return entries.get(name) or next(in_namespaces, None)
 
-    def find_variable(self, name: str) -> Entry | None:
+    def find_variable(self, name: str) -> EarlierCell | None:
         """The latest cell that defined a device variable, unless that is a helper cell."""
         found = next((entry for entry in reversed(self._entries.values()) if name in entry.variables), None)
         return found if found and self.is_latest(name, found) else None
@@ -164,5 +164,5 @@ def _has_head(code: str, kernel: str) -> bool:
     return False
 
 
-def _characters(entries: dict[str, Entry]) -> int:
+def _characters(entries: dict[str, EarlierCell]) -> int:
     return sum(len(entry.source.text) for entry in set(entries.values()))

@@ -20,7 +20,7 @@ from cudamagic.frontends.statements.cell_conflicts import (
     merged_options,
     refuse_clashing_macros,
 )
-from cudamagic.frontends.statements.earlier_cell import Entry
+from cudamagic.frontends.statements.earlier_cell import EarlierCell
 from cudamagic.frontends.statements.history import History
 from cudamagic.model.options import Options
 from cudamagic.model.source import Source
@@ -158,7 +158,7 @@ def gather(
     launchers = (
         [] if cell.kernels else [each for each in dict.fromkeys((_every_branch(cell), cell)) if _uses_device(each)]
     )
-    helpers: dict[Entry, Cell] = {}
+    helpers: dict[EarlierCell, Cell] = {}
     while True:  # a helper may launch a kernel, or have a flag that changes what the cells need
         entries = list(dict.fromkeys(entry for each in launchers for entry in entries_named(each, device, history)))
         if not entries and not history.helpers:
@@ -211,7 +211,7 @@ def _without_leftovers(scope: Scope) -> Scope:
     return scope.trimmed if suspects and not scope.unused.isdisjoint(suspects) else scope
 
 
-def entries_named(cell: Cell, device: Device, history: History) -> list[Entry]:
+def entries_named(cell: Cell, device: Device, history: History) -> list[EarlierCell]:
     """In the order in which they ran. A name counts if it is launched, called or given to a runtime call."""
     entries = {history.find(name) for name in _possible_kernels(cell)}
     if not entries - {None}:  # an earlier cell's macro or function may do the launching, or set a variable
@@ -260,7 +260,7 @@ def _may_launch(tokens: Tokens, after: int) -> bool:
     )
 
 
-def _hides_launch(entry: Entry, device: Device, words: frozenset[str]) -> bool:
+def _hides_launch(entry: EarlierCell, device: Device, words: frozenset[str]) -> bool:
     if not any(word in entry.source.text for word in words):
         return False
     cell = preprocessing.split(entry.source, device, entry.options)

@@ -207,8 +207,7 @@ def unknown_kernel(problem: str, remedy: str, span: Span | None) -> Iterator[Fin
 
 
 def no_such_kernel(name: str, known: Sequence[str], span: Span | None = None) -> list[Diagnostic]:
-    near = phrases.nearest(name, known)
-    advice = f"did you mean {near}?" if near else f"run the %%cuda_launch cell that defines {name} first"
+    advice = phrases.did_you_mean(name, known, f"run the %%cuda_launch cell that defines {name} first")
     return unknown_kernel(f"there is no kernel named {name}", advice, span)
 
 

@@ -5,20 +5,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import ml_dtypes  # noqa: F401 - it teaches NumPy the name bfloat16
 import numpy as np
 
 from cudamagic.runtime.libraries.declarations import constants
 from cudamagic.runtime.libraries.library_call import LibraryCall
 from cudamagic.runtime.libraries.operands import Numbers, Operand
 
-_BFLOAT16 = np.dtype("u2")  # NumPy lacks it, so its bits are converted by hand
 _LETTERS = {"s": "f4", "d": "f8", "c": "c8", "z": "c16", "h": "f2"}
-_DATA_TYPES = {0: "f4", 1: "f8", 2: "f2", 3: "i1", 4: "c8", 5: "c16", 10: "i4", 14: "u2"}  # cudaDataType
+_DATA_TYPES = {0: "f4", 1: "f8", 2: "f2", 3: "i1", 4: "c8", 5: "c16", 10: "i4", 14: "bfloat16"}  # cudaDataType
 _COMPUTE_TYPES = {"16F": "f2", "32F": "f4", "64F": "f8", "32I": "i4"}
 # Of A and B, of C, and of the arithmetic.
 _GEMM_TYPES = {
     *(("f2", "f2", "f2"), ("i1", "i4", "i4"), ("f8", "f8", "f8"), ("c16", "c16", "f8"), ("c8", "c8", "f4")),
-    *(("f2", "f2", "f4"), ("u2", "u2", "f4"), *((each, "f4", "f4") for each in ("i1", "f2", "u2", "f4"))),
+    *(
+        ("f2", "f2", "f4"),
+        ("bfloat16", "bfloat16", "f4"),
+        *((each, "f4", "f4") for each in ("i1", "f2", "bfloat16", "f4")),
+    ),
 }
 _NAME = re.compile(r"cublasI?([SDCZHsd]?)(axpy|scal|copy|dot|nrm2|asum|amax|amin|gemv|geam|[gG]emm)")
 _PLAIN, _TRANSPOSED, _CONJUGATED = range(3)  # cublasOperation_t
@@ -220,8 +224,6 @@ def _applied(operation: int, matrix: Numbers) -> Numbers:
 
 def _widened(numbers: Numbers) -> Numbers:
     """In a type that NumPy multiplies quickly. Doubles hold the sums of 8-bit products exactly."""
-    if numbers.dtype == _BFLOAT16:
-        return (numbers.astype(np.uint32) << 16).view(np.float32)
     return numbers.astype(np.float64 if numbers.dtype.kind == "i" else np.result_type(numbers, np.float32), copy=False)
 
 
@@ -233,7 +235,4 @@ def _accumulate(alpha: Any, product: Numbers, beta: Any, output: Numbers) -> Non
         product *= alpha
     if beta:
         product += _widened(output) if beta == 1 else beta * _widened(output)
-    if output.dtype == _BFLOAT16:
-        bits = product.view(np.uint32)
-        product = np.where(np.isnan(product), 0x7FFF, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)  # to the nearest even
     output[...] = product

@@ -57,10 +57,8 @@ class Cufft(Library[_Plan]):
 
 
 def _make(call: LibraryCall, plan: _Plan) -> _Plan:
-    sizes, batch = (
-        tuple(call[each] for each in ("nx", "ny", "nz") if each in call.arguments),
-        call.arguments.get("batch", 1),
-    )
+    sizes = tuple(call[each] for each in ("nx", "ny", "nz") if each in call.arguments)
+    batch = call.arguments.get("batch", 1)
     layouts: tuple[_Layout, ...] = ()
     if call["type"] not in _TYPES:
         call.fail("INVALID_TYPE", f"{call['type']} is no type of transform", "pass one such as CUFFT_C2C")

@@ -1,5 +1,7 @@
 """`--why`: keeps memory as it was before each of a job's latest launches, and then follows an element back."""
 
+import itertools
+import math
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +24,6 @@ from cudamagic.model.traces import EXAMPLES, Access, ElementChoice, Indices, Sta
 from cudamagic.ptx.editing import entry_text
 from cudamagic.rounding import ceil_div
 from cudamagic.runtime.cpu_backend import parameters_on
-from cudamagic.runtime.process.likely_blocks import likely_blocks
 from cudamagic.runtime.process.playback import Placed
 from cudamagic.system import available_memory
 
@@ -35,6 +36,9 @@ _SAMPLE_SIDE = 256
 Bytes = np.ndarray[Any, Any]
 Target = int | str
 """As in an `Address`."""
+_WIDEST_TILE = 256
+
+Pair = tuple[int, int]
 
 
 class _Snapshot(NamedTuple):
@@ -126,11 +130,8 @@ class LaunchHistory:
         """Its `value` is left for the caller."""
         array = self._arrays[self._choice.array]
         self._mask(self._choice.array).reshape(*array.shape, -1)[self._choice.place] = True
-        why, number, deadline = (
-            Why(array.name, self._choice.place),
-            self._started,
-            time.monotonic() + self._choice.seconds,
-        )
+        why, number = Why(array.name, self._choice.place), self._started
+        deadline = time.monotonic() + self._choice.seconds
         stages: list[Stage] = []
         notes: dict[str, None] = {}
         oldest = None
@@ -280,3 +281,30 @@ def _aligned(nbytes: int) -> Bytes:
 
 def _words(data: Bytes) -> Bytes:
     return data[: data.size // 8 * 8].view(np.uint64)
+
+
+def likely_blocks(configuration: Configuration, shape: tuple[int, ...], place: tuple[int, ...]) -> list[int]:
+    """The linear indices of the blocks that would write an element if blocks took stretches, turns or tiles."""
+    grid, block, size = configuration.grid, configuration.block, math.prod(shape)
+    flat = sum(at * math.prod(shape[axis + 1 :]) for axis, at in enumerate(place))
+    found = {flat * grid.size // size, flat // block.size % grid.size, flat // block.size}
+    first = flat * grid.z // size * grid.x * grid.y  # of the layer, if each has one matrix of a batch
+    for axes in _as_matrices(shape, place, flat, size // grid.z):
+        for (across, width), (down, height) in itertools.permutations(axes):
+            columns = {across * grid.x // width, across * (grid.x - 1) // width, across // block.x}
+            rows = {down * grid.y // height, down * (grid.y - 1) // height, down // block.y}
+            found |= {first + x + grid.x * y for x in columns for y in rows}
+            if grid.y == 1:  # the kernel may number its tiles itself
+                sides = [1 << power for power in range(2, _WIDEST_TILE.bit_length())]
+                tiles = ((wide, high) for wide in sides for high in sides if 4 * high >= wide >= high // 4)
+                found |= {first + across // wide + ceil_div(width, wide) * (down // high) for wide, high in tiles}
+    return sorted(each for each in found if each < grid.size)
+
+
+def _as_matrices(shape: tuple[int, ...], place: tuple[int, ...], flat: int, size: int) -> Iterator[list[Pair]]:
+    """The index and the length along two axes: an image's first, a batch's last, or a flat square's of `size`."""
+    axes = list(zip(place, shape, strict=True))
+    if len(axes) > 1:
+        yield from (axes[:2], axes[-2:])
+    elif (side := math.isqrt(size)) and side * side == size:
+        yield [(flat // side % side, side), (flat % side, side)]

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from cudamagic.backends.cpu.machine import Machine
-from cudamagic.checks.child_launches import check_child
+from cudamagic.checks.job import check_child
 from cudamagic.diagnostics import CudaMagicError, errors
 from cudamagic.model.job import Answer, Array, Exchange, Job, Outcome, Step
 from cudamagic.model.launch import Launch

@@ -18,7 +18,7 @@ from cudamagic.backends.gpu.driver import DriverError, check, cuda
 from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.backends.gpu.guarded_memory import Slot
 from cudamagic.backends.gpu.printf_buffer import MAX_PRINTF_CALLS, PRINTF_COUNTER, prints
-from cudamagic.checks.child_launches import check_child
+from cudamagic.checks.job import check_child
 from cudamagic.compiler.cache import MemoryCache
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, errors
 from cudamagic.model.frozen import replaced

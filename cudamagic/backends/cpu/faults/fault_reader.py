@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cudamagic.backends.cpu.block_memory import BlockMemory
+from cudamagic.backends.cpu.codegen.depots import stack_variables
 from cudamagic.backends.cpu.codegen.layout import Origin, Site
 from cudamagic.backends.cpu.faults import (
     atomic_scopes,
@@ -20,7 +21,6 @@ from cudamagic.backends.cpu.faults import (
 )
 from cudamagic.backends.cpu.faults.bounds import BadAccess, diagnose_access, null_parameters
 from cudamagic.backends.cpu.faults.naming import Target, Thread, and_others, line_of, warp_function
-from cudamagic.backends.cpu.faults.stack_variables import local_variable
 from cudamagic.backends.cpu.global_memory import Place
 from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.backends.cpu.printing import read_text
@@ -31,7 +31,9 @@ from cudamagic.backends.cpu.textures import use_of
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.diagnostics import Diagnostic, Span, labelled
 from cudamagic.model.build import Build
+from cudamagic.model.ctype import FixedArray
 from cudamagic.model.launch import Dim3
+from cudamagic.ptx import Module
 from cudamagic.ptx.analysis.device_calls import DEVICE_CALL
 from cudamagic.ptx.analysis.footprint import footprint
 
@@ -129,11 +131,9 @@ def _with_waiver(found: Diagnostic) -> Diagnostic:
 class _Reader:
     def __init__(self, build: Build, prepared: Preparation, block: Block, fault: records.Fault) -> None:
         self._build, self._prepared, self._block, self._fault = build, prepared, block, fault
-        self._layout, self._configuration, self._memory = (
-            prepared.program.layout,
-            prepared.configuration,
-            prepared.memory,
-        )
+        self._layout = prepared.program.layout
+        self._configuration = prepared.configuration
+        self._memory = prepared.memory
         self._site = self._layout.sites[fault.site]
         self._culprit = self._thread(fault.thread, fault.block)
 
@@ -362,3 +362,20 @@ class _Reader:
     def _touch(self, site: Site, thread: Thread) -> race_rules.Touch:
         atomic = site.instruction.startswith(("atom", "red"))
         return race_rules.Touch(self._span(site), thread, bool(site.how & records.WRITES), atomic, site.updates)
+
+
+def local_variable(module: Module, part: str, nbytes: int) -> tuple[Target, int]:
+    """The variable, and how far into it `part` starts: "function+offset", as `inlining.py` names those of a frame.
+
+    A part with no bytes lies outside the frame, and is counted from the nearest array.
+    """
+    function, _, offset = part.partition("+")
+    variables = stack_variables(module, function)
+    if nbytes:
+        variables = [each for each in variables if str(each.start) == offset]
+    else:
+        variables = [each for each in variables if isinstance(each.type, FixedArray)] or variables
+    if not variables:
+        return Target("", nbytes, 0, "local"), 0
+    name, type_, start, _ = min(variables, key=lambda each: abs(int(offset) - each.start))
+    return Target.of_type(name, type_, type_.size or nbytes, "local"), int(offset) - start

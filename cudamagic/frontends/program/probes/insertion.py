@@ -12,7 +12,7 @@ from cudamagic.cell.tokens import integer, vocabulary
 from cudamagic.frontends.program.probes.dataflow import HASH_NAME, Dataflow
 from cudamagic.frontends.program.probes.host_code import HostCode
 from cudamagic.frontends.program.probes.table import MOST_PROBES, Argument, Operation, Probe, Size, Transfer
-from cudamagic.model.build import Kernel
+from cudamagic.model.build import Kernel, unqualified
 from cudamagic.model.ctype import Scalar
 from cudamagic.model.source import Source
 
@@ -123,7 +123,7 @@ class _Inserter:
         callee = next((each for each in reversed(outer) if code.tokens[each].kind == "name"), index)
         name = code.at(callee) if callee != index else "a launch"
         self._launch_sizes(name, configuration)
-        kernels = [each for each in self._kernels if each.name.partition("<")[0].rpartition("::")[2] == name]
+        kernels = [each for each in self._kernels if unqualified(each.name) == name]
         arguments = code.arguments_of(callee) or []
         if any(code.at(each.stop - 1) == "..." for each in arguments):
             return

@@ -44,14 +44,11 @@ class Operations:
         keywords = {"dtype": options.dtype, "memory_format": options.memory_format}
         keywords["device"] = None if options.is_cuda is None else self._device if is_cuda else "cpu"
         if name in ("sort", "argsort") and list(map(type, plain[1:2])) == [bool]:
-            keywords |= dict(
-                zip(("stable", "dim", "descending"), plain[1:], strict=False)
-            )  # Python's has no such order
+            # Python's API has no overload with this order of arguments.
+            keywords |= zip(("stable", "dim", "descending"), plain[1:], strict=False)
             del plain[1:]
-        function, keywords = (
-            _function(name, plain),
-            {key: value for key, value in keywords.items() if value is not None},
-        )
+        function = _function(name, plain)
+        keywords = {key: value for key, value in keywords.items() if value is not None}
 
         def current(tensor: Tensor) -> Any:
             return self.current(call, tensor, span)

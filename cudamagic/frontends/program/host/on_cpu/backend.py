@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cudamagic.backends.cpu.machine import Machine
-from cudamagic.checks.child_launches import check_child
+from cudamagic.checks.job import check_child
 from cudamagic.diagnostics import Span
 from cudamagic.frontends.program.host.bridge import Bridge, NativeCall
 from cudamagic.frontends.program.host.launches import LaunchCall
