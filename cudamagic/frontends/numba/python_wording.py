@@ -17,7 +17,7 @@ _SPELLINGS = {
     r"(?<=\d)\]\[(?=\d)": ", ",
     r"^--(grid|block|shared) (?=.* (raised|has|holds|is not) )": r"the \1 size ",
     r"^--args ": "the argument ",
-    r"cudaMalloc does not clear memory: .*": "cuda.device_array does not clear memory: pass np.zeros to cuda.to_device",
+    r"CUDA does not clear new memory: .*": "cuda.device_array does not clear memory: pass np.zeros to cuda.to_device",
     r"(copy the data to \S+) with cudaMemcpy before the launch.*": r"\1 before the launch, with cuda.to_device",
     r", or declare \w+ with = \{\}": "",
     r"\b(exp|log|sqrt)f\(": r"math.\1(",
