@@ -195,7 +195,7 @@ class Launcher:
         views = state.memory.views
         packed = relocated(launch.parameters, launch.relocations, lambda to: views[int(to.target)].pointer + to.offset)
         loaded.launch_among(launch, finders[1:], packed, finders[0]())
-        for index in state.sealed.stored_to if state.sealed else ():
+        for index in state.sealed.stored_to:
             autograd.note_write(state.memory.values[index])
         if packing := _packing(launch, words, packed):
             if len(self._repeats) >= MOST_LAYOUTS:
@@ -208,7 +208,7 @@ class Launcher:
 
 
 def _can_be_used_in_place(state: CellState, job: Job) -> bool:
-    regions = [region for region in state.sealed.regions if region.nbytes] if state.sealed else []
+    regions = [region for region in state.sealed.regions if region.nbytes]
     return all(
         isinstance(region, DeviceRegion) and not region.strides and _is_in_reach(region, job.device.ordinal)
         for region in regions

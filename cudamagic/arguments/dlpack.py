@@ -3,8 +3,9 @@
 import ctypes
 from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401 - it teaches NumPy the names of bfloat16 and of the 8-bit floats
 import numpy as np
+
+from cudamagic.model.dtypes import dtype_named
 
 # DLDeviceType in dlpack.h: plain and pinned host memory; device and managed memory.
 _HOST = (1, 3)
@@ -95,10 +96,11 @@ def _capsule(value: Any, stream: int | None) -> object:
 
 def _layout(tensor: _Tensor) -> tuple[np.dtype[Any], tuple[int, ...], tuple[int, ...] | None]:
     """The lanes of a vector type become a last axis."""
-    name = _DTYPES.get((tensor.code, tensor.bits))
-    if name not in np.sctypeDict:
-        raise BufferError(f"NumPy has no name for its element type (DLPack code {tensor.code}, {tensor.bits} bits)")
-    dtype = np.dtype(name)
+    try:
+        dtype = dtype_named(_DTYPES[tensor.code, tensor.bits])
+    except (KeyError, TypeError):
+        element = f"DLPack code {tensor.code}, {tensor.bits} bits"
+        raise BufferError(f"NumPy has no name for its element type ({element})") from None
     lanes = (tensor.lanes,) if tensor.lanes > 1 else ()
     shape = (*tensor.shape[: tensor.ndim], *lanes)
     if not tensor.strides:

@@ -6,13 +6,12 @@ import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from cudamagic.model.copy_rules import type_of
 from cudamagic.model.ctype import CType, FixedArray, Pointer, Scalar, Struct, members_of
+from cudamagic.model.dtypes import dtype_named
 
-_BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
 _CPP_NAMES = {
     "bool": "bool",
     "int8": "signed char",
@@ -56,7 +55,7 @@ def dtype_for(ctype: CType) -> np.dtype[Any] | None:
     """The NumPy element type that suits `ctype`, if there is one."""
     match ctype:
         case Scalar(kind="bfloat"):
-            return _BFLOAT16
+            return dtype_named("bfloat16")
         case Scalar(kind=kind, size=size) if size <= 8:
             return np.dtype("bool" if kind == "bool" else f"{'int' if kind == 'char' else kind}{8 * size}")
         case FixedArray(element=element, count=count):

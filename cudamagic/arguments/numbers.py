@@ -4,12 +4,12 @@ import math
 import struct
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from cudamagic.arguments.layouts import dtype_for
 from cudamagic.arguments.views import is_masked
 from cudamagic.model.ctype import Scalar
+from cudamagic.model.dtypes import finfo
 
 Number = int | float
 
@@ -33,7 +33,7 @@ def limits(ctype: Scalar) -> tuple[Number, Number]:
             return 0, 2**bits - 1
         case "int" | "char":
             return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
-    largest = float(ml_dtypes.finfo(dtype_for(ctype)).max)
+    largest = float(finfo(dtype_for(ctype)).max)
     return -largest, largest
 
 

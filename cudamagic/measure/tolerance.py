@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
+
+from cudamagic.model.dtypes import finfo
 
 Values = np.ndarray[Any, Any]
 
@@ -140,6 +141,6 @@ def _widened(values: Values) -> Values:
 def fraction_bits(dtype: np.dtype[Any]) -> int | None:
     """None for a type that is not floating."""
     try:
-        return int(ml_dtypes.finfo(dtype).nmant)
+        return int(finfo(dtype).nmant)
     except ValueError:
         return None

@@ -36,7 +36,7 @@ def applied(state: CellState, job: Job) -> Job:
 
 def complete(state: CellState, job: Job) -> None:
     """After `job` has run: gives the explained element its value, and reports any thread that was not traced."""
-    if (why := state.outcome.why) and job.why and state.sealed:
+    if (why := state.outcome.why) and job.why:
         array, view = job.arrays[job.why.array], state.memory.views[job.why.array]
         region = state.sealed.regions[array.region or 0]
         values = client.fetch(region, array) if isinstance(region, DeviceRegion) else view.data
@@ -145,8 +145,7 @@ def _chosen_element(state: CellState, arrays: Sequence[Array]) -> ElementChoice 
     name, index = _name_and_index(given, state.namespace)
     number = state.array_named(name)
     if number is None or arrays[number].region is None:
-        passed = [arrays[each] for each in state.sealed.used] if state.sealed else []
-        names = [each.name for each in passed if each.region is not None]
+        names = [arrays[each].name for each in state.sealed.used if arrays[each].region is not None]
         raise CudaMagicError(flag_rules.passed_arrays("--why", [name], names))
     shape = arrays[number].shape
     if len(index) == 1 != len(shape):  # as a kernel indexes it
@@ -181,7 +180,7 @@ def _name_and_index(given: Any, namespace: Mapping[str, Any]) -> tuple[str, tupl
 def _subscripted(given: Expression, namespace: Mapping[str, Any]) -> tuple[str, list[Any]] | None:
     """The name before any brackets, and the values of the indices. None for any other expression."""
     try:
-        node = ast.parse(given.text.strip(), mode="eval").body
+        node = expressions.syntax_tree(given)
     except SyntaxError:
         return None
     index: list[Any] = []

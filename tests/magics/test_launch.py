@@ -182,6 +182,12 @@ def test_the_help_names_every_flag(cell, notebook):
     assert [name for name in by_name(FLAGS) if f" {name} " not in help] == []
 
 
+def test_only_narrow_floats_need_ml_dtypes():
+    modules = "api.cells", "measure.cells", "runtime.process.on_cpu", "frontends.program.host.on_cpu.backend"
+    script = f"import sys, cudamagic.{', cudamagic.'.join(modules)}; print('ml_dtypes' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120).strip() == "False"
+
+
 def test_loading_imports_nothing_heavy():
     script = (
         "import sys; from IPython import InteractiveShell; "

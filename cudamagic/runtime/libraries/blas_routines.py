@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes  # noqa: F401 - it teaches NumPy the name bfloat16
 import numpy as np
 
+from cudamagic.model.dtypes import dtype_named
 from cudamagic.runtime.libraries.declarations import constants
 from cudamagic.runtime.libraries.library_call import LibraryCall
 from cudamagic.runtime.libraries.operands import Numbers, Operand
@@ -18,11 +18,8 @@ _COMPUTE_TYPES = {"16F": "f2", "32F": "f4", "64F": "f8", "32I": "i4"}
 # Of A and B, of C, and of the arithmetic.
 _GEMM_TYPES = {
     *(("f2", "f2", "f2"), ("i1", "i4", "i4"), ("f8", "f8", "f8"), ("c16", "c16", "f8"), ("c8", "c8", "f4")),
-    *(
-        ("f2", "f2", "f4"),
-        ("bfloat16", "bfloat16", "f4"),
-        *((each, "f4", "f4") for each in ("i1", "f2", "bfloat16", "f4")),
-    ),
+    *((each, each, "f4") for each in ("f2", "bfloat16")),
+    *((each, "f4", "f4") for each in ("i1", "f2", "bfloat16", "f4")),
 }
 _NAME = re.compile(r"cublasI?([SDCZHsd]?)(axpy|scal|copy|dot|nrm2|asum|amax|amin|gemv|geam|[gG]emm)")
 _PLAIN, _TRANSPOSED, _CONJUGATED = range(3)  # cublasOperation_t
@@ -156,7 +153,7 @@ class Routine:
             help = "A and B need one type; for half inputs, use CUBLAS_COMPUTE_32F, with alpha and beta as floats"
             self._call.fail("NOT_SUPPORTED", "it has no routine for that mix of types", help)
         self._dtype = np.dtype(c if c.startswith("c") else arithmetic)
-        return np.dtype(a), np.dtype(c)
+        return dtype_named(a), dtype_named(c)
 
     def _strided(self, matrix: Operand, batch: int) -> Operand:
         stride = self._call[f"stride{matrix.name}"]

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from cudamagic.backends.cpu.faults.naming import Thread, line_of
 from cudamagic.backends.cpu.runtime.non_finite import IS_NAN, WAS_DIVIDED_BY
 from cudamagic.diagnostics import Finding, Span, labelled, rule
+from cudamagic.model.dtypes import dtype_named
 
 NOT_FINITE = "not-finite"
 
@@ -80,7 +80,7 @@ def not_finite(birth: Birth, use: Span | None, array: str, *, is_printed: bool) 
 def _number(bits: int, type_: str) -> float:
     """Of a pair, the one that is further from 0."""
     data, kind = (bits % 2**64).to_bytes(8, "little"), type_.removesuffix("x2")
-    numbers = np.frombuffer(data, ml_dtypes.bfloat16 if kind == "bf16" else f"<f{int(kind[1:]) // 8}")
+    numbers = np.frombuffer(data, dtype_named("bfloat16") if kind == "bf16" else f"<f{int(kind[1:]) // 8}")
     return float(max(numbers[: 1 + (kind != type_)].tolist(), key=abs))
 
 

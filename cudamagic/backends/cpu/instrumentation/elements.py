@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from cudamagic.backends.cpu.codegen.layout import Origin, Site, pointer_prefix, shared_address
@@ -13,6 +12,7 @@ from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.backends.cpu.runtime.records import LOCAL, NUMBER_SHIFT
 from cudamagic.model.build import Build
 from cudamagic.model.ctype import CType, FixedArray, Opaque, Pointer, Scalar, Struct
+from cudamagic.model.dtypes import dtype_named
 from cudamagic.model.traces import Access
 from cudamagic.ptx.syntax import BITS
 
@@ -81,7 +81,7 @@ class Elements:
         if kind in ("bool", "p"):
             return any
         if kind == "bfloat" or (_NUMPY_KINDS.get(kind) == "f" and nbytes > 1):
-            dtype = np.dtype(ml_dtypes.bfloat16 if kind == "bfloat" else f"f{nbytes}")
+            dtype = dtype_named("bfloat16" if kind == "bfloat" else f"f{nbytes}")
             return lambda data: np.frombuffer(data, dtype)[0]
         return functools.partial(int.from_bytes, byteorder="little", signed=_NUMPY_KINDS.get(kind) == "i")
 
