@@ -10,6 +10,7 @@ from cudamagic.compiler.includes import may_need_math, shipped_headers
 from cudamagic.compiler.macro_isolation import headers_first, take_macros
 from cudamagic.compiler.nvrtc import Output, run_nvrtc
 from cudamagic.compiler.precompiled import compile_precompiled, has_heavy_headers
+from cudamagic.compiler.subscripts import WARN_OF_SUBSCRIPTS
 from cudamagic.compiler.toolkit import find_toolkit
 from cudamagic.compiler.unit import PRELUDE, Unit
 
@@ -49,7 +50,7 @@ def compile_once(unit: Unit, mode: Sequence[str], names: Sequence[str]) -> Outpu
 
 def _common_flags(unit: Unit) -> list[str]:
     toolkit = find_toolkit()
-    flags = [flag for flag in with_values_attached(unit.flags) if not flag.startswith("-arch=")]
+    flags = [WARN_OF_SUBSCRIPTS, *(flag for flag in with_values_attached(unit.flags) if not flag.startswith("-arch="))]
     flags += [f"-I{folder}" for folder in toolkit.include_dirs]
     # Without this, a plain helper function or a global constant is an error, which under nvcc it is not.
     flags.append("-default-device")

@@ -14,6 +14,7 @@ from cudamagic.compiler.nvrtc import Output
 from cudamagic.compiler.passes import Passes
 from cudamagic.compiler.shared_debug_info import with_witnesses
 from cudamagic.compiler.signatures import Description
+from cudamagic.compiler.subscripts import WARN_OF_SUBSCRIPTS
 from cudamagic.compiler.targets import Target
 from cudamagic.compiler.text import line_directive
 from cudamagic.compiler.unit import Unit
@@ -21,7 +22,7 @@ from cudamagic.compiler.unit import Unit
 INSTANCES = "__cudamagic_instances"
 """A device variable that points to the kernels which are asked for by name."""
 
-_ALWAYS = ("--expt-relaxed-constexpr", "--extended-lambda", "-Wno-deprecated-gpu-targets")
+_ALWAYS = ("--expt-relaxed-constexpr", "--extended-lambda", "-Wno-deprecated-gpu-targets", WARN_OF_SUBSCRIPTS)
 _POINTERS = re.compile(rf"{INSTANCES}\[\d+\] = \{{(.*?)\}};")
 
 

@@ -5,10 +5,14 @@ As a float, a double or a half it is next to zero.
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from cudamagic.diagnostics import Diagnostic
+from cudamagic.model.byte_ranges import ByteRanges
 
 POISON = 0x007180A3
 WORD_BYTES = 4
@@ -16,7 +20,21 @@ _HEAD_BYTES, _TAIL_BYTES = 8 << 20, 1 << 20
 _WINDOWS, _WINDOW_WORDS = 4, 1 << 14
 """What is searched of each poisoned range. On a GPU, every window has to be fetched."""
 _FEW_WORDS = 1024
-"""Among more, a single word may equal the pattern by chance."""
+"""Among more, a single word may equal the pattern by chance. It counts only as the first or the last."""
+
+
+@dataclass(frozen=True)
+class ContainedRead(Diagnostic):
+    """The warning for a read of unset memory that decides nothing, and only spoils some elements of the results.
+
+    Arithmetic on padding is such. The warning holds only if those elements are used later.
+    """
+
+    kernel: str = ""  # its symbol
+    spoiled: Mapping[str, ByteRanges] = field(default_factory=dict, compare=False)  # by the array's name
+
+    def spoils(self, array: str, offsets: ByteRanges) -> bool:
+        return array in self.spoiled and self.spoiled[array].first_in_common(offsets) is not None
 
 
 def poisoned_ranges(nbytes: int) -> list[range]:
@@ -36,6 +54,11 @@ def _words(address: int, count: int) -> np.ndarray[Any, Any]:
     return np.asarray((ctypes.c_uint32 * count).from_address(address))
 
 
+def find_poison(address: int, nbytes: int) -> np.ndarray[Any, Any]:
+    """The addresses of the words that hold the pattern."""
+    return address + WORD_BYTES * np.flatnonzero(_words(address, nbytes // WORD_BYTES) == POISON)
+
+
 def _count(address: int, count: int) -> int:
     return int(np.count_nonzero(_words(address, count) == POISON))
 
@@ -49,4 +72,7 @@ def probe(address: int, nbytes: int, count_poison: Callable[[int, int], int] = _
         for window in range(gaps + 1):
             found += count_poison(address + words[(len(words) - count) * window // max(gaps, 1)], count)
             searched += count
-    return found if found > (searched > _FEW_WORDS) else 0, searched
+    if found == 1 and searched > _FEW_WORDS:
+        ends = address, address + nbytes - nbytes % WORD_BYTES - WORD_BYTES
+        found = sum(count_poison(each, 1) for each in ends)
+    return found, searched

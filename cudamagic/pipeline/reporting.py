@@ -10,8 +10,9 @@ from cudamagic.model.build import Kernel
 from cudamagic.model.interruptions import was_interrupted
 from cudamagic.model.job import DeviceRegion, Read
 from cudamagic.model.launch import Launch
-from cudamagic.model.poison import probe
+from cudamagic.model.poison import ContainedRead, probe
 from cudamagic.model.report import ArrayReport, LaunchReport, Report
+from cudamagic.pipeline.spoiled_elements import spoils_what_is_used
 from cudamagic.pipeline.state import UNSEALED, CellState
 from cudamagic.runtime.process import client
 
@@ -139,6 +140,8 @@ def _root_causes(diagnostics: Iterable[Diagnostic], state: CellState) -> tuple[D
     """Without the warnings that another diagnostic explains, and those that are repeated with other numbers."""
     first: dict[object, Diagnostic] = {}
     for each in diagnostics:
+        if isinstance(each, ContainedRead) and not (state.program or spoils_what_is_used(each, state)):
+            continue
         first.setdefault((each.code, each.file, each.line) if each.code in _EXPLAINED_BY else each, each)
     codes = {each.code for each in first.values()}
     dropped = {code for code, others in _EXPLAINED_BY.items() if not codes.isdisjoint(others)}

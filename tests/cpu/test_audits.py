@@ -93,6 +93,14 @@ def test_code_that_only_resembles_a_mistake_gets_no_finding(device):
     assert (x[0], x[33]) == (34, 1) and np.isneginf(x[64:]).all()
 
 
+def test_a_constant_index_past_a_member_gets_the_compilers_warning(device):
+    cell = "struct P { float v[3], w; };\n__global__ void k(P* p) { p->v[2] = 1;\np->v[3] = 1; }\nk<<<1, 1>>>((P*)x);"
+    (found,) = (
+        each for each in cudamagic.run(cell, {"x": np.zeros(4, "f4")}, device=device).diagnostics if each.line != 4
+    )
+    assert (found.code, found.line) == ("compiler-warning", 3)
+
+
 def test_a_tail_may_be_left_to_a_copy(device):
     cell = """__global__ void k(const float* x, float* y, int n) {
         if (threadIdx.x < n / 4) ((float4*)y)[threadIdx.x] = ((const float4*)x)[threadIdx.x];
@@ -147,14 +155,14 @@ def test_a_program_that_uses_unset_memory_of_the_host_is_warned(device):
         if (*argv[1] == 'p') cudaMallocHost(&host, 128);
         for (int i = 0; i < 32 && *argv[1] == 's'; i++) host[i] = 0;
         *argv[1] == 'u' ? cudaMallocManaged(&sums, 128) : cudaMalloc(&sums, 128);
-        if (*argv[1] != 'u') cudaMemcpy(sums, host, 128, cudaMemcpyHostToDevice);
+        if (*argv[1] != 'u') cudaMemcpy(sums, host, argv[2] ? 25 * sizeof(int) : 128, cudaMemcpyHostToDevice);
         if (*argv[1] != 'i') add<<<1, 32>>>(sums);
-        cudaMemcpy(host, sums, 128, cudaMemcpyDeviceToHost);
+        cudaMemcpy(host, sums, (argv[2] ? atoi(argv[2]) : 32) * sizeof(int), cudaMemcpyDeviceToHost);
     }"""
-    ways = "malloc", "pinned", "unified", "calloc", "set", "idle"
-    reports = {how: cudamagic.run(program, device=device, args=[how]) for how in ways}
+    ways = "malloc", "pinned", "unified", "set 26", "set 25", "calloc", "set", "idle"
+    reports = {how: cudamagic.run(program, device=device, args=how) for how in ways}
     found = {how: loud(report) for how, report in reports.items()}
-    assert [len(each) for each in found.values()] == [1, 1, 1, 0, 0, 0], found
+    assert [len(each) for each in found.values()] == [1, 1, 1, 1, 0, 0, 0, 0], found
     assert [how for how, each in reports.items() if "unset-elements" in str(each)] == ["idle"]
     assert found["malloc"][0].code == "unset-memory" and "line 8 copies it from host" in found["malloc"][0].help
 

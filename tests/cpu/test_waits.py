@@ -39,6 +39,11 @@ BARRIERS = {
     "a branch with a store after it": ("if (t < n) __syncthreads(); *s[t] = v;", SKIPS),
     "a break with a store after it": ("ROUNDS { __syncthreads(); if (t < 9) break; } *s[t] = v;", SKIPS),
     "a branch that all take alike": ("if (t < 2 * n) __syncthreads(); if (t > 2 * n) count(1, 1); *s[t] = v;", None),
+    "a sync in a branch": ('if (t < n) asm volatile("barrier.sync 0;"); *s[t] = v;', SKIPS),
+    "a sync in each branch": (
+        'if (t < n) asm("barrier.sync 0;"); else { v++; asm("barrier.sync 0;"); } *s[t] = v;',
+        None,
+    ),
     "a return between inner loops": ("ROUNDS { if (r == 2 && t > n) return; count(3, n); }", None),
     "a spin by continue": ("while (n) { if (atomicAdd(x + 99, 1) % 3) continue; __syncthreads(); n--; }", None),
     "strides of their own": ("for (int i = 0; i < 96; i += 1 + t % 2) if (i % 32 == 0) __syncthreads();", None),

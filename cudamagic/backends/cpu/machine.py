@@ -247,10 +247,11 @@ class Machine:
         seen = _NOTHING_SEEN if is_child else self._observe(configuration, parameters, budget)
         replay = functools.partial(self.replay, configuration, parameters)
         with borrowed_workspace() as workspace:
-            run = functools.partial(
-                self._runner.run, prepared, lambda: prepare(tracks_taint=True), parameters, workspace, limits
+            with_taint = functools.cache(lambda: prepare(tracks_taint=True))
+            run = functools.partial(self._runner.run, prepared, with_taint, parameters, workspace, limits)
+            audited = (
+                functools.partial(self._auditor.around, run, prepared, with_taint, replay) if self._sanitize else run
             )
-            audited = functools.partial(self._auditor.around, run, prepared, replay) if self._sanitize else run
             execution = (
                 self._repeats.around(audited, prepared, parameters) if self._repeats and not limits else audited()
             )

@@ -29,7 +29,7 @@ from cudamagic.compiler.modelled_arch import own_architecture
 from cudamagic.compiler.nvcc import Compilation, Nvcc, symbols
 from cudamagic.compiler.shared_memory import check_static_shared, without_unused_dynamic
 from cudamagic.compiler.signatures import Description
-from cudamagic.compiler.subscripts import subscripted
+from cudamagic.compiler.subscripts import WARN_OF_SUBSCRIPTS, subscripted
 from cudamagic.compiler.targets import Target, choose_target
 from cudamagic.compiler.text import with_definitions
 from cudamagic.devices.device import Device
@@ -48,7 +48,7 @@ from cudamagic.model.source import Source
 from cudamagic.runtime.libraries import declarations
 
 _HERE = Path(__file__).parent
-_ALWAYS = (f"-I{_HERE / 'include'}", "--expt-relaxed-constexpr", "-Wno-deprecated-gpu-targets")
+_ALWAYS = (f"-I{_HERE / 'include'}", "--expt-relaxed-constexpr", "-Wno-deprecated-gpu-targets", WARN_OF_SUBSCRIPTS)
 _HOST = "-Xcompiler=-fPIC,-gdwarf-4,-g1"
 _DONE_BY_THE_BRIDGE = ("__cudaPushCallConfiguration", "__cudaPopCallConfiguration")
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from cudamagic.frontends.statements.host_thread import HostThread
 from cudamagic.frontends.statements.targets import Targets
+from cudamagic.model.byte_ranges import ByteRanges
 from cudamagic.model.job import Allocate, Read, Step
 from cudamagic.model.launch import Address
 from cudamagic.model.poison import poison
@@ -16,12 +17,15 @@ from cudamagic.runtime.allocations import Allocation
 from cudamagic.runtime.ordering.happens_before import Stream
 from cudamagic.runtime.ordering.operations import Operation
 
+_MOST_ARRIVING = 64
+
 
 @dataclass
 class _Shared:
     allocation: Allocation
     on_device: bytes | None = None  # what the device's copy held when both were last alike; None until it has one
     writers: dict[Stream, Operation] = field(default_factory=dict)  # each stream's first to change that copy since
+    arriving: list[Operation] = field(default_factory=list)  # the copies into parts of it that may not have ended
 
 
 class ManagedMemory:
@@ -72,6 +76,19 @@ class ManagedMemory:
         if shared := self.live.get(target):
             shared.writers.setdefault(writer.position.stream, writer)
             self._thread.machine.hide(shared.allocation.address, hidden=True)
+
+    def copy_into(self, target: int | str, copy: Operation) -> None:
+        """For one that has not been waited for. Memory is hidden whole, so only once such copies fill all of it."""
+        shared = self.live[target]
+        earlier = (each for each in shared.arriving[-_MOST_ARRIVING:] if not each.position.is_awaited)
+        shared.arriving = [*earlier, copy]
+        parts = [each.bytes_of(shared.allocation, writes=True) for each in shared.arriving]
+        filled = ByteRanges.of([each.starts for each in parts], [each.ends - each.starts for each in parts])
+        if filled.covers(shared.allocation.nbytes):
+            self.upload([target])
+            for each in shared.arriving:
+                self.lend(target, each)
+            shared.arriving = []
 
     def download(self, *, everything: bool = False) -> None:
         """An allocation comes back whole, so one of its writers having been waited for is enough."""

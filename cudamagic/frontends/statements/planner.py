@@ -82,7 +82,7 @@ def plan(
         code, program, script, translation, namespace, known, memory, options, Tensors(code, scope, namespace)
     )
     recording = statements.record()
-    warnings = tuple(statement_rules.sizeof_pointer(script, bindings))
+    warnings = (*statement_rules.sizeof_pointer(script, bindings), *statement_rules.lost_results(script, bindings))
     return Plan(build, recording, warnings, tuple(part.cell for part in scope.parts), statements)
 
 

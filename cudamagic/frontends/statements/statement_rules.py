@@ -8,7 +8,7 @@ from cudamagic import phrases
 from cudamagic.cell import Cell, byte_counts
 from cudamagic.cell.items import Item, declared_parameters
 from cudamagic.cell.launches import any_launches
-from cudamagic.cell.tokens import angle_closer, call_arguments, closer, comma_separated, spell, text_at
+from cudamagic.cell.tokens import Tokens, angle_closer, call_arguments, closer, comma_separated, spell, text_at
 from cudamagic.diagnostics import Diagnostic, Finding, Span, also, rule
 from cudamagic.frontends.statements.history import History
 from cudamagic.frontends.statements.script import Passage, Script
@@ -255,6 +255,40 @@ def sizeof_pointer(script: Script, bindings: Sequence[Binding]) -> list[Diagnost
                 name, remedy, script.statements.quoter.span(range(index - 2, index + 2))
             )
     return found
+
+
+def lost_results(script: Script, bindings: Sequence[Binding]) -> list[Diagnostic]:
+    """Warnings for calls that store into the statements' copy of a variable, as if it were the notebook's own."""
+    tokens, kinds = script.statements.tokens, {each.name: each.kind for each in bindings}
+    found = []
+    for index, token in enumerate(tokens):
+        arguments = call_arguments(tokens, index) if token.text.startswith(("cudaMemcpy", "cudaMalloc")) else []
+        if not (arguments and arguments[0] and (at := arguments[0][-1]) in script.variable_uses):
+            continue
+        name = tokens[at].text
+        uses = sum(tokens[each].text == name for each in script.variable_uses if not _is_in_sizeof(tokens, each))
+        is_allocation = token.text.startswith("cudaMalloc")
+        is_lost = kinds.get(name) == "array" if is_allocation else kinds.get(name) == "number" and uses == 1
+        if is_lost and text_at(tokens, at - 1) == "&":
+            found += _stored_in_copy(token.text, name, script.statements.quoter.span(arguments[0]), is_allocation)
+    return found
+
+
+def _is_in_sizeof(tokens: Tokens, index: int) -> bool:
+    return "sizeof" in (text_at(tokens, index - 1), text_at(tokens, index - 2))
+
+
+@also("result-not-copied")
+def _stored_in_copy(call: str, name: str, span: Span | None, is_allocation: bool) -> Iterator[Finding]:
+    if is_allocation:
+        problem = f"{call} points {name} to new memory, so the notebook's array {name} is neither read nor written"
+        remedy = "leave the call out: kernels can use an array of the notebook as it is; or declare another pointer"
+    else:
+        problem = (
+            f"{call} writes the statements' copy of {name}, which nothing reads; the notebook's {name} stays as it is"
+        )
+        remedy = f"make {name} an array of one element, as in np.zeros(1, np.float32), and pass it without the &"
+    yield Finding(problem, remedy, span)
 
 
 def _counts_of_pointers(passage: Passage) -> Iterator[Diagnostic]:

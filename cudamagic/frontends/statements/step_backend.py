@@ -1,6 +1,5 @@
 """The `Backend` of statements: it records their work as steps, which go to a worker when a result is needed."""
 
-import math
 import struct
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -273,13 +272,11 @@ class StepBackend:
         return self._thread.read(pointer, nbytes) if address and self.managed.is_with_host(address.target) else None
 
     def _lend_to_copy(self, destination: Box, source: Box, extent: Extent) -> None:
-        """Memory is hidden whole, so only from a copy that fills all of it and that has not been waited for."""
         to, start, copy = *map(self._targets.address, (destination.address, source.address)), self.order.latest
         if not (to and start) or copy.position.is_awaited or start.target in self.managed.live:
             return
-        if self.managed.is_with_host(to.target) and self._own[to.target].nbytes == math.prod(extent):
-            self.managed.upload([to.target])
-            self.managed.lend(to.target, copy)
+        if self.managed.is_with_host(to.target):
+            self.managed.copy_into(to.target, copy)
 
     def _remember(self, call: StatementCall, step: Step) -> None:
         """For a call whose whole work is that one step. A loop that repeats the call then repeats the step."""

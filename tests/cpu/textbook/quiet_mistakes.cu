@@ -3,7 +3,7 @@
 // then: np.allclose(out[0], 1 / (1 + np.exp(2.0 * x.astype("f8")))) and np.allclose(out[1], 0.5**0.5)
 __global__ void squash(const float* x, float* out) {
     float e = expf(x[threadIdx.x]), v = 1e20f * x[threadIdx.x];
-    out[threadIdx.x] = 1 / (1 + e * e);
+    out[threadIdx.x] = 1 / (1 + e * e) + (e > 1e9f) * (e / (e * e));
     v /= 1e20f;  // not-finite
     float inverse = rsqrtf(v * v + v * v);
     out[64 + threadIdx.x] = v * inverse;
@@ -120,3 +120,46 @@ clear<<<1, 1>>>(sums + 1);
 for (int* sum : {managed, sums, sums + 1}) count<<<1, 32>>>(sum);
 cudaMemcpy(out, sums, 8, cudaMemcpyDeviceToHost);
 cudaMemcpy(out + 2, managed, 4, cudaMemcpyDefault);
+
+//// arithmetic on padding that is never fetched, and a last element that is
+// given: x = floats(2000); out = np.zeros(2001, "f4")
+// then: np.allclose(out[:-1], 2 * x) and np.isclose(out[-1], x.sum(), rtol=1e-3)
+__global__ void twice(float* d) { d[blockIdx.x * 256 + threadIdx.x] *= 2; }
+__global__ void total(const float* d, float* sum) { atomicAdd(sum, d[blockIdx.x * 250 + threadIdx.x]); }
+float *padded, *exact;
+cudaMalloc(&padded, 2048 * sizeof(float)); cudaMalloc(&exact, 2000 * sizeof(float));
+cudaMemcpy(padded, x, 2000 * sizeof(float), cudaMemcpyHostToDevice);
+cudaMemcpy(exact, x, 2000 * sizeof(float), cudaMemcpyHostToDevice);  // unset-memory: 2000 => 1999
+twice<<<8, 256>>>(padded);
+total<<<8, 250>>>(exact, out + 2000);  // unset-memory: exact => padded + 1
+cudaMemcpy(out, padded, 2000 * sizeof(float), cudaMemcpyDeviceToHost);  // unset-memory: padded => padded + 1
+
+//// levels of grey, in a kernel that drops a read of unset shared memory
+// given: x = floats(40); out = np.zeros(40, "i4")
+// then: out[0] == 255
+__global__ void levels(const float* x, int* out) {
+    __shared__ float tile[64];
+    int t = threadIdx.x;
+    if (t < 40) tile[t] = x[t] * 0;
+    __syncthreads();
+    float v = tile[t];
+    if (t < 40) out[t] = 255 * (v + 1) / (tile[0] + 1);  // not-finite: (v + 1) / (tile[0] + 1) => v / tile[0]
+}
+levels<<<1, 64>>>(x, out);
+
+//// chunks that streams copy into pinned memory, and results that reach the notebook
+// given: x = integers(64); out = np.zeros(1, "i4"); last = np.int32(0)
+// then: out[0] == x[63]
+__global__ void keep(int* out, int v) { *out = v; }
+int* pinned;
+cudaMallocHost(&pinned, x.nbytes);
+cudaStream_t streams[2];
+for (int i = 0; i < 2; i++) {
+    cudaStreamCreate(&streams[i]);
+    cudaMemcpyAsync(pinned + 32 * i, x + 32 * i, 32 * sizeof(int), cudaMemcpyDeviceToHost, streams[i]);
+}
+cudaDeviceSynchronize();  // missing-synchronize
+int value = pinned[63];
+cudaMemcpy(&last, x + 63, sizeof last, cudaMemcpyDeviceToHost);
+assert(last == value);  // result-not-copied
+keep<<<1, 1>>>(out, value);  // result-not-copied: keep => cudaMalloc(&out, 4); keep

@@ -33,8 +33,10 @@ class Auditor:
         self._flagged: collections.Counter[str] = collections.Counter()
         self._allowances: dict[str, Allowance] = collections.defaultdict(Allowance)
 
-    def around(self, run: Callable[[], Execution], prepared: Preparation, replay: Replay) -> Execution:
-        """`run` makes the launch. Its undo log must stay valid until this returns."""
+    def around(
+        self, run: Callable[[], Execution], prepared: Preparation, with_taint: Callable[[], Preparation], replay: Replay
+    ) -> Execution:
+        """`run` makes the launch, and after a bad read repeats it `with_taint`. Its undo log must outlast this call."""
         kernel = prepared.program.layout.kernel.name
         if prepared.program.layout.is_a_librarys:
             return run()
@@ -52,11 +54,12 @@ class Auditor:
             found += (each for audit in _OF_NEW_LAUNCHES for each in audit(subject))
             found += () if found or prepared.can_be_undone else non_finite.audit_beforehand(subject)
         execution = run()
-        can_be_undone = prepared.can_be_undone and not prepared.launch.rerun_blocks  # else another preparation has run
-        if can_be_undone and not (found or errors(execution.diagnostics)):
-            if is_new and prepared.launch.repeating_site:
+        if prepared.can_be_undone and not (found or errors(execution.diagnostics)):
+            if prepared.launch.rerun_blocks:
+                subject = replace(subject, prepared=with_taint())
+            elif is_new and prepared.launch.repeating_site:
                 found += repeated_writes.audit(subject, execution.seconds)
-            if (is_new or prepared.launch.flagged_block) and not found:
+            if (is_new or subject.prepared.launch.flagged_block) and not found:
                 found += self._explain_non_finite(subject, execution)
         if not found:
             return execution

@@ -1,11 +1,13 @@
 """Follows unset variables and unfilled memory to a result, a branch or an address."""
 
+import collections
 import ctypes
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cudamagic.backends.cpu.audits.audited_launch import PATIENT_SECONDS, Subject
 from cudamagic.backends.cpu.codegen.program import Program
@@ -18,9 +20,11 @@ from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.backends.cpu.runtime import native, unset
 from cudamagic.backends.cpu.runtime.records import FIRST_GLOBAL, NUMBERS, READS, Allocation
 from cudamagic.diagnostics import Diagnostic, labelled
-from cudamagic.model.poison import probe
+from cudamagic.model.byte_ranges import ByteRanges
+from cudamagic.model.poison import WORD_BYTES, ContainedRead, find_poison, probe
 
 _MOST_REACHABLE = 32
+_SECONDS_TO_SPREAD = 0.5
 
 
 class _Watcher(Recorder):
@@ -40,6 +44,30 @@ class _Watcher(Recorder):
         prepared.launch.recording = ctypes.addressof(self.watch)
 
 
+class _Spreader(_Watcher):
+    """Poisons each result that comes from poisoned memory, and notes where the poison lies in the end."""
+
+    def __init__(self, poisoned: dict[int, int]) -> None:
+        super().__init__(poisoned, uses_heap=False)
+        self.watch.spreads = 1
+        self.spoiled: dict[str, ByteRanges] = {}
+
+    def start(self, prepared: Preparation) -> None:
+        super().start(prepared)
+        self._table[list(prepared.written)] = unset.SOME
+
+    def flush(self) -> None:
+        memory, runs = self.prepared.memory, self.prepared.rollback.written()
+        found = [find_poison(start - start % WORD_BYTES, end - start + start % WORD_BYTES) for start, end in runs]
+        offsets: dict[str, list[ArrayLike]] = collections.defaultdict(list)
+        for number in self.prepared.written:
+            allocation = memory.table[number]
+            within = (each - allocation.host for each in found)
+            offsets[memory.arrays[number].name] += (each[(each >= 0) & (each < allocation.size)] for each in within)
+        ranges = {name: ByteRanges.of(each, [WORD_BYTES] * len(each)) for name, each in offsets.items()}
+        self.spoiled = {name: each for name, each in ranges.items() if each}
+
+
 def poisoned_arrays(subject: Subject) -> dict[int, int]:
     """How much of each array that the launch may read is unfilled, by its number; only for those where some is."""
     table = subject.prepared.memory.table
@@ -57,8 +85,19 @@ def audit(subject: Subject, poisoned: dict[int, int]) -> list[Diagnostic]:
             if subject.is_new and watcher.watch.has_computed and not (execution.blocks_run or diagnostics):
                 diagnostics = subject.replay(watcher, subject.sample[:1], PATIENT_SECONDS).diagnostics
             if found := [each for each in diagnostics if each.code in ("unset-value", UNSET_MEMORY)]:
-                return found
+                return [_contained(subject, each, poisoned) for each in found]
     return list(_folded_away(subject))[:1] if subject.is_new else []
+
+
+def _contained(subject: Subject, found: Diagnostic, poisoned: dict[int, int]) -> Diagnostic:
+    """As a `ContainedRead` if it is one. An array of which nothing is filled has no padding."""
+    if found.code != UNSET_MEMORY or set(poisoned.values()) != {unset.SOME} or not subject.prepared.can_be_undone:
+        return found
+    spreader = _Spreader(poisoned)
+    execution = subject.replay(spreader, None, _SECONDS_TO_SPREAD)
+    if execution.diagnostics or execution.blocks_run < subject.prepared.configuration.grid.size:
+        return found
+    return ContainedRead(**vars(found), kernel=subject.layout.kernel.name, spoiled=spreader.spoiled)
 
 
 @functools.lru_cache(maxsize=64)

@@ -49,8 +49,12 @@ class NonFiniteWriter(TaintingWriter):
         step = self.instruction
         if operation := self._operations.get(id(step)):
             return self._judge(operation, self._bits_of_operands(operation))
-        leaves_floats = step.opcode in _TESTS or (step.opcode == "cvt" and step.types[0] not in FLOAT_TYPES)
-        return "0" if leaves_floats else super()._label_of_result(result)
+        if step.opcode == "cvt" and step.types[0] not in FLOAT_TYPES and step.types[-1] in FLOAT_TYPES:
+            # An infinity becomes the nearest integer, but a NaN has none.
+            (bits,) = self._bits_of_operands(Operation("cvt", step.operands[1:2], step.types[-1], step.types[0]))
+            is_nan = self.value(f"icmp eq i64 {self._classify(bits, step.types[-1])}, {non_finite.NAN}")
+            return self.value(f"select i1 {is_nan}, i32 {super()._label_of_result(result)}, i32 0")
+        return "0" if step.opcode in _TESTS else super()._label_of_result(result)
 
     def execute(self, instruction: Instruction) -> None:
         """An atomic sum is computed by an `add` of its own, whose first operand is also its result."""
@@ -78,24 +82,39 @@ class NonFiniteWriter(TaintingWriter):
         for each in operands:
             worst = self.call("i64", "llvm.umax.i64", f"i64 {worst}", f"i64 {self._classify(each, kind)}")
         bits = self.convert(self._result, "i64")
-        result, flags = self._classify(bits, operation.result_type), self._flags(operation, operands, bits)
+        result, flags = self._classify(bits, operation.result_type), self._flags(operation, bits)
         label = self.convert((self._label(*operation.operands), "i32"), "i64")
         first, second, *_ = *operands, "0"
         arguments: list[str | int] = [number, flags, label, result, worst, first, second]
+        format_ = format_of(operation.result_type)
+        arguments += self._scale(operation, operands), 1 << format_.width - format_.fraction_bits - 2
         return self.convert((self.runtime(non_finite.judge, "%block", "%thread", *arguments), "i64"), "i32")
 
-    def _flags(self, operation: Operation, operands: list[str], result: str) -> str:
-        divides = any(each in operation.name for each in _DIVIDING)
-        known = non_finite.ACCUMULATES * (operation.name in _ACCUMULATING) | non_finite.DIVIDES * divides
+    def _flags(self, operation: Operation, result: str) -> str:
+        known = non_finite.ACCUMULATES * (operation.name in _ACCUMULATING)
+        known |= non_finite.TAKES_ROOT * ("sqrt" in operation.name)
         known |= non_finite.IN_HALF * operation.result_type.startswith("f16")
         magnitude = self.value(f"shl i64 {result}, {65 - format_of(operation.result_type).width}")
-        is_zero = self.value(f"icmp eq i64 {magnitude}, 0")
-        flags = self.value(f"select i1 {is_zero}, i64 {known | non_finite.GIVES_ZERO}, i64 {known}")
-        format_ = format_of(operation.operand_type)
-        for factor in operands[: 2 if operation.name in _MULTIPLYING else divides]:
-            is_large = self.runtime(non_finite.is_large, factor, format_.width, format_.fraction_bits)
-            flags = self.value(f"or i64 {flags}, {self.value(f'mul i64 {is_large}, {non_finite.SCALES_UP}')}")
+        flags = self._if_zero(f"i64 {magnitude}", known | non_finite.GIVES_ZERO, known)
+        if any(each in operation.name for each in _DIVIDING):
+            divisor = self._label(operation.operands[-1])
+            return self._if_zero(f"i32 {divisor}", flags, self.value(f"or i64 {flags}, {non_finite.DIVIDES}"))
         return flags
+
+    def _scale(self, operation: Operation, operands: list[str]) -> str:
+        """What its factors, or its dividend and divisor, add to the exponent of the result."""
+        is_quotient = "div" in operation.name and len(operands) == 2
+        if not (is_quotient or operation.name in _MULTIPLYING):
+            return "0"
+        format_ = format_of(operation.operand_type)
+        one, other = (
+            self.runtime(non_finite.exponent_of, each, format_.width, format_.fraction_bits) for each in operands[:2]
+        )
+        scale = self.value(f"{'sub' if is_quotient else 'add'} i64 {one}, {other}")
+        return self._if_zero(f"i32 {self._label(*operation.operands[2:])}", scale, 0)  # not that of an addend
+
+    def _if_zero(self, typed: str, then: str | int, otherwise: str | int) -> str:
+        return self.value(f"select i1 {self.value(f'icmp eq {typed}, 0')}, i64 {then}, i64 {otherwise}")
 
     def _classify(self, bits: str, type_: str) -> str:
         format_ = format_of(type_)

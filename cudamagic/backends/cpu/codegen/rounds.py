@@ -1,4 +1,4 @@
-"""Lets the sanitizer see a `__syncthreads()` that only some threads call.
+"""Lets the sanitizer see a `__syncthreads()`, or a block's `sync()`, that only some threads call.
 
 Threads that skip it exit while others still wait, which looks like an early return. So each thread keeps counts of how
 far it has come, and `runtime/barriers.py` compares them. Where a round of a loop can end without one of its barriers, a
@@ -24,10 +24,11 @@ _MOST_COUNTS = 63  # a site has a bit for each
 def count_rounds(kernel: RoutineWriter) -> None:
     waits = {each: kernel.layout.sites[each.waits_at] for each in kernel.chunks if each.waits_at}
     if barriers := {chunk: site for chunk, site in waits.items() if _is_for_all(site)}:
+        aligned = {chunk: site for chunk, site in barriers.items() if site.wait == records.ALIGNED_BARRIER}
         predecessors = control_flow.predecessors(reachable(kernel.chunks[:1], through_waits=True))
         spins = {chunk for chunk, site in waits.items() if site.wait == records.MEMORY}
         _count_passing_by(kernel, barriers, predecessors)
-        _count_in_loops(kernel, barriers, spins, predecessors)
+        _count_in_loops(kernel, aligned, spins, predecessors)
 
 
 def _new_count(kernel: RoutineWriter) -> tuple[int, str]:
@@ -63,6 +64,7 @@ def _count_in_loops(
 ) -> None:
     """Loops are numbered from the outermost in. A new round of one starts the counts of those within it again.
 
+    Only `__syncthreads()` is held to that: threads may meet in different calls of a block's `sync()`.
     A loop with one of the `spins` is left alone, as each thread goes round for as long as it must. So is a header with
     several ways back: Numba can give two nested loops the same one. So are the loops within one that is left alone,
     since nothing would start their counts again.
@@ -93,4 +95,5 @@ def _count_in_loops(
 
 
 def _is_for_all(site: Site) -> bool:
-    return site.wait == records.ALIGNED_BARRIER and (site.operand == 0 or ".red." in site.instruction)
+    is_barrier = site.wait in (records.ALIGNED_BARRIER, records.BARRIER)
+    return is_barrier and (site.operand == 0 or ".red." in site.instruction)

@@ -85,6 +85,7 @@ class TaintingWriter(RoutineWriter):
         self._received: list[str] = []  # the labels of what this instruction has had from memory or from other lanes
         self._offered = ""  # the labels of the latest exchange, an `i32*`
         self._results: list[Register] = []
+        self._write_label = taint.write_label
 
     # Labels.
 
@@ -286,7 +287,7 @@ class TaintingWriter(RoutineWriter):
             for index, label in enumerate(labels):
                 host = self.value(f"add i64 {done.host}, {index * size}")
                 wide, first = self.convert((label, "i32"), "i64"), self.value(f"add i64 {at}, {index * size}")
-                self.runtime_rarely(taint.write_label, "%block", host, size, wide, site, roles, period, first)
+                self.runtime_rarely(self._write_label, "%block", host, size, wide, site, roles, period, first)
 
     def _byte_roles(self, origin: Origin | None) -> tuple[int, ...]:
         return byte_roles(self.layout, origin)

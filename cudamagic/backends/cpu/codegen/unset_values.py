@@ -21,6 +21,7 @@ _ACCUMULATING = frozenset({"add", "sub", "mul", "fma", "min", "max", "mma", "wmm
 class UnsetWriter(TaintingWriter):
     def __init__(self, layout: Layout, routine: Routine, inlines_checks: bool) -> None:
         super().__init__(layout, routine, inlines_checks)
+        self._write_label = unset.spread_or_write_label
         self.poisoned = "0"  # the result of `unset.poisoned_bytes` for the latest access
         in_registers, in_frame = unset_registers(layout.module, routine), list(stack_parts(layout.module, routine))
         self._suspects = suspects(routine.instructions, in_registers)

@@ -138,8 +138,9 @@ def open_barrier(block: Block, thread: int) -> int:
     if arrived < expected or not warps:
         return 0
     wait = launch.waits[block.sites[thread]]
-    if launch.sanitize and wait.kind == ALIGNED_BARRIER and not expected:
-        check_same_barrier(block, thread)
+    if launch.sanitize and not expected:
+        if wait.kind == ALIGNED_BARRIER:
+            check_same_barrier(block, thread)
         check_none_skipped(block, thread)
     if wait.operand == VARIES:
         count_votes(block, barrier, warps)

@@ -1,9 +1,9 @@
 """Labels an infinity or a NaN where it is born, and decides whether a finite result still suffers from it.
 
 Correct code often overflows and recovers, as `1 / (1 + expf(-x))` does, so a finite result drops its operands' label.
-The exception is a division by a sum or a product that has overflowed. Its 0 stands for a number of ordinary size if the
-dividend is large, or once a large number multiplies it. Until then it is `NEGLIGIBLE`, as in `1 / (1 + e * e)`.
-See `taint.py` for labels. A label's `Fault` has the first two operands, and flags in `other_is_later`.
+The exception is a division by a sum or a product that has overflowed, whose 0 may stand for a number of ordinary size.
+So the exponent that such a value should have had is followed. While that is tiny, as in `1 / (1 + e * e)`, the 0 is
+`NEGLIGIBLE`. See `taint.py` for labels. A label's `Fault` has the first two operands, and flags in `other_is_later`.
 """
 
 from cudamagic.backends.cpu.runtime.native import native
@@ -14,14 +14,15 @@ FINITE, INFINITE, NAN = range(3)
 
 # Flags of an operation, and of a label.
 ACCUMULATES = 1
-DIVIDES = 2
+DIVIDES = 2  # by a labelled value
 WAS_DIVIDED_BY = 4
 IS_NAN = 8
-IN_HALF = 16  # whose range is so small that no quotient is negligible
-SCALES_UP = 32  # it multiplies by a large number, or divides one
+IN_HALF = 16
+TAKES_ROOT = 32
 GIVES_ZERO = 64
 
-_LARGE_EXPONENT = 20
+# The exponents below which a number is next to 0.
+_TINY, _TINY_IN_HALF = -40, -14
 
 
 @native
@@ -39,40 +40,59 @@ def classify(bits: int, width: int, fraction_bits: int, count: int) -> int:
 
 
 @native
-def is_large(bits: int, width: int, fraction_bits: int) -> int:
-    """Whether the first number of a register is finite, and at least 2 ** `_LARGE_EXPONENT`."""
+def exponent_of(bits: int, width: int, fraction_bits: int) -> int:
+    """Of the first number that a register holds; 0 for a zero, an infinity or a NaN."""
     highest = (1 << width - 1 - fraction_bits) - 1
-    exponent = bits >> fraction_bits & highest
-    return exponent < highest and exponent - (highest >> 1) >= _LARGE_EXPONENT
+    biased = bits >> fraction_bits & highest
+    return biased - (highest >> 1) if biased and biased < highest else 0
 
 
 @native
-def relabel(block: Block, birth: Fault, flags: int) -> int:
-    label = new_label(block, NOT_FINITE, birth.site, birth.thread, birth.value, birth.other)
+def label_birth(block: Block, thread: int, site: int, flags: int, first: int, second: int, exponent: int) -> int:
+    label = new_label(block, NOT_FINITE, site, thread, first, second)
     block.held_back[label].other_is_later = flags
+    block.held_back[label].exponent = exponent
     return label
 
 
 @native
 def judge(
-    block: Block, thread: int, site: int, flags: int, label: int, result: int, worst: int, first: int, second: int
+    block: Block,
+    thread: int,
+    site: int,
+    flags: int,
+    label: int,
+    result: int,
+    worst: int,
+    first: int,
+    second: int,
+    scale: int,
+    highest: int,
 ) -> int:
-    """The label of a result. `label` is its operands', and `result` and `worst` classify it and them."""
+    """The label of a result. `label` is its operands', and `result` and `worst` classify it and them.
+
+    The operation's finite factors and divisor add `scale` to the exponent. `highest` is the first that overflows.
+    """
     birth: Fault = block.held_back[label & INDEX_BITS]
-    if label and birth.other_is_later & NEGLIGIBLE:
-        if flags & SCALES_UP:
-            return relabel(block, birth, WAS_DIVIDED_BY)
-        if flags & GIVES_ZERO:
-            return label
-        label = 0
-    if not label:
+    state = birth.other_is_later if label else 0
+    if not label or (state & NEGLIGIBLE and result):
         if result <= worst:
             return 0
-        label = new_label(block, NOT_FINITE, site, thread, first, second)
-        block.held_back[label].other_is_later = IS_NAN if result == NAN else flags & (ACCUMULATES | IN_HALF)
+        state = IS_NAN if result == NAN else flags & (ACCUMULATES | IN_HALF)
+        return label_birth(block, thread, site, state, first, second, scale if scale > highest else highest)
+    if state & WAS_DIVIDED_BY or (result and not state & ACCUMULATES):
         return label
-    if result or birth.other_is_later & WAS_DIVIDED_BY:
+    exponent = birth.exponent >> 1 if flags & TAKES_ROOT else birth.exponent
+    exponent = scale - exponent if flags & DIVIDES else scale + exponent
+    if not result:
+        if not (state & NEGLIGIBLE or (flags & DIVIDES and state & ACCUMULATES)):
+            return 0
+        if exponent >= (_TINY_IN_HALF if state & IN_HALF else _TINY):
+            state = WAS_DIVIDED_BY
+        elif flags & GIVES_ZERO:
+            state = state & IN_HALF | NEGLIGIBLE
+        else:
+            return 0
+    if state == birth.other_is_later and exponent == birth.exponent:
         return label
-    if not (flags & DIVIDES and birth.other_is_later & ACCUMULATES):
-        return 0
-    return relabel(block, birth, WAS_DIVIDED_BY if flags & SCALES_UP or birth.other_is_later & IN_HALF else NEGLIGIBLE)
+    return label_birth(block, birth.thread, birth.site, state, birth.value, birth.other, exponent)

@@ -155,6 +155,7 @@ class Fault(Record):
     other_is_later: int  # in a race: `other` marks a write that came after this read
     use: int  # see taint.py: what the value of a bad read has reached, if anything, and where
     use_site: int
+    exponent: int  # see non_finite.py
 
 
 @record

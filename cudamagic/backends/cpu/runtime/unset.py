@@ -3,11 +3,19 @@
 See `taint.py` for labels, and `model/poison.py` for the pattern.
 """
 
-from cudamagic.backends.cpu.runtime.intrinsics import cast
+from cudamagic.backends.cpu.runtime.intrinsics import below, cast
 from cudamagic.backends.cpu.runtime.native import Record, Words, native, record
 from cudamagic.backends.cpu.runtime.races import OFFSET_BITS
 from cudamagic.backends.cpu.runtime.records import UNSET_MEMORY, UNSET_VALUE, Allocation, Block
-from cudamagic.backends.cpu.runtime.taint import MAY_BE_PADDING, keep_label, new_label, taint_read
+from cudamagic.backends.cpu.runtime.taint import (
+    CLEAN_BITS,
+    INDEX_BITS,
+    MAY_BE_PADDING,
+    keep_label,
+    new_label,
+    taint_read,
+    write_label,
+)
 from cudamagic.model.poison import POISON, WORD_BYTES
 
 # How much of an allocation holds the poison.
@@ -20,6 +28,7 @@ class Watch(Record):
 
     has_computed: int  # not 0 once some thread has done arithmetic on an unset value
     poisoned: Words  # by allocation number
+    spreads: int  # whether a result that comes from poisoned memory is poisoned in turn, and not reported
 
 
 @native
@@ -40,6 +49,22 @@ def label_variable(block: Block, thread: int, site: int, flags: int) -> int:
 @native
 def label_stack_variable(block: Block, thread: int, site: int, flags: int, host: int, nbytes: int) -> None:
     keep_label(block, host - block.shared, nbytes, label_variable(block, thread, site, flags))
+
+
+@native
+def spread_or_write_label(
+    block: Block, host: int, nbytes: int, label: int, site: int, roles: Words, period: int, at: int
+) -> None:
+    """See `taint.write_label`. Only whole words can be poisoned."""
+    watch: Watch = cast(block.launch.recording)
+    is_whole = label and not (label & CLEAN_BITS or (host | nbytes) % WORD_BYTES)
+    is_result = not below(host - block.shared, block.labelled_bytes)
+    if watch.spreads and is_whole and is_result and block.held_back[label & INDEX_BITS].kind == UNSET_MEMORY:
+        words: Words = cast(host)
+        for index in range(nbytes // WORD_BYTES):
+            words[index] = POISON
+    else:
+        write_label(block, host, nbytes, label, site, roles, period, at)
 
 
 @native

@@ -1,6 +1,7 @@
 """Holds back the warning of a read of unfilled memory until the host fetches something that came of it.
 
-A program that never does is only timing its kernels. One that fills the array before then was only warming up.
+A program that never does is only timing its kernels. One that fills the array before then was only warming up. One that
+fetches only the elements which a `ContainedRead` has not spoiled was computing with padding.
 """
 
 import collections
@@ -12,20 +13,20 @@ from cudamagic.backends.cpu.faults.unset_rules import UNSET_MEMORY, unset_elemen
 from cudamagic.diagnostics import Diagnostic, errors, labelled
 from cudamagic.frontends.program.host.bridge import NativeCall
 from cudamagic.frontends.program.host.outbox import Outbox
+from cudamagic.model.byte_ranges import ByteRanges
 from cudamagic.model.ctype import Pointer
 from cudamagic.model.launch import Launch
-from cudamagic.model.poison import WORD_BYTES, probe
+from cudamagic.model.poison import WORD_BYTES, ContainedRead, probe
 from cudamagic.runtime.allocations import Allocation, Allocations
-from cudamagic.runtime.backend import pointer_arguments
+from cudamagic.runtime.backend import Box, Extent, pointer_arguments
 
 
 class UnsetResults:
     def __init__(self, allocations: Allocations, outbox: Outbox) -> None:
         self._allocations, self._outbox = allocations, outbox
-        self._held: dict[
-            Diagnostic, list[Allocation]
-        ] = {}  # each warning, and the unfilled arrays that may be its cause
+        self._held: dict[Diagnostic, list[Allocation]] = {}  # with the unfilled arrays that may be the cause
         self._spoiled: dict[Allocation, set[Diagnostic]] = collections.defaultdict(set)
+        self._passed_on: set[Diagnostic] = set()  # those whose spoiled arrays a later kernel or copy has been given
         self._probed: set[int] = set()  # the places in the program whose first copy has been searched
         self._copied_unset: dict[Allocation, str] = {}  # the help for each array that got unset memory of the host
 
@@ -42,7 +43,9 @@ class UnsetResults:
         advice = next((self._copied_unset[each] for each in unfilled if each in self._copied_unset), "")
         new = {replace(each, help=advice or each.help, related=(*each.related, *allocated)): unfilled for each in found}
         self._held |= new
-        warnings = set(new).union(*(self._spoiled[each] for each in arrays))
+        earlier = set[Diagnostic]().union(*(self._spoiled[each] for each in arrays))
+        self._passed_on |= earlier
+        warnings = earlier.union(new)
         for each in outputs:
             self._spoiled[each] |= warnings
         if not outputs or execution.may_print or any(each.kind != "device" for each in outputs):
@@ -63,13 +66,14 @@ class UnsetResults:
         )
         return True
 
-    def copied(self, destination: int, source: int) -> None:
+    def copied(self, destination: int, source: Box, extent: Extent) -> None:
         if self._held:
-            target, origin = self._allocations.find(destination), self._allocations.find(source)
-            warnings = self._spoiled[origin] if origin else set()
+            target, origin = self._allocations.find(destination), self._allocations.find(source.address)
+            warnings = self._fetched_with(origin, source, extent) if origin else set()
             if target and target.kind == "device":
                 self.filled(destination)
                 self._spoiled[target] |= warnings
+                self._passed_on |= warnings
             else:
                 self._report(warnings)
 
@@ -87,6 +91,14 @@ class UnsetResults:
         if self._held:
             target = self._allocations.find(destination)
             self._held = {warning: causes for warning, causes in self._held.items() if target not in causes}
+
+    def _fetched_with(self, origin: Allocation, source: Box, extent: Extent) -> set[Diagnostic]:
+        """The warnings about what a copy reads."""
+        if not (warnings := self._spoiled[origin]):
+            return set()
+        offsets = ByteRanges.of([[row - origin.address for row in source.rows(extent)]], [extent.width])
+        contained = (each for each in warnings - self._passed_on if isinstance(each, ContainedRead))
+        return warnings - {each for each in contained if not each.spoils(str(origin), offsets)}
 
     def _report(self, warnings: set[Diagnostic]) -> None:
         told = [each for each in self._held if each in warnings]

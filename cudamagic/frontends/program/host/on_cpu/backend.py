@@ -106,7 +106,7 @@ class NativeCpuBackend(CpuBackend):
                 require_device(cause.word(position) & 0xFFFF_FFFF)
             if not (target and origin):
                 raise CallFailedError(Status.INVALID_VALUE, "one of its pointers is to host memory", "use cudaMemcpy")
-        self._unset.copied(destination.address, source.address)
+        self._unset.copied(destination.address, source, extent)
         is_unset = self._sanitize and self._unset.copies_unset_memory(cause, destination.address, source.address)
         super().copy(cause, destination, source, extent)
         if is_unset:

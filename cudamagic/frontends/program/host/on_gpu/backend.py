@@ -175,7 +175,7 @@ class ForwardingBackend:
         return address.value or 0
 
     def copy(self, call: NativeCall, destination: Box, source: Box, extent: Extent) -> None:
-        self._checks.unset.copied(destination.address, source.address)
+        self._checks.unset.copied(destination.address, source, extent)
         if not call.name.endswith("Async"):
             self._outbox.send()
         may_poison = self._kernels and not (self._may_block or self._captures)
