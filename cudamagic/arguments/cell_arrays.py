@@ -144,7 +144,7 @@ class Memory:
         return Sealed(tuple(arrays), tuple(regions), diagnostics, tuple(sorted(uses)), outputs, stored_to)
 
     def tell_autograd(self, sealed: Sealed, outcome: Outcome) -> None:
-        """Of the host arrays that changed, and of the device arrays that a kernel had the chance to write."""
+        """Notes a write to each host array that changed, and to each device array that a kernel may have written."""
         for index in {*outcome.changed, *sealed.stored_to.intersection(outcome.maybe_changed)}:
             autograd.note_write(self.values[index])
 

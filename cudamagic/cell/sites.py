@@ -90,7 +90,7 @@ class Quoter:
         return None
 
     def value(self, part: range, depth: int = 0) -> int | None:
-        """Of plain arithmetic on constants, with no limit on its size."""
+        """The value of plain arithmetic on constants, with no limit on its size."""
         resolved = []
         for index in part:
             token = self.tokens[index]

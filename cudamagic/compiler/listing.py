@@ -43,7 +43,7 @@ def find_nvdisasm() -> str | None:
 def listings(
     build: Build, kernels: Sequence[Kernel], language: Literal["ptx", "sass"]
 ) -> tuple[list[Listing], list[Diagnostic]]:
-    """Of the optimised build. Code inlined from a header counts as the cell's line that called it."""
+    """The kernels' optimised code. What is inlined from a header counts as the cell's line that called it."""
     if language == "ptx":
         return [
             Listing(kernel.name, "ptx", _runs(_ptx_lines(build.ptx, kernel)), _file(kernel)) for kernel in kernels

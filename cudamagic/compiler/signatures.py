@@ -170,7 +170,7 @@ def _is_member_array(entry: Entry, entries: Mapping[int, Entry]) -> bool:
 
 
 def _witnesses(entries: Iterable[Entry], function: str = "") -> Iterator[tuple[str, Entry]]:
-    """Each with the symbol of its function."""
+    """The debug entries that stand in for `__shared__` variables, each with the symbol of its function."""
     for entry in entries:
         if function and entry.name.startswith(WITNESS):
             yield function, entry

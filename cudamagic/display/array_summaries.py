@@ -65,7 +65,7 @@ def coarser(envelope: Envelope, factor: int) -> Envelope:
 
 
 def _scan(data: Values) -> tuple[Envelope, int, int]:
-    """Also counts NaN and infinity. It reads the whole array, since one NaN among millions is the one worth finding."""
+    """The envelope, and the counts of NaN and of infinity. All of the array is read, so that no NaN is missed."""
     steps = tuple(ceil_div(length, LINE_POINTS if data.ndim == 1 else PICTURE_SIDE) for length in data.shape[:2])
     rows = steps[0] * max(_PIECE_BYTES // data[: steps[0]].nbytes, 1)
     if rows >= len(data):

@@ -37,7 +37,7 @@ def abridged(length: int, most: int) -> list[int | None]:
 
 
 def tint_of(block: Any, grid: Dim3) -> Any:
-    """Of a block's linear index, or an array of them. No block has the tint of a neighbour."""
+    """The index into `TINTS` for a block's linear index, or for an array of them. Neighbours never share one."""
     return (block % grid.x + 3 * (block // grid.x)) % len(TINTS)
 
 
@@ -102,7 +102,7 @@ def _warps(block: Dim3) -> str:
 
 
 def threads(grid: Dim3, block: Dim3) -> Diagram:
-    """Of the second block, if there is one: in the first, a thread's two indices are the same and teach nothing."""
+    """The threads of the second block, if there is one: in the first, local and global indices are the same."""
     rank = rank_of(grid, block)
     chosen = (min(grid.x - 1, 1), min(grid.y - 1, 1), 0)
     origin = [index * size for index, size in zip(chosen, block, strict=True)]

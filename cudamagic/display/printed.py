@@ -46,7 +46,7 @@ class Printer:
         self._emit(shown)
 
     def finish(self) -> None:
-        """Also ends an unfinished line, so that what follows starts its own."""
+        """Shows what is held back, and ends an unfinished line so that what follows starts its own."""
         if self._held > _TAIL:
             self._tail = _from_line_start(self._tail)
             self._emit("\n" * self.is_mid_line + _gap(self._held - len(self._tail)))

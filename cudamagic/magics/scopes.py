@@ -43,7 +43,7 @@ class Scope(NamedTuple):
 
 
 def calling_scope(notebook: Mapping[str, Any], given: Mapping[str, Any] | None) -> Scope:
-    """Of the code that called the running magic. `given` is what IPython takes for its local variables."""
+    """The scope of the code that called the running magic. `given` is what IPython takes for its local variables."""
     frame: FrameType | None = sys._getframe(1)
     while frame and _is_machinery(frame):
         frame = frame.f_back

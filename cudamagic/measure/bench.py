@@ -66,7 +66,7 @@ def time_launches(state: CellState, job: Job, first: Outcome, seconds: float) ->
 
 
 def benchmark(state: CellState, job: Job, values: Mapping[str, object]) -> tuple[Benchmark, tuple[float, ...]]:
-    """Also the median of each launch, if they are few enough to be timed apart. `values` are a sweep's best."""
+    """The timing, and each launch's median if they are few enough to be timed apart. `values` are a sweep's best."""
     first, _ = try_once(state, job, (), state.options.timeout)
     state.diagnostics += first.diagnostics  # a GPU gives a new kernel its full checks once, and this was that run
     times = time_launches(state, job, first, SECONDS)
@@ -78,7 +78,7 @@ def benchmark(state: CellState, job: Job, values: Mapping[str, object]) -> tuple
 
 
 def peer_timing(state: CellState, values: Mapping[str, object], device: Device) -> Timing:
-    """Of `--vs`, which sees these `values` of tuned and swept names."""
+    """The timing of `--vs`, which sees these `values` of tuned and swept names."""
     from cudamagic.measure.peer import time_peer
 
     given, namespace = state.options.vs, {**state.namespace, **values}

@@ -24,7 +24,7 @@ _EXPLAINING_SECONDS, _MOST_EXPLAINED_BYTES = 3.0, 128 << 20
 
 
 def seconds_taken(outcome: Outcome) -> float:
-    """At most. A GPU times only the first launches of a long loop."""
+    """An upper bound on the time of all launches. A GPU times only the first launches of a long loop."""
     longest = max((each or 0 for each in outcome.seconds), default=0)
     return sum(longest if each is None else each for each in outcome.seconds)
 

@@ -73,7 +73,7 @@ def off_alone(got: Values, want: Values, rtol: float | None) -> Values:
 
 
 def same_bits(first: Values, second: Values) -> Values:
-    """For each element. Unlike `==`, it tells NaNs apart, and finds one equal to itself."""
+    """Which elements have identical bits. Unlike `==`, it tells NaNs apart, and finds one equal to itself."""
     if first.dtype.names:  # a struct's padding is not copied with it
         fields = (same_bits(first[name], second[name]) for name in first.dtype.names)
         return np.asarray(np.all([each.all(tuple(range(first.ndim, each.ndim))) for each in fields], axis=0))
@@ -101,7 +101,7 @@ def chunks(size: int) -> Iterator[slice]:
 def _unequal_chunks(
     got: Values, want: Values, rtol: float | None, atol: float | None
 ) -> Iterator[tuple[slice, Values, Values, int]]:
-    """Each with its distances, which of them are too large, and how many of its NaNs match."""
+    """The chunks that differ, each with its distances, which of them are too large, and its matching NaNs."""
     usual = default_rtol(got.dtype, want.dtype)
     rtol = usual if rtol is None else rtol
     for part in chunks(got.size):
@@ -116,7 +116,7 @@ def _unequal_chunks(
 
 
 def _distances(got: Values, want: Values) -> tuple[Values, int]:
-    """None is NaN. Also how many places are NaN on both sides."""
+    """The absolute differences, none of which is NaN, and how many places are NaN on both sides."""
     ours, theirs = _widened(got), _widened(want)
     if got.dtype.kind in "iub" and want.dtype.kind in "iub":  # doubles cannot tell large integers apart
         return np.where(got == want, 0.0, np.maximum(np.abs(ours - theirs), 1)), 0

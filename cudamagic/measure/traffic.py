@@ -18,7 +18,7 @@ def bytes_moved(job: Job) -> int:
 
 
 def totals_of(job: Job, profiles: Sequence[Profile]) -> Totals | None:
-    """Of all its launches, each of which counts as the first of its shape did. None if one was not counted."""
+    """The sum over the job's launches, each counted as the first of its shape was. None if one was not counted."""
     counted = {(each.kernel, each.blocks, each.threads): each.totals for each in profiles}
     shapes = Counter((each.kernel.name, each.grid.size, each.block.size) for each, _, _ in job.launches)
     parts = [totals * repeats for shape, repeats in shapes.items() if (totals := counted.get(shape))]

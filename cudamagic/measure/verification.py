@@ -176,7 +176,7 @@ class Verification:
         return self._uses.get(field.index_of_array) == {READS, WRITES}
 
     def _stale(self, fields: list[_Field], results: Contents, rerun: _Rerun) -> list[Diagnostic]:
-        """Of elements that are right after the run, but wrong after the rerun."""
+        """The warning about elements that are right after the run, but wrong after the rerun."""
         index = fields[0].index_of_array
         may_depend = rerun.is_guess and self._is_updated(fields[0])
         if rerun.end is None:

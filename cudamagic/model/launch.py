@@ -33,7 +33,7 @@ class Dim3(NamedTuple):
 
     @property
     def corners(self) -> list[int]:
-        """Of a grid: the first block and its neighbours, with which it would race, and the last, at the data's end."""
+        """A grid's first block, the neighbours with which it would race, and its last block, at the data's end."""
         blocks = (0, self.size - 1, 1, self.x, self.x * self.y, self.x - 1)
         return [each for each in dict.fromkeys(blocks) if each < self.size]
 

@@ -39,7 +39,7 @@ class LineCounts:
 
 @dataclass(frozen=True)
 class Totals:
-    """Of a whole launch. Caches are not modelled, so a sector counts each time that a request touches it."""
+    """A launch's traffic and arithmetic. No cache is modelled: a sector counts for each request that touches it."""
 
     global_bytes: int = 0  # 32 for each sector
     shared_bytes: int = 0  # 128 for each pass through the banks
@@ -90,7 +90,7 @@ class Owners:
 
 
 class Observations(NamedTuple):
-    """Of one launch."""
+    """What `--profile`, `--map` and `--trace` found in one launch."""
 
     profile: Profile | None = None
     owners: tuple[Owners, ...] = ()

@@ -20,7 +20,7 @@ class AddressMode(enum.IntEnum):
 
 
 class Format(NamedTuple):
-    """Of one texel."""
+    """The channels of one texel, and their type."""
 
     kind: ChannelKind
     bits: int  # in each channel

@@ -65,7 +65,7 @@ class TraceStep:
 
 
 class Store(NamedTuple):
-    """Of one number to shared memory."""
+    """A store of one number to shared memory."""
 
     step: int  # the index of the traced thread's step from which on it is there
     element: str

@@ -12,7 +12,7 @@ from cudamagic.model.job import ALIGNMENT, Job
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.pipeline import steps
 from cudamagic.pipeline.state import CellState
-from cudamagic.runtime.process.novelty import sizes_among
+from cudamagic.runtime.process.passed_jobs import sizes_among
 
 _COMPILED = ("device", "build", "cells", "sources", "listings")  # the fields of a `CellState` that compiling sets
 _MOST_REMEMBERED = 64

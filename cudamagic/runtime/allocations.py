@@ -51,7 +51,7 @@ class Allocation:
         return self.nbytes if self.kind == "device" and not self.is_variable else 0
 
     def as_array(self, pointer: CType | None = None) -> Array:
-        """Of the elements that a `pointer` of this type sees in it; else of its own, or of bytes."""
+        """An array of the elements that a `pointer` of this type sees in it; else of its own elements, or of bytes."""
         if self.array and not pointer:
             return self.array
         size = max(pointer.target.size if isinstance(pointer, Pointer) and pointer.target else 1, 1)

@@ -16,7 +16,7 @@ _STACK_WORD = 6  # the first that x86-64 passes in no register
 
 
 def format_of(x: int, y: int, z: int, w: int, kind: int) -> Format:
-    """Of a `cudaChannelFormatDesc`."""
+    """The texel format that the fields of a `cudaChannelFormatDesc` describe."""
     if kind > _NO_KIND:
         raise NotModelledError("uses a compressed, planar or normalised channel format")
     channels = 4 if z or w else 2 if y else 1

@@ -30,7 +30,7 @@ class Capture:
 
     @property
     def is_ours(self) -> bool:
-        """Of this thread. Another's call may spoil it too, but whether it comes in time for that is chance."""
+        """Whether this thread began it. Another thread's call may spoil it too, but only by chance of timing."""
         return self.thread == threading.get_native_id()
 
     def add(self, task: Task, dependencies: tuple[Node, ...]) -> Node:

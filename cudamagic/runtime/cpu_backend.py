@@ -185,7 +185,7 @@ class CpuBackend:
 
 
 def explain_fault(execution: Execution, launch: Launch, allocations: Allocations) -> Sequence[Diagnostic]:
-    """Of a pointer that the engine does not know, such as one in a struct, the runtime may know more."""
+    """A launch's diagnostics, improved if the runtime knows a pointer that the engine does not, as in a struct."""
     fault, kernel = errors(execution.diagnostics)[-1], launch.configuration.kernel.name
     if fault.code == "bad-pointer" and execution.address:
         if freed := allocations.find_freed(execution.address):

@@ -97,7 +97,7 @@ class BlockMemory:
 
 
 class SparsePages(Pages):
-    """Of which so little is touched that there may be more than the machine's memory."""
+    """Pages of which so few are touched that their total may exceed the machine's memory."""
 
     def __init__(self, nbytes: int) -> None:
         self.nbytes = nbytes

@@ -28,7 +28,7 @@ def _is_shown(report: Report) -> bool:
 
 
 def _name(trial: Trial) -> str:
-    """Of the rival."""
+    """A configuration's label in a table or a chart: its tuned values."""
     tuned = {name: value for name, value in trial.values.items() if name not in trial.swept}
     only = next(iter(tuned.values())) if len(tuned) == 1 else None
     return spelt_value(only) if isinstance(only, str) or callable(only) else spelt_values(tuned)

@@ -22,7 +22,7 @@ _CACHES = "and that no sector is found in a cache, so a kernel that rereads its 
 
 
 class Roof(NamedTuple):
-    """Of one device, for one precision."""
+    """The peak arithmetic and bandwidth of one device, for one precision."""
 
     precision: str
     bandwidth: float

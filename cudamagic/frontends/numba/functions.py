@@ -33,7 +33,7 @@ def is_users(value: Any) -> bool:
 
 
 def global_names(code: types.CodeType) -> Iterator[str]:
-    """With those of attributes, which a code object does not tell apart."""
+    """The global names that the code uses, mixed with attribute names, which a code object does not tell apart."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):

@@ -35,7 +35,7 @@ class History:
         self.replaced: dict[str, object] = {}  # the Numba kernel, if any, that had a name when a cell defined it
 
     def remember(self, name: str, source: Source, options: Options, cell: Cell | None = None) -> None:
-        """Also for a cell that fails, so that a later launch never runs an older version unawares.
+        """Records a cell's definitions even if it fails, so that a later launch never runs an older version.
 
         `cell` is the source as the compiler sees it, once that is known: an `#if` may hide a kernel until then.
         """

@@ -94,5 +94,5 @@ def linked(program: Program, heads: Build, build: Build) -> Program | None:
 
 
 def _names(build: Build) -> dict[str, str]:
-    """Of its kernels and variables, by their symbols."""
+    """The names of the build's kernels and variables, by their symbols."""
     return {each.symbol: each.name for each in build.kernels} | {each.symbol: each.name for each in build.variables}

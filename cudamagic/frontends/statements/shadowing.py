@@ -85,7 +85,7 @@ def _could_be_meant(value: object) -> bool:
 
 
 def _definitions(name: str, cells: Iterable[Cell]) -> Iterator[tuple[Cell, Span | None]]:
-    """Of constants, the host's variables, enumerators and macros. A device variable has no value for statements."""
+    """Where constants, host variables, enumerators and macros have that name. Device variables do not count."""
     for cell in cells:
         macro = cell.macros.get(name)
         if macro and macro.parameters is None and macro.start is not None:

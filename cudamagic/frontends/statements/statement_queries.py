@@ -8,7 +8,7 @@ from cudamagic.runtime.queries import Queries
 
 
 class StatementQueries(Queries):
-    """With those that a program gets from the code in NVIDIA's headers."""
+    """The queries about the device, including those that NVIDIA's headers compute for a program."""
 
     @handles("cudaGetDeviceProperties")
     def properties(self, call: Call, result: int, size: int, memory: int, table: int, count: int, device: Int) -> None:

@@ -111,7 +111,7 @@ def _other_function(name: str) -> Iterator[Finding]:
 
 
 def _broken_limits(tensor: TensorMap) -> Iterator[tuple[str, str]]:
-    """Each with advice. The driver would say only that some value is invalid."""
+    """Each limit that a tensor map breaks, with advice. The driver would say only that some value is invalid."""
     if tensor.address.offset % 16:
         yield f"the tensor starts at byte {tensor.address.offset} of its array, which is no multiple of 16", ""
     limits = (("globalDim", tensor.sizes, 2**32), ("boxDim", tensor.box, 256), ("elementStrides", tensor.steps, 8))

@@ -76,7 +76,7 @@ class Definition(NamedTuple):
 
 
 class Provenance(Generic[Root]):
-    """Of `addresses` and all that they are computed from. `root_of` gives the array that a symbol points into.
+    """What `addresses`, and all they are computed from, point into. `root_of` gives the array behind a symbol.
 
     `starts` are the offsets of a kernel's parameters by name, and `pointers` those of the pointers in them.
     """

@@ -108,7 +108,7 @@ class LaunchHistory:
         )
 
     def _size(self, target: Target) -> int:
-        """Of its store."""
+        """The bytes of the memory that holds the target, with the arrays that overlap it."""
         array = self._arrays[target]
         sharing = (
             [array] if array.region is None else [each for each in self._job.arrays if each.region == array.region]
@@ -268,7 +268,7 @@ def _typed(array: Array, ctype: CType) -> Array:
 
 
 def _any_byte(mask: Bytes, array: Array) -> Bytes:
-    """For each element. NumPy is slow to reduce a short axis, so the bytes are read as one number where they can be."""
+    """Which elements have a marked byte. NumPy is slow to reduce a short axis, so they are read as one number."""
     size = array.dtype.itemsize
     found = mask.view(f"u{size}") != 0 if size in (1, 2, 4, 8) else mask.reshape(-1, size).any(axis=-1)
     return np.asarray(found).reshape(array.shape)

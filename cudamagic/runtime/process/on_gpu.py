@@ -35,7 +35,7 @@ from cudamagic.runtime.process.gpu_launches import GpuRun
 from cudamagic.runtime.process.kept_variables import KeptVariables
 from cudamagic.runtime.process.launch_history import LaunchHistory
 from cudamagic.runtime.process.messages import Placement, SharingRefused
-from cudamagic.runtime.process.novelty import Novelty
+from cudamagic.runtime.process.passed_jobs import JobRecord
 from cudamagic.runtime.process.playback import Placed, placed_arrays
 from cudamagic.runtime.process.server import Server
 from cudamagic.runtime.process.watch import output_truncated, suspects
@@ -77,14 +77,14 @@ class GpuWorkspace:
         self._surroundings: list[Bounds] = []  # of each source: the whole allocation that it lies in
         self._slots: dict[int, Slot] = {}
         self._latest: tuple[object, GpuRun] | None = None  # with all that it was made for
-        self._novelty = None if job.sanitize is False else Novelty(job)
-        self._tests_reads = bool(job.sanitize or (self._novelty and self._novelty.is_new))
+        self._record = None if job.sanitize is False else JobRecord(job)
+        self._tests_reads = bool(job.sanitize or (self._record and self._record.is_new))
         is_observed = job.profile or job.map or job.traces or job.why
         self.serves_series = bool(job.series) and not (self._tests_reads or is_observed)
         """Whether the rest of the job's series can have this workspace, as they need nothing of the CPU engine."""
         with server.untimed():  # the assembler works while the arrays are copied
             variant = READS_AND_WRITES if self._tests_reads else WRITES
-            self._build = gpu_build(job, variant if self._novelty else None)
+            self._build = gpu_build(job, variant if self._record else None)
 
     @contextmanager
     def holding(self, placements: Sequence[Placement]) -> Iterator[Self]:
@@ -151,7 +151,7 @@ class GpuWorkspace:
         started[0] = 0
         wanted, precheck = Wanted(job.sanitize, job.profile, job.map, job.waivers, job.traces), None
         history = LaunchHistory(job, job.why) if job.why else None
-        if job.sanitize or wanted.observes or history or (self._novelty and self._novelty.needs_precheck):
+        if job.sanitize or wanted.observes or history or (self._record and self._record.needs_precheck):
             precheck = Precheck(job.device, wanted, history, check_child)
         engine = self.card.idle_engines.pop(self._build.key, None) or self.load(job)
         extents = list(self._extents()) if checked and checked.looks_up else []
@@ -161,7 +161,7 @@ class GpuWorkspace:
         else:
             run = GpuRun(self._server, self.card, engine, job, self.arrays(job), extents, checked, precheck)
             self._latest = (setting, run) if self.serves_series and run.can_start_again else None
-        if self._novelty and self._novelty.has_run and not (job.sanitize or wanted.observes or history):
+        if self._record and self._record.has_run and not (job.sanitize or wanted.observes or history):
             run.prechecks_repeats = False
         kept, changes, log = self.restore_variables(engine, job) if job.kept else None, {}, run.log
         try:
@@ -188,8 +188,8 @@ class GpuWorkspace:
                     log.add(why)
         if run.launches and not errors(log.diagnostics):
             warnings = (each for each in log.diagnostics if each.severity == "warning")
-            if self._novelty and all(map(job.waivers.cover, warnings)):  # else a second run would look clean
-                self._novelty.passed(precheck.seconds if precheck else 0)
+            if self._record and all(map(job.waivers.cover, warnings)):  # else a second run would look clean
+                self._record.passed(precheck.seconds if precheck else 0)
             log.add(Covered(coverage.sentence(wanted, precheck, reads="every read" * self._tests_reads)))
             if run.children and run.children.total:
                 log.add(Covered(coverage.children(run.children.total)))

@@ -257,7 +257,7 @@ class RoutineWriter(Writer):
         return self.record_of(latest.origin) if latest.origin else self.get("found")
 
     def track_copies(self, function: Callable[..., None], *arguments: str) -> None:
-        """Calls a function of `runtime/copies.py` on the block, if the sanitizer is on."""
+        """Calls a function of `pending_copies.py` on the block, if the sanitizer is on."""
         if self.layout.variant.sanitize:
             self.layout.uses.add("counts")
             self.runtime(function, "%block", *arguments)

@@ -9,7 +9,7 @@ from cudamagic.diagnostics import Finding, Span, rule
 
 
 class Tally(NamedTuple):
-    """Of an array's elements."""
+    """How many of an array's elements are never written, and the first that is written several times."""
 
     length: int
     unwritten: int

@@ -78,7 +78,7 @@ def not_finite(birth: Birth, use: Span | None, array: str, *, is_printed: bool) 
 
 
 def _number(bits: int, type_: str) -> float:
-    """Of a pair, the one that is further from 0."""
+    """The value of an operand's bits. For a packed pair, it is the one that is further from 0."""
     data, kind = (bits % 2**64).to_bytes(8, "little"), type_.removesuffix("x2")
     numbers = np.frombuffer(data, dtype_named("bfloat16") if kind == "bf16" else f"<f{int(kind[1:]) // 8}")
     return float(max(numbers[: 1 + (kind != type_)].tolist(), key=abs))

@@ -128,7 +128,7 @@ class Tally(Record):
     """What one thread has done since its block began."""
 
     cluster_arrivals: int
-    copies: int  # see copies.py
+    copies: int  # see pending_copies.py
     finished_copies: int
     groups: int
 

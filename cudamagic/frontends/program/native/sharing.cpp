@@ -1,5 +1,5 @@
 // The program shares its process with Python's descriptors and threads, which it must neither close nor wait for.
-// Some of its pages may also be made unreadable, see unawaited.py. The linker sends its calls here.
+// Some of its pages may also be made unreadable, see missing_waits.py. The linker sends its calls here.
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>

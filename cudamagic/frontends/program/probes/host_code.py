@@ -88,7 +88,7 @@ class HostCode:
         ]
 
     def arguments_of(self, name: int) -> list[range] | None:
-        """Of the call whose function is named at that index; None if it is no call."""
+        """The arguments of the call whose function is named at that index; None if it is no call."""
         opener = self.after(name + 1) if self.at(name + 1) == "<" else name + 1
         return self.items(opener) if self.at(opener) == "(" else None
 

@@ -27,7 +27,7 @@ from cudamagic.runtime.events import observations
 from cudamagic.runtime.modules import DeviceFunction, DeviceVariable, Modules
 from cudamagic.runtime.process import coverage
 from cudamagic.runtime.process.cpu_precheck import DeviceMemory, Precheck, Wanted
-from cudamagic.runtime.process.novelty import sizes_among
+from cudamagic.runtime.process.passed_jobs import sizes_among
 from cudamagic.runtime.process.playback import Placed
 
 _ARGUMENTS_FOR_A_SHAPE = 16

@@ -16,7 +16,7 @@ _passed: MemoryCache[bool] = MemoryCache(max_entries=512)
 _seconds_spent: MemoryCache[float] = MemoryCache(max_entries=512)
 
 
-class Novelty:
+class JobRecord:
     """A job is new if its code, its launches' shapes, its arrays' sizes or its whole-number arguments are.
 
     Of the launches that share a configuration, as those of a loop do, the first and the last are compared. An open
