@@ -2,7 +2,7 @@
 
     OPENBLAS_NUM_THREADS=1 python benchmarks/libraries.py [SIZE ...]
 
-Each time is the median CPU time of several calls. On the CPU engine a call has ended when it returns.
+Each time is the median CPU time of 200 calls, or of 9 large ones. On the CPU engine a call has ended when it returns.
 """
 
 import statistics
@@ -14,7 +14,6 @@ import numpy as np
 
 import cudamagic
 
-ROUNDS = 9
 PROGRAM = r"""#include <cublas_v2.h>
 #include <curand.h>
 #include <stdio.h>
@@ -48,11 +47,12 @@ int main(int, char** argv) {
 
 
 def compare(size: int) -> None:
-    report = cudamagic.run(PROGRAM, device="cpu", args=[str(size), str(ROUNDS)])
+    rounds = 9 if size > 512 else 200
+    report = cudamagic.run(PROGRAM, device="cpu", args=[str(size), str(rounds)])
     report.raise_for_errors()
     ours = statistics.median(map(float, report.printed.split()))
     a, b = np.random.default_rng(0).random((2, size, size), np.float32)
-    peer = statistics.median(timeit.repeat(lambda: a @ b, timer=time.process_time, number=1, repeat=ROUNDS))
+    peer = statistics.median(timeit.repeat(lambda: a @ b, timer=time.process_time, number=1, repeat=rounds))
     print(f"{size} x {size}: cublasSgemm {1000 * ours:.2f} ms, NumPy {1000 * peer:.2f} ms, {ours / peer:.2f}x")
 
 

@@ -83,3 +83,22 @@ def test_a_wrong_leading_dimension_in_statements_is_named(lda, code):
 def test_each_dimension_of_sobols_points_is_evenly_spread():
     cells = sobol.points(256, 256, 50) >> 56
     assert (np.sort(cells) == np.arange(256)).all() and len({row.tobytes() for row in cells}) == 50
+
+
+def test_a_repeated_call_sees_a_new_factor_a_new_mode_and_freed_memory():
+    source = """cublasHandle_t handle;
+    cublasCreate(&handle);
+    float factor, *y;
+    cudaMalloc(&y, 8);
+    cudaMemcpy(y, x, 8, cudaMemcpyDefault);
+    for (int i = 0; i < 5; i++) {
+        factor = i < 2 ? 2 : 3;
+        if (i == 4 && mistake == 1) cublasSetPointerMode(handle, CUBLAS_POINTER_MODE_DEVICE);
+        if (i == 4 && mistake == 2) cudaFree(y);
+        cublasSscal(handle, 2, &factor, y, 1);
+    }
+    cudaMemcpy(x, y, 8, cudaMemcpyDefault);"""
+    x = np.ones(2, np.float32)
+    reports = [cudamagic.run(source, {"x": x, "mistake": each}, device="cpu") for each in range(3)]
+    codes = [[each.code for each in report.diagnostics if each.severity == "error"] for report in reports]
+    assert codes == [[], ["host-pointer-to-kernel"], ["use-after-free"]] and x.tolist() == [108, 108], reports

@@ -16,6 +16,7 @@ _STATUS_NAMES = {
 
 class Cublas(Library[Settings]):
     statuses, bad_pointer, bad_handle = "CUBLAS_STATUS_", "EXECUTION_FAILED", ("NOT_INITIALIZED", "cublasCreate")
+    has_pure_routines = True
 
     def answer(self, call: LibraryCall) -> int | None:
         name = call.name.removeprefix("cublas")

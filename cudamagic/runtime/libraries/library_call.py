@@ -1,11 +1,12 @@
 """One call of a library: its arguments by name, its errors, and the work that it gives to a stream."""
 
+import functools
 import itertools
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -30,6 +31,7 @@ _FORMATS = {
     "unsigned long long": "Q",
     "unsigned int": "I",
 }
+_MOST_REPEATS = 256
 _OPAQUE_POINTERS = ("cublasHandle_t", "curandGenerator_t", "cudaStream_t")
 
 
@@ -52,19 +54,25 @@ class Services:
     copy: Callable[..., None]  # takes a call, and then the arguments of cudaMemcpy2D
 
 
+class _Repeat(NamedTuple):
+    """A call that passed its checks, and did nothing but give work to a stream."""
+
+    inputs: Sequence[tuple[int, bytes]]  # what it read from host memory for that, such as alpha, by address
+    submit: Callable[[], None]
+
+
 class LibraryCall:
     """`call["lda"]` is an argument. `statuses` starts the names of the library's, as "CUBLAS_STATUS_" does."""
 
-    def __init__(self, call: Call, services: Services, statuses: str) -> None:
+    def __init__(self, call: Call, words: bytes, services: Services, statuses: str) -> None:
         self.name, self.services, self._statuses = call.name, services, statuses
-        self.host = DerivedCall(call, call.read(call.word(0), 8 * (WORDS + REAL_WORDS)), (), call.stream(0))
         self._text, self._default_stream = call.text, call.stream(0)
-        self.arguments: dict[str, Any] = {}
-        integers, reals = itertools.count(), itertools.count(WORDS)
-        for name, kind in functions()[call.name].parameters.items():
-            layout = "Q" if "*" in kind or kind in _OPAQUE_POINTERS else _FORMATS.get(kind, "i")
-            at = 8 * next(reals if layout in "fd" else integers)
-            (self.arguments[name],) = struct.unpack_from(layout, self.host.words, at)
+        self.host = DerivedCall(call, words, (), self._default_stream)
+        layout, names = _layout(call.name)
+        self.arguments: dict[str, Any] = dict.fromkeys(functions()[call.name].parameters)
+        self.arguments.update(zip(names, layout.unpack_from(words), strict=True))
+        self.repeat: _Repeat | None = None  # set by `run`, if the same arguments and inputs would give the same work
+        self._inputs: list[tuple[int, bytes]] | None = []  # None once it has read memory that a kernel can write
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]
@@ -98,7 +106,12 @@ class LibraryCall:
         """Its elements as they are now."""
         self.check(operand)
         with ExitStack() as lent:
-            return self._open(operand, lent).copy()
+            values = self._open(operand, lent).copy()
+        if operand.allocation or operand.has_gaps:
+            self._inputs = None
+        elif self._inputs is not None:
+            self._inputs.append((operand.pointer, values.tobytes()))
+        return values
 
     def run(self, stream: int, operands: Sequence[Operand], compute: Callable[..., object]) -> None:
         """Checks the operands, and gives the stream the work of calling `compute` with an array for each."""
@@ -108,13 +121,17 @@ class LibraryCall:
 
         def work() -> None:
             with ExitStack() as lent, np.errstate(all="ignore"):
-                compute(*(self._open(each, lent) for each in operands))
+                compute(*[self._open(each, lent) for each in operands])
 
         operation = LibraryRun(self.name, self._text.span, used)
         if all(each.on_host for each in used):
             work()
-        else:
-            self.services.submit(operation, stream or self._default_stream, work, any(each.on_host for each in used))
+            return
+        waits = any(each.on_host for each in used)
+        submit = functools.partial(self.services.submit, operation, stream or self._default_stream, work, waits)
+        submit()
+        if self._inputs is not None and not waits:
+            self.repeat = _Repeat(self._inputs, submit)
 
     def _open(self, operand: Operand, lent: ExitStack) -> Any:
         pointer, nbytes, reads = operand.pointer, operand.nbytes, operand.reads or operand.has_gaps
@@ -130,26 +147,54 @@ class LibraryCall:
         return operand.view(data)
 
 
+@functools.cache
+def _layout(function: str) -> tuple[struct.Struct, list[str]]:
+    """How its arguments lie among a call's words, and their names in that order."""
+    kinds = functions()[function].parameters
+    codes = {
+        name: "Q" if "*" in kind or kind in _OPAQUE_POINTERS else _FORMATS.get(kind, "i")
+        for name, kind in kinds.items()
+    }
+    integers, reals = ([name for name in codes if (codes[name] in "fd") == is_real] for is_real in (False, True))
+    first, second = (
+        "".join(f"{codes[name]}{8 - struct.calcsize(codes[name])}x" for name in names) for names in (integers, reals)
+    )
+    return struct.Struct(f"{first}{8 * (WORDS - len(integers))}x{second}"), integers + reals
+
+
 class Library(Generic[T]):
     """Keeps the state, of type `T`, behind each handle that it has given out."""
 
     statuses: str  # how the names of its statuses start
     bad_pointer: str  # the status for a mistake that the library could not see, or that the runtime would report
     bad_handle: tuple[str, str]  # the status, and the call that gives a handle
+    has_pure_routines = False  # whether a call that gives work leaves the state as it is, and so can be repeated
 
     def __init__(self, services: Services) -> None:
         self._services = services
         self._states: dict[int, T] = {}
         self._handles = itertools.count(0x5900_0000, 16)
+        self._repeats: dict[object, _Repeat] = {}
 
     def __call__(self, given: Call) -> int | None:
-        call = LibraryCall(given, self._services, self.statuses)
+        words = given.read(given.word(0), 8 * (WORDS + REAL_WORDS))
+        key = given.name, given.text.span, given.stream(0), _layout(given.name)[0].unpack_from(words)
+        repeat = self._repeats.get((key, self._services.allocations.version))
         try:
-            return self.answer(call)
+            if repeat and all(given.read(address, len(data)) == data for address, data in repeat.inputs):
+                return repeat.submit()
+            call = LibraryCall(given, words, self._services, self.statuses)
+            result = self.answer(call)
+            if not call.repeat or len(self._repeats) >= _MOST_REPEATS:  # it may have changed a handle
+                self._repeats.clear()
+            if call.repeat and self.has_pure_routines:
+                self._repeats[key, self._services.allocations.version] = call.repeat
+            return result
         except LibraryError:
             raise
         except CallFailedError as error:
-            call.fail(self.bad_pointer, error.reason or "the CUDA runtime refuses its work", error.help)
+            reason = error.reason or "the CUDA runtime refuses its work"
+            raise LibraryError(self.statuses + self.bad_pointer, reason, error.help) from None
         except RefusedError:
             name = self.statuses + self.bad_pointer
             raise RefusedError(constants(name)[name]) from None

@@ -1,5 +1,6 @@
 """The arrays that a library call is given, and their checks against the allocations."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -31,19 +32,23 @@ class Operand:
     advice: str = ""  # for when it does not fit
     allocation: Allocation | None = None  # once it has been checked; None for ordinary host memory
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         """From its first byte to its last."""
         last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
         return (last + 1) * self.dtype.itemsize if all(self.shape) else 0
 
-    @property
+    @functools.cached_property
     def has_gaps(self) -> bool:
         return math.prod(self.shape) * self.dtype.itemsize != self.nbytes
 
     def view(self, memory: Any) -> Numbers:
         """`memory` is a buffer of its `nbytes`."""
-        return np.ndarray(self.shape, self.dtype, memory, 0, [each * self.dtype.itemsize for each in self.strides])
+        return np.ndarray(self.shape, self.dtype, memory, 0, self._byte_strides)
+
+    @functools.cached_property
+    def _byte_strides(self) -> list[int]:
+        return [each * self.dtype.itemsize for each in self.strides]
 
     def runs(self) -> tuple[Numbers, int]:
         """The offsets in its allocation of its stretches without gaps, and the bytes in each."""
