@@ -39,7 +39,7 @@ from cudamagic.ptx.analysis.footprint import footprint
 
 _NEARBY_BYTES = 4096
 _WAITS = {
-    records.MEMORY: "in a loop that nothing ends",
+    records.MEMORY: sync_rules.SPINNING,
     records.EXCHANGE: "for the other lanes of the warp, in {}",
     records.CLUSTER: "for the rest of the cluster",
 }

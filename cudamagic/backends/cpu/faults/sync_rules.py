@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from cudamagic import phrases
 from cudamagic.backends.cpu.faults.naming import Thread, line_of
-from cudamagic.diagnostics import Finding, Span, also, labelled, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, also, labelled, rule
+
+SPINNING = "in a loop that nothing ends"
 
 
 class Waiters(NamedTuple):
@@ -92,6 +94,11 @@ def undefined_value(
         shuffle,
         labelled(span, "stored here") if span != shuffle else (),
     )
+
+
+def is_spin_wait(found: Diagnostic) -> bool:
+    """Whether it is a deadlock that a write from outside the launch could end."""
+    return found.code == "deadlock" and SPINNING in found.message
 
 
 @rule("deadlock")

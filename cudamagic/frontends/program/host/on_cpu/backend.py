@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cudamagic.backends.cpu.faults.sync_rules import is_spin_wait
 from cudamagic.backends.cpu.machine import Machine
 from cudamagic.checks.job import check_child
 from cudamagic.diagnostics import Span
@@ -12,6 +13,7 @@ from cudamagic.frontends.program.host.bridge import Bridge, NativeCall
 from cudamagic.frontends.program.host.launches import LaunchCall
 from cudamagic.frontends.program.host.on_cpu.missing_waits import SHARED_WITH_HOST, Unawaited
 from cudamagic.frontends.program.host.on_cpu.pages import Pages
+from cudamagic.frontends.program.host.on_cpu.spinning_kernel import SpinningKernel
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.host.unset_results import UnsetResults
 from cudamagic.frontends.program.messages import Request
@@ -48,6 +50,7 @@ class NativeCpuBackend(CpuBackend):
         self._sanitize, self._mapping = request.sanitize is not False, request.map
         self._pages = Pages()
         self._unawaited, self._unset = Unawaited(order), UnsetResults(allocations, outbox)
+        self._spinning: SpinningKernel | None = None  # no work is done after it
         self._variables: dict[DeviceVariable, Allocation] = {}
         self._queries = Queries(request.device, request.program.builds, modules, version)
         self._handlers = handlers(self, self._queries)
@@ -55,6 +58,8 @@ class NativeCpuBackend(CpuBackend):
     def prepare(self, call: NativeCall) -> None:
         """Comes before the session answers a call."""
         self._unawaited.prepare(call.name)
+        if self._spinning:
+            self._spinning.before(call)
         if _WAITS.fullmatch(call.name):
             self._outbox.release()
 
@@ -100,6 +105,8 @@ class NativeCpuBackend(CpuBackend):
         return self._variable(variable).address
 
     def copy(self, cause: NativeCall, destination: Box, source: Box, extent: Extent) -> None:
+        if self._spinning:
+            return self._spinning.is_given_work(cause.own_stream)
         target, origin = self._allocations.find(destination.address), self._allocations.find(source.address)
         if cause.name.startswith("cudaMemcpyPeer") and extent.width:
             for position in (1, 3):
@@ -115,6 +122,8 @@ class NativeCpuBackend(CpuBackend):
         self._unawaited.copied(target)
 
     def fill(self, cause: NativeCall, destination: Box, byte: int, extent: Extent) -> None:
+        if self._spinning:
+            return self._spinning.is_given_work(cause.own_stream)
         self._unset.filled(destination.address)
         super().fill(cause, destination, byte, extent)
 
@@ -127,6 +136,8 @@ class NativeCpuBackend(CpuBackend):
             self._unawaited.copied(self._allocations.find(pointer))
 
     def launch(self, cause: LaunchCall, launch: Launch) -> None:
+        if self._spinning:
+            return self._spinning.is_given_work(cause.stream)
         build = cause.function.build
         machine, given = self.machine(build), list(pointed_into(launch, self._allocations))
         machine.limit_heap(self._queries.heap_bytes)
@@ -144,9 +155,13 @@ class NativeCpuBackend(CpuBackend):
             execution = self.execute(build, launch, cause.place)
         self.launches += 1
         self._mapping &= not execution.owners
-        if is_fatal(execution.diagnostics):
+        if execution.diagnostics and is_spin_wait(execution.diagnostics[-1]):
+            name, found = launch.configuration.kernel.name, execution.diagnostics
+            self._spinning = SpinningKernel(name, cause.stream, found, self._places, self._outbox.halt)
+        elif is_fatal(execution.diagnostics):
             self._outbox.halt(explain_fault(execution, launch, self._allocations))
-        self._outbox.report(self._unset.launched(launch, execution))
+        else:
+            self._outbox.report(self._unset.launched(launch, execution))
 
     def last_error(self, call: NativeCall) -> int:
         return Status.SUCCESS
