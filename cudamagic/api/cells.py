@@ -19,7 +19,7 @@ from cudamagic.model.job import Listener
 from cudamagic.model.options import Options
 from cudamagic.model.report import Report
 from cudamagic.model.source import Source
-from cudamagic.pipeline import flag_rules, reporting, steps
+from cudamagic.pipeline import flag_rules, reporting, steps, trace_flags
 from cudamagic.pipeline.relaunch import Relaunch
 from cudamagic.pipeline.state import CellState, Transcript
 from cudamagic.runtime.process import garbage
@@ -74,6 +74,7 @@ def execute(
     with nullcontext() if options.varied else garbage.postponed():  # a sweep makes garbage without bound
         if not (relaunch and _relaunched(state, relaunch)):
             _carry_out(state, relaunch)
+        state.diagnostics += trace_flags.nothing_to_explain(state)
         report = _report(state)
     if history and name:
         history.forget_unreachable_variables()

@@ -11,12 +11,13 @@ import numpy as np
 
 from cudamagic import phrases
 from cudamagic.arguments import expressions
-from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, refuse, rule
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, errors, refuse, rule
 from cudamagic.model.job import Array, DeviceRegion, Job
 from cudamagic.model.launch import Dim3
 from cudamagic.model.options import Expression
 from cudamagic.model.report import LaunchReport
 from cudamagic.model.traces import ElementChoice, ThreadChoice, Trace, linear_index
+from cudamagic.model.waivers import SURVIVABLE
 from cudamagic.pipeline import flag_rules, reporting
 from cudamagic.pipeline.state import CellState
 from cudamagic.runtime.process import client
@@ -45,6 +46,34 @@ def complete(state: CellState, job: Job) -> None:
         found = missing_traces(job.traces, reporting.launches(state), state.outcome.traces)
         state.diagnostics += found
         refuse(found)
+
+
+@rule("nothing-to-explain", "note")
+def nothing_to_explain(state: CellState) -> Iterator[Finding]:
+    """`--why` explains a result of the cell, and there is none if the cell fails or runs no kernel.
+
+    `--trace` works up to a fault. With `--check-only`, neither it nor `--profile` nor `--map` has anything to show.
+
+    Setup:
+        x = np.ones(32, np.float32)
+    Wrong:
+        %%cuda_launch --grid 1 --block 32 --why x[3] --check-only
+        __global__ void twice(float* x) { x[threadIdx.x] *= 2; }
+    Right:
+        %%cuda_launch --grid 1 --block 32 --why x[3]
+        __global__ void twice(float* x) { x[threadIdx.x] *= 2; }
+    """
+    options, failures = state.options, errors(state.outcome.diagnostics)
+    if options.check_only and not errors(state.diagnostics):
+        if flags := [f"--{flag}" for flag in ("why", "trace", "profile", "map") if getattr(options, flag)]:
+            message = f"--check-only runs no kernel, so there is nothing for {phrases.listed(flags)} to show"
+            yield Finding(message, "remove --check-only; a small grid keeps the run short")
+    elif options.why is not None and failures and not state.outcome.why:
+        code = failures[0].code
+        help = "mend that error first; --trace (BLOCK, THREAD) shows what one thread did up to it"
+        if code in SURVIVABLE:
+            help = f"mend that error first, or add --allow {code} to explain what this run computes in spite of it"
+        yield Finding(f"--why has no result to explain, since the run ended at the error {code}", help)
 
 
 def missing_traces(

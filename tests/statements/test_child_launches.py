@@ -31,8 +31,9 @@ def test_statements_and_flags(cells):
     assert "Kernels launched 2 grids" in str(report)
     cells.clean("parent<<<1, 1>>>(x, n); parent<<<1, 1>>>(x + 2, n);", n=2)
     assert x.tolist() == [21, 11, 21, 11]
-    cells.clean(KERNELS, {"grid": 1, "block": 1}, n=3)
+    report = cells.clean(KERNELS, {"grid": 1, "block": 1, "why": "x[1]"}, n=3)
     assert x.tolist() == [33, 11, 12, 11]
+    assert "that kernel launches others" in report.why.note
 
 
 @pytest.mark.parametrize(("n", "code"), [(5, "out-of-bounds"), (2000, "block-too-large")])

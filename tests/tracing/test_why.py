@@ -146,3 +146,25 @@ def test_it_says_where_host_code_took_part():
     names = {"given": np.ones(1, "f4"), "y": np.zeros(1, "f4")}
     shown = str(cudamagic.run(source, names, why="y", device="cpu"))
     assert "computed by host code" in shown and "only constants" not in shown
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ({"block": 64}, "ended at the error out-of-bounds"),
+        ({"block": 32, "grid": 2, "sanitize": True}, "--allow race"),
+        ({"block": 32, "check_only": True, "trace": (0, 0)}, "nothing for --why and --trace to show"),
+    ],
+)
+def test_a_cell_without_a_result_says_so(device, flags, said):
+    source, x = "__global__ void twice(float* x) { x[threadIdx.x] *= 2; }", np.ones(32, np.float32)
+    report = cudamagic.run(source, {"x": x}, device=device, why="x[3]", **{"grid": 1, **flags})
+    (note,) = (each for each in report.diagnostics if each.code == "nothing-to-explain")
+    assert report.why is None and said in f"{note.message} {note.help}" and note.message in str(report)
+
+
+def test_an_element_that_several_threads_read_is_named_once():
+    source = """__global__ void total(const int* x, int* sum) { atomicAdd(sum, x[0]); }"""
+    names = {"x": np.full(1, 5, np.int32), "sum": np.zeros(1, np.int32)}
+    report = cudamagic.run(source, names, device="cpu", grid=1, block=3, why="sum[0]")
+    assert "3 threads read x[0] -> 5\n" in str(report), report

@@ -43,9 +43,9 @@ def _writer(report: Report, why: Why) -> str:
 def _facts(stage: Stage) -> list[str]:
     if stage.action not in _ARROWS:
         return [stage.action if stage.action in ("computed", "copied", "set") else f"passed on by {stage.action}"]
-    first, *rest = steps.accesses(
-        stage.examples[:_EXAMPLES], _ARROWS[stage.action], max(stage.count, len(stage.examples))
-    )
+    total = max(stage.count, len(stage.examples))
+    # Many threads may read one element, which is then named once.
+    first, *rest = dict.fromkeys(steps.accesses(stage.examples[:_EXAMPLES], _ARROWS[stage.action], total))
     action = "updated atomically" if stage.action == "updated" else stage.action
     return [f"{stage.threads:,} threads {action} {first}" if stage.threads > 1 else f"{action} {first}", *rest]
 

@@ -21,6 +21,9 @@ from cudamagic.model.ctype import CType, element_of, shape_of
 from cudamagic.model.job import ALIGNMENT, Allocate, Array, Copy, Fill, Job, Step, Write
 from cudamagic.model.launch import Address, Configuration, Launch
 from cudamagic.model.traces import EXAMPLES, Access, ElementChoice, Indices, Stage, Why
+from cudamagic.ptx import parse
+from cudamagic.ptx.analysis.calls import reached
+from cudamagic.ptx.analysis.device_calls import CELL_PREFIX, device_call_name
 from cudamagic.ptx.editing import entry_text
 from cudamagic.rounding import ceil_div
 from cudamagic.runtime.cpu_backend import parameters_on
@@ -96,11 +99,6 @@ class LaunchHistory:
         self._snapshots[number] = _Snapshot(placed, contents)
         while len(self._snapshots) > 1 and (len(self._snapshots) > MOST_LAUNCHES or self._bytes_kept() > MOST_BYTES):
             del self._snapshots[next(iter(self._snapshots))]
-
-    def forget_latest(self, reason: str) -> None:
-        """No value is followed back through the latest launch."""
-        self._snapshots.pop(self._started - 1, None)
-        self._obstacle = reason
 
     def _bytes_kept(self) -> int:
         return sum(
@@ -184,6 +182,8 @@ class LaunchHistory:
     def _follow(self, launch: Launch, number: int, deadline: float) -> Followed | None:
         if number not in self._snapshots:
             raise CannotFollowError(self._obstacle)
+        if _queues_work(self._job.build.ptx, launch.configuration.kernel.symbol):
+            raise CannotFollowError("that kernel launches others")
         if re.search(r"\b(tex|tld4|suld|sust)\.", entry_text(self._job.build.ptx, launch.configuration.kernel.symbol)):
             raise CannotFollowError("values are not followed through textures and surfaces")
         with closing(Machine(self._job.build, replace(self._job.device, ordinal=None), sanitize=False)) as machine:
@@ -251,6 +251,15 @@ class LaunchHistory:
             )
             steps = tuple(slice(None, None, ceil_div(max(length, 1), _SAMPLE_SIDE)) for length in values.shape)
             yield array.name, Indices(mask, tuple(examples), np.array(values[steps]))
+
+
+def _queues_work(ptx: str, kernel: str) -> bool:
+    """Whether it can launch a grid, or have the device runtime copy or set memory. A replay leaves those out."""
+    if CELL_PREFIX not in ptx:
+        return False
+    module = parse(ptx)
+    names = (device_call_name(each) or "" for each in reached(module, module.functions[kernel]))
+    return any(name.startswith(("Launch", "Mem")) for name in names)
 
 
 def _with_writer(why: Why, found: Followed, number: int, configuration: Configuration) -> Why:

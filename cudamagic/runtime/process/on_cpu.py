@@ -85,10 +85,7 @@ class CpuWorkspace:
             if history:
                 history.before_launch(playback.arrays, variables, fetch)
             self._server.arena.compiling[0] = True
-            children = backend.children
             backend.launch(step, placed)
-            if history and backend.children > children:
-                history.forget_latest("that kernel launches others")
 
         def play(steps: Sequence[Step]) -> Answer:
             if history:
