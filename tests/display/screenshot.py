@@ -10,13 +10,22 @@ from PIL import Image
 
 TARGET = Path(__file__).parents[2] / "docs/images/notebook.png"
 
+RACY = """\
+%%cuda_launch --grid side --block side --expect depth=depth[:, ::-1]
+__global__ void mirror(float* depth, int side) {
+    __shared__ float row[264];
+    row[threadIdx.x] = depth[blockIdx.x * side + threadIdx.x];
+    depth[blockIdx.x * side + threadIdx.x] = row[side - 1 - threadIdx.x];
+}"""
+
 
 def main():
-    notebook = gallery.notebook([gallery.SETUP, gallery.REFUSED, gallery.FIXED])
+    notebook = gallery.notebook([gallery.SETUP, gallery.REFUSED, gallery.FIXED, RACY])
+    notebook.cells[3].metadata["tags"] = ["raises-exception"]
     with tempfile.TemporaryDirectory() as folder, lab.jupyterlab(Path(folder)) as server, lab.chromium() as browser:
-        page = browser.new_page(viewport={"width": 980, "height": 1400}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 980, "height": 2000}, device_scale_factor=1.5)
         server.open(page, notebook, "Light").run_all()
-        first, last = (page.locator(".jp-Cell").nth(index).bounding_box() for index in (0, 2))
+        first, last = (page.locator(".jp-Cell").nth(index).bounding_box() for index in (0, 3))
         page.add_style_tag(content=".jp-cell-toolbar { display: none }")
         shot = page.screenshot(clip=first | {"height": last["y"] + last["height"] - first["y"]})
     TARGET.parent.mkdir(parents=True, exist_ok=True)
