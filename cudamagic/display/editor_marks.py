@@ -47,7 +47,8 @@ def marks(diagnostics: tuple[Diagnostic, ...], cell: str) -> list[Mark]:
         text = lines[span.line - 1]
         start, end = marked_range(text, span)
         start = min(start, max(len(text) - 1, 0))  # a missing semicolon is reported past the end
-        fix = next(_fixes(diagnostic, lines, span.line, start, end), None)
+        is_advice = diagnostic.severity == "note"  # which may not suit the kernel, so no click should apply it
+        fix = None if is_advice else next(_fixes(diagnostic, lines, span.line, start, end), None)
         found.append(Mark(span.line, text, start, end, diagnostic.severity, shorten(str(diagnostic), 600), fix))
     return found[:_MOST_MARKS]
 

@@ -21,6 +21,7 @@ FETCHED_FOR_PREVIEW = 4 << 20
 LISTED_AFTER_STOP = 10_000
 """Steps. Listing and drawing a million would keep Stop waiting for seconds."""
 _NEVER_WRITTEN = "elements-never-written"
+_ADVICE_ON_SPEED = {"partial-warp", "low-occupancy", "idle-device"}  # which would distract from an error
 _EXPLAINED_BY = {
     "unset-memory": (
         "size-in-elements",
@@ -147,6 +148,8 @@ def _root_causes(diagnostics: Iterable[Diagnostic], state: CellState) -> tuple[D
     dropped = {code for code, others in _EXPLAINED_BY.items() if not codes.isdisjoint(others)}
     if "unset-memory" in codes and not errors(first.values()) and _has_no_results(state):
         dropped.add("unset-memory")
+    if errors(first.values()):
+        dropped |= _ADVICE_ON_SPEED
     kept = (each for each in first.values() if each.code not in dropped)
     return tuple(each for each in kept if not ("unset-value" in codes and NEVER_SET.match(each.message)))
 

@@ -11,17 +11,16 @@ from PIL import Image
 TARGET = Path(__file__).parents[2] / "docs/images/notebook.png"
 
 RACY = """\
-%%cuda_launch --grid side --block side --expect depth=depth[:, ::-1]
+%%cuda_launch --grid side --block 256
 __global__ void mirror(float* depth, int side) {
-    __shared__ float row[264];
+    __shared__ float row[256];
     row[threadIdx.x] = depth[blockIdx.x * side + threadIdx.x];
-    depth[blockIdx.x * side + threadIdx.x] = row[side - 1 - threadIdx.x];
+    depth[blockIdx.x * side + threadIdx.x] = row[255 - threadIdx.x];
 }"""
 
 
 def main():
     notebook = gallery.notebook([gallery.SETUP, gallery.REFUSED, gallery.FIXED, RACY])
-    notebook.cells[3].metadata["tags"] = ["raises-exception"]
     with tempfile.TemporaryDirectory() as folder, lab.jupyterlab(Path(folder)) as server, lab.chromium() as browser:
         page = browser.new_page(viewport={"width": 980, "height": 2000}, device_scale_factor=1.5)
         server.open(page, notebook, "Light").run_all()

@@ -131,3 +131,13 @@ def test_a_python_comment_is_told_to_use_slashes(cell, line):
         "help: in C++, # starts no comment: write //"
         in cell(f"%%cuda_launch\n__global__ void k(float* x) {{\n{line}\n}}").text
     )
+
+
+def test_advice_on_speed_has_no_button_and_yields_to_an_error(cell, notebook):
+    source = "%%cuda_launch --grid 1 --block 40\n__global__ void k(float* x) { x[threadIdx.x + SKIP] = 1; }"
+    with capture_output() as shown:
+        notebook.run_cell(source.replace("SKIP", "0"))
+    (mark,) = shown.outputs[0].metadata["cudamagic"]["marks"]
+    assert "partial-warp" in mark["message"] and mark["fix"] is None
+    failed = cell(source.replace("SKIP", "40")).text
+    assert "out-of-bounds" in failed and "partial-warp" not in failed
