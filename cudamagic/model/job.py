@@ -169,13 +169,35 @@ Exchange = Callable[[Sequence[Step]], Answer]
 """Has more steps carried out, and returns the answer to the last."""
 
 
+@dataclass(frozen=True, eq=False)
+class Round:
+    """Steps that a loop repeats. They end in a `Read`, and the launches just before it get new numbers each time."""
+
+    steps: tuple[Step, ...]
+    numbers: tuple[tuple[slice, int], ...]
+    """For each of those launches: where its parameter bytes are in a repeat's data, and which of their bits count."""
+
+    def with_numbers(self, data: bytes) -> list[Step]:
+        steps: list[Any] = list(self.steps)
+        for index, (place, bits) in enumerate(self.numbers, -1 - len(self.numbers)):
+            configuration, old, relocations = steps[index]
+            if (new := data[place]) != old:
+                mixed = int.from_bytes(old, "little") & ~bits | int.from_bytes(new, "little") & bits
+                steps[index] = Launch(configuration, mixed.to_bytes(len(old), "little"), relocations)
+        return steps
+
+
+Repeat = Callable[[Round, bytes, Callable[[], Any]], bytes]
+"""Has a round carried out with that data, calls the function meanwhile, and returns the bytes that are read."""
+
+
 class Host(Protocol):
     """Makes the steps of an open job while it runs."""
 
     steps: list[Step]
     launches: list[Launch]  # both grow
 
-    def run(self, exchange: Exchange, meanwhile: Callable[[], None]) -> Sequence[Step]:
+    def run(self, exchange: Exchange, repeat: Repeat, meanwhile: Callable[[], None]) -> Sequence[Step]:
         """Returns the steps after the last exchange. `meanwhile` must be called often, in the calling thread."""
 
 

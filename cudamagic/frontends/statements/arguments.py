@@ -1,10 +1,9 @@
 """Turns the parameter bytes that the statements wrote into those of a Launch, and checks what went into them."""
 
-import functools
 import itertools
 import struct
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -125,16 +124,12 @@ class Parameters:
         return map(tuple.__new__, itertools.repeat(Launch), fields)
 
     @property
-    def pointer_mask(self) -> bytes:
-        """Parameter bytes with ones wherever a pointer may be, and zeros elsewhere."""
-        return self._words.pack(*[2**64 - 1] * len(self._places)).ljust(self._kernel.parameter_bytes, b"\0")
-
-    def maker(self, configuration: Configuration, example: bytes) -> Callable[[bytes], Launch]:
-        """A quick function that makes a launch of parameter bytes with the same pointers as in `example`."""
-        if self._packed:
-            return functools.partial(self._launch, configuration)
-        relocations = self._launch(configuration, example).relocations
-        return lambda data: tuple.__new__(Launch, (configuration, data, relocations))
+    def number_bits(self) -> int:
+        """Of the parameter bytes as one little-endian number: the bits that are not packed, and hold no pointer."""
+        places = [*(slice(at, at + 8) for at, _, _ in self._places), *(place for place, _ in self._packed)]
+        return (
+            (1 << 8 * self._kernel.parameter_bytes) - 1 - sum((1 << 8 * at.stop) - (1 << 8 * at.start) for at in places)
+        )
 
     def misfits(self, extremes: Sequence[Sequence[int | float]]) -> list[Diagnostic]:
         """The numbers that their parameters cannot hold. A loop that reads results asks in each round."""

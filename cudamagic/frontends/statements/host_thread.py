@@ -54,11 +54,8 @@ class Replay(NamedTuple):
     has_failed: bool  # by its status, an assertion, a fault or a lack of time
 
 
-_Stored = tuple[tuple[int | None, int], bytes]
-"""A place, and the bytes that a call put there.
-
-A pointer differs from run to run, so a place is an allocation's number and an offset; on the stack, None and a pointer.
-"""
+_Place = tuple[int | None, int]
+"""An allocation's number and an offset, as a pointer differs from run to run. On the stack, None and the pointer."""
 
 
 class _ReplayEndedError(Exception):
@@ -73,7 +70,7 @@ class HostThread:
         self.entries: list[log.Entry] = []  # all that `catch_up` has read
         self._disturbed = disturbed
         self._printed: list[str] = []
-        self._answers: list[list[_Stored]] = []  # for each pause
+        self._answers: list[list[tuple[_Place, bytes]]] = []  # what each pause stored
         self._answered_bytes = 0
         self._has_ended = False
         self._extremes = slice(len(code.inputs), len(code.inputs) + code.slots * log.EXTREMES.size)
@@ -161,13 +158,26 @@ class HostThread:
         return self._locate(pointer)[1]
 
     def read(self, pointer: int, nbytes: int) -> bytes:
-        return ctypes.string_at(self._place(pointer, nbytes), nbytes)
+        address, room = self._locate(pointer)
+        if nbytes > room:
+            raise LookupError(pointer)
+        return ctypes.string_at(address, nbytes)
 
     def write(self, pointer: int, data: bytes) -> None:
-        ctypes.memmove(self._place(pointer, len(data)), data, len(data))
+        if not (destination := self.destination(pointer, len(data))):
+            raise LookupError(pointer)
+        self.store(destination, data)
+
+    def destination(self, pointer: int, nbytes: int) -> tuple[int, _Place] | None:
+        """The first half of `write`, for `store`. None for a bad pointer."""
+        address, room = self._locate(pointer)
+        return (address, self.machine.place_of(pointer) or (None, pointer)) if nbytes <= room else None
+
+    def store(self, destination: tuple[int, _Place], data: bytes) -> None:
+        ctypes.memmove(destination[0], data, len(data))
         self._answered_bytes += len(data)
         if self._answered_bytes <= _MOST_REPLAYED_BYTES:
-            self._answers[-1].append((self.machine.place_of(pointer) or (None, pointer), data))
+            self._answers[-1].append((destination[1], data))
 
     def replayed(self, disturbed: int) -> Replay:
         """Another run as far as this one came, in which each call gets the answer that it got here."""
@@ -187,9 +197,3 @@ class HostThread:
                 end = other.run(answer, MAX_SECONDS, lambda: None)
                 has_failed = bool(end.status or end.faults) or end.ending == log.Ending.OUT_OF_TIME
             return Replay(other.catch_up(), has_failed)
-
-    def _place(self, pointer: int, nbytes: int) -> int:
-        address, room = self._locate(pointer)
-        if nbytes > room:
-            raise LookupError(pointer)
-        return address

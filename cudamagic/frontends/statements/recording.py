@@ -28,7 +28,7 @@ from cudamagic.frontends.statements.unsupported import (
     reset_between_steps,
     unsupported_arguments,
 )
-from cudamagic.model.job import Answer, Exchange, Free, Print, Query, Step
+from cudamagic.model.job import Answer, Exchange, Free, Print, Query, Repeat, Step
 from cudamagic.model.launch import Dim3, Launch
 from cudamagic.model.options import Options
 from cudamagic.model.waivers import Waivers
@@ -70,13 +70,19 @@ class Statements:
     options: Options
     tensors: Tensors
 
-    def record(self, exchange: Exchange | None = None, meanwhile: Callable[[], None] = lambda: None) -> Recording:
+    def record(
+        self,
+        exchange: Exchange | None = None,
+        repeat: Repeat | None = None,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> Recording:
         """Raises `CudaMagicError` for a mistake. The arrays that the steps point to are added to `memory`.
 
         `exchange` is given the steps so far whenever the statements need a result; without it, they stop there.
+        `repeat` takes its place for the later rounds of a loop. What that calls meanwhile returns the round's steps.
         """
         with HostThread(self.code) as thread:
-            return _Run(self, thread, exchange).record(meanwhile)
+            return _Run(self, thread, exchange, repeat).record(meanwhile)
 
 
 def _has_work(steps: Sequence[Step]) -> bool:
@@ -84,9 +90,11 @@ def _has_work(steps: Sequence[Step]) -> bool:
 
 
 class _Run:
-    def __init__(self, statements: Statements, thread: HostThread, exchange: Exchange | None) -> None:
+    def __init__(
+        self, statements: Statements, thread: HostThread, exchange: Exchange | None, repeat: Repeat | None
+    ) -> None:
         code, options, script = statements.code, statements.options, statements.script
-        self._statements, self._thread, self._exchange = statements, thread, exchange
+        self._statements, self._thread, self._exchange, self._repeat = statements, thread, exchange, repeat
         targets = self._targets = Targets(code.build, statements.program.symbols, statements.memory)
         self._sources = [part.cell.source for part in script.scope.parts]
         waivers = Waivers.of(options.allow, self._sources)
@@ -98,6 +106,10 @@ class _Run:
         self._launches: dict[object, log.Launched] = {}
         self._calls: dict[log.Entry, StatementCall] = {}
         self._sent = 0
+        self._latest_sent: Sequence[Step] = ()
+        self._checked_numbers: tuple[bytes, bytes] | None = (
+            None  # the thread's extremes and operands at the latest read
+        )
         self._reset: tuple[int, Span | None] | None = None  # the steps before a cudaDeviceReset, and its place
         self._span: Span | None = None  # of the latest call
 
@@ -141,20 +153,26 @@ class _Run:
 
     def _answer(self) -> None:
         """The thread has paused after a call, or after a launch that may use managed memory."""
-        known = self._rounds.like(records := self._thread.unread())
-        entries = () if known else self._decode()
-        if not (call := known.call if known else self._call(entries[-1])):
+        thread, steps = self._thread, self._backend.steps
+        passed = self._rounds.like(records := thread.unread(), steps[self._sent :])
+        entries = () if passed else self._decode()
+        if not (call := passed.call if passed else self._call(entries[-1])):
             return
         text = call.site.text
         self._span = text.span or self._span
         try:
-            if known:
-                self._rounds.repeat(known, records)
+            if passed and self._repeat:
+                if (thread.extremes, thread.operands) != self._checked_numbers:
+                    self._check_numbers()
+                self._rounds.repeat(passed, records, self._repeat)
+                self._sent = len(steps)
                 return
-            was_repeat = call.passed is not None
+            if is_new := call.passed is None:
+                self._rounds.forget_after(call)
             self._backend.prepare(call)
             self._session.answer(call)
-            self._rounds.note(records, entries, call, was_repeat=was_repeat)
+            if not is_new:
+                self._rounds.note(records, entries, call, self._latest_sent)
         except CallFailedError as error:
             raise CudaMagicError(failed_call(text.name or call.name, error, text.span)) from None
         except NotModelledError as error:
@@ -181,13 +199,18 @@ class _Run:
         self._decoder.decode(entries, self._thread.take_printed())
         return entries
 
-    def _ask(self) -> Answer:
-        if found := self._arithmetic.divisions() or self._decoder.misfits(self._thread.extremes):
+    def _check_numbers(self) -> None:
+        """Before the steps that may have been computed from them are carried out."""
+        extremes, _ = self._checked_numbers = self._thread.extremes, self._thread.operands
+        if found := self._arithmetic.divisions() or self._decoder.misfits(extremes):
             refuse(found)
+
+    def _ask(self) -> Answer:
+        self._check_numbers()
         if self._exchange is None:
             raise _ResultNeededError
-        steps, self._sent = self._backend.steps[self._sent :], len(self._backend.steps)
-        return self._exchange(steps)
+        self._latest_sent, self._sent = self._backend.steps[self._sent :], len(self._backend.steps)
+        return self._exchange(self._latest_sent)
 
     @functools.cached_property
     def _session(self) -> Session[StatementCall]:

@@ -4,7 +4,7 @@ A round is what the statements log between two pauses. One that differs from a r
 numbers that its kernels are given would pass too, unless a call has changed the runtime's state in between.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudamagic.frontends.statements import log
@@ -12,67 +12,77 @@ from cudamagic.frontends.statements.decoder import Decoder
 from cudamagic.frontends.statements.host_thread import HostThread
 from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.step_backend import StepBackend
-from cudamagic.model.job import Read, Step
+from cudamagic.model.job import Copy, Fill, Read, Repeat, Round, Step, Write
 from cudamagic.model.launch import Launch
 
-_MOST_LAUNCHES = 16  # in a round; the decoder is as fast for more
+_MOST_STEPS = 32  # in a round; the decoder is as fast for more
 _MOST_ALIKE = 8  # rounds that end in the same call
 
 
-class Round(NamedTuple):
-    """Its records are read as one little-endian number."""
+class Passed(NamedTuple):
+    """A round that had all checks. Its records are read as one little-endian number."""
 
     mask: int  # all bits but those of the kernels' numbers
     fixed: int  # what those bits must be
-    launches: list[tuple[log.Launched, slice, Callable[[bytes], Launch]]]  # with the place of the parameters' bytes
+    before: Sequence[Step]  # those of earlier pauses that were still to be sent, such as a `cudaMemset`
+    work: Round
+    launches: list[tuple[log.Launched, slice]]  # with the place of each one's parameters in the records
     ending: log.Entry
     call: StatementCall
-    read: Read
-    destination: int
+    destination: int  # of the read
+    nbytes: int
 
 
 class Rounds:
     def __init__(self, thread: HostThread, decoder: Decoder, backend: StepBackend) -> None:
         self._thread, self._decoder, self._backend = thread, decoder, backend
-        self._passed: dict[tuple[int, bytes], list[Round]] = {}  # by the length of their records, and the last of those
+        self._passed: dict[bytes, list[Passed]] = {}  # by the record of their call
 
-    def like(self, records: bytes) -> Round | None:
+    def like(self, records: bytes, unsent: Sequence[Step]) -> Passed | None:
         """The round that these `records` repeat, if there is one."""
-        alike = self._passed.get((len(records), records[-log.CALL_BYTES :]))
+        alike = self._passed.get(records[-log.CALL_BYTES :])
         if alike and self._backend.can_skip_checks:
             number = int.from_bytes(records, "little")
             for each in alike:
-                if number & each.mask == each.fixed:
+                if number & each.mask == each.fixed and unsent == each.before:
                     return each
         return None
 
-    def repeat(self, known: Round, records: bytes) -> None:
-        _, _, launches, ending, call, read, destination = known
-        entries: list[log.Entry] = []
-        steps: list[Step] = []
-        for launched, place, launch in launches:
-            entries.append((launched, parameters := records[place]))
-            steps.append(launch(parameters))
-        entries.append(ending)
-        self._thread.skip(len(records), entries)
-        call.write(destination, self._backend.repeat_round(steps, read))
+    def repeat(self, passed: Passed, records: bytes, repeat: Repeat) -> None:
+        """All that can be is done while the worker is busy."""
+        thread, place = self._thread, None
 
-    def note(self, records: bytes, entries: Sequence[log.Entry], call: StatementCall, *, was_repeat: bool) -> None:
-        """After a round that had all checks. `was_repeat` says whether its `call` had passed them before."""
-        if not was_repeat:
-            if not call.name.endswith("Synchronize"):
-                self._passed.clear()
+        def take_note() -> Sequence[Step]:
+            nonlocal place
+            steps = passed.work.with_numbers(records)
+            self._backend.add_round(steps[len(passed.before) :])
+            thread.skip(len(records), [*[(launched, records[at]) for launched, at in passed.launches], passed.ending])
+            place = thread.destination(passed.destination, passed.nbytes)
+            return steps
+
+        data = repeat(passed.work, records, take_note)
+        if place:
+            thread.store(place, data)
+        else:
+            passed.call.write(passed.destination, data)  # which raises
+
+    def forget_after(self, call: StatementCall) -> None:
+        """For a call that has not been made before, or whose work is more than a copy or a set."""
+        if not call.name.endswith("Synchronize"):
+            self._passed.clear()
+
+    def note(self, records: bytes, entries: Sequence[log.Entry], call: StatementCall, sent: Sequence[Step]) -> None:
+        """After a round that had all checks, and whose `call` had passed them before. `sent` are the latest steps."""
+        if not 0 < len(entries) <= len(sent) <= _MOST_STEPS or type(read := sent[-1]) is not Read:
             return
-        places = log.parameter_places(entries, len(records)) if len(entries) <= _MOST_LAUNCHES + 1 else None
-        if places is None or not (ending := self._backend.read_that_ended_round(call, len(places))):
+        before, places = sent[: -len(entries)], log.parameter_places(entries, len(records))
+        destination = self._backend.destination_of_round(call, sent[-len(entries) :])
+        if places is None or not destination or not all(type(each) in (Launch, Fill, Copy, Write) for each in before):
             return
-        alike = self._passed.setdefault((len(records), records[-log.CALL_BYTES :]), [])
+        alike = self._passed.setdefault(records[-log.CALL_BYTES :], [])
         if len(alike) >= _MOST_ALIKE:
             return
-        mask, launches = bytearray(b"\xff" * len(records)), []
-        for launched, place in places:
-            configuration, parameters = self._decoder.configured(launched)
-            mask[place] = parameters.pointer_mask
-            launches.append((launched, place, parameters.maker(configuration, records[place])))
-        bits = int.from_bytes(mask, "little")
-        alike.append(Round(bits, int.from_bytes(records, "little") & bits, launches, entries[-1], call, *ending))
+        numbers = [(at, self._decoder.configured(launched)[1].number_bits) for launched, at in places]
+        mask = ~sum(bits << 8 * at.start for at, bits in numbers)
+        fixed, work = int.from_bytes(records, "little") & mask, Round(tuple(sent), tuple(numbers))
+        alike.append(Passed(mask, fixed, before, work, places, entries[-1], call, destination, read.nbytes))

@@ -2,7 +2,7 @@
 
 import struct
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -61,7 +61,7 @@ class StepBackend:
         self._textures: dict[int | str, Array] = {}  # by index, destroyed or not
         self._destroyed: set[int | str] = set()
         self._repeats: dict[StatementCall, tuple[int, Step]] = {}  # with the allocations' version
-        self._latest_read: tuple[StatementCall, Read, int] | None = None  # of one piece, with its destination
+        self._latest_read: tuple[object, object, int] = None, None, 0  # a call, its one `Read`, and the destination
         self._pointer_places: dict[str, list[int]] = {}  # of those to pointers, in each kernel's parameters
         self._started = time.monotonic_ns()
         self._marks = self._written = 0
@@ -98,23 +98,21 @@ class StepBackend:
 
     @property
     def can_skip_checks(self) -> bool:
-        """Whether `repeat_round` can be used: there is one stream, and no memory holds pointers or is the host's."""
+        """Whether `add_round` can be used: there is one stream, and no memory holds pointers or is the host's."""
         return self.order.is_simple and not self._targets.pointing
 
-    def read_that_ended_round(self, call: StatementCall, launches: int) -> tuple[Read, int] | None:
-        """The read that was all the work of `call`, and its destination, if `repeat_round` can stand for that call
-        and so many `launches` before it."""
-        if not (self._latest_read and self._latest_read[0] is call and self.can_skip_checks):
-            return None
-        launched = (step.configuration for step in self.steps[-1 - launches : -1] if type(step) is Launch)
-        return self._latest_read[1:] if self.order.skips_rounds_of(launched) else None
+    def destination_of_round(self, call: StatementCall, steps: Sequence[Step]) -> int:
+        """Where the read goes that ends `steps`, if it was all the work of `call` and `add_round` can repeat them."""
+        latest, read, destination = self._latest_read
+        launched = (step.configuration for step in steps if type(step) is Launch)
+        is_whole = latest is call and read is steps[-1]
+        return destination if is_whole and self.can_skip_checks and self.order.skips_rounds_of(launched) else 0
 
-    def repeat_round(self, launches: Iterable[Step], read: Read) -> bytes:
-        """For steps like some that have passed the session's checks. Returns the bytes that are read."""
-        self.steps += launches
+    def add_round(self, steps: Iterable[Step]) -> None:
+        """For launches and a read like some that have passed the session's checks."""
+        self.steps += steps
         self.order.skip_to_wait()
-        self._followed = len(self.steps) + 1
-        return self.answer_to(read)
+        self._followed = len(self.steps)
 
     def prepare(self, call: StatementCall) -> None:
         """Comes before the session answers a call."""

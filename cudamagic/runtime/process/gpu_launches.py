@@ -4,18 +4,18 @@ import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from cudamagic.backends.gpu.address_map import UNBOUNDED, Bounds, Extent
 from cudamagic.backends.gpu.bulk_launches import GRAPH_NODES, BulkLauncher, Pattern
 from cudamagic.backends.gpu.checked_build import CheckedModule
 from cudamagic.backends.gpu.checked_run import CheckedEngine, ViolationError, packed
 from cudamagic.backends.gpu.child_launch_log import launches_children
-from cudamagic.backends.gpu.driver import DriverError
+from cudamagic.backends.gpu.driver import DriverError, check, cuda
 from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.backends.gpu.monitor import Violation
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
-from cudamagic.model.job import ALIGNMENT, Answer, Array, Job, Mark, Step
+from cudamagic.model.job import ALIGNMENT, Answer, Array, Job, Mark, Read, Round, Step
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.runtime.events import EventLog, observations
 from cudamagic.runtime.gpu_backend import GpuBackend
@@ -94,7 +94,9 @@ class GpuRun:
         """A kernel's fault raises `DriverError`. Whatever else goes wrong ends up in the `log`."""
         try:
             try:
-                self._server.carry_out(self._job, self._play_with_children if self.children else self._play)
+                self._server.carry_out(
+                    self._job, self._play_with_children if self.children else self._play, self._shortcut
+                )
             except CudaMagicError as error:
                 for each in error.diagnostics:
                     self.log.add(each)
@@ -138,19 +140,57 @@ class GpuRun:
                     answer, start = self._playback.play(same[start : start + count]), start + count
         return answer
 
+    def _shortcut(self, work: Round) -> Callable[[bytes], bytes] | None:
+        """See `Shortcut`. There is one once the round's launches need neither timing nor the CPU engine."""
+        engine, playback, started = self._engine, self._playback, self._server.arena.launches_started
+        first, read = -1 - len(work.numbers), cast(Read, work.steps[-1])
+        before, varying = work.steps[:first], cast(Sequence[Launch], work.steps[first:-1])
+        if not self._need_only_queueing(varying) or self.children or read.nbytes > len(self._card.landing):
+            return None
+        launches = []
+        for launch, (place, bits) in zip(varying, work.numbers, strict=True):
+            kept, filled, _ = playback.overlay(launch.relocations)
+            fixed = int.from_bytes(launch.parameters, "little") & ~bits & kept | filled
+            trailer = engine.entry(launch.configuration.kernel).trailer
+            launches.append((launch[0], place, bits, fixed, len(launch.parameters), trailer, self._trailer(launch)))
+        landing = self._card.landing[: read.nbytes]
+        copy = landing.ctypes.data, playback.resolve(read.source), read.nbytes, cuda.CUstream(engine.stream)
+
+        def repeat(data: bytes) -> bytes:
+            self._latest_steps += work.steps  # a failure is explained without the launches' numbers
+            if before:
+                playback.play(before)
+            for configuration, place, bits, fixed, size, trailer, bounds in launches:
+                trailer.raw = bounds
+                started[0] += 1
+                engine.launch(
+                    configuration, (int.from_bytes(data[place], "little") & bits | fixed).to_bytes(size, "little")
+                )
+            check(cuda.cuMemcpyAsync(*copy))
+            self._told = None, None
+            playback.synchronize()
+            return landing.tobytes()
+
+        return repeat
+
+    def _need_only_queueing(self, launches: Sequence[Launch]) -> bool:
+        if self._server.arena.launches_started[0] < self._timed or self._playback.handles:
+            return False
+        return not self._precheck or (
+            not self._precheck.history and self._settled.issuperset(each[0] for each in launches)
+        )
+
     def _launched_in_bulk(self, launches: Sequence[Any]) -> bool:
         """Queues them all, unless one needs more than that or they have too little in common."""
         engine, started = self._engine, self._server.arena.launches_started
-        if started[0] < self._timed or len(launches) < TIMED_LAUNCHES or self._playback.handles:
+        if len(launches) < TIMED_LAUNCHES:
             return False
         configurations, parameters, relocations = (map(operator.itemgetter(field), launches) for field in range(3))
         firsts: dict[tuple[Configuration, int], int] = {}  # the place of the first launch of each pattern
         keys = zip(configurations, map(id, relocations), strict=True)
         places = list(map(firsts.setdefault, keys, itertools.count()))
         examples = [launches[place] for place in firsts.values()]
-        if self._precheck and not self._settled.issuperset(each[0] for each in examples):
-            return False
-        if len(examples) * _FEWEST_FOR_A_PATTERN > len(launches):
+        if len(examples) * _FEWEST_FOR_A_PATTERN > len(launches) or not self._need_only_queueing(examples):
             return False
         if self._card.monitor.alarm[0]:
             engine.synchronize()

@@ -38,7 +38,7 @@ class Mailbox:
         libc().sem_init(self._semaphore, 1, 0)
 
     def open(self) -> None:
-        """For the receiver, before it asks for a message. After waits in vain, it offers less and less often."""
+        """For the receiver, once it has asked for a message. After waits in vain, it offers less and less often."""
         self._to_skip -= 1
         self._is_open = _IS_USABLE and self._to_skip < 0
         if self._is_open:

@@ -13,7 +13,7 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.build import Build, Kernel
 from cudamagic.model.frozen import replaced
-from cudamagic.model.job import Job, Read, Step, Write
+from cudamagic.model.job import Job, Read, Round, Step, Write
 from cudamagic.model.launch import Configuration, Launch, Relocation
 from cudamagic.runtime.process import garbage
 
@@ -98,6 +98,8 @@ Batch = tuple[list[Any], list[tuple[int, bytes | None]], bool, tuple[Diagnostic,
 
 A step is the number of its pattern, an earlier step like it, and the bytes that a `Launch` or a `Write` has of its own.
 """
+Repetition = tuple[int, bytes, tuple[Batch, tuple[tuple[slice, int], ...]] | None]
+"""In place of a `Batch`: the number of a `Round`, and its data; the first time, also its steps and its `numbers`."""
 
 
 class BatchWriter:
@@ -109,6 +111,13 @@ class BatchWriter:
     def __init__(self) -> None:
         self._configurations: dict[Configuration, int] = {}  # the number of the first pattern that has each
         self._patterns: dict[object, int] = {}
+        self._rounds: dict[Round, int] = {}
+
+    def repetition(self, work: Round, data: bytes) -> Repetition:
+        if work in self._rounds:
+            return self._rounds[work], data, None
+        number = self._rounds[work] = len(self._rounds)
+        return number, data, (self.batch(work.steps, is_last=False), work.numbers)
 
     def batch(self, steps: Sequence[Step], *, is_last: bool) -> Batch:
         new, numbered, patterns = [], [], self._patterns

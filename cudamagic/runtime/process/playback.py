@@ -107,24 +107,24 @@ class Playback:
             del self.arrays[number]
 
     def _read(self, step: Read) -> Answer:
-        source, nbytes = Box(self._resolve(step.source)), step.nbytes
+        source, nbytes = Box(self.resolve(step.source)), step.nbytes
         if nbytes <= len(self._landing):
             self._backend.copy(step, self._landing_box, source, Extent(nbytes))
-            self._synchronize()
+            self.synchronize()
             data = bytes(self._landing[:nbytes])
         else:
             into = ctypes.create_string_buffer(nbytes)
-            self._synchronize()  # the copy would wait without end for a kernel that a failed test has left stuck
+            self.synchronize()  # the copy would wait without end for a kernel that a failed test has left stuck
             self._backend.copy(step, Box(ctypes.addressof(into)), source, Extent(nbytes))
-            self._synchronize()
+            self.synchronize()
             data = into.raw
         return Answer(data, tuple(self._pointers_in(data)) if step.has_pointers else ())
 
     def _other(self, step: Step) -> Answer | None:
-        backend, resolve = self._backend, self._resolve
+        backend, resolve = self._backend, self.resolve
         match step:
             case Query():
-                self._synchronize()
+                self.synchronize()
                 return self._answer(step)
             case Fill(destination, byte, nbytes):
                 backend.fill(step, Box(resolve(destination)), byte, Extent(nbytes))
@@ -137,7 +137,7 @@ class Playback:
             case Allocate(number, Array(texture=Texture() as texture, under=Address() as under)):
                 self.handles[number] = self._textures.create_texture(step, texture, resolve(under))
             case Free(number) if number in self.handles:
-                self._synchronize()
+                self.synchronize()
                 self._textures.destroy_texture(step, self.handles.pop(number))
             case Allocate(number, array):
                 allocation = Allocation(0, array.nbytes, "device", array=array)
@@ -149,18 +149,18 @@ class Playback:
                 self._allocations[number], self.arrays[number] = allocation, Placed(allocation.address, array)
                 self.version += 1
             case Free(number):
-                self._synchronize()
+                self.synchronize()
                 backend.release(step, self._allocations.pop(number))
                 del self.arrays[number]
                 self.version += 1
             case Mark(number):
                 self._marks[number] = backend.mark()
             case Print(text):
-                self._synchronize()
+                self.synchronize()
                 self._printed(text)
         return None
 
-    def _synchronize(self) -> None:
+    def synchronize(self) -> None:
         self._backend.synchronize()
         self._being_written.clear()
 
@@ -170,13 +170,13 @@ class Playback:
                 return _NO_ANSWER
             from cudamagic.backends.gpu.driver import tiled_tensor_map
 
-            encoded = tiled_tensor_map(tensor, self._resolve(tensor.address))
+            encoded = tiled_tensor_map(tensor, self.resolve(tensor.address))
             return Answer(encoded, (Relocation(0, tensor.address),) if encoded else ())
         if query.what == "seconds between":
             return Answer(struct.pack("d", self._backend.seconds_between(*map(self._marks.get, query.arguments))))
         return Answer(struct.pack("Q", self._backend.free_memory()) if query.what == "free memory" else b"\1")
 
-    def _resolve(self, address: Address) -> int:
+    def resolve(self, address: Address) -> int:
         """A pointer to an array that has been freed, which a copied struct may still hold, is null."""
         target, offset = address
         if isinstance(target, str):
@@ -190,7 +190,7 @@ class Playback:
         kept, filled = -1, 0
         for at, address, _ in relocations:
             kept &= ~((2**64 - 1) << 8 * at)
-            filled |= self._resolve(address) << 8 * at
+            filled |= self.resolve(address) << 8 * at
         self._overlays[id(relocations)] = kept, filled, relocations
         return kept, filled, relocations
 

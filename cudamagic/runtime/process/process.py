@@ -5,7 +5,7 @@ import pickle
 import select
 import socket
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -13,12 +13,21 @@ from typing import Any
 
 from cudamagic import children
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
-from cudamagic.model.job import Answer, Host, Step
+from cudamagic.model.job import Answer, Host, Round, Step
 from cudamagic.runtime.process import tasks
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import worker_died
 from cudamagic.runtime.process.gpu_faults import failed_assertion
-from cudamagic.runtime.process.messages import Awaiting, Batch, BatchWriter, Reply, Request, WriteBack, dumps
+from cudamagic.runtime.process.messages import (
+    Awaiting,
+    Batch,
+    BatchWriter,
+    Repetition,
+    Reply,
+    Request,
+    WriteBack,
+    dumps,
+)
 from cudamagic.runtime.process.stop import Stop
 from cudamagic.runtime.process.watch import TICK_SECONDS, Watch
 
@@ -142,20 +151,26 @@ class Process:
         inbox, started = self.arena.to_notebook, self.arena.launches_started
         watch.answered()
 
-        def exchange(steps: Sequence[Step]) -> Answer:
+        def answer_to(asked: Batch | Repetition, meanwhile: Callable[[], object]) -> Awaiting:
             nonlocal is_idle
             is_idle = False
-            inbox.open()
-            self._send_batch(writer.batch(steps, is_last=False))
-            message = pickle.loads(data) if (data := inbox.take()) else self._await_reply(watch)
-            if type(message) is Reply:
+            self._send_batch(asked, inbox.open)
+            meanwhile()
+            message: Reply | Awaiting = pickle.loads(data) if (data := inbox.take()) else self._await_reply(watch)
+            if isinstance(message, Reply):
                 raise _EndedError(message)
             is_idle, watch.launches_started, watch.compiling = True, started[0], False
             watch.answered()
-            return tuple.__new__(Answer, message)
+            return message
+
+        def exchange(steps: Sequence[Step]) -> Answer:
+            return Answer(*answer_to(writer.batch(steps, is_last=False), lambda: None))
+
+        def repeat(work: Round, data: bytes, meanwhile: Callable[[], object]) -> bytes:
+            return answer_to(writer.repetition(work, data), meanwhile)[0]
 
         try:
-            self._send_batch(writer.batch(host.run(exchange, watch.tick), is_last=True))
+            self._send_batch(writer.batch(host.run(exchange, repeat, watch.tick), is_last=True))
         except _EndedError as ended:
             return ended.reply
         except CudaMagicError as error:
@@ -175,8 +190,10 @@ class Process:
         self._unattended = True
         self._send(request)
 
-    def _send_batch(self, batch: Batch) -> None:
-        if not self.arena.to_worker.put(data := pickle.dumps(batch)):
+    def _send_batch(self, batch: Batch | Repetition, expect_answer: Callable[[], None] = lambda: None) -> None:
+        is_delivered = self.arena.to_worker.put(data := pickle.dumps(batch))
+        expect_answer()
+        if not is_delivered:
             self._send_bytes(data)
 
     def _send(self, message: object) -> None:

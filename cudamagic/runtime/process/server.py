@@ -7,20 +7,24 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from multiprocessing.connection import Connection
 from types import TracebackType
+from typing import cast
 
 from cudamagic import phrases
 from cudamagic.diagnostics import CudaMagicError
-from cudamagic.model.job import Answer, Job, Print, Step
+from cudamagic.model.job import Exchange, Job, Print, Round
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import allocation_failed
-from cudamagic.runtime.process.messages import Batch, BatchReader, Reply, Request, WriteBack
+from cudamagic.runtime.process.messages import Awaiting, BatchReader, Reply, Request, WriteBack
 from cudamagic.system import libc
 
 LINGER_SECONDS = 0.05
+
+Shortcut = Callable[[Round], Callable[[bytes], bytes] | None]
+"""An engine's quick way from a round's data to the bytes that it reads; None while its steps must be played."""
 
 
 class Server:
@@ -67,27 +71,39 @@ class Server:
         finally:
             self.arena.compiling[0] = before
 
-    def carry_out(self, job: Job, play: Callable[[Sequence[Step]], Answer]) -> None:
+    def carry_out(self, job: Job, play: Exchange, shortcut: Shortcut = lambda _: None) -> None:
         """Give `play` all of a job's steps. Those of an open job come from the notebook, in answer to its results."""
         if not job.is_open:
             play(job.steps)
             return
-        reader, answer, is_last = BatchReader(), Answer(), False
+        reader, is_last, answer = BatchReader(), False, cast(Awaiting, (b"", ()))
         inbox, outbox = self.arena.to_worker, self.arena.to_notebook
         kernels_print = may_have_printed = "vprintf" in job.build.ptx
+        rounds: list[Round] = []
+        shortcuts: list[Callable[[bytes], bytes] | None] = []
         while not is_last:
             if may_have_printed:  # the notebook looks at its pipes only when it waits on the socket
                 libc().fflush(None)
+            awaiting = pickle.dumps(answer)
+            is_delivered = outbox.put(b"" if may_have_printed else awaiting)
             inbox.open()
-            awaiting = pickle.dumps(tuple(answer))
-            if not outbox.put(b"" if may_have_printed else awaiting):
+            if not is_delivered:
                 self._connection.send_bytes(awaiting)
-            batch: Batch = pickle.loads(inbox.take() or self._connection.recv_bytes())
-            _, _, is_last, failure = batch
+            message = pickle.loads(inbox.take() or self._connection.recv_bytes())
+            if len(message) == 3:  # a `Repetition`
+                number, data, definition = message
+                if definition:
+                    rounds.append(Round(tuple(reader.steps(definition[0])), definition[1]))
+                    shortcuts.append(None)
+                quickly = shortcuts[number] = shortcuts[number] or shortcut(rounds[number])
+                answer = quickly(data) if quickly else play(rounds[number].with_numbers(data)).data, ()
+                may_have_printed = kernels_print
+                continue
+            _, _, is_last, failure = message
             if failure:
                 raise CudaMagicError(failure)
-            steps = reader.steps(batch)
-            answer, may_have_printed = play(steps), kernels_print or Print in map(type, steps)
+            steps = reader.steps(message)
+            answer, may_have_printed = play(steps)[:], kernels_print or Print in map(type, steps)
 
     def await_write_back(self) -> None:
         self._connection.send(WriteBack())
