@@ -75,11 +75,12 @@ def execute(
         if not (relaunch and _relaunched(state, relaunch)):
             _carry_out(state, relaunch)
         state.diagnostics += trace_flags.nothing_to_explain(state)
-        report = _report(state)
+        report, make_module = _report(state), _module_maker(state)
+        del state  # with its steps, which the next collection would otherwise visit
     if history and name:
         history.forget_unreachable_variables()
     found = naming_the_notebook(report.diagnostics, namespace)
-    report = replaced(report, diagnostics=found, make_module=_module_maker(state))
+    report = replaced(report, diagnostics=found, make_module=make_module)
     return verdict.judge(report, options)
 
 

@@ -3,7 +3,6 @@
 import functools
 import operator
 import struct
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,10 +12,11 @@ import numpy as np
 
 from cudamagic.api.verdict import warn, without_waived
 from cudamagic.arguments import autograd, numbers
-from cudamagic.arguments.dlpack import LEGACY_STREAM, export
+from cudamagic.arguments.dlpack import LEGACY_STREAM
 from cudamagic.arguments.layouts import dtype_for
 from cudamagic.arguments.library_streams import Finder, stream_finders
-from cudamagic.arguments.views import is_immutable, is_tensor
+from cudamagic.arguments.quick_readers import READERS
+from cudamagic.arguments.views import is_tensor
 from cudamagic.arguments.written_pointers import writes_of
 from cudamagic.backends.gpu.child_launch_log import launches_children
 from cudamagic.backends.gpu.driver import DriverError, current, home_of, primary_context
@@ -33,45 +33,6 @@ from cudamagic.runtime.process.gpu_builds import gpu_build
 MOST_LAYOUTS = 256
 MOST_INTEGER_SETS = 8
 """For each layout. Later values are checked to fit their parameters, but not against the grid's reach."""
-
-# What a check depends on in an argument, and the word that the kernel gets for it.
-Reader = Callable[[Any], tuple[object, Any]]
-
-
-class _Readers(dict[type, Reader | None]):
-    """None for a type that stands for no pointer: a value of it is its own word."""
-
-    def __missing__(self, kind: type) -> Reader | None:
-        torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-        reader: Reader | None = None
-        if torch and issubclass(kind, torch.Tensor):
-            reader = _of_tensor
-        elif cupy and issubclass(kind, cupy.ndarray):
-            reader = lambda x: ((x.dtype, x.shape, x.strides, x.data.device_id), x.data.ptr)  # noqa: E731
-        elif hasattr(kind, "__cuda_array_interface__"):
-            reader = _by_dlpack if is_immutable(kind) else _by_interface
-        self[kind] = reader
-        return reader
-
-
-def _of_tensor(x: Any) -> tuple[object, int]:
-    return (x.dtype, x.shape, x.is_contiguous(), x.is_conj(), x.is_neg(), x.get_device()), x.data_ptr()
-
-
-def _by_interface(value: Any) -> tuple[object, int]:
-    found = value.__cuda_array_interface__
-    pointer, read_only = found["data"]
-    element = found["typestr"], repr(found.get("descr")) if "V" in found["typestr"] else "", found.get("mask") is None
-    return (element, found["shape"], found.get("strides"), found.get("stream"), read_only), pointer or 0
-
-
-def _by_dlpack(value: Any) -> tuple[object, int]:
-    """JAX's interface names no stream, and gives out an array that is still being computed. An export orders it."""
-    found = export(value)
-    return (found.dtype, found.shape, found.strides, value.__dlpack_device__()), found.pointer
-
-
-_READERS = _Readers({type(None): lambda _: (None, 0)})
 
 
 class Loaded:
@@ -158,7 +119,7 @@ class Launcher:
         try:
             for word in arguments:
                 facts: Any = type(word)
-                if read := _READERS[facts]:
+                if read := READERS[facts]:
                     facts, word = read(word)
                 layout.append(facts)
                 words.append(word)

@@ -42,7 +42,9 @@ def without_waived(diagnostics: Iterable[Diagnostic], waivers: Waivers) -> tuple
 
 
 def judge(report: Report, options: Options) -> Report:
-    mistaken = (found for comment in comments(report.sources) for found in bad_waiver(comment))
+    mistaken = [found for comment in comments(report.sources) for found in bad_waiver(comment)]
+    if not (report.diagnostics or mistaken or options.raises):
+        return report
     report = replaced(report, diagnostics=(*report.diagnostics, *mistaken))
     shown = without_waived(report.diagnostics, Waivers.of(options.allow, report.sources))
     codes = {found.code for found in report.diagnostics}

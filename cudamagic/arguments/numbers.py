@@ -50,8 +50,8 @@ def encode(number: Number, ctype: Scalar) -> bytes | None:
         return int(number).to_bytes(ctype.size, "little", signed=low < 0)
     if isinstance(number, int) and number.bit_length() >= 1024:
         return None
-    if ctype.size == 4 and 2.0**-126 <= abs(number) <= 2.0**127:  # the usual case, for which NumPy is slow
-        return struct.pack("<f", number)
+    if ctype.size >= 4 and (number == 0 or 2.0**-126 <= abs(number) <= 2.0**127):  # NumPy is slower
+        return struct.pack("<f" if ctype.size == 4 else "<d", number)
     with np.errstate(all="ignore"):
         held = np.array(float(number)).astype(dtype_for(ctype))
     lost = math.isinf(held) != math.isinf(number) or (held == 0) != (number == 0)

@@ -30,6 +30,7 @@ class LaunchReport(NamedTuple):
     line: int | None = None
 
     @classmethod
+    @functools.lru_cache(maxsize=16)  # for a module's kernel, which is reported at each launch
     def of(cls, configuration: Configuration, device: Device | None, *, ran: bool) -> Self:
         """Untimed. Its sizes may be ones that the checks refused."""
         kernel, block, shared = configuration.kernel, configuration.block, configuration.shared

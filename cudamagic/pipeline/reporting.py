@@ -7,9 +7,10 @@ from cudamagic.backends.cpu.faults.unset_rules import NEVER_SET, unset_elements
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.display.array_summaries import describe
 from cudamagic.model.build import Kernel
+from cudamagic.model.frozen import replaced
 from cudamagic.model.interruptions import was_interrupted
 from cudamagic.model.job import DeviceRegion, Read
-from cudamagic.model.launch import Launch
+from cudamagic.model.launch import Configuration, Launch
 from cudamagic.model.poison import ContainedRead, probe
 from cudamagic.model.report import ArrayReport, LaunchReport, Report
 from cudamagic.pipeline.spoiled_elements import spoils_what_is_used
@@ -43,13 +44,14 @@ def report(state: CellState) -> Report:
     if len(state.steps) > LISTED_AFTER_STOP and was_interrupted(diagnostics):
         state = _abridged(state)
     ok, outcome = not errors(diagnostics), state.outcome
+    configurations = _configurations(state)
     return Report(
         ok,
         diagnostics,
-        launches=tuple(launches(state)),
+        launches=tuple(_launches(state, configurations)),
         printed=state.transcript.text,
         device=state.device,
-        kernels=kernels(state),
+        kernels=_kernels(state, configurations),
         arrays=tuple(_arrays(state, ok)),
         checked=outcome.checked,
         timed_with_checks=outcome.timed_with_checks,
@@ -88,16 +90,26 @@ def _abridged(state: CellState) -> CellState:
 
 def kernels(state: CellState) -> tuple[Kernel, ...]:
     """Those that are launched. If none is, all of a cell's, or the user's own of a program that is only checked."""
-    if (program := state.program) and state.options.check_only:
-        return tuple(kernel for build in program.builds for kernel in build.kernels if program.wrote(kernel))
-    configurations = dict.fromkeys([step[0] for step in state.steps if type(step) is Launch])
-    launched = {each.kernel.symbol: each.kernel for each in configurations}
-    return tuple(launched.values()) or (state.build.kernels if state.build else ())
+    return _kernels(state, _configurations(state))
 
 
 def launches(state: CellState) -> list[LaunchReport]:
+    return _launches(state, _configurations(state))
+
+
+def _configurations(state: CellState) -> list[Configuration]:
+    return [step[0] for step in state.steps if type(step) is Launch]
+
+
+def _kernels(state: CellState, configurations: list[Configuration]) -> tuple[Kernel, ...]:
+    if (program := state.program) and state.options.check_only:
+        return tuple(kernel for build in program.builds for kernel in build.kernels if program.wrote(kernel))
+    launched = {each.kernel.symbol: each.kernel for each in dict.fromkeys(configurations)}
+    return tuple(launched.values()) or (state.build.kernels if state.build else ())
+
+
+def _launches(state: CellState, configurations: list[Configuration]) -> list[LaunchReport]:
     seconds = state.outcome.seconds
-    configurations = [step[0] for step in state.steps if type(step) is Launch]
     reports: list[LaunchReport] = []
     for ran, part in ((True, configurations[: len(seconds)]), (False, configurations[len(seconds) :])):
         known = {each: LaunchReport.of(each, state.device, ran=ran) for each in set(part)}
@@ -122,7 +134,7 @@ def _arrays(state: CellState, ok: bool) -> Iterator[ArrayReport]:
             continue
         bare = ArrayReport(array.name, array.dtype, array.shape, "changed" if index in outcome.changed else "unchanged")
         if index in outcome.maybe_changed:
-            bare = ArrayReport(array.name, array.dtype, array.shape, "damaged" if cut_short else "written")
+            bare = replaced(bare, state="damaged" if cut_short else "written")
         wanted = index in previewed if show is None else array.name in show
         if not wanted or state.options.quiet or not outcome.seconds:
             yield bare

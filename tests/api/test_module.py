@@ -242,6 +242,25 @@ def test_repeats_keep_their_own_arrays_and_outlast_a_fault_and_a_worker(device, 
 
 
 @pytest.mark.gpu
+def test_a_repeat_on_the_same_tensors_follows_their_stream_and_tells_autograd():
+    torch = pytest.importorskip("torch")
+    saxpy = cudamagic.compile(SOURCE, device="gpu").saxpy[1, 4]
+    x, y = torch.ones(4, device="cuda"), torch.zeros(4, device="cuda")
+    for a in (1.0, 2.0, np.float32(3), 4.0):
+        saxpy(a, x, y, 4)
+    assert (y.tolist(), y._version) == ([10] * 4, 4)
+    assert refusal(saxpy, 1e-60, x, y, 4) == "scalar-does-not-fit"
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        x.fill_(5)
+        saxpy(1.0, x, y, 4)
+    assert y.tolist() == [15] * 4
+    gone = weakref.ref(x)
+    del x
+    assert gone() is None
+
+
+@pytest.mark.gpu
 def test_a_repeat_reaches_new_memory_at_the_address_of_some_that_was_freed():
     cupy = pytest.importorskip("cupy")
     scatter, at = cudamagic.compile(SCATTER, device="gpu").scatter[1, 4], cupy.arange(4, dtype="i4")

@@ -1,5 +1,6 @@
 """With no flags, a kernel's bug is named and ruins nothing else, and a correct kernel keeps its bits."""
 
+import functools
 import random
 import re
 import time
@@ -154,6 +155,7 @@ def test_checks_leave_random_arithmetic_its_bits(seeds):
 
 @pytest.mark.parametrize("obstacle", ["refused handle", "WSL"])
 def test_device_arrays_are_copied_where_they_cannot_be_shared(torch, monkeypatch, obstacle):
+    monkeypatch.setattr(device_arrays, "_located", functools.lru_cache(device_arrays._located.__wrapped__))
     if obstacle == "WSL":
         monkeypatch.setattr(ipc, "IS_RELIABLE", False)
         monkeypatch.delattr(device_arrays, "share")

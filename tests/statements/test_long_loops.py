@@ -109,6 +109,33 @@ def test_a_message_is_in_the_mailbox_only_if_its_sender_is_told_so():
     assert not sender.put(b"late")
 
 
+def test_each_round_of_a_reading_loop_has_its_own_numbers_and_copies(device):
+    cell = """struct Scale { int factor; };
+        __global__ void add(Scale scale, int* sum, const int* more, int step) { *sum += scale.factor * step + *more; }
+        __global__ void put(int* out, const int* sum, int at) { out[at] = *sum; }
+        int *sum, *more;
+        cudaMalloc(&sum, sizeof(int));
+        cudaMalloc(&more, sizeof(int));
+        for (int step = 0; step < 150; step++) {
+            int seen, extra = step / 70;
+            cudaMemset(sum, 0, sizeof(int));
+            cudaMemcpy(more, &extra, sizeof extra, cudaMemcpyHostToDevice);
+            add<<<1, 1>>>(scale, sum, more, step);
+            put<<<1, 1>>>(out, sum, step == wrong ? 150 : step);
+            cudaMemcpy(&seen, sum, sizeof seen, cudaMemcpyDeviceToHost);
+            if (seen != 3 * step + extra) exit(1);
+        }"""
+    out = np.zeros(150, np.int32)
+    names = {"out": out, "scale": {"factor": 3}}
+    report = cudamagic.run(cell, names | {"wrong": 135}, device=device)
+    assert [(each.code, each.line) for each in report.diagnostics if each.severity == "error"] == [("out-of-bounds", 3)]
+    assert not out.any() and sum(each.ran for each in report.launches) == 272
+    for _ in range(2):  # on a GPU, the CPU engine leaves more to the quickest way the second time
+        report = cudamagic.run(cell, names | {"wrong": -1}, device=device)
+        assert report.ok, str(report)
+        assert out.tolist() == [3 * step + step // 70 for step in range(150)]
+
+
 READING = """
 __global__ void mix(unsigned* to, const unsigned* from, short step) { *to = *from * 3 + step; }
 unsigned *a, *b, *seen = new unsigned, expected = 0;

@@ -5,7 +5,7 @@ The driver takes about 4 us for a launch, and about 1 us to give a graph's node 
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,43 +40,54 @@ class BulkLauncher:
         self._functions = b""  # of the latest stretch
         self._graph: _Graph | None = None
 
-    def launch(self, patterns: Sequence[Pattern], numbers: list[int], parameters: Sequence[bytes]) -> None:
-        """One launch for each of `parameters`, with the pattern whose number is at the same place in `numbers`."""
+    def launch(
+        self,
+        patterns: Sequence[Pattern],
+        numbers: list[int],
+        parameters: Sequence[bytes],
+        starting: Callable[[int], None],
+    ) -> None:
+        """One launch for each of `parameters`, with the pattern whose number is at the same place in `numbers`.
+
+        `starting` is told how many are about to be queued, before each stretch of them. It may raise.
+        """
         chosen = np.array(numbers)
         _data, tables = _argument_tables(patterns, chosen, parameters)
         prepared = [self._engine.prepare(each.configuration).arguments for each in patterns]
-        done = 0
-        if self._uses_graphs and all(_suits_a_node(each.configuration) for each in patterns):
-            rows = (
-                _NODE.pack(function, *map(int, (*each.grid, *each.block)), each.shared)
-                for (each, *_), (_, function, *_) in zip(patterns, prepared, strict=True)
-            )
-            nodes = np.frombuffer(b"".join(rows), np.uint64).reshape(len(patterns), -1)[chosen]
-            nodes[:, _TABLE_WORD] = tables.ctypes.data + tables.strides[0] * np.arange(len(tables))
-            while len(nodes) - done >= GRAPH_NODES and self._replayed(nodes[done : done + GRAPH_NODES]):
-                done += GRAPH_NODES
-        configs, functions = (map([each[at] for each in prepared].__getitem__, numbers[done:]) for at in (0, 1))
-        _call_for_each("cuLaunchKernelEx", configs, functions, _addresses(tables[done:]), itertools.repeat(None))
+        configs, functions = ([each[at] for each in prepared] for at in (0, 1))
+        rows = (
+            _NODE.pack(function, *map(int, (*each.grid, *each.block)), each.shared)
+            for (each, *_), function in zip(patterns, functions, strict=True)
+        )
+        nodes = np.frombuffer(b"".join(rows), np.uint64).reshape(len(patterns), -1)[chosen]
+        nodes[:, _TABLE_WORD] = tables.ctypes.data + tables.strides[0] * np.arange(len(tables))
+        uses_graphs = self._uses_graphs and all(_suits_a_node(each.configuration) for each in patterns)
+        for start in range(0, len(numbers), GRAPH_NODES):
+            part = slice(start, start + GRAPH_NODES)
+            if uses_graphs and len(nodes[part]) == GRAPH_NODES and (graph := self._graph_of(nodes[part])):
+                # A checked kernel tells the first launch that fails by its %gridid, which a node has in each replay.
+                self._engine.synchronize()
+                starting(GRAPH_NODES)
+                graph.launch(self._engine.stream)
+            else:
+                starting(len(numbers[part]))
+                columns = (map(each.__getitem__, numbers[part]) for each in (configs, functions))
+                _call_for_each("cuLaunchKernelEx", *columns, _addresses(tables[part]), itertools.repeat(None))
 
     def close(self) -> None:
         if self._graph:
             self._graph.close()
         self._graph = None
 
-    def _replayed(self, nodes: Words) -> bool:
-        functions, before = nodes[:, _FUNCTION_WORD].tobytes(), self._functions
-        self._functions = functions
-        if functions != before:
+    def _graph_of(self, nodes: Words) -> "_Graph | None":
+        before, self._functions = self._functions, nodes[:, _FUNCTION_WORD].tobytes()
+        if self._functions != before:
             self.close()
-            return False
-        if self._graph:
+        elif self._graph:
             self._graph.update(nodes)
         else:
             self._graph = _Graph(nodes)
-        # A checked kernel tells the first launch that fails by its %gridid, which a node has again in each replay.
-        self._engine.synchronize()
-        self._graph.launch(self._engine.stream)
-        return True
+        return self._graph
 
 
 class _Graph:

@@ -8,7 +8,7 @@ from importlib import resources
 
 from cudamagic.arguments.dlpack import LEGACY_STREAM
 from cudamagic.backends.gpu.device_query import survey
-from cudamagic.backends.gpu.driver import check, cuda, current, home_of
+from cudamagic.backends.gpu.driver import Home, check, cuda, current, home_of
 from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.backends.gpu.ipc import Shared, share
 from cudamagic.backends.gpu.stream_order import wait_for
@@ -20,6 +20,7 @@ from cudamagic.model.options import Options
 from cudamagic.model.source import Source
 
 MAX_AXES = 65  # as in strided.cu
+_BUFFER_ID = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID
 _copier_lock = threading.Lock()
 
 
@@ -28,7 +29,9 @@ class DeviceArray:
 
     def __init__(self, region: DeviceRegion) -> None:
         self.region = region
-        self.ordinal, self._context = home_of(region.pointer)
+        status, allocation = cuda.cuPointerGetAttribute(_BUFFER_ID, region.pointer)
+        locate = _located if allocation and not status else _located.__wrapped__
+        (self.ordinal, self._context), self._shared = locate(allocation, region.pointer, region.nbytes)
         self._copy = 0
 
     def wait(self, meanwhile: Callable[[], None]) -> None:
@@ -36,13 +39,13 @@ class DeviceArray:
 
     def share(self) -> Shared | None:
         """The array itself, for another process to open; None if it is strided or its memory cannot be shared."""
-        return None if self.region.strides else self._share(self.region.pointer)
+        return None if self.region.strides else self._shared()
 
     def share_copy(self) -> Shared | None:
         """A packed copy, which `store_copy` writes back; None if this machine does not let processes share."""
         with current(self._context):
             self._pack()
-        return self._share(self._copy)
+            return share(self._copy, self.region.nbytes)
 
     def store_copy(self) -> None:
         with current(self._context):
@@ -69,10 +72,6 @@ class DeviceArray:
                 cuda.cuMemFree(self._copy)
             self._copy = 0
 
-    def _share(self, pointer: int) -> Shared | None:
-        with current(self._context):
-            return share(pointer, self.region.nbytes)
-
     def _pack(self) -> None:
         self._copy = self._copy or int(check(cuda.cuMemAlloc(self.region.nbytes)))
         self._move(to_packed=True)
@@ -91,6 +90,19 @@ class DeviceArray:
             ends = (self._copy, region.pointer) if to_packed else (region.pointer, self._copy)
             check(cuda.cuMemcpyAsync(*ends, region.nbytes, LEGACY_STREAM))
         check(cuda.cuStreamSynchronize(LEGACY_STREAM))
+
+
+@functools.lru_cache(maxsize=256)
+def _located(allocation: int, pointer: int, nbytes: int) -> tuple[Home, Callable[[], Shared | None]]:
+    """Where some memory is, and a function that shares it. The driver never gives an `allocation`'s id to another."""
+    home = home_of(pointer)
+
+    @functools.cache
+    def shared() -> Shared | None:
+        with current(home.context):
+            return share(pointer, nbytes)
+
+    return home, shared
 
 
 @functools.cache

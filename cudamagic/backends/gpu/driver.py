@@ -2,8 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,13 +100,16 @@ def pinned_bytes(nbytes: int) -> np.ndarray[Any, Any]:
     return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(int(address))), np.uint8)
 
 
-@contextmanager
-def current(context: Any) -> Iterator[None]:
+class current:
     """Use `context` in this thread, and leave the one that the user's libraries chose as it was."""
-    check(cuda.cuCtxPushCurrent(context))
-    try:
-        yield
-    finally:
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __enter__(self) -> None:
+        check(cuda.cuCtxPushCurrent(self._context))
+
+    def __exit__(self, *_: object) -> None:
         cuda.cuCtxPopCurrent()
 
 

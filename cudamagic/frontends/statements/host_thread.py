@@ -138,6 +138,11 @@ class HostThread:
         self._reader.skip(nbytes)
         self.entries += entries
 
+    def forget(self) -> None:
+        """Drops what is kept for `replayed`."""
+        self.entries.clear()
+        self._answers.clear()
+
     def take_printed(self) -> str:
         text = "".join(self._printed)
         self._printed.clear()

@@ -3,6 +3,7 @@
 import functools
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -81,8 +82,8 @@ class Statements:
         `exchange` is given the steps so far whenever the statements need a result; without it, they stop there.
         `repeat` takes its place for the later rounds of a loop. What that calls meanwhile returns the round's steps.
         """
-        with HostThread(self.code) as thread:
-            return _Run(self, thread, exchange, repeat).record(meanwhile)
+        with HostThread(self.code) as thread, closing(_Run(self, thread, exchange, repeat)) as run:
+            return run.record(meanwhile)
 
 
 def _has_work(steps: Sequence[Step]) -> bool:
@@ -145,6 +146,11 @@ class _Run:
         steps = self._arithmetic.checked(backend.steps)
         refuse(self._decoder.misfits(thread.extremes))
         return Recording(tuple(steps), backend.copy_checks.warnings, is_whole, self._span)
+
+    def close(self) -> None:
+        """Its parts refer to each other, and the collector would be slow to free what a long loop leaves in them."""
+        self._backend.steps.clear()
+        self._thread.forget()
 
     def _print_the_rest(self, exchange: Exchange) -> None:
         """What failed statements printed since their last read is often their own account of a wrong result."""

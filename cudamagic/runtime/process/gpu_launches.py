@@ -28,8 +28,7 @@ from cudamagic.runtime.process.server import Server, print_text
 
 TIMED_LAUNCHES = 100
 """Timing a launch costs more than making it, so those after so many are not timed."""
-_BULK_LAUNCHES = 2 * GRAPH_NODES
-"""So many are queued at once in a long loop, and the first failed test is looked for between them."""
+_FEWEST_IN_BULK, _MOST_IN_BULK = 2 * GRAPH_NODES, 10 * GRAPH_NODES
 _FEWEST_FOR_A_PATTERN = 8
 
 
@@ -127,16 +126,16 @@ class GpuRun:
             if Mark in map(type, steps):  # nothing is to load between two marks
                 for configuration in {each[0] for each in steps if type(each) is Launch}:
                     self._engine.prepare(configuration)
-        if len(steps) < _BULK_LAUNCHES:
+        if len(steps) < _FEWEST_IN_BULK:
             return self._playback.play(steps)
         answer = Answer()
         for kind, group in itertools.groupby(steps, type):
             same, start = list(group), 0
             while start < len(same):
-                if kind is Launch and self._launched_in_bulk(same[start : start + _BULK_LAUNCHES]):
-                    start += _BULK_LAUNCHES
+                if kind is Launch and self._launched_in_bulk(same[start : start + _MOST_IN_BULK]):
+                    start += _MOST_IN_BULK
                 else:  # the first are timed, and the CPU engine may want some
-                    count = TIMED_LAUNCHES if start == 0 else _BULK_LAUNCHES
+                    count = TIMED_LAUNCHES if start == 0 else _FEWEST_IN_BULK
                     answer, start = self._playback.play(same[start : start + count]), start + count
         return answer
 
@@ -182,8 +181,7 @@ class GpuRun:
 
     def _launched_in_bulk(self, launches: Sequence[Any]) -> bool:
         """Queues them all, unless one needs more than that or they have too little in common."""
-        engine, started = self._engine, self._server.arena.launches_started
-        if len(launches) < TIMED_LAUNCHES:
+        if len(launches) < TIMED_LAUNCHES or not self._need_only_queueing(launches[:1]):
             return False
         configurations, parameters, relocations = (map(operator.itemgetter(field), launches) for field in range(3))
         firsts: dict[tuple[Configuration, int], int] = {}  # the place of the first launch of each pattern
@@ -192,15 +190,17 @@ class GpuRun:
         examples = [launches[place] for place in firsts.values()]
         if len(examples) * _FEWEST_FOR_A_PATTERN > len(launches) or not self._need_only_queueing(examples):
             return False
-        if self._card.monitor.alarm[0]:
-            engine.synchronize()
         if self._looks_up and self._published != self._playback.version:
             self._publish()
         patterns = [Pattern(each[0], *self._playback.overlay(each[2])[:2], self._trailer(each)) for each in examples]
         numbers = dict(zip(firsts.values(), itertools.count()))
-        started[0] += len(launches)
-        self._bulk.launch(patterns, list(map(numbers.__getitem__, places)), list(parameters))
+        self._bulk.launch(patterns, list(map(numbers.__getitem__, places)), list(parameters), self._starting)
         return True
+
+    def _starting(self, launches: int) -> None:
+        if self._card.monitor.alarm[0]:
+            self._engine.synchronize()
+        self._server.arena.launches_started[0] += launches
 
     def _trailer(self, launch: Launch) -> bytes:
         """The bounds of its pointers, for a checked kernel."""

@@ -102,8 +102,8 @@ class JobRunner:
     ) -> Any:
         placements, value = staging.placements, SeriesUnknown()
         if job.series and function is tasks.execute_and_write_back:
-            parameters = job.launches[0].parameters
-            value = process.call(Request(tasks.execute_in_series, (placements, job.series, parameters)), watch)
+            named = placements, job.series, job.launches[0].parameters
+            value = process.call(Request(tasks.execute_in_series, named, is_brief=job.device.is_gpu), watch)
         if isinstance(value, SeriesUnknown):
             parcel = Parcel(job, self.stop.check)
             value = process.call(Request(tasks.in_workspace, (placements, function, parcel, *arguments)), watch, host)

@@ -9,6 +9,7 @@ lowers it itself to give up. Only one of them can, so each message comes either 
 
 import ctypes
 import platform
+import select
 import time
 
 from cudamagic.children import CORES
@@ -20,6 +21,13 @@ _SPIN_SECONDS = 0.001
 _MOST_SKIPPED = 32
 # Other processors may make the lowered semaphore visible before the message.
 _IS_USABLE = CORES > 1 and platform.machine() == "x86_64"
+
+
+def spin_until_readable(poller: "select.poll") -> None:
+    """Waits a moment without sleeping. A core that has slept is slow to wake, and then slow for a while."""
+    deadline = time.perf_counter() + _SPIN_SECONDS
+    while CORES > 1 and not poller.poll(0) and time.perf_counter() < deadline:
+        pass
 
 
 class Mailbox:

@@ -52,6 +52,7 @@ class Request(NamedTuple):
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
+    is_brief: bool = False  # whether its reply, and then another like it, are likely to come at once
 
 
 class Parcel:

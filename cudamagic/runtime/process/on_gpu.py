@@ -112,7 +112,8 @@ class GpuWorkspace:
 
     def restore(self) -> None:
         """Give each copied region the contents that it has in the notebook, and fresh guard zones."""
-        self.card.guards.paint(list(self._slots.values()))
+        if self._slots:
+            self.card.guards.paint(list(self._slots.values()))
         for index, slot in self._slots.items():
             self._copy(slot.pointer, self._sources[index], slot.nbytes)
 

@@ -18,6 +18,7 @@ from cudamagic.runtime.process import tasks
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import worker_died
 from cudamagic.runtime.process.gpu_faults import failed_assertion
+from cudamagic.runtime.process.mailbox import spin_until_readable
 from cudamagic.runtime.process.messages import (
     Awaiting,
     Batch,
@@ -112,6 +113,8 @@ class Process:
         try:
             self._send(request)
             watch.begin()
+            if request.is_brief:
+                spin_until_readable(self._poller)
             reply = self._await_reply(watch)
             if not isinstance(reply, Reply):
                 assert host

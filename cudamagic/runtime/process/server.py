@@ -18,6 +18,7 @@ from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.job import Exchange, Job, Print, Round
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import allocation_failed
+from cudamagic.runtime.process.mailbox import spin_until_readable
 from cudamagic.runtime.process.messages import Awaiting, BatchReader, Reply, Request, WriteBack
 from cudamagic.system import libc
 
@@ -45,7 +46,11 @@ class Server:
 
     def serve(self) -> None:
         while True:
-            self._connection.send_bytes(pickle.dumps(self._answer(self._connection.recv())))
+            request = self._connection.recv()
+            self._connection.send_bytes(pickle.dumps(self._answer(request)))
+            if request.is_brief:
+                spin_until_readable(self._poller)
+            del request  # only now, since a job of many steps takes a while to free
             if self.lingering and not self._poller.poll(LINGER_SECONDS * 1000):
                 self.release_lingering()
 

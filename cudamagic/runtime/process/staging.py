@@ -2,8 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -43,25 +42,27 @@ class Staging:
         self._copied: set[int] = set()
         self._originals: dict[int, np.ndarray[Any, Any]] = {}
         self._end = HEADER_BYTES
-        self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        with self._cleanup:
+        try:
             self.placements = [self._place(index, region) for index, region in enumerate(self._regions)]
             if self._end > self._arena.bytes.size:
                 self._process.resize_arena(self._end)
             staged = {index: each for index, each in enumerate(self.placements) if each.handle is None}
-            sizes = {index: each.nbytes for index, each in staged.items() if each.writable}
-            self._originals = dict(zip(sizes, _private_buffers(self._arena, list(sizes.values())), strict=True))
+            if sizes := {index: each.nbytes for index, each in staged.items() if each.writable}:
+                self._originals = dict(zip(sizes, _private_buffers(self._arena, list(sizes.values())), strict=True))
             for index in staged:
                 self._load(index)
-            self._cleanup = self._cleanup.pop_all()  # from here on, `__exit__` cleans up
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
         if any(placement.handle for placement in self.placements):
             self._process.wait_if_ending()
-        self._cleanup.close()
+        for array in self._device_arrays.values():
+            array.close()
 
     def write_back(self, arrays: Sequence[Array]) -> tuple[int, ...]:
         """Store what the kernels changed, and return the indices of the host arrays that they changed."""
@@ -101,7 +102,6 @@ class Staging:
         from cudamagic.backends.gpu.device_arrays import DeviceArray
 
         array = self._device_arrays[index] = DeviceArray(region)
-        self._cleanup.callback(array.close)
         array.wait(self._stop.check)
         if array.ordinal != self._device.ordinal or not (self._share and ipc.IS_RELIABLE):
             return None
@@ -173,13 +173,23 @@ def _private_buffers(arena: Arena, sizes: Sequence[int]) -> list[np.ndarray[Any,
     return [_private[key][start:][:size] for start, size in zip(starts, sizes, strict=False)]
 
 
-@contextmanager
-def device_errors(region: Region) -> Iterator[None]:
-    from cudamagic.backends.gpu.driver import DriverError
+class device_errors:
+    """Turns the driver's failures with `region` into diagnostics."""
 
-    try:
-        yield
-    except (DriverError, RuntimeError) as error:  # the second is how cuda.bindings says that there is no driver
+    def __init__(self, region: Region) -> None:
+        self._region = region
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is None:
+            return
+        from cudamagic.backends.gpu.driver import DriverError
+
+        region = self._region
+        if not isinstance(error, DriverError | RuntimeError):  # the second is how cuda.bindings says "no driver"
+            return
         if isinstance(error, DriverError) and error.name == "OUT_OF_MEMORY":
             raise CudaMagicError(allocation_failed("GPU", region.nbytes)) from error
         shape = region.shape if isinstance(region, DeviceRegion) else region.data.shape

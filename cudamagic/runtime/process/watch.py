@@ -1,6 +1,7 @@
 """What the notebook does while it waits for a worker: pass on its printing, show progress, and mind the clock."""
 
 import codecs
+import functools
 import threading
 import time
 from collections import deque
@@ -43,9 +44,10 @@ class Watch:
     _pending: deque[str] = field(default_factory=deque)
     _thread: int = field(default_factory=threading.get_ident)
     _answered: float = 0.0  # when the worker last asked for more steps of an open job
-    _decoder: codecs.IncrementalDecoder = field(
-        default_factory=lambda: codecs.getincrementaldecoder("utf-8")("replace")
-    )
+
+    @functools.cached_property
+    def _decoder(self) -> codecs.IncrementalDecoder:
+        return codecs.getincrementaldecoder("utf-8")("replace")
 
     def begin(self) -> None:
         self._began = self._ticked = self._shown = time.monotonic()
