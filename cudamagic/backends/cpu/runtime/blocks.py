@@ -70,7 +70,8 @@ def take_turn(block: Block, advance: int) -> int:
         outcome = call(advance, block, 0, 0, 0)
     else:
         call(block.launch.waits[STARTING].resume, block, 0, block.launch.threads, STARTING)
-    note_float_flags(block)
+    if block.launch.sanitize:
+        note_float_flags(block)
     return outcome
 
 

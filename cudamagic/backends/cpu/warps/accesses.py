@@ -98,6 +98,13 @@ class AccessWriter(WarpWriter):
             self._uses[id(step)] = Use(origin, how)
             yield self._uses[id(step)]
 
+    def inputs(self) -> set[Origin] | None:
+        """The arrays that the kernel reads. None if what it writes may depend on more, such as the order of threads."""
+        has_textures = any(step.opcode in ("tex", "tld4") for step in self.flow.instructions)
+        if has_textures or any(not origin or how & STRONG for origin, how in self._all_uses):
+            return None
+        return {origin for origin, how in self._all_uses if origin and origin.space == GLOBAL and how & READS}
+
     def is_watched(self, origin: Origin) -> bool:
         """Whether the code takes it that an allocation has cells in the filter."""
         may_change = origin.space == SHARED or origin.written or "unknown write" in self.layout.uses

@@ -50,9 +50,15 @@ class WarpPreparation(Records[WarpProgram]):
             for origin, number in zip(program.layout.globals, self._numbers, strict=True)
         ]
         """For each origin, whether it has the cells that the code expects, and shares them with no other."""
+        self._is_idempotent = program.inputs is not None and self.written.keys().isdisjoint(
+            self._numbers[each.number] for each in program.inputs
+        )
 
     def start(self, parameters: bytes, workspace: Workspace, *, may_be_undone: bool = True) -> None:
         super().start(parameters, workspace, may_be_undone=True)
+        if self._is_idempotent and not self.launch.sanitize:
+            # Single threads would write the same values again, so nothing need be undone: every page counts as saved.
+            self.launch.first_stamp = 0
         for origin, record, has_runs in zip(self.program.layout.globals, self._origins, self._has_runs, strict=True):
             record.run_size = has_runs * (record.writable_size if origin.written else record.size)
 
