@@ -41,6 +41,12 @@ _LIBRARY = re.compile(
 )
 
 
+def typed(value: int, type_: str) -> int:
+    """The number that the low bits of `value` stand for in an integer type."""
+    value %= 1 << BITS[type_]
+    return value - (value >> BITS[type_] - 1 << BITS[type_]) if type_[0] == "s" else value
+
+
 class PtxError(ValueError):
     """The text is not PTX."""
 

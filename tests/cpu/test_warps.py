@@ -10,11 +10,13 @@ from cpu.launching import DEVICE, compiled, described
 from cpu.random_kernels import ELEMENTS, OUTPUTS, random_kernel
 
 from cudamagic.backends.cpu import runner
+from cudamagic.backends.cpu.codegen.program import routines_of
 from cudamagic.backends.cpu.machine import Machine
 from cudamagic.backends.cpu.warps import tier
 from cudamagic.devices.models import model
 from cudamagic.model.launch import Configuration, Dim3
 from cudamagic.model.textures import ChannelKind, Format, Sampling, Texels, Texture
+from cudamagic.ptx import parse
 
 SEEDS = range(*map(int, os.environ.get("CUDAMAGIC_TEST_SEEDS", "0 4").split()))
 
@@ -141,6 +143,8 @@ CORRECT = [
     "if (t < 8) { int v = t; for (int d = 4; d; d /= 2) v += __shfl_down_sync(0xff, v, d); if (!t) x[g] = v; }",
     "if (t > 40) return; int v = __shfl_down_sync(~0u, t, 4); x[g] = t < 37 ? v : 1;",
     "s[t] = t; __syncwarp(~0u << t / 64 % (t + 1)); x[g] = s[t ^ 1];",
+    "if (t % 7) x[g] = __match_any_sync(__activemask(), x[g] % 5);",
+    "int same, lanes = __match_all_sync(~0u, t / 40LL, &same); x[g] = lanes + 5 * same;",
     'if (x[g] == 5000) printf("never"); x[g] /= t + 1;',
 ]
 LEFT_TO_THREADS = [
@@ -263,3 +267,45 @@ def test_fetches_from_a_texture(both_ways, monkeypatch):
     others = numbers(49, np.float32), np.zeros(96, np.float32)
     assert both_ways(built, image, *others, block=(48,)) == ([], True)
     assert both_ways(built, 7, *others, block=(48,)) == (["bad-texture"], False)
+
+
+COPYING = r"""
+__device__ void copy(int* to, int* from, int bytes = 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :: "r"((unsigned)__cvta_generic_to_shared(to)), "l"(from), "r"(bytes) : "memory");
+}
+#define COMMIT asm volatile("cp.async.commit_group;" ::: "memory")
+#define WAIT(groups) asm volatile("cp.async.wait_group " #groups ";" ::: "memory")
+#define KERNEL(name, ...) __global__ void name(int* x, int* y) { \
+    __shared__ __align__(16) int s[512]; int t = threadIdx.x, g = blockIdx.x * 64 + t; \
+    copy(s + 4 * t, x + 4 * t); __VA_ARGS__ }
+"""
+COPIES = {
+    """COMMIT; for (int i = 0; i < 3; i++) {
+        copy(s + (~i & 1) * 256 + 4 * t, x + 256 * i + 4 * t); COMMIT; WAIT(1); __syncthreads();
+        y[g] += s[(i & 1) * 256 + 255 - t]; __syncthreads(); }""": [],
+    "copy(s + 256 + 4 * t, x + 1000 + 4 * t, t < 6 ? 16 : 0); COMMIT; WAIT(0); y[g] = s[259 + 4 * t];": [],
+    "COMMIT; __syncthreads(); WAIT(0); y[g] = s[255 - t];": ["race"],
+    "WAIT(0); __syncthreads(); y[g] = s[t];": ["race"],
+    "COMMIT; WAIT(1); __syncthreads(); y[g] = s[t * t % 256];": ["race"],
+    "COMMIT; __syncthreads(); s[t] = -500; WAIT(0);": ["race"],
+}
+
+
+def test_asynchronous_copies_must_be_waited_for(both_ways):
+    built = compiled("\n".join([COPYING, *(f"KERNEL(k{n}, {each})" for n, each in enumerate(COPIES))]), model("a100"))
+    for number, codes in enumerate(COPIES.values()):
+        kernel = [each.name for each in built.kernels].index(f"k{number}")
+        found = both_ways(built, numbers(1024), numbers(128), grid=2, block=(64,), kernel=kernel, cores=1)
+        assert found == (codes, not codes), number
+
+
+def test_library_code_that_constants_rule_out_is_not_translated():
+    built = compiled(
+        """#include <cuda_pipeline_primitives.h>
+        __global__ void k(int* x) { __shared__ int s; __pipeline_memcpy_async(&s, x, 4); }""",
+        model("a100"),
+    )
+    module = parse(built.debug_ptx)
+    (routine,) = routines_of(module, module.functions[built.kernels[0].symbol]).routines
+    assert [each.operands[2].value for each in routine.instructions if each.opcode == "cp"] == [4]

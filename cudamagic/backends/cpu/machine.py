@@ -252,9 +252,8 @@ class Machine:
             audited = (
                 functools.partial(self._auditor.around, run, prepared, with_taint, replay) if self._sanitize else run
             )
-            execution = (
-                self._repeats.around(audited, prepared, parameters) if self._repeats and not limits else audited()
-            )
+            repeats = None if limits or callbacks.runtime else self._repeats  # a parent must launch its children
+            execution = repeats.around(audited, prepared, parameters) if repeats else audited()
         if self._keep_going and errors(execution.diagnostics):
             self._found_wrong.add(configuration.kernel.symbol)
         if errors(execution.diagnostics):

@@ -31,7 +31,7 @@ class Repeats:
     def around(self, run: Callable[[], Execution], prepared: Preparation, parameters: bytes) -> Execution:
         """A launch that is skipped has the time of the latest one that ran, so that no measurement gains by it."""
         layout = prepared.program.layout
-        if layout.polls or not layout.uses.isdisjoint(("clock", "heap")) or prepared.sample is not None:
+        if not layout.uses.isdisjoint(("clock", "heap")) or prepared.sample is not None:
             return run()
         history = self._histories.get((prepared, parameters))
         if history and history.copies is not None and _is_unchanged(history.copies):

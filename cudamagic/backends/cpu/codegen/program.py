@@ -20,6 +20,7 @@ from cudamagic.backends.cpu.codegen.rounds import count_rounds
 from cudamagic.backends.cpu.codegen.writer import METADATA
 from cudamagic.backends.cpu.runtime import records
 from cudamagic.model.waivers import Waivers
+from cudamagic.ptx.analysis.constant_branches import without_dead_branches
 from cudamagic.ptx.analysis.inlining import MOST_COPIED, Flattener
 from cudamagic.ptx.analysis.promotion import flattened
 from cudamagic.ptx.syntax import Function, Module
@@ -107,6 +108,7 @@ def routines_of(
     """The PTX that the engine runs, as single threads or as warps. See `fuse` for `whole_calls`."""
     flat = flattened(module, kernel, part_starts, most_copied)
     for routine in flat.routines:
+        routine.statements = without_dead_branches(routine.statements)
         fuse(module, kernel, routine, whole_calls=whole_calls)
     return flat
 

@@ -22,13 +22,18 @@ def commit_or_wait(e: RoutineWriter, op: Instruction) -> None:
         e.track_copies(pending_copies.wait_for_copies, "%thread", e.read(op.operands[0], "b64") if op.operands else "0")
 
 
-@engine_instruction("cp", modifiers=f"async {SPACES} {CACHE_HINTS}")
-def copy(e: RoutineWriter, op: Instruction) -> None:
+def copy_operands(op: Instruction) -> tuple[Operand, Operand, int, Operand | None]:
+    """The destination, the source, the number of bytes, and what limits those that are read."""
     destination, source, size, *limit = op.operands[:-1] if "L2::cache_hint" in op.modifiers else op.operands
     if not isinstance(size, Integer):
         raise Unsupported
-    nbytes = size.value
-    wanted = _bytes_wanted(e, limit[0], nbytes) if limit else str(nbytes)
+    return destination, source, size.value, limit[0] if limit else None
+
+
+@engine_instruction("cp", modifiers=f"async {SPACES} {CACHE_HINTS}")
+def copy(e: RoutineWriter, op: Instruction) -> None:
+    destination, source, nbytes, limit = copy_operands(op)
+    wanted = str(nbytes) if limit is None else _bytes_wanted(e, limit, nbytes)
     if wanted == str(nbytes):
         data = e.read_memory(e.check(source, "global", nbytes, READS), f"i{8 * nbytes}")
     else:

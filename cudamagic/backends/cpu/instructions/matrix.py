@@ -7,7 +7,7 @@ so here the lanes wait for each other before and after.
 import functools
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter, engine_instruction
 from cudamagic.backends.cpu.emitter import Emitter, instruction
@@ -24,7 +24,7 @@ from cudamagic.backends.cpu.instructions.fragments import (
 from cudamagic.backends.cpu.instructions.values import Value, join, outlined, read
 from cudamagic.backends.cpu.runtime.records import READS, WRITES
 from cudamagic.devices.architectures import WARP_SIZE
-from cudamagic.ptx.syntax import Instruction, Operand
+from cudamagic.ptx.syntax import Instruction, Integer, Operand
 from cudamagic.ptx.uses import items
 
 _SHAPES = "m8n8k4 m8n8k16 m8n8k32 m8n8k128 m8n32k16 m32n8k16 m16n16k8 m16n16k16"
@@ -32,6 +32,8 @@ _SHAPES += " m16n8k4 m16n8k8 m16n8k16 m16n8k32 m16n8k64 m16n8k128 m16n8k256"
 _COMMON = f"sync aligned row col {_SHAPES} {' '.join(ELEMENT_BITS)}"
 _TF32_MASK = -(1 << 32 - FORMATS["tf32"].width)
 ROW_BYTES = 16  # that `ldmatrix` reads in one access
+
+Number = TypeVar("Number", int, Value)
 
 
 def _lane(emitter: Emitter) -> Value:
@@ -68,13 +70,13 @@ def packed(pieces: list[Value], held: Fragment) -> list[Value]:
     return [join(pieces[start : start + count]) for start in range(0, len(pieces), count)]
 
 
-def _fill(emitter: Emitter, operand: Operand, held: Fragment, pieces: list[Value]) -> None:
+def fill(emitter: Emitter, operand: Operand, held: Fragment, pieces: list[Value]) -> None:
     for target, value in zip(items(operand), itertools.cycle(packed(pieces, held))):
         emitter.write(target, held.register_type, value.text)
 
 
 def _load(emitter: Emitter, pointers: list[Value], width: int) -> list[Value]:
-    return [Value(emitter, f"i{width}", emitter.load(each.text, f"i{width}"), lanes=each.lanes) for each in pointers]
+    return [Value(emitter, f"i{width}", emitter.load(each.text, f"i{width}")) for each in pointers]
 
 
 def _store(emitter: Emitter, pointers: list[Value], pieces: list[Value]) -> None:
@@ -82,33 +84,65 @@ def _store(emitter: Emitter, pointers: list[Value], pieces: list[Value]) -> None
         emitter.store(pointer.text, piece.type, piece.text)
 
 
+class Tile(NamedTuple):
+    """The matrix in memory that a `wmma.load` or a `wmma.store` moves. Its rows are the parts that lie together."""
+
+    held: Fragment
+    is_loaded: bool
+    lines_are_rows: bool
+    address: Operand
+    registers: Operand
+    stride: Operand  # from one row to the next, in elements
+
+    @classmethod
+    def of(cls, operation: Instruction) -> "Tile":
+        is_loaded = "load" in operation.modifiers
+        matrix = next((each for each in operation.modifiers if each in ("a", "b")), "c")
+        held = fragment(operation, matrix, *elements(operation))
+        address, registers = operation.operands[1::-1] if is_loaded else operation.operands[:2]
+        lines_are_rows = held.lines_are_rows == ("row" in operation.modifiers)
+        stride, *_ = *operation.operands[2:], Integer(held.extent[lines_are_rows])
+        return cls(held, is_loaded, lines_are_rows, address, registers, stride)
+
+    @property
+    def rows(self) -> int:
+        return self.held.extent[not self.lines_are_rows]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.held.extent[self.lines_are_rows] * self.held.bits // 8
+
+    @property
+    def width(self) -> int:
+        """The bits of a piece that lies together: a whole register, or else one element."""
+        return self.held.register_bits if self.lines_are_rows else self.held.bits
+
+    def indexes(self, own_line: Number, seat: Number, stride: Number) -> list[Number]:
+        """The element in memory at which each of a lane's pieces starts."""
+        held, found = self.held, []
+        for line, place in held.places[:: self.width // held.bits]:
+            along, across = own_line + line, seat * held.run + place
+            found.append(along * stride + across if self.lines_are_rows else across * stride + along)
+        return found
+
+
 @engine_instruction("wmma", modifiers=f"{_COMMON} load store a b c d global shared shared::cta")
 def move_fragment(emitter: RoutineWriter, operation: Instruction) -> None:
+    tile = Tile.of(operation)
+    held = tile.held
     emitter.exchange([])
-    move_pieces(emitter, operation, lambda base, pitch: _check_rows(emitter, base, pitch))
-    emitter.exchange([])
-
-
-def move_pieces(emitter: Emitter, operation: Instruction, check_rows: Callable[[Value, Value], None]) -> None:
-    """Loads or stores each lane's part of a fragment. `check_rows` gets the address and the pitch of one of halves."""
-    loads = "load" in operation.modifiers
-    matrix = next((each for each in operation.modifiers if each in ("a", "b")), "c")
-    held = fragment(operation, matrix, *elements(operation))
-    address, registers = operation.operands[1::-1] if loads else operation.operands[:2]
-    contiguous = held.lines_are_rows == ("row" in operation.modifiers)
-    base = Value(emitter, "i64", emitter.address(address, operation.space), lanes=emitter.lanes)
-    stride = base.like(held.extent[contiguous])
-    if len(operation.operands) > 2:
-        stride = read(emitter, operation.operands[2], "u32").resize(64)
-    if matrix != "c" and held.element == "f16":
-        check_rows(base, stride * 2)
-    width = held.register_bits if contiguous else held.bits  # whole registers, or else single elements
-    pointers = [base + (index * held.bits >> 3) for index in _indexes(emitter, held, stride, contiguous, width)]
-    if loads:
-        _fill(emitter, registers, held, _load(emitter, pointers, width))
+    base = Value(emitter, "i64", emitter.address(tile.address, operation.space))
+    stride = read(emitter, tile.stride, "u32").resize(64)
+    if held.matrix != "c" and held.element == "f16":
+        _check_rows(emitter, base, stride * 2)
+    own_line, seat = (each.resize(64) for each in _seat(emitter))
+    pointers = [base + (index * held.bits >> 3) for index in tile.indexes(own_line, seat, stride)]
+    if tile.is_loaded:
+        fill(emitter, tile.registers, held, _load(emitter, pointers, tile.width))
     else:
-        pieces = [piece for each in registers_of(emitter, registers, held) for piece in each.split(width)]
-        _store(emitter, pointers, pieces)
+        registers = registers_of(emitter, tile.registers, held)
+        _store(emitter, pointers, [piece for each in registers for piece in each.split(tile.width)])
+    emitter.exchange([])
 
 
 def _check_rows(emitter: RoutineWriter, base: Value, pitch: Value) -> None:
@@ -117,16 +151,6 @@ def _check_rows(emitter: RoutineWriter, base: Value, pitch: Value) -> None:
         with emitter.when(is_shared(base).text):
             emitter.check_pointer(row.text, None, ROW_BYTES, READS)
         emitter.check_pointer(row.text, None, 4, READS)
-
-
-def _indexes(emitter: Emitter, held: Fragment, stride: Value, contiguous: bool, width: int) -> list[Value]:
-    """The element in memory at which each of the lane's pieces of `width` bits starts."""
-    line_step, place_step = (stride, 1) if contiguous else (1, stride)
-    own_line, seat = (each.resize(64) for each in _seat(emitter))
-    return [
-        (own_line + line) * line_step + (seat * held.run + place) * place_step
-        for line, place in held.places[:: width // held.bits]
-    ]
 
 
 def _is_integer(held: Fragment) -> bool:
@@ -224,7 +248,7 @@ def multiply(emitter: Emitter, operation: Instruction) -> None:
         along, across = (line, own_line), (place, seat * c.run)
         row, column = (along, across) if c.lines_are_rows else (across, along)
         results.append(_element(start, _line_start(table_a, a, *row), _line_start(table_b, b, *column), product))
-    _fill(emitter, operation.operands[0], d, results)
+    fill(emitter, operation.operands[0], d, results)
 
 
 def accumulators(registers: list[Value], held: Fragment) -> list[Value]:

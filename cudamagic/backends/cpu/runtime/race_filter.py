@@ -23,6 +23,8 @@ CELL_BYTES = 4
 READERS, ATOMICS, WRITERS, FIRST_THREAD = 0, 1, 2, 4
 TAGS = 1 << 31
 """Vector code compares tags as signed words."""
+UNFINISHED = TAGS - 2
+"""See `warp_copies.py`. It is nobody's, and no barrier orders it."""
 
 _WARP_SPAN = FIRST_THREAD + 2 * WARP_SIZE
 
@@ -74,7 +76,7 @@ def start_warp(block: Block, thread: int) -> None:
 
 @native
 def has_tags_left(block: Block) -> int:
-    return block.scopes[SHARED].now + _WARP_SPAN < TAGS
+    return block.scopes[SHARED].now + _WARP_SPAN < UNFINISHED
 
 
 @native

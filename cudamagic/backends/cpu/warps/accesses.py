@@ -3,22 +3,17 @@
 import ctypes
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from cudamagic.backends.cpu.codegen.layout import Layout, Origin, Site
 from cudamagic.backends.cpu.codegen.writer import LIKELY, SINK, UNLIKELY
 from cudamagic.backends.cpu.emitter import LLVM_TYPES, Unsupported
 from cudamagic.backends.cpu.instructions import atomics
-from cudamagic.backends.cpu.instructions.fragments import ELEMENT_BITS, elements
-from cudamagic.backends.cpu.instructions.movement import counts_on_step
 from cudamagic.backends.cpu.instructions.values import Value, join, select
 from cudamagic.backends.cpu.runtime import lane_accesses, undo_log
 from cudamagic.backends.cpu.runtime.lane_accesses import CANNOT_RACE, LONGEST_STRIDE, ROW_BYTES, SITE_SHIFT
 from cudamagic.backends.cpu.runtime.race_filter import CELL_BYTES
 from cudamagic.backends.cpu.runtime.records import (
     GLOBAL,
-    IN_STEP,
-    LENIENT,
     LOCAL,
     READS,
     SHARED,
@@ -28,30 +23,21 @@ from cudamagic.backends.cpu.runtime.records import (
     Scope,
 )
 from cudamagic.backends.cpu.warps.absences import Absences
-from cudamagic.backends.cpu.warps.run_filter import Tests, run_is_set, run_passes
+from cudamagic.backends.cpu.warps.run_filter import Tests, run_is_ready, run_passes
 from cudamagic.backends.cpu.warps.shapes import VARYING
+from cudamagic.backends.cpu.warps.survey import Survey, Use
 from cudamagic.backends.cpu.warps.vectors import Lanes, concatenated, load, load_strided, store, store_masked, to_flags
 from cudamagic.backends.cpu.warps.writer import WarpWriter, all_of, as_type
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.model.launch import Dim3
 from cudamagic.ptx.analysis.alignment import Alignment
-from cudamagic.ptx.analysis.control_flow import BasicBlock
 from cudamagic.ptx.analysis.inlining import WIDENED, Routine
 from cudamagic.ptx.syntax import BITS, Instruction, Memory, Operand
-from cudamagic.ptx.uses import is_strong, items, registers
+from cudamagic.ptx.uses import items, registers
 
-_WAYS = dict.fromkeys(("ld", "ldu", "ldmatrix"), READS) | dict.fromkeys(("st", "stmatrix"), WRITES)
-_WAYS |= dict.fromkeys(("atom", "red"), READS | WRITES | STRONG)
 _AHEAD_BYTES = 512
 _CACHE_LINE = 64
 _MOST_GRANULES = 4  # of one lane, that are filtered as vectors
-
-
-class Use(NamedTuple):
-    """How an instruction touches memory."""
-
-    origin: Origin | None
-    how: int
 
 
 def _is_same_local(use: Use, pointers: Lanes) -> bool:
@@ -73,69 +59,22 @@ class AccessWriter(WarpWriter):
             if site.how & (READS | WRITES | STRONG) == WRITES
         }
         layout.signals = self.flow.signals
-        self._uses: dict[int, Use] = {}  # by the instruction's `id`
-        self._uses_in = {each: set(self._survey(each)) for each in self.schedule.order}
-        self._all_uses = set(self._uses.values())
+        self.survey = Survey(self)
         self.undefined = Absences(self)
-
-    def _survey(self, block: BasicBlock) -> Iterator[Use]:
-        """Also tells the layout, since the filter's granules must be known before any access is written."""
-        for step in block.instructions:
-            place = next((each for each in step.operands if isinstance(each, Memory)), None)
-            how = (WRITES if "store" in step.modifiers else READS) if step.opcode == "wmma" else _WAYS.get(step.opcode)
-            if not (place and how):
-                continue
-            if how == READS and (
-                (is_strong(step) and "volatile" not in step.modifiers) or id(step) in self.flow.validated
-            ):
-                how |= STRONG
-            if step.in_library and not how & WRITES:
-                how |= LENIENT
-            origin = self.origin_of(step, place, step.space)
-            how |= IN_STEP * counts_on_step(self, step, origin)
-            nbytes = max(ELEMENT_BITS[elements(step)[0]] // 8, 1) if step.opcode == "wmma" else step.nbytes
-            self.layout.note_access(origin, 2 if "matrix" in step.opcode else nbytes, how)
-            self._uses[id(step)] = Use(origin, how)
-            yield self._uses[id(step)]
-
-    def inputs(self) -> set[Origin] | None:
-        """The arrays that the kernel reads. None if what it writes may depend on more, such as the order of threads."""
-        has_textures = any(step.opcode in ("tex", "tld4") for step in self.flow.instructions)
-        if has_textures or any(not origin or how & STRONG for origin, how in self._all_uses):
-            return None
-        return {origin for origin, how in self._all_uses if origin and origin.space == GLOBAL and how & READS}
-
-    def is_watched(self, origin: Origin) -> bool:
-        """Whether the code takes it that an allocation has cells in the filter."""
-        may_change = origin.space == SHARED or origin.written or "unknown write" in self.layout.uses
-        return self.layout.variant.sanitize and origin.space != LOCAL and may_change
 
     def granule_shift(self, origin: Origin) -> int:
         return self.layout.granule_shift(origin.narrowest, origin.align)
 
     def _tests(self, use: Use) -> Tests:
-        """Accesses cannot race unless one of them writes and, in shared memory, no barrier need come between them."""
-        origin, how = use
-        assert origin
-        if not self.is_watched(origin):
-            return Tests(False, False, False)
-        nearby = self._all_uses
-        if origin.space == SHARED:
-            nearby = set().union(*(self._uses_in[each] for each in self.schedule.phase_mates(self.basic_block)))
-        rivals = [each.how for each in nearby if each.origin in (origin, None) and not each.how & how & STRONG]
-        is_set = origin.space == SHARED and how & (READS | LENIENT) == READS and not origin.name.startswith("%")
-        if how & (WRITES | STRONG):
-            return Tests(is_set, bool(rivals), any(each & READS for each in rivals))
-        may_race = any(each & (WRITES | STRONG) for each in rivals)
-        return Tests(is_set, may_race, may_race)
+        return self.survey.tests(use, self.basic_block)
 
-    def _use(self) -> Use:
+    def _use(self, *, writes: bool) -> Use:
         step = self.instruction
-        use = self._uses[id(step)]
+        use = self.survey.use(step, writes=writes)
         is_unnumbered = use.origin and use.origin.space == LOCAL and use.origin.number == WHOLE_STACK
         # Whether a narrow scope or the read-only cache does harm is for the single threads to judge.
         is_narrow = not {"cta", "nc"}.isdisjoint(step.modifiers) and self.layout.variant.sanitize
-        may_matter = not use.origin or (use.origin.space == GLOBAL and self.is_watched(use.origin))
+        may_matter = not use.origin or (use.origin.space == GLOBAL and self.survey.is_watched(use.origin))
         if WIDENED in step.modifiers or is_unnumbered or (is_narrow and may_matter):
             raise Unsupported
         return use
@@ -145,7 +84,7 @@ class AccessWriter(WarpWriter):
     def load_instruction(self, step: Instruction) -> None:
         (type_,), targets = step.types, items(step.operands[0])
         pointers = self.pointers(step.operands[1], step.space)
-        for target, value in zip(targets, self._load(pointers, LLVM_TYPES[type_], len(targets)), strict=True):
+        for target, value in zip(targets, self.load_values(pointers, LLVM_TYPES[type_], len(targets)), strict=True):
             self.assign(target, type_, value)
         if "acquire" in step.modifiers:
             self.do("fence acquire")
@@ -154,19 +93,11 @@ class AccessWriter(WarpWriter):
         if "release" in step.modifiers:
             self.fence()
         values = [self.vector(each, *step.types) for each in items(step.operands[1])]
-        self._store(self.pointers(step.operands[0], step.space), values)
+        self.store_values(self.pointers(step.operands[0], step.space), values)
 
-    def load(self, pointer: str, llvm_type: str) -> str:
-        return self._load(self._varying(pointer), llvm_type, 1)[0].vector().text
-
-    def store(self, pointer: str, llvm_type: str, value: str) -> None:
-        self._store(self._varying(pointer), [Value(self, llvm_type, value, lanes=WARP_SIZE)])
-
-    def _varying(self, pointer: str) -> Lanes:
-        return Lanes(VARYING, [Value(self, "i64", pointer, lanes=WARP_SIZE)])
-
-    def _load(self, pointers: Lanes, type_: str, count: int) -> list[Lanes]:
-        use, size = self._use(), Value(self, type_, "").width // 8
+    def load_values(self, pointers: Lanes, type_: str, count: int) -> list[Lanes]:
+        """Each lane loads so many neighbouring values."""
+        use, size = self._use(writes=False), Value(self, type_, "").width // 8
         nbytes = size * count
         if _is_same_local(use, pointers):
             words, shift = self._local_words(use, pointers, nbytes)
@@ -180,7 +111,7 @@ class AccessWriter(WarpWriter):
         is_own = self.shapes.result(self.instruction) == VARYING  # each lane may find a value of its own
         if is_own and not stride:
             pointers, run = pointers.reshaped(VARYING), 1
-        places = self._places(use, pointers, nbytes)
+        places = self.places(pointers, nbytes)
         if run > 1 and not stride:
             return [Lanes(pointers.shape, [load(place + at * size, type_) for place in places]) for at in range(count)]
         if stride > nbytes:
@@ -189,9 +120,9 @@ class AccessWriter(WarpWriter):
         whole = concatenated([load(place, type_, WARP_SIZE // len(places) * count) for place in places])
         return [Lanes(VARYING, [whole.pick(range(at, whole.lanes, count))]) for at in range(count)]
 
-    def _places(self, use: Use, pointers: Lanes, nbytes: int) -> list[Value]:
+    def places(self, pointers: Lanes, nbytes: int) -> list[Value]:
         """Where each run's values can be loaded: in memory itself, or where they have been gathered."""
-        data = self.long(self.block_field("lane_data"))
+        use, data = self._use(writes=False), self.long(self.block_field("lane_data"))
         gathered = [
             data + first * (pointers.shape.stride or nbytes) for first in pointers.shape.firsts[: len(pointers.parts)]
         ]
@@ -210,13 +141,17 @@ class AccessWriter(WarpWriter):
         pairs = zip(hosts, gathered, strict=True)
         return [host.new(f"phi i64 [{host.text}, %{quick}], [{other.text}, %{after}]") for host, other in pairs]
 
-    def _store(self, pointers: Lanes, values: Sequence[Value]) -> None:
-        use, nbytes = self._use(), values[0].width // 8 * len(values)
+    def store_values(self, pointers: Lanes, values: Sequence[Value]) -> None:
+        use, count = self._use(writes=True), len(values)
         if _is_same_local(use, pointers):
-            self._store_local(use, pointers, values, nbytes)
+            self._store_local(use, pointers, values, values[0].width // 8 * count)
             return
-        count = len(values)
-        data = concatenated(values).pick(at * WARP_SIZE + lane for lane in range(WARP_SIZE) for at in range(count))
+        in_order = (at * WARP_SIZE + lane for lane in range(WARP_SIZE) for at in range(count))
+        self.store_in_order(pointers, concatenated(values).pick(in_order))
+
+    def store_in_order(self, pointers: Lanes, data: Value) -> None:
+        """`data` has all that the first lane stores, then all of the second's, and so on."""
+        use, nbytes = self._use(writes=True), data.width // 8 * data.lanes // WARP_SIZE
         if pointers.shape.stride != nbytes:
             pointers = pointers.reshaped(VARYING)
         slow, done = self.name("b"), self.name("b")
@@ -307,24 +242,30 @@ class AccessWriter(WarpWriter):
         assert origin
         shift, active = self.granule_shift(origin), self.active_in(first, run)
         scope = self.long(self.block_field("scopes")) + origin.space * ctypes.sizeof(Scope)
-        if origin.space == SHARED:
-            start = self.long(self.field(origin, "host") if origin.size is None else origin.offset)
-            cells = self.long(self.block_field("shadow")) + (start + (position >> shift)) * CELL_BYTES
-        else:
-            cells = self.long(self.field(origin, "shadow")) + (position >> shift) * CELL_BYTES
-        if tests.is_set:
-            self.go_on_if(run_is_set(scope, cells, active, stride >> shift, nbytes >> shift), slow)
+        cells = self.cells_of(origin, position)
+        if tests.is_set or tests.is_finished:
+            self.go_on_if(run_is_ready(scope, cells, active, stride >> shift, nbytes >> shift, tests), slow)
         if tests.writers:
             way = "write" if use.how & WRITES else "read" if stride else "broadcast"
             if way == "broadcast":  # one reader alone may go on to write
                 self.go_on_if(~active.intrinsic("ctpop").equals(1), slow)
             self.go_on_if(run_passes(scope, cells, active, self.word(first), nbytes >> shift, tests, way), slow)
 
+    def cells_of(self, origin: Origin, position: Value) -> Value:
+        """The address of the filter's cell for an offset in shared memory, or for a host address in global memory."""
+        if origin.space == SHARED:
+            start = self.long(self.field(origin, "host") if origin.size is None else origin.offset)
+            first = self.long(self.block_field("shadow")) + start * CELL_BYTES
+        else:
+            first = self.long(self.field(origin, "shadow"))
+        return first.repeated(position.lanes) + (position >> self.granule_shift(origin)) * CELL_BYTES
+
     def _by_lanes(self, use: Use, pointers: Lanes, nbytes: int) -> None:
         table = self.long(self.block_field("lane_pointers"))
         for first, part in zip(pointers.shape.firsts, pointers.parts, strict=False):
             store(table + 8 * first, part)
-        how = use.how | (CANNOT_RACE if use.origin and not self._tests(use).writers else 0)
+        tests = self._tests(use) if use.origin else None
+        how = use.how | (CANNOT_RACE if tests and not (tests.writers or tests.is_finished) else 0)
         how |= self._store_sites.get(_identity(self.instruction, use.origin), 0) << SITE_SHIFT
         if not use.origin or use.origin.space == LOCAL:
             if self.local_alignment(nbytes, how).skew % nbytes:
@@ -366,7 +307,7 @@ class AccessWriter(WarpWriter):
     def atomic_instruction(self, step: Instruction) -> None:
         """The lanes take turns, lowest first."""
         result, place, value, *_ = step.operands if step.opcode == "atom" else (SINK, *step.operands)
-        use, bits = self._use(), BITS[step.types[0]]
+        use, bits = self._use(writes=True), BITS[step.types[0]]
         if len(items(value)) > 1 or not isinstance(place, Memory):
             raise Unsupported
         if {"release", "acq_rel"} & set(step.modifiers):

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from cudamagic.backends.cpu.codegen.writer import METADATA
 from cudamagic.backends.cpu.emitter import Unsupported, handler_for, is_lanewise
 from cudamagic.backends.cpu.instructions.values import Value
-from cudamagic.backends.cpu.runtime import race_filter, records
+from cudamagic.backends.cpu.runtime import race_filter, records, warp_copies
 from cudamagic.backends.cpu.runtime.records import Launch
-from cudamagic.backends.cpu.warps import collectives, matrices, textures
+from cudamagic.backends.cpu.warps import async_copies, collectives, matrices, textures
 from cudamagic.backends.cpu.warps.accesses import AccessWriter
 from cudamagic.backends.cpu.warps.schedule import ends_in_barrier, written_in
 from cudamagic.backends.cpu.warps.shapes import UNIFORM
@@ -32,6 +32,7 @@ _HANDLERS: dict[str, Callable[[AccessWriter, Instruction], None]] = {
     **dict.fromkeys(("atom", "red"), AccessWriter.atomic_instruction),
     **dict.fromkeys(("membar", "fence"), lambda e, step: e.fence()),
     **dict.fromkeys(("tex", "tld4"), textures.fetch),
+    "cp": async_copies.copy_instruction,
     **collectives.HANDLERS,
     **matrices.HANDLERS,
 }
@@ -184,7 +185,11 @@ class Assembler:
         e.enter(GIVE_UP)
         for field in ("gave_up", "stop"):
             e.do(f"store volatile i64 1, i64* {e.hoister.field_pointer(e.block_field('launch'), Launch, field)}")
-        e.do("br label %done\ndone:\nret i64 0")
+        e.do("br label %done")
+        e.enter("done")
+        if e.survey.copied_into:
+            e.runtime(warp_copies.finish_all_copies, "%block")
+        e.do("ret i64 0")
 
     # Basic blocks.
 

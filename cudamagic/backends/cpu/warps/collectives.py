@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from cudamagic.backends.cpu.emitter import Unsupported
 from cudamagic.backends.cpu.instructions.synchronisation import IDENTITIES, reduction, source_lane, split_results
-from cudamagic.backends.cpu.instructions.values import Value, select
+from cudamagic.backends.cpu.instructions.values import Value, outlined, select
 from cudamagic.backends.cpu.runtime import race_filter
 from cudamagic.backends.cpu.warps.accesses import AccessWriter
 from cudamagic.backends.cpu.warps.shapes import UNIFORM, VARYING
-from cudamagic.backends.cpu.warps.vectors import Lanes, permuted, to_bits, to_flags
+from cudamagic.backends.cpu.warps.vectors import Lanes, constants, permuted, to_bits, to_flags
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.ptx.syntax import Instruction, Integer, Operand
 
@@ -82,6 +82,26 @@ def _vote(e: AccessWriter, step: Instruction) -> None:
     e.assign(step.operands[0], step.types[0], _as_lanes(outcome))
 
 
+@outlined
+def _lanes_alike(values: Value) -> Value:
+    """For each lane, a bit for every lane that has the same value."""
+    alike = constants(values.writer, 32, [0] * WARP_SIZE)
+    for lane in range(WARP_SIZE):
+        alike = select(values.equals(values.pick([lane] * WARP_SIZE)), alike | 1 << lane, alike)
+    return alike
+
+
+def _match(e: AccessWriter, step: Instruction) -> None:
+    members = meet(e, _mask(step))
+    members = members if members.lanes > 1 else members.repeated(WARP_SIZE)
+    alike = _lanes_alike(e.vector(step.operands[1], step.types[0])) & members
+    result, flag = split_results(step.operands[0])
+    is_unanimous = alike.equals(members)
+    e.assign(result, "b32", _as_lanes(alike if "any" in step.modifiers else select(is_unanimous, members, 0)))
+    if flag:
+        e.assign(flag, "pred", _as_lanes(is_unanimous))
+
+
 def _reduce(e: AccessWriter, step: Instruction) -> None:
     if step.types[0] == "f32" or meet(e, _mask(step)).lanes > 1:
         raise Unsupported
@@ -96,5 +116,6 @@ HANDLERS: dict[str, Callable[[AccessWriter, Instruction], None]] = {
     "activemask": _active_mask,
     "shfl": _shuffle,
     "vote": _vote,
+    "match": _match,
     "redux": _reduce,
 }

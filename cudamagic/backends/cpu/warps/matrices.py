@@ -9,8 +9,8 @@ from cudamagic.backends.cpu.instructions.fragments import LANES_IN_LINE, LINES_I
 from cudamagic.backends.cpu.instructions.values import Value, join, outlined
 from cudamagic.backends.cpu.warps.accesses import AccessWriter
 from cudamagic.backends.cpu.warps.collectives import WHOLE_WARP, meet
-from cudamagic.backends.cpu.warps.shapes import VARYING
-from cudamagic.backends.cpu.warps.vectors import Lanes, concatenated, constants
+from cudamagic.backends.cpu.warps.shapes import SHORTEST_RUN, VARYING, Shape
+from cudamagic.backends.cpu.warps.vectors import Lanes, concatenated, constants, load
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.ptx.syntax import Instruction
 from cudamagic.ptx.uses import items
@@ -60,37 +60,82 @@ def _multiply(e: AccessWriter, step: Instruction) -> None:
 
 
 def _fragment_instruction(e: AccessWriter, step: Instruction) -> None:
+    """Each row of the tile is one run of lanes. Which lanes they are is no matter, as all meet before and after."""
     if "mma" in step.modifiers:
         _multiply(e, step)
         return
+    tile = matrix.Tile.of(step)
     _meet_all(e)
-    with e.focus(WARP_SIZE) as written:
-        matrix.move_pieces(e, step, lambda base, pitch: _check_rows(e, base | pitch))
-    for register, value in written.items():
-        e.assign(register, "b32", Lanes(VARYING, [value]))
+    base = _common(e, e.pointers(tile.address, step.space))
+    stride = _common(e, Lanes(VARYING, [e.vector(tile.stride, "u32")]))
+    pitch = stride.resize(64) * tile.held.bits >> 3
+    e.go_on_if(((base | pitch) & matrix.ROW_BYTES - 1).equals(0))
+    if not tile.is_loaded:
+        e.go_on_if(pitch >= tile.row_bytes)
+    shape = Shape(SHORTEST_RUN, tile.row_bytes // SHORTEST_RUN)
+    at_once = len(shape.firsts)
+    groups = [
+        Lanes(shape, [base + pitch * (first + row) for row in range(at_once)]) for first in range(0, tile.rows, at_once)
+    ]
+    (_load_tile if tile.is_loaded else _store_tile)(e, tile, groups)
     meet(e, WHOLE_WARP)
 
 
-def _check_rows(e: AccessWriter, addresses: Value) -> None:
-    """Rows of halves that are not aligned as `ldmatrix` needs are left to the single threads to judge."""
-    e.give_up_if_any((addresses & matrix.ROW_BYTES - 1) > 0)
+def _common(e: AccessWriter, values: Lanes) -> Value:
+    """What all lanes must agree on."""
+    if values.shape.is_uniform:
+        return values.parts[0]
+    first = values.vector().pick([0])
+    e.give_up_if_any(~values.vector().equals(first.repeated(WARP_SIZE)))
+    return first
+
+
+def _piece_numbers(tile: matrix.Tile) -> list[int]:
+    """Where each lane's first piece lies among the pieces of the tile's rows, then each one's second, and so on."""
+    length = tile.held.extent[tile.lines_are_rows]
+    by_lane = [tile.indexes(line, seat, length) for line, seat in _SEATS]
+    return [index * tile.held.bits // tile.width for piece in zip(*by_lane, strict=True) for index in piece]
+
+
+def _load_tile(e: AccessWriter, tile: matrix.Tile, groups: list[Lanes]) -> None:
+    type_, count = f"i{tile.width}", tile.row_bytes * 8 // tile.width
+    rows = [load(place, type_, count) for each in groups for place in e.places(each, each.shape.stride)]
+    with e.focus(WARP_SIZE) as written:
+        matrix.fill(e, tile.registers, tile.held, _rows(concatenated(rows).pick(_piece_numbers(tile))))
+    for register, value in written.items():
+        e.assign(register, "b32", Lanes(VARYING, [value]))
+
+
+def _store_tile(e: AccessWriter, tile: matrix.Tile, groups: list[Lanes]) -> None:
+    with e.focus(WARP_SIZE):
+        registers = matrix.registers_of(e, tile.registers, tile.held)
+    pieces, numbers = (
+        concatenated([part for each in registers for part in each.split(tile.width)]),
+        _piece_numbers(tile),
+    )
+    in_order, count = sorted(range(pieces.lanes), key=numbers.__getitem__), pieces.lanes // len(groups)
+    for index, each in enumerate(groups):
+        e.store_in_order(each, pieces.pick(in_order[index * count :][:count]))
 
 
 def _load_by_rows(e: AccessWriter, step: Instruction) -> None:
-    """Lane 8i + r gives the address of row r of matrix i."""
+    """Lane 8i + r gives the address of row r of matrix i, and here loads that row."""
     if step.types != ("b16",) or "m8n8" not in step.modifiers:
         raise Unsupported
     _meet_all(e)
-    rows, transposed = e.pointers(step.operands[1], step.space).vector(), "trans" in step.modifiers
-    width = 16 if transposed else 32
-    for index, register in enumerate(items(step.operands[0])):
-        first, pieces = LINES_IN_TILE * index, []
-        _check_rows(e, rows.pick(first + line for line, _ in _SEATS))
-        for half in range(32 // width):
-            places = [(seat * 2 + half, line) if transposed else (line, seat * 2) for line, seat in _SEATS]
-            pointers = rows.pick(first + row for row, _ in places) + constants(e, 64, (2 * at for _, at in places))
-            pieces.append(Value(e, f"i{width}", e.load(pointers.text, f"i{width}"), lanes=WARP_SIZE))
-        e.assign(register, "b32", Lanes(VARYING, [join(pieces)]))
+    targets = items(step.operands[0])
+    with e.only((1 << LINES_IN_TILE * len(targets)) - 1):
+        loaded = e.load_values(e.pointers(step.operands[1], step.space), "i32", LANES_IN_LINE)
+    words = concatenated([each.vector() for each in loaded])
+    for index, register in enumerate(targets):
+        first = LINES_IN_TILE * index
+        if "trans" in step.modifiers:
+            shifts = constants(e, 32, (line % 2 * 16 for line, _ in _SEATS))
+            pairs = ([line // 2 * WARP_SIZE + first + seat * 2 + half for line, seat in _SEATS] for half in range(2))
+            value = join([(words.pick(each) >> shifts).resize(16) for each in pairs])
+        else:
+            value = words.pick(seat * WARP_SIZE + first + line for line, seat in _SEATS)
+        e.assign(register, "b32", Lanes(VARYING, [value]))
     meet(e, WHOLE_WARP)
 
 

@@ -7,7 +7,7 @@ import weakref
 from cudamagic.backends.cpu.block_memory import Needs, Workspace
 from cudamagic.backends.cpu.emitter import Unsupported
 from cudamagic.backends.cpu.preparation import Preparation, Records
-from cudamagic.backends.cpu.runtime import lane_accesses, race_filter
+from cudamagic.backends.cpu.runtime import lane_accesses, race_filter, warp_copies
 from cudamagic.backends.cpu.runtime.records import Scope
 from cudamagic.backends.cpu.warps.program import WarpProgram
 from cudamagic.devices.architectures import WARP_SIZE
@@ -32,6 +32,7 @@ class WarpPreparation(Records[WarpProgram]):
         self.needs = Needs.of(program, launch.threads, launch.shared_bytes, 0)._replace(
             stacks=program.stack_bytes * (lanes if program.barriers else WARP_SIZE),
             shadow=2 * race_filter.CELL_BYTES * launch.shared_bytes * launch.sanitize,
+            copies=warp_copies.QUEUE_BYTES * lanes // WARP_SIZE * ("counts" in program.layout.uses),
             rows=program.row_bytes * lanes // WARP_SIZE,
             scopes=2 * ctypes.sizeof(Scope),
             lane_pointers=8 * WARP_SIZE,

@@ -39,8 +39,8 @@ class WarpProgram(Executable):
         self.waits[records.STARTING].resume = self._code.address(ENTRY)
         self.site_flags = (ctypes.c_int64 * len(self.layout.sites))()
         self.barriers, self.row_bytes = len(writer.schedule.barriers), assembler.row_bytes
-        self.inputs = writer.inputs()
+        self.inputs = writer.survey.inputs()
         self.granule_shifts = {
-            each: writer.granule_shift(each) for each in self.layout.globals if writer.is_watched(each)
+            each: writer.granule_shift(each) for each in self.layout.globals if writer.survey.is_watched(each)
         }
         """What the code assumes of the race filter, for the arrays that it expects to have cells there."""

@@ -1,9 +1,11 @@
 """The race filter of `runtime/race_filter.py`, for a whole run of lanes at once."""
 
+import functools
+import operator
 from typing import NamedTuple
 
 from cudamagic.backends.cpu.instructions.values import Value, outlined, select
-from cudamagic.backends.cpu.runtime.race_filter import CELL_BYTES, READERS
+from cudamagic.backends.cpu.runtime.race_filter import CELL_BYTES, READERS, UNFINISHED
 from cudamagic.backends.cpu.runtime.records import Scope
 from cudamagic.backends.cpu.warps.vectors import constants, load, load_strided, store, to_bits, to_flags
 
@@ -11,9 +13,10 @@ from cudamagic.backends.cpu.warps.vectors import constants, load, load_strided, 
 class Tests(NamedTuple):
     """What an access needs of the filter."""
 
-    is_set: bool  # that its granules have been written
-    writers: bool  # that no other thread has written them
-    readers: bool  # that no other thread has read them; for a read, that it leaves its tag
+    is_set: bool = False  # that its granules have been written
+    is_finished: bool = False  # that no asynchronous copy is under way to them
+    writers: bool = False  # that no other thread has written them
+    readers: bool = False  # that no other thread has read them; for a read, that it leaves its tag
 
     def __str__(self) -> str:
         return " ".join(name for name, is_wanted in self._asdict().items() if is_wanted)
@@ -24,19 +27,19 @@ def _field(scope: Value, name: str) -> Value:
 
 
 @outlined
-def run_is_set(scope: Value, cells: Value, active: Value, step: int, count: int) -> Value:
-    """Whether the active lanes read only what was written. Each reads `count` granules, `step` after the one before."""
+def run_is_ready(scope: Value, cells: Value, active: Value, step: int, count: int, tests: Tests) -> Value:
+    """Applies `is_set` and `is_finished`. Each active lane has `count` granules, `step` after the lane before."""
     lanes = active.width if step else 1
-    set_from = _field(scope, "set_from").resize(32).with_sign()
+    lowest = _field(scope, "set_from").resize(32) * int(tests.is_set)
+
+    def is_wrong(tags: Value) -> Value:
+        return tags - lowest.repeated(tags.lanes) >= (UNFINISHED - lowest).repeated(tags.lanes)
+
     if step in (0, count):
-        unset = load(cells, "i32", lanes * count).with_sign() < set_from.repeated(lanes * count)
-        return _for_none(unset, active, count) if step else to_bits(unset).equals(0) | active.equals(0)
-    tags = [
-        load_strided(cells + CELL_BYTES * each, "i32", lanes, CELL_BYTES * step).with_sign() for each in range(count)
-    ]
-    for each in tags[1:]:
-        tags[0] = tags[0].min(each)
-    return _for_none(tags[0] < set_from.repeated(lanes), active, 1)
+        wrong = is_wrong(load(cells, "i32", lanes * count))
+        return _for_none(wrong, active, count) if step else to_bits(wrong).equals(0) | active.equals(0)
+    strided = (load_strided(cells + CELL_BYTES * each, "i32", lanes, CELL_BYTES * step) for each in range(count))
+    return _for_none(functools.reduce(operator.or_, map(is_wrong, strided)), active, 1)
 
 
 def _spread(active: Value, count: int) -> Value:

@@ -10,7 +10,7 @@ from cudamagic.backends.cpu.runtime.records import LOCAL
 from cudamagic.backends.cpu.warps.schedule import Schedule, is_barrier
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.model.launch import Dim3
-from cudamagic.ptx.syntax import BITS, Instruction, Integer, Memory, Negated, Operand, Register, Symbol, Vector
+from cudamagic.ptx.syntax import BITS, Instruction, Integer, Memory, Negated, Operand, Register, Symbol, Vector, typed
 from cudamagic.ptx.uses import results
 
 SHORTEST_RUN = 8
@@ -52,11 +52,6 @@ VARYING, UNIFORM = Shape(1), Shape(WARP_SIZE)
 
 def _of_constant(value: int) -> Shape:
     return Shape(WARP_SIZE, 0, math.gcd(value, _MOST_ALIGNED))
-
-
-def _typed(value: int, type_: str) -> int:
-    value %= 1 << BITS[type_]
-    return value - (value >> BITS[type_] - 1 << BITS[type_]) if type_[0] == "s" else value
 
 
 def _is_plain(step: Instruction) -> bool:
@@ -110,9 +105,9 @@ class Shapes:
         target = step.operands[0]
         if step.opcode not in _FOLDED or not _is_plain(step) or "wide" in step.modifiers:
             return
-        known = [_typed(each, step.types[-1]) for each in map(self.constant, step.operands[1:]) if each is not None]
+        known = [typed(each, step.types[-1]) for each in map(self.constant, step.operands[1:]) if each is not None]
         if len(known) == len(step.operands) - 1 and self._flow.only_definition(target) and target not in self._shapes:
-            self._constants[target] = _typed(_FOLDED[step.opcode](*known), step.types[0])
+            self._constants[target] = typed(_FOLDED[step.opcode](*known), step.types[0])
 
     def _solve(self, steps: list[Instruction]) -> None:
         settled = False
@@ -165,7 +160,7 @@ class Shapes:
     def _arithmetic(self, step: Instruction, inputs: list[Shape]) -> Shape | None:
         """For these instructions, the result's base is what the instruction makes of the operands' bases."""
         signed = step.types[-1] if "wide" in step.modifiers else f"s{BITS[step.types[-1]]}"
-        numbers = [None if each is None else _typed(each, signed) for each in map(self.constant, step.operands[1:])]
+        numbers = [None if each is None else typed(each, signed) for each in map(self.constant, step.operands[1:])]
         first, last = inputs[0], numbers[-1]
         match step.opcode:
             case "mov" | "cvt" | "cvta":

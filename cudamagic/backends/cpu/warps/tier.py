@@ -29,9 +29,7 @@ class WarpTier:
     def __init__(self, threads: Program, block: Dim3) -> None:
         self._threads, self._block = threads, block
         self.program: WarpProgram | None = None
-        self.is_possible = block.size >= _FEWEST_THREADS and threads.layout.uses.isdisjoint(
-            ("heap", "cluster", "counts")
-        )
+        self.is_possible = block.size >= _FEWEST_THREADS and threads.layout.uses.isdisjoint(("heap", "cluster"))
         self.seconds_to_compile = _SECONDS_TO_COMPILE * (threads.size + _FIXED_COST)
 
     def is_due_for(self, blocks: int) -> bool:
@@ -53,7 +51,7 @@ class WarpTier:
             self.program = self.program or WarpProgram(self._threads, self._block)
             return WarpPreparation(self.program, single)
         except (Unsupported, OverflowError, ValueError, LookupError, RuntimeError):
-            # A handler expects the operands that it knows of, and LLVM may refuse the code.
+            # Inline PTX may have operands that no handler expects. Single threads report that if it is reached.
             self.is_possible = self.program is not None
             return None
 

@@ -73,6 +73,14 @@ class WarpWriter(RoutineWriter):
         """A bit for each lane of a run."""
         return (self.active >> first).resize(run)
 
+    @contextlib.contextmanager
+    def only(self, lanes: Value | int) -> Iterator[None]:
+        """Leaves the other lanes out of the accesses that are written meanwhile."""
+        before = self.active
+        self.active = before & lanes
+        yield
+        self.active = before
+
     def go_on_if(self, condition: Value, otherwise: str = GIVE_UP) -> None:
         passed = self.name("b")
         self.do(f"br {condition}, label %{passed}, label %{otherwise}, {LIKELY}")
