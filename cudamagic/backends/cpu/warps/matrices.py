@@ -115,7 +115,10 @@ def _store_tile(e: AccessWriter, tile: matrix.Tile, groups: list[Lanes]) -> None
     )
     in_order, count = sorted(range(pieces.lanes), key=numbers.__getitem__), pieces.lanes // len(groups)
     for index, each in enumerate(groups):
-        e.store_in_order(each, pieces.pick(in_order[index * count :][:count]))
+        data = pieces.pick(in_order[index * count :][:count])
+        if count < WARP_SIZE:  # each lane stores half a register
+            data = Value(e, "i16", e.value(f"bitcast {data} to <{WARP_SIZE} x i16>"), lanes=WARP_SIZE)
+        e.store_in_order(each, data)
 
 
 def _load_by_rows(e: AccessWriter, step: Instruction) -> None:
