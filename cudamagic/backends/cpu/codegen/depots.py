@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cudamagic.compiler.debug_types import Types
 from cudamagic.compiler.dwarf import Attribute, Entry, Tag, read_entries, stack_offset
-from cudamagic.model.ctype import CType, FixedArray
+from cudamagic.model.ctype import CType, FixedArray, Struct
 from cudamagic.ptx.syntax import Function, Memory, Module, Symbol
 from cudamagic.ptx.uses import DEPOT, is_stack_pointer, offset_taken
 
@@ -38,7 +38,11 @@ def part_starts(module: Module, function: Function, size: int) -> list[int] | No
         outside.update(place.offset for place in places if not 0 <= place.offset < size)
     is_users = any(each.location and each.location.file in module.user_files for each in function.instructions)
     named = stack_variables(module, function.name) if taken and is_users else []  # slow to read for a library
-    ends = {each.start + each.type.size for each in named if each.start in taken and isinstance(each.type, FixedArray)}
+    ends = {
+        each.start + each.type.size
+        for each in named
+        if each.start in taken and isinstance(each.type, FixedArray | Struct)
+    }
     return sorted({0, size, *taken, *outside, *ends})
 
 

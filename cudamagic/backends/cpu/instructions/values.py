@@ -22,6 +22,8 @@ LONG_WORDS = ("s32", "u32", "s64", "u64")
 UNTYPED = ("b16", "b32", "b64")
 
 RELATIONS = {name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+ATTRIBUTES = 'nounwind "frame-pointer"="all"'
+"""Of a function with vectors. Without a frame pointer, LLVM spills them unaligned, which is several times slower."""
 _FLOAT_BITS = {"float": 32, "double": 64}
 _FLOAT_TYPES = {32: "float", 64: "double"}
 
@@ -320,7 +322,7 @@ def outlined(compute: Callable[P, Value]) -> Callable[P, Value]:
         parameters = [Value(body, kind[0], f"%x{index}", *kind[1:]) for index, kind in enumerate(kinds)]
         result = cast(Callable[..., Value], compute)(*parameters, *settings)
         name = ".".join(re.findall(r"\w+", " ".join(map(str, (compute.__name__, kinds, *settings)))))
-        header = f"define internal {result.llvm_type} @{name}({', '.join(map(str, parameters))}) nounwind {{"
+        header = f"define internal {result.llvm_type} @{name}({', '.join(map(str, parameters))}) {ATTRIBUTES} {{"
         body.define(name, "\n".join([header, *body.lines, f"  ret {result}", "}"]))
         return name, result, body.definitions
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from cudamagic.backends.cpu.codegen.writer import METADATA
 from cudamagic.backends.cpu.emitter import Unsupported, handler_for, is_lanewise
-from cudamagic.backends.cpu.instructions.values import Value
+from cudamagic.backends.cpu.instructions.values import ATTRIBUTES, Value
 from cudamagic.backends.cpu.runtime import race_filter, records, warp_copies
 from cudamagic.backends.cpu.runtime.records import Launch
 from cudamagic.backends.cpu.warps import async_copies, collectives, matrices, textures
@@ -76,7 +76,7 @@ class Assembler:
         for_block, for_warp = e.hoister.lines("\n".join([stacks, *setup, *start, *rest]))
         zeroed = {name: f"store {kind} zeroinitializer, {kind}* {name}" for name, kind in e.variables.items()}
         lines = [
-            f"define i64 @{ENTRY}(i64 %block, i64 %unused0, i64 %unused1, i64 %unused2) nounwind {{",
+            f"define i64 @{ENTRY}(i64 %block, i64 %unused0, i64 %unused1, i64 %unused2) {ATTRIBUTES} {{",
             *(f"{name} = alloca {kind}" for name, kind in e.variables.items()),
             *zeroed.values(),
             *for_block,

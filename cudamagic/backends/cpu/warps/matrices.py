@@ -1,6 +1,5 @@
 """Tensor-core instructions for a whole warp. They give the same bits as `instructions/matrix.py`."""
 
-import functools
 from collections.abc import Callable
 
 from cudamagic.backends.cpu.emitter import Unsupported
@@ -27,26 +26,30 @@ def _rows(whole: Value) -> list[Value]:
     return [whole.pick(range(start, start + WARP_SIZE)) for start in range(0, whole.lanes, WARP_SIZE)]
 
 
+def _lines(registers: Value, held: Fragment) -> list[Value]:
+    """For each step along k, a vector with that element of every line."""
+    words = concatenated(matrix.offered_words(_rows(registers), held))
+    tiles = (divmod(line, LINES_IN_TILE) for line in range(held.extent[0]))
+    starts = [matrix.word_of(held, top * LINES_IN_TILE, 0) * WARP_SIZE + line * LANES_IN_LINE for top, line in tiles]
+    return matrix.line_of(lambda word, lane: words.pick(each + word * WARP_SIZE + lane for each in starts), held)
+
+
 @outlined
 def _product(of_a: Value, of_b: Value, of_c: Value, product: matrix.Product) -> Value:
-    """Each operand, and the result, is the registers of a fragment one after another."""
-    words = {held: matrix.offered_words(_rows(whole), held) for held, whole in ((product.a, of_a), (product.b, of_b))}
+    """Each operand, and the result, is the registers of a fragment one after another. It is computed row by row."""
+    c, left, right = product.c, _lines(of_a, product.a), _lines(of_b, product.b)
+    seats = [(line + own_line, place + seat * c.run) for line, place in c.places for own_line, seat in _SEATS]
+    numbers = [line * c.n + place if c.lines_are_rows else place * c.n + line for line, place in seats]
+    starts = concatenated(matrix.accumulators(_rows(of_c), c)).pick(_inverse(numbers))
+    rows = [
+        product.element(starts.pick(range(row * c.n, (row + 1) * c.n)), [x.pick([row] * c.n) for x in left], right)
+        for row in range(c.m)
+    ]
+    return concatenated(matrix.packed(_rows(concatenated(rows).pick(numbers)), product.d))
 
-    @functools.cache
-    def line(held: Fragment, number: int, offsets: tuple[int, ...]) -> list[Value]:
-        """For each lane, the elements of line `number + offsets[lane]`, which is in the tile of line `number`."""
-        within = number % LINES_IN_TILE
-        first = matrix.word_of(held, number - within, 0)
-        starts = [(offset + within) * LANES_IN_LINE for offset in offsets]
-        return matrix.line_of(lambda word, lane: words[held][first + word].pick(each + lane for each in starts), held)
 
-    c, results = product.c, []
-    for (number, place), start in zip(c.places, matrix.accumulators(_rows(of_c), c), strict=True):
-        along = number, tuple(own_line for own_line, _ in _SEATS)
-        across = place, tuple(seat * c.run for _, seat in _SEATS)
-        row, column = (along, across) if c.lines_are_rows else (across, along)
-        results.append(product.element(start, line(product.a, *row), line(product.b, *column)))
-    return concatenated(matrix.packed(results, product.d))
+def _inverse(permutation: list[int]) -> list[int]:
+    return sorted(range(len(permutation)), key=permutation.__getitem__)
 
 
 def _multiply(e: AccessWriter, step: Instruction) -> None:
@@ -109,11 +112,8 @@ def _load_tile(e: AccessWriter, tile: matrix.Tile, groups: list[Lanes]) -> None:
 def _store_tile(e: AccessWriter, tile: matrix.Tile, groups: list[Lanes]) -> None:
     with e.focus(WARP_SIZE):
         registers = matrix.registers_of(e, tile.registers, tile.held)
-    pieces, numbers = (
-        concatenated([part for each in registers for part in each.split(tile.width)]),
-        _piece_numbers(tile),
-    )
-    in_order, count = sorted(range(pieces.lanes), key=numbers.__getitem__), pieces.lanes // len(groups)
+    pieces = concatenated([part for each in registers for part in each.split(tile.width)])
+    in_order, count = _inverse(_piece_numbers(tile)), pieces.lanes // len(groups)
     for index, each in enumerate(groups):
         data = pieces.pick(in_order[index * count :][:count])
         if count < WARP_SIZE:  # each lane stores half a register
