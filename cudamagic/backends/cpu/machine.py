@@ -19,7 +19,7 @@ from cudamagic.backends.cpu.global_memory import Memory
 from cudamagic.backends.cpu.preparation import Preparation, find_pointers
 from cudamagic.backends.cpu.repeats import Repeats
 from cudamagic.backends.cpu.reruns import Budget
-from cudamagic.backends.cpu.runner import Callbacks, Runner
+from cudamagic.backends.cpu.runner import Callbacks, Run, Runner, Survived
 from cudamagic.backends.cpu.runtime import blocks, native, races, scheduler
 from cudamagic.backends.cpu.runtime.records import NUMBER_SHIFT
 from cudamagic.backends.cpu.services import Locate
@@ -35,7 +35,7 @@ from cudamagic.model.launch import Configuration, Launch
 from cudamagic.model.observations import Observations, Profiling
 from cudamagic.model.textures import Texture
 from cudamagic.model.traces import ThreadChoice
-from cudamagic.model.waivers import NO_WAIVERS, SURVIVABLE, Waivers
+from cudamagic.model.waivers import NO_WAIVERS, Waivers
 from cudamagic.ptx import Module, PtxError, parse
 from cudamagic.ptx.analysis.vectors import with_vectors
 
@@ -45,7 +45,6 @@ if TYPE_CHECKING:
 _PREPARATIONS = 64
 _LATEST_CLOCK = 1 << 30  # at a launch's start, so that a timed wait that keeps the clock in an int does not wrap
 _NOTHING_SEEN = Observations()
-_ALL_WAIVED = Waivers(frozenset(SURVIVABLE))
 
 
 def warm_up() -> None:
@@ -71,20 +70,22 @@ class Machine:
         ptx: Module | None = None,
         cores: int = CORES,
         waivers: Waivers = NO_WAIVERS,
-        keep_going: bool = False,
+        survived: Survived | None = None,
         skips_repeats: bool = False,
     ) -> None:
         """`ptx` runs instead of the build's own. `printed` is called in the thread that launches.
 
         A launch prints nothing more once it has printed over `most_printed` characters.
-        With `keep_going`, a launch runs to its end after a finding that it can survive, and later launches of that
-        kernel are no longer checked for such findings. For `skips_repeats`, see `repeats.py`.
+        With `survived`, a launch runs to its end after a finding that it can survive, and from then on that kernel has
+        bounds checks alone. It is called with the findings of a long launch, which may yet be stopped.
+        For `skips_repeats`, see `repeats.py`.
         """
+        keep_going = survived is not None
         self._waivers, self._keep_going = waivers, keep_going
         self._found_wrong: set[str] = set()  # kernels, by symbol
         self._build, self._device = build, device
         self._sanitize, self._profile, self.map, self._threads = sanitize, profile, map, traces
-        self._runner = Runner(build, cores, printed, most_printed, keep_going=keep_going)
+        self._runner = Runner(build, cores, printed, most_printed, survived)
         self._observed: set[object] = set()
         self._module = ptx or with_vectors(build.debug_ptx, build.ptx)
         self._memory = Memory(self._module)
@@ -232,10 +233,11 @@ class Machine:
         is_child: bool = False,
     ) -> Execution:
         prepare = functools.partial(self._prepare, configuration, parameters, None if blocks is None else tuple(blocks))
+        sanitize = self._sanitize and configuration.kernel.symbol not in self._found_wrong
         try:
-            prepared = prepare(tracks_taint=False)
-            if self._sanitize and not prepared.can_be_undone:
-                prepared = prepare(tracks_taint=True)
+            prepared = prepare(sanitize=sanitize)
+            if sanitize and not prepared.can_be_undone:
+                prepared = prepare(sanitize=True, tracks_taint=True)
         except (PtxError, OverflowError) as error:
             kernel = configuration.kernel
             return Execution(diagnostics=tuple(unsupported(f"{kernel.name}: {error}", kernel.span)))
@@ -247,12 +249,10 @@ class Machine:
         seen = _NOTHING_SEEN if is_child else self._observe(configuration, parameters, budget)
         replay = functools.partial(self.replay, configuration, parameters)
         with borrowed_workspace() as workspace:
-            with_taint = functools.cache(lambda: prepare(tracks_taint=True))
-            run = functools.partial(self._runner.run, prepared, with_taint, parameters, workspace, limits)
-            audited = (
-                functools.partial(self._auditor.around, run, prepared, with_taint, replay) if self._sanitize else run
-            )
-            repeats = None if limits or callbacks.runtime else self._repeats  # a parent must launch its children
+            with_taint = functools.cache(lambda: prepare(sanitize=True, tracks_taint=True))
+            run = functools.partial(self._runner.run, Run(prepared, with_taint, prepare, parameters, workspace, limits))
+            audited = functools.partial(self._auditor.around, run, prepared, with_taint, replay) if sanitize else run
+            repeats = None if limits else self._repeats
             execution = repeats.around(audited, prepared, parameters) if repeats else audited()
         if self._keep_going and errors(execution.diagnostics):
             self._found_wrong.add(configuration.kernel.symbol)
@@ -303,14 +303,14 @@ class Machine:
         parameters: bytes,
         sample: tuple[int, ...] | None,
         *,
+        sanitize: bool = False,
         tracks_taint: bool = False,
         trace: Recording = "",
         module: Module | None = None,
     ) -> Preparation:
         symbol, block = configuration.kernel.symbol, configuration.block
         pointers = find_pointers(self._memory, parameters)
-        waivers = _ALL_WAIVED if symbol in self._found_wrong else self._waivers
-        key = configuration, trace, module, sample, waivers, tracks_taint, self._memory.version, *pointers.items()
+        key = configuration, trace, module, sample, sanitize, tracks_taint, self._memory.version, *pointers.items()
         if key not in self._preparations:
             if len(self._preparations) >= _PREPARATIONS:
                 self._preparations.clear()
@@ -320,14 +320,13 @@ class Machine:
             }
             alignments = tuple((at, ALIGNMENT if holds else 1) for at, holds in is_aligned.items())
             whole_warps = block.size % WARP_SIZE == 0
-            sanitize = self._sanitize and not trace
             variant = Variant(
                 sanitize,
                 trace,
                 whole_warps,
                 thread_index_masks(block),
                 alignments,
-                waivers,
+                self._waivers,
                 tracks_taint,
                 block.size > 1,
             )

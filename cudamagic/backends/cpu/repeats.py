@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.preparation import Preparation
 
-_BYTES_A_SECOND = 5e8  # a launch must be slower than this over its arrays, or comparing them would gain too little
+_COMPARED_A_SECOND = 2e9  # bytes; a launch must be slower than this over its arrays, or skipping it would gain little
+_COPIED_A_SECOND = 2.5e8  # bytes for each second that the launches so far have taken
 _FEWEST_SECONDS = 0.001
 _MOST_BYTES = 512 << 20  # in all the copies
 _MOST_LAUNCHES = 64
@@ -38,7 +39,7 @@ class Repeats:
             return replace(history.latest, was_skipped=True)
         if history:
             history.count, history.copies = history.count + 1, None
-        before = self._copies(prepared, history.latest) if history and history.count.bit_count() == 1 else None
+        before = self._copies(prepared, history) if history and history.count.bit_count() == 1 else None
         execution = run()
         is_quiet = not (execution.diagnostics or execution.stopped or execution.has_printed)
         if history:
@@ -50,11 +51,12 @@ class Repeats:
             self._histories[prepared, parameters] = _History(execution)
         return execution
 
-    def _copies(self, prepared: Preparation, latest: Execution) -> dict[int, bytes] | None:
+    def _copies(self, prepared: Preparation, history: _History) -> dict[int, bytes] | None:
         allocations = prepared.reachable()
         nbytes = sum(each.size for each in allocations)
         kept = sum(len(data) for each in self._histories.values() for data in (each.copies or {}).values())
-        if nbytes > latest.seconds * _BYTES_A_SECOND or nbytes + kept > _MOST_BYTES:
+        rate = min(_COMPARED_A_SECOND, _COPIED_A_SECOND * history.count)
+        if nbytes > history.latest.seconds * rate or nbytes + kept > _MOST_BYTES:
             return None
         return {
             each.host: ctypes.string_at(each.host, each.size)

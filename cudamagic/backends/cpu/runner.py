@@ -4,7 +4,8 @@ import concurrent.futures
 import math
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from cudamagic.backends.cpu import dispatch
@@ -20,9 +21,10 @@ from cudamagic.backends.cpu.reruns import Budget, LateWrites
 from cudamagic.backends.cpu.runtime.records import RACE, STUCK
 from cudamagic.backends.cpu.services import Locate, Services
 from cudamagic.backends.cpu.warps.tier import WarpTier, warp_tier
-from cudamagic.diagnostics import errors
+from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.build import Build
 from cudamagic.model.interruptions import Pace
+from cudamagic.model.waivers import is_fatal
 
 if TYPE_CHECKING:
     from cudamagic.backends.cpu.instrumentation.recorders import Recorder
@@ -31,6 +33,9 @@ if TYPE_CHECKING:
 _MOST_BRIEF = 64
 _POLL_SECONDS = 0.02
 _SECONDS_AFTER_A_FAULT = 1.0
+_SECONDS_UNTOLD = 5.0  # a finding is told before the rest of its launch runs, if that may take longer
+
+Survived = Callable[[Sequence[Diagnostic]], object]
 
 
 class Callbacks(NamedTuple):
@@ -42,6 +47,17 @@ class Callbacks(NamedTuple):
     runtime: DeviceRuntime | None = None
 
 
+class Run(NamedTuple):
+    """One launch, in each of the forms that it may have to be run in."""
+
+    prepared: Preparation
+    with_taint: Callable[[], Preparation]
+    unchecked: Callable[[], Preparation]  # with bounds checks alone
+    parameters: bytes
+    workspace: Workspace
+    budget: Budget | None
+
+
 class _Attempt(NamedTuple):
     execution: Execution
     may_vary: bool  # whether another run might report something else
@@ -50,9 +66,15 @@ class _Attempt(NamedTuple):
 
 class Runner:
     def __init__(
-        self, build: Build, cores: int, printed: Callable[[str], None] | None, most_printed: int, *, keep_going: bool
+        self,
+        build: Build,
+        cores: int,
+        printed: Callable[[str], None] | None,
+        most_printed: int,
+        survived: Survived | None,
     ) -> None:
-        self._build, self._cores, self._keep_going = build, cores, keep_going
+        """See `Machine`."""
+        self._build, self._cores, self._survived = build, cores, survived
         self._printed, self._most_printed = printed, most_printed
         self.callbacks = Callbacks()
         self._brief: set[object] = set()  # the configurations whose latest launch took less than a moment
@@ -68,15 +90,20 @@ class Runner:
             seconds = -math.inf if tier.is_possible else seconds  # warps take the place of optimised single threads
         prepared.program.make_ready(seconds)
 
-    def run(
-        self,
-        prepared: Preparation,
-        with_taint: Callable[[], Preparation],
-        parameters: bytes,
-        workspace: Workspace,
-        budget: Budget | None,
-    ) -> Execution:
-        execution = self._run(prepared, with_taint, parameters, workspace, budget)
+    def run(self, launch: Run) -> Execution:
+        prepared, services = launch.prepared, None
+        if "host" in prepared.program.layout.uses:
+            services = Services(prepared.memory, self._printed, self._most_printed)
+            services.paused, services.runtime = self.callbacks.paused, self.callbacks.runtime
+        execution, latest = self._judge(launch, services)
+        found, is_unfinished = execution.diagnostics, execution.blocks_run < prepared.launch.blocks
+        if self._survived and is_unfinished and prepared.can_be_undone and errors(found) and not is_fatal(found):
+            if execution.seconds * prepared.launch.blocks > _SECONDS_UNTOLD * max(execution.blocks_run, 1):
+                self._survived(found)
+            _undo(latest, services)
+            self.make_ready(unchecked := launch.unchecked(), launch.budget)
+            execution, _ = self._judge(launch._replace(prepared=unchecked), services)
+            execution = replace(execution, diagnostics=(*found, *execution.diagnostics))
         is_brief = execution.seconds < dispatch.ALONE_SECONDS and prepared.sample is None
         if len(self._brief) >= _MOST_BRIEF:
             self._brief.clear()
@@ -101,32 +128,22 @@ class Runner:
         prepared.rollback.undo()
         return attempt.execution
 
-    def _run(
-        self,
-        prepared: Preparation,
-        with_taint: Callable[[], Preparation],
-        parameters: bytes,
-        workspace: Workspace,
-        budget: Budget | None,
-    ) -> Execution:
+    def _judge(self, run: Run, services: Services | None) -> tuple[Execution, Preparation]:
         """Runs a launch, and undoes and repeats it for as long as the sanitizer cannot judge it.
 
         After a bad read it is repeated with labels, and then on one core for any late writes. Several cores meet a
-        race or a deadlock in no fixed order, so such a launch is repeated on one too.
+        race or a deadlock in no fixed order, so such a launch is repeated on one too. Also returns what ran last.
         """
+        prepared, with_taint, _, parameters, workspace, budget = run
         layout = prepared.program.layout
         is_serial = "heap" in layout.uses or prepared.launch.blocks == 1
         cores = 1 if is_serial or self._is_brief(prepared) else self._cores
-        services = None
-        if "host" in layout.uses:
-            services = Services(prepared.memory, self._printed, self._most_printed)
-            services.paused, services.runtime = self.callbacks.paused, self.callbacks.runtime
         late_writes, failed, is_last = None, None, not prepared.can_be_undone
         tier = self._tier(prepared, budget)
         while True:
             if tier and (warps := self._for_warps.get(prepared)):
                 if finished := self._run_warps(warps, parameters, workspace, budget, cores):
-                    return finished
+                    return finished, prepared
                 self._for_warps[prepared] = tier = None
                 prepared.program.make_ready(prepared.estimate)
             execution, may_vary, is_outgrown = self._attempt(
@@ -134,10 +151,9 @@ class Runner:
             )
             launch = prepared.launch
             if is_last or not (launch.rerun_blocks or may_vary or is_outgrown):
-                return failed if failed and execution.stopped and not errors(execution.diagnostics) else execution
-            prepared.rollback.undo()
-            if services:
-                services.rewind()
+                is_unjudged = execution.stopped and not errors(execution.diagnostics)
+                return failed if failed and is_unjudged else execution, prepared
+            _undo(prepared, services)
             if tier and is_outgrown and not launch.rerun_blocks:
                 tier = tier if self._prepare_warps(prepared, tier) else None
                 continue
@@ -215,7 +231,7 @@ class Runner:
         launch, program = prepared.launch, prepared.program
         is_supervised = not self._is_brief(prepared) or (budget is not None and program.loops)
         prepared.start(parameters, workspace, may_be_undone=bool(tier) and is_supervised)
-        launch.keeps_going = self._keep_going
+        launch.keeps_going = bool(self._survived) and (bool(recorder) or not prepared.can_be_undone)
         dispatcher = dispatch.Dispatcher(prepared, workspace, cores)
         if late_writes:
             late_writes.lend(launch)
@@ -311,6 +327,12 @@ class Runner:
             concurrent.futures.wait([future])
         future.result()
         return time.monotonic() >= out_of_time
+
+
+def _undo(prepared: Preparation, services: Services | None) -> None:
+    prepared.rollback.undo()
+    if services:
+        services.rewind()
 
 
 def _ends(future: concurrent.futures.Future[None], seconds: float) -> bool:

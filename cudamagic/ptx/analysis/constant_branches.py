@@ -28,6 +28,7 @@ _OPERATIONS: dict[tuple[str, ...], Callable[..., int]] = {
     ("selp",): lambda chosen, otherwise, condition: chosen if condition else otherwise,
     **{("setp", name): getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
 }
+_SOURCES = {"mov": 1, "cvt": 1, "not": 1, "selp": 3}  # the others have two
 _WHOLE_NUMBERS = frozenset({"pred", *(f"{kind}{bits}" for kind in "bsu" for bits in (8, 16, 32, 64))})
 
 
@@ -89,7 +90,7 @@ def _result(step: Instruction, known: _Known) -> int | None:
     if len(numbers) < len(values) or not isinstance(target, Register):
         return None
     operation = _OPERATIONS.get((step.opcode, *(each for each in step.modifiers if each not in _WHOLE_NUMBERS)))
-    if not (operation and step.types):
+    if not (operation and step.types) or len(numbers) != _SOURCES.get(step.opcode, 2):
         return None
     result = operation(*(typed(each, step.types[-1]) for each in numbers))
     return (result if step.opcode == "setp" else typed(result, step.types[0])) % (1 << BITS[target.type])

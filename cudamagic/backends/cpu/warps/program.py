@@ -29,6 +29,8 @@ class WarpProgram(Executable):
         routine.statements = list(without_guards(routine.statements))
         if len(routine.statements) > _MOST_INSTRUCTIONS:
             raise Unsupported("it is too long")
+        if all(step.in_library for step in routine.instructions):  # as a sort of Thrust's, whose order is NVIDIA's care
+            variant = variant._replace(sanitize=False)
         self.layout = Layout(module, kernel, flat.variables, variant)
         writer = AccessWriter(self.layout, routine, block, threads.layout.sites)
         self.stack_bytes, self.loops = round_up(writer.variables_end, self.layout.frame_alignment), threads.loops

@@ -253,13 +253,11 @@ class WarpWriter(RoutineWriter):
         return bases[0]
 
     def check_divisor(self, is_zero: str) -> None:
-        if self.layout.variant.sanitize:
-            flags = Value(self, "i1", is_zero, lanes=self.lanes)
-            if self.lanes > 1:
-                self.give_up_if_any(flags)
-            else:
-                run = self.shapes.result(self.instruction).run
-                self.go_on_if(~flags | self.active_in(self._first, run).equals(0))
+        flags = Value(self, "i1", is_zero, lanes=self.lanes)
+        if self.lanes > 1:
+            self.give_up_if_any(flags)
+        else:
+            self.go_on_if(~flags | self.active_in(self._first, self.shapes.result(self.instruction).run).equals(0))
 
     # Addresses.
 

@@ -214,7 +214,7 @@ class NativeCpuBackend(CpuBackend):
             printed=self._outbox.hold,
             most_printed=request.most_printed,
             waivers=request.waivers,
-            keep_going=True,
+            survived=self._outbox.report,
             skips_repeats=True,
         )
 
