@@ -84,6 +84,7 @@ class ForwardingBackend:
         self._bridge = bridge
         self._lock = lock
         self._outbox = outbox
+        self._has_unseen_calls = bool(request.program.library_calls)
         self._loaded: set[int] = set()
         self._unfinished: dict[Configuration, Launch] = {}  # launches that a fault could have come from
         self._launched: dict[Configuration, Suspect] = {}  # the latest of each
@@ -136,6 +137,8 @@ class ForwardingBackend:
         may_wait = self._may_block or self._captures  # as the kernel that fills it then might, for ever
         if (allocation.has_slack and call.name == "cudaMalloc") or (is_pitched and not may_wait):
             self._guards.add(allocation, poisons=self._kernels is not None and not may_wait)
+            if self._has_unseen_calls:  # one may write the memory before we are next called
+                self._guards.finish_painting()
         # Filling managed memory moves its pages, and some systems forbid it while a kernel runs.
         is_cheap_to_fill = allocation.nbytes <= _MOST_POISONED_MANAGED_BYTES and not self._outbox.launches
         if self._kernels and (allocation.kind == "pinned" or (allocation.kind == "managed" and is_cheap_to_fill)):
