@@ -13,6 +13,8 @@ from cudamagic.diagnostics import CudaMagicError, Finding, Span, rule
 from cudamagic.model.launch import Dim3, Written
 from cudamagic.model.options import Expression
 
+_NO_EXPANSION = "the value is Python already: write n, not $n or {n}, and (16, 16) for several sizes"
+
 
 @rule("bad-expression")
 def bad_expression(flag: str, given: object, problem: str, remedy: str = "") -> Iterator[Finding]:
@@ -45,7 +47,9 @@ def evaluate(flag: str, given: Any, namespace: Mapping[str, Any]) -> Any:
     except NameError as error:
         raise CudaMagicError(argument_rules.unknown_name(error.name or given.text, namespace, given.span)) from error
     except SyntaxError as error:
-        raise CudaMagicError(bad_expression(flag, given, f"is not a Python expression: {error.msg}")) from error
+        remedy = "put commas between the values, as in --args (x, y, n)" if flag == "args" else ""
+        remedy = _NO_EXPANSION if "$" in given.text else remedy
+        raise CudaMagicError(bad_expression(flag, given, f"is not a Python expression: {error.msg}", remedy)) from error
     except Exception as error:
         raise CudaMagicError(bad_expression(flag, given, f"raised {type(error).__name__}: {error}")) from error
 
@@ -72,7 +76,10 @@ def _size(flag: str, given: Any, value: object) -> int:
         problem = (
             f"holds {argument_rules.describe(value) if number is None else number}, where a whole number is needed"
         )
-        raise CudaMagicError(bad_expression(flag, given, problem))
+        remedy = (
+            "for its number of elements, write .size after it" if hasattr(value, "shape") and number is None else ""
+        )
+        raise CudaMagicError(bad_expression(flag, given, problem, _NO_EXPANSION if isinstance(value, set) else remedy))
     return int(number) if number == int(number) else cast(int, number)  # Dim3 carries a fraction to the checks
 
 

@@ -90,7 +90,8 @@ _BY_TEXT = {
     r"operand types are: .*\bdim3": "a dim3 is no number: name the axis, as in block.x",
     r"initializer not allowed for __shared__": "declare it without a value, let one thread set it, "
     "then call __syncthreads()",
-    r"must have a void return type": "a kernel returns nothing: store the result through a pointer parameter",
+    r"must have a void return type|return value type does not match": "a kernel is void, and returns nothing: "
+    "store the result through a pointer parameter",
     r"__cluster_dims__ is not supported": "clusters need compute capability 9.0, which --device cpu models",
     r"'(wgmma|setmaxnreg).* not supported on .target 'sm_90'": "it needs the suffix a: add -X -arch=sm_90a",
     r"not supported on .target 'sm_1\d\d'": "if this card has it, it needs the suffix a on that name, "

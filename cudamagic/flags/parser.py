@@ -16,6 +16,11 @@ from cudamagic.model.options import Expression, bad_flag
 
 _FLAG = re.compile(r"-+[A-Za-z][\w-]*")
 _NAMES = re.compile(r"[\w.,]+")
+# What tutorials call these. The nearest spelling would mislead: the number of blocks is the grid.
+_OTHER_NAMES = {
+    r"(n|num)?[-_]?blocks([-_]?per[-_]?grid)?": "grid",
+    r"(n|num)?[-_]?threads([-_]?per[-_]?block)?": "block",
+}
 _COMPILER_OPTION = re.compile(r"-(O\d|[gGwlL]|X\w|-?(arch|gencode|rdc|maxrregcount|ptxas|expt|extended))")
 _LONGEST_EXPRESSION = 200  # in words outside brackets
 
@@ -132,7 +137,9 @@ class _Parser:
         spellings = {known.lstrip("-"): known for known in self.flags}
         typed = name.lstrip("-")
         completions = (known for known in spellings if known.startswith(typed.lower()))
-        nearest = phrases.nearest(typed, spellings) or next(completions, None)
+        meant = (known for pattern, known in _OTHER_NAMES.items() if re.fullmatch(pattern, typed, re.IGNORECASE))
+        nearest = next((known for known in meant if known in spellings), None)
+        nearest = nearest or phrases.nearest(typed, spellings) or next(completions, None)
         if "-X" in self.flags and _COMPILER_OPTION.match(name) and typed not in spellings:
             help = f"to pass it to the compiler, write -X {text}"
         elif typed in ("h", "help"):

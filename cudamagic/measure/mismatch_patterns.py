@@ -16,12 +16,13 @@ _MOST_CANDIDATES = 64  # for a shift: the nearest places at which the reference 
 
 def resemblances(name: str, got: Values, want: Values, before: Values, wrong: Values) -> list[str]:
     """A sentence for each relation that holds throughout. `before` is `got` before the run; `wrong` is a flat mask."""
-    if "c" in (got.dtype.kind, want.dtype.kind) or got.size > _MOST_ELEMENTS or np.count_nonzero(wrong) < _FEWEST:
+    if "c" in (got.dtype.kind, want.dtype.kind) or got.size > _MOST_ELEMENTS:
         return []
     places = np.flatnonzero(wrong)
     pair = _Pair(got, want, places[np.linspace(0, len(places) - 1, _PROBES).astype(int)])
     with np.errstate(all="ignore"):
-        found = [*pair.rearranged(), *pair.shifted(), *pair.rescaled(before.reshape(-1))]
+        guessed = [*pair.rearranged(), *pair.shifted(), *pair.rescaled()] if len(places) >= _FEWEST else []
+        found = [*guessed, *pair.accumulated(before.reshape(-1))]
     return [f"{name} is the reference {relation}" for relation in found[:2]]
 
 
@@ -38,6 +39,11 @@ class _Pair:
 
     def _is(self, guess: Values) -> bool:
         return self._agree(self._got[self._probes], guess.flat[self._probes]) and self._agree(self._got, guess)
+
+    def _holds(self, formula: Callable[[Values, Values | slice], Values]) -> bool:
+        """Whether it gives the result, from some elements of the reference and their places."""
+        parts: tuple[Values | slice, ...] = (self._probes, slice(None))
+        return all(self._agree(self._got[at], formula(self._want[at].astype(float), at)) for at in parts)
 
     def rearranged(self) -> Iterator[str]:
         size, shape = self._got.size, self._shape
@@ -83,21 +89,19 @@ class _Pair:
         # Equal stretches of one value, such as zeros, show no shift.
         return self._agree(got.flat[probes], want.flat[probes]) and bool(np.ptp(got * 1.0)) and self._agree(got, want)
 
-    def rescaled(self, before: Values) -> Iterator[str]:
+    def rescaled(self) -> Iterator[str]:
         got, want = (each[self._probes].astype(np.float64) for each in (self._got, self._want))
         factor, offset = float(got @ want / (want @ want)), float(np.mean(got - want))
         digits = 3 if tolerance.default_rtol(self._got.dtype) > 1e-3 else 5
 
-        def holds(formula: Callable[[Values, Values], Values]) -> bool:
-            """Whether it gives the result, from the reference and the old contents."""
-            parts = (self._probes, slice(None))
-            return all(self._agree(self._got[at], formula(self._want[at].astype(float), before[at])) for at in parts)
-
-        if factor and math.isfinite(factor) and holds(lambda reference, _: reference * factor):
+        if factor and math.isfinite(factor) and self._holds(lambda reference, _: reference * factor):
             share = f" (1/{1 / factor:.0f})" * (0 < factor < 0.51 and abs(1 / factor - round(1 / factor)) < 1e-3)
             is_negated = math.isclose(factor, -1, rel_tol=1e-4)
             yield "with its sign changed" if is_negated else f"scaled by {factor:.{digits}g}{share}"
-        elif self._varies and math.isfinite(offset) and holds(lambda reference, _: reference + offset):
+        elif self._varies and math.isfinite(offset) and self._holds(lambda reference, _: reference + offset):
             yield f"offset by {offset:.{digits}g}"
-        if before[self._probes].any() and holds(np.add):
+
+    def accumulated(self, before: Values) -> Iterator[str]:
+        """Nothing is fitted here, so one element, such as a sum that was not cleared, is evidence enough."""
+        if before[self._probes].any() and self._holds(lambda reference, at: reference + before[at]):
             yield "plus what it held before: set it to zero first, or assign with = where the kernel adds"

@@ -45,6 +45,11 @@ def test_a_default_yields_to_the_flag_of_the_kernels_cell(cell, names, launch):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
+        ("%cuda_launch put --blocks 2", "did you mean --grid?"),
+        ("%cuda_launch put --threadsPerBlock 2", "did you mean --block?"),
+        ("%cuda_launch put --size {a}", "not $n or {n}"),
+        ("%cuda_launch put --size $a", "not $n or {n}"),
+        ("%cuda_launch put --size 1 --args x y a", "put commas between"),
         ("%cuda_launch putt --size 1", "did you mean put?"),
         ("%%cuda_launch other\nput<<<1, 1>>>(x, y, a);", "do not launch other"),
         ("%%cuda_launch put\nint main() {}", "the name put would be ignored"),

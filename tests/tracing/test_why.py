@@ -110,6 +110,12 @@ def test_resemblances(got, want, words):
     assert words in found and bool(found) == bool(words)
 
 
+def test_a_single_sum_that_was_not_cleared_is_recognised():
+    got, want, before = (np.array([each], "f4") for each in (7.5, 5, 2.5))
+    assert "set it to zero first" in resemblances("total", got, want, before, np.ones(1, bool))[0]
+    assert resemblances("total", got, want, 0 * before, np.ones(1, bool)) == []
+
+
 def test_slices_name_exactly_the_marked_elements():
     random = np.random.default_rng(2)
     for _ in range(200):
