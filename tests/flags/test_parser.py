@@ -67,7 +67,7 @@ def test_a_line_gives_its_options(text, expected):
 @pytest.mark.parametrize(
     ("text", "message", "help", "marked"),
     [
-        ("--blocks 32", "there is no flag --blocks", "--block?", "--blocks"),
+        ("--blocks 32", "there is no flag --blocks", "--grid?", "--blocks"),
         ("-grid 2", "there is no flag -grid", "", "-grid"),
         ("--help", "there is no flag --help", "%%cuda_launch?", "--help"),
         ("-O3", "there is no flag -O3", "-X -O3", "-O3"),
