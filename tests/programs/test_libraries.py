@@ -102,3 +102,25 @@ def test_a_repeated_call_sees_a_new_factor_a_new_mode_and_freed_memory():
     reports = [cudamagic.run(source, {"x": x, "mistake": each}, device="cpu") for each in range(3)]
     codes = [[each.code for each in report.diagnostics if each.severity == "error"] for report in reports]
     assert codes == [[], ["host-pointer-to-kernel"], ["use-after-free"]] and x.tolist() == [108, 108], reports
+
+
+@pytest.mark.gpu
+def test_what_a_library_writes_to_fresh_memory_is_kept():
+    """Fresh memory is marked as unset in the background, and NVIDIA's cuBLAS does not wait for that."""
+    if not find_nvcc().find_library("cublas"):
+        pytest.skip("NVIDIA's cuBLAS is not installed")
+    source = r"""#include <cublas_v2.h>
+    #include <cstdio>
+    __global__ void unused() {}
+    int main() {
+        for (int round = 0; round < 4; round++) {
+            float *x, given = 3, found = 0;
+            size_t n = 1 << 28;
+            cudaMalloc(&x, n * sizeof(float));
+            cublasSetVector(1, sizeof(float), &given, 1, x + n - 1, 1);
+            cudaMemcpy(&found, x + n - 1, sizeof(float), cudaMemcpyDeviceToHost);
+            printf("%g ", found);
+            cudaFree(x);
+        }
+    }"""
+    assert cudamagic.run(source, device="gpu").printed == "3 3 3 3 "
