@@ -78,6 +78,7 @@ class Profile:
     totals: Totals | None = None  # scaled up to all blocks; None if no block finished in the time that there was
     optimised: bool = True  # False if the optimised build could not run, so that memory was counted in the `-G` build
     threads: int = 0  # in a block
+    has_children: bool = False  # whether it launched grids, which are not counted, so that it has no totals
 
 
 @dataclass(frozen=True, eq=False)

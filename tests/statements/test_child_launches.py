@@ -36,6 +36,11 @@ def test_statements_and_flags(cells):
     assert "that kernel launches others" in report.why.note
 
 
+def test_a_parents_own_traffic_is_not_given_as_the_total(cells):
+    report = cells.clean(KERNELS, {"grid": 1, "block": 1, "profile": True}, x=np.zeros(4, np.int32), n=3)
+    assert report.profiles[0].totals is None and "its child launches are not counted" in str(report)
+
+
 @pytest.mark.parametrize(("n", "code"), [(5, "out-of-bounds"), (2000, "block-too-large")])
 def test_an_error_names_the_parent(cells, n, code):
     report = cells.run(KERNELS + "parent<<<1, 1>>>(x, n);", x=np.zeros(4, np.int32), n=n)

@@ -105,6 +105,7 @@ def _with_child(whole: Execution, child: Execution) -> Execution:
         may_print=whole.may_print or child.may_print,
         has_printed=whole.has_printed or child.has_printed,
         children=whole.children + 1,
+        profile=whole.profile and replace(whole.profile, totals=None, has_children=True),
     )
 
 

@@ -59,7 +59,12 @@ def _limit(report: Report, totals: Totals) -> str:
 def _row(report: Report, profile: Profile) -> list[str]:
     name = wording.shorten(profile.kernel, 40)
     if not (totals := profile.totals):
-        return [name, "", "", "", "", "no block finished in the time for counting"]
+        reason = (
+            "its child launches are not counted"
+            if profile.has_children
+            else "no block finished in the time for counting"
+        )
+        return [name, "", "", "", "", reason]
     precisions = [each for each, amount in totals.flops_by_precision.items() if 20 * amount >= totals.flops]
     flops = wording.scaled(totals.flops, "FLOP") + f" ({', '.join(precisions)})" * (precisions not in ([], ["float"]))
     traffic = phrases.size(totals.global_bytes), phrases.size(totals.shared_bytes)
