@@ -64,6 +64,17 @@ for (int i = 0; i < 40; i++) fill<<<1, 32>>>(x);
 cudaDeviceSynchronize();  // clock-without-wait
 printf("%ld", clock() - before);
 
+//// the host is timed, then work is queued, and then a kernel is timed
+// given: x = integers(32)
+// then: (x == 7).all()
+__global__ void fill(int* x) { x[threadIdx.x] = 7; }
+clock_t begun = clock(), on_host = clock() - begun;
+cudaMemsetAsync(x, 0, 128);
+begun = clock();
+fill<<<1, 32>>>(x);
+cudaDeviceSynchronize();
+printf("%ld %ld", on_host, clock() - begun);
+
 //// a constant that changes between launches, and a result that is copied back
 // given: x = integers(32); start = x.copy()
 // then: (x == start + 3).all()
