@@ -186,3 +186,16 @@ def test_allocation_numbers_are_used_again():
             assert not machine.launch(configuration, struct.pack("Q", pointer)).diagnostics
         machine.detach(pointer)
     assert x[0] == 6
+
+
+def test_a_launch_that_must_reach_its_end_tells_its_race_first_and_then_runs_once(monkeypatch):
+    monkeypatch.setattr("cudamagic.backends.cpu.runner._SECONDS_UNTOLD", 0)
+    source = r"""__global__ void k(int* x) {
+        if (!threadIdx.x && blockIdx.x < 2) printf("%d\n", blockIdx.x);
+        x[0] = threadIdx.x;
+        x[1 + blockIdx.x * 32 + threadIdx.x] += 1;
+    }"""
+    x, told, printed = np.zeros(1 + 64 * 32, np.int32), [], []
+    execution = launch(source, x, grid=64, block=32, budget=None, survived=told.extend, printed=printed.append)
+    assert [each.code for each in told] == ["race"] and list(execution.diagnostics) == told
+    assert (x[1:] == 1).all() and "".join(printed) == "0\n1\n"

@@ -244,6 +244,17 @@ def test_a_long_launch_starts_again_as_warps_with_its_memory_as_it_was(launch, e
     assert endings == [True, True]
 
 
+def test_a_launch_that_warps_give_up_on_is_right_whether_or_not_it_reads_what_it_writes(both_ways):
+    built = compiled("""__global__ void k(const int* x, int* y) {
+        int g = blockIdx.x * 32 + threadIdx.x;
+        y[g] = x[g] + 1;
+        if (g == 100) printf("late");
+    }""")
+    x = numbers(128)
+    for y in (x, numbers(128)):
+        assert both_ways(built, x, y, grid=4, sanitize=False, cores=1) == ([], False)
+
+
 def test_warps_can_be_stopped(launch, endings):
     built = compiled("__global__ void k(unsigned* x) { for (unsigned v = 1; v; v += 2) x[threadIdx.x] = v; }")
     assert launch(built, [numbers(32)], seconds_to_compile=0, budget=0.05)[:2] == ((), True)
