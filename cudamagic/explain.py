@@ -25,7 +25,7 @@ MANUAL_OPENING = """\
 
 Every diagnostic has a code, and `%cuda_explain CODE` prints its page. An error fails the cell. A warning is probably
 not what you meant, and a note is advice. `--allow CODE` silences either, and the comment `// cudamagic: allow CODE`
-does so for its line. Both also waive [an error that the run can survive](cpu-engine.md#waiving-a-finding). The examples
+does so for its line. Both also waive [an error that the run can survive](checks.md#waiving-a-finding). The examples
 assume `import numpy as np`.
 """
 

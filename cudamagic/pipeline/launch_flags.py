@@ -7,19 +7,21 @@ from numbers import Integral
 from typing import Any
 
 from cudamagic.arguments import argument_rules, expressions, packing
-from cudamagic.cell import Cell, diagnose
+from cudamagic.cell import Cell, diagnose, split
 from cudamagic.cell.names import KEYWORDS
 from cudamagic.cell.text_rules import child_kernels
 from cudamagic.checks.launch import check_configuration
 from cudamagic.checks.sizing import configuration_for
 from cudamagic.devices.device import Device
-from cudamagic.diagnostics import CudaMagicError, refuse
+from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
 from cudamagic.frontends.statements import cell_conflicts, planner, reuse
-from cudamagic.frontends.statements.statement_rules import no_such_kernel
+from cudamagic.frontends.statements.history import History
+from cudamagic.frontends.statements.statement_rules import no_such_kernel, unknown_kernel
 from cudamagic.model.build import Build, Kernel, unqualified
 from cudamagic.model.ctype import Pointer
 from cudamagic.model.launch import Configuration, Launch, Site, Written
 from cudamagic.model.options import Expression, Options
+from cudamagic.model.source import Source
 from cudamagic.pipeline import deduction, flag_rules
 from cudamagic.pipeline.state import CellState
 
@@ -28,7 +30,7 @@ def compile_and_plan(state: CellState, parts: Cell, device: Device) -> Build:
     options, history = state.options, state.history
     if options.kernel and not parts.definitions and not parts.directives:
         if not (earlier := history.find(options.kernel)):
-            raise CudaMagicError(no_such_kernel(options.kernel, history.kernel_names))
+            raise CudaMagicError(_not_a_kernel(options.kernel, device, history))
         options, state.sources = cell_conflicts.merged_options([earlier], options), (earlier.source,)
         parts = reuse.split_with_macros(earlier.source, options, device, history)
         refuse(diagnose(parts))
@@ -53,6 +55,14 @@ def compile_and_plan(state: CellState, parts: Cell, device: Device) -> Build:
         kernel = _chosen_kernel(build, options.kernel, parts)
         _plan(state, configure(kernel, device, options, state.namespace), device)
     return build
+
+
+def _not_a_kernel(name: str, device: Device, history: History) -> list[Diagnostic]:
+    if history.helpers.find(name) or reuse.entries_named(split(Source(f"{name}();")), device, history):
+        return unknown_kernel(
+            f"{name} is no kernel, so flags cannot launch it", f"call it: %cuda_launch {name}(...)", None
+        )
+    return no_such_kernel(name, history.kernel_names)
 
 
 def _in_full(kernel: str, parts: Cell, namespace: Mapping[str, Any]) -> str:

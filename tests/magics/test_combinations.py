@@ -139,6 +139,7 @@ def test_a_launcher_of_an_earlier_cell_can_be_tuned(cell, names):
     cell(f"%%cuda_launch -D V=1\n{PUT}void call(float* y, float a) {{ put<<<1, 1>>>(y - 1, y, a); }}")
     assert "2 of 2 configurations work" in cell("%cuda_launch --tune step=[1, 2] call(y, step)").text
     assert "1 of 1 configuration works" in cell("%cuda_launch --tune f=[call] f(y, 1)").text
+    assert "call it: %cuda_launch call(...)" in cell("%cuda_launch call --args (y, 1)").text
 
 
 def test_a_wrong_kernel_that_runs_again_is_not_said_to_write_nothing(cell, names):
