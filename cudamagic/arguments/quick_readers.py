@@ -28,7 +28,15 @@ class _Readers(dict[type, Reader | None]):
 
 
 def _of_tensor(x: Any) -> tuple[object, int]:
-    return (x.dtype, x.shape, x.is_contiguous(), x.is_conj(), x.is_neg(), x.get_device()), x.data_ptr()
+    dtype = x.dtype
+    return (
+        dtype,
+        x.shape,
+        x.is_contiguous(),
+        dtype.is_complex and x.is_conj(),
+        x.is_neg(),
+        x.get_device(),
+    ), x.data_ptr()
 
 
 def _by_interface(value: Any) -> tuple[object, int]:

@@ -1,5 +1,6 @@
 """Takes from an array the little that a preview needs: its envelope, its range, and how much of it is not finite."""
 
+import functools
 import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
@@ -7,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from cudamagic.children import CORES
-from cudamagic.model.report import ArrayReport, Envelope
+from cudamagic.model.report import ArrayReport, Envelope, Scan
 from cudamagic.rounding import ceil_div
 
 Values = np.ndarray[Any, Any]
@@ -15,7 +16,8 @@ Values = np.ndarray[Any, Any]
 PICTURE_SIDE = 320
 LINE_POINTS = 360
 _MOST_VALUES = 64  # an array of up to this many may be given in numbers
-_PIECE_BYTES = 4 << 20  # small enough to be read from the cache the second time
+_PIECE_BYTES = 8 << 20  # with smaller pieces, the threads mostly wait for the GIL
+_SCANNED_LATER_BYTES = 64 << 10  # a copy of so few is quicker than a scan, and many Reports are never shown
 _MOST_THREADS = 12
 _SHORT_ROW = 32  # elements
 
@@ -46,11 +48,17 @@ def describe(name: str, data: Values, state: Literal["unchanged", "changed", "wr
     ends = np.concatenate([data.flat[:3], data.flat[-3:]]) if data.size > 6 else data.flatten()
     if not data.size or not is_numeric(data.dtype):
         return ArrayReport(name, data.dtype, data.shape, state, values, ends)
+    if data.nbytes <= _SCANNED_LATER_BYTES:
+        return ArrayReport(name, data.dtype, data.shape, state, values, ends, functools.partial(_summary, data.copy()))
+    return ArrayReport(name, data.dtype, data.shape, state, values, ends, functools.partial(Scan, *_summary(data)))
+
+
+def _summary(data: Values) -> Scan:
     envelope, nans, infinities = _scan(data.reshape(drawn_shape(data.shape)))
     extremes = None
     if data.dtype.kind != "c" and nans + infinities < data.size:
         extremes = np.fmin.reduce(envelope.lows, axis=None), np.fmax.reduce(envelope.highs, axis=None)
-    return ArrayReport(name, data.dtype, data.shape, state, values, ends, envelope, nans, infinities, extremes)
+    return Scan(envelope, nans, infinities, extremes)
 
 
 def coarser(envelope: Envelope, factor: int) -> Envelope:

@@ -50,6 +50,15 @@ class Envelope(NamedTuple):
     steps: tuple[int, ...]  # the rows and, of a matrix or an image, the columns in a bin
 
 
+class Scan(NamedTuple):
+    """What a pass over a previewed array of numbers has found."""
+
+    envelope: Envelope | None = None
+    nans: int | None = None  # in the whole array, if counted
+    infinities: int | None = None
+    extremes: tuple[Any, Any] | None = None  # the least and greatest finite values of the whole array, if sought
+
+
 @dataclass(frozen=True, eq=False)
 class ArrayReport:
     """What became of one of the notebook's arrays."""
@@ -61,10 +70,11 @@ class ArrayReport:
     state: Literal["unchanged", "changed", "written", "damaged"]
     values: np.ndarray[Any, Any] | None = None  # a copy, if it is previewed and small
     ends: np.ndarray[Any, Any] | None = None  # if it is previewed: its first three and last three elements
-    envelope: Envelope | None = None
-    nans: int | None = None  # in the whole array, if counted
-    infinities: int | None = None
-    extremes: tuple[Any, Any] | None = None  # the least and greatest finite values of the whole array, if sought
+    make_scan: Callable[[], Scan] = Scan
+
+    @functools.cached_property
+    def scan(self) -> Scan:
+        return self.make_scan()
 
 
 @dataclass(frozen=True)

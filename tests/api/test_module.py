@@ -249,15 +249,17 @@ def test_a_repeat_on_the_same_tensors_follows_their_stream_and_tells_autograd():
     for a in (1.0, 2.0, np.float32(3), 4.0):
         saxpy(a, x, y, 4)
     assert (y.tolist(), y._version) == ([10] * 4, 4)
-    assert refusal(saxpy, 1e-60, x, y, 4) == "scalar-does-not-fit"
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(100_000_000)
         x.fill_(5)
         saxpy(1.0, x, y, 4)
     assert y.tolist() == [15] * 4
     gone = weakref.ref(x)
-    del x
+    x = x.clone()
     assert gone() is None
+    for _ in range(2):
+        saxpy(0.0, x, y, 4)
+    assert refusal(saxpy, 1e-60, x, y, 4) == "scalar-does-not-fit"
 
 
 @pytest.mark.gpu

@@ -31,11 +31,11 @@ class DeviceArray:
         self.region = region
         status, allocation = cuda.cuPointerGetAttribute(_BUFFER_ID, region.pointer)
         locate = _located if allocation and not status else _located.__wrapped__
-        (self.ordinal, self._context), self._shared = locate(allocation, region.pointer, region.nbytes)
+        (self.ordinal, self.context), self._shared = locate(allocation, region.pointer, region.nbytes)
         self._copy = 0
 
     def wait(self, meanwhile: Callable[[], None]) -> None:
-        wait_for(self._context, self.region.streams, meanwhile)
+        wait_for(self.context, self.region.streams, meanwhile)
 
     def share(self) -> Shared | None:
         """The array itself, for another process to open; None if it is strided or its memory cannot be shared."""
@@ -43,24 +43,24 @@ class DeviceArray:
 
     def share_copy(self) -> Shared | None:
         """A packed copy, which `store_copy` writes back; None if this machine does not let processes share."""
-        with current(self._context):
+        with current(self.context):
             self._pack()
             return share(self._copy, self.region.nbytes)
 
     def store_copy(self) -> None:
-        with current(self._context):
+        with current(self.context):
             self._move(to_packed=False)
 
     def download(self, address: int) -> None:
         """Copy the region's bytes to the host."""
-        with current(self._context):
+        with current(self.context):
             if self.region.strides:
                 self._pack()
             check(cuda.cuMemcpyDtoH(address, self._copy or self.region.pointer, self.region.nbytes))
 
     def upload(self, address: int) -> None:
         """The reverse of `download`, which must have come first."""
-        with current(self._context):
+        with current(self.context):
             check(cuda.cuMemcpy(self._copy or self.region.pointer, address, self.region.nbytes))
             if self._copy:
                 self._move(to_packed=False)
@@ -68,7 +68,7 @@ class DeviceArray:
 
     def close(self) -> None:
         if self._copy:
-            with current(self._context):
+            with current(self.context):
                 cuda.cuMemFree(self._copy)
             self._copy = 0
 
@@ -79,7 +79,7 @@ class DeviceArray:
     def _move(self, *, to_packed: bool) -> None:
         region = self.region
         if region.strides:
-            engine, kernel = _copier(check(cuda.cuCtxGetId(self._context)), self.ordinal)
+            engine, kernel = _copier(check(cuda.cuCtxGetId(self.context)), self.ordinal)
             unused = [0] * (MAX_AXES - len(region.shape) - 1)
             layout = (*region.shape, region.itemsize, *unused, *region.strides, 1, *unused)
             words = (self._copy, region.pointer, to_packed, len(region.shape) + 1, region.nbytes, *layout)

@@ -27,7 +27,7 @@ class Preview:
 
 
 def _alarm(array: ArrayReport) -> str:
-    counts = ((array.nans, "NaN"), (array.infinities, "infinite"))
+    counts = ((array.scan.nans, "NaN"), (array.scan.infinities, "infinite"))
     return " and ".join(f"{amount:,} {what}" for amount, what in counts if amount)
 
 
@@ -35,8 +35,8 @@ def _preview(array: ArrayReport) -> Preview:
     element = f"struct of {array.dtype.itemsize} bytes" if array.dtype.names else str(array.dtype)
     preview = Preview(wording.shorten(array.name, 80), [array.state, f"{element} {array.shape}"], _alarm(array))
     size = math.prod(array.shape)
-    if array.extremes and size > 1:
-        low, high = map(wording.number, array.extremes)
+    if array.scan.extremes and size > 1:
+        low, high = map(wording.number, array.scan.extremes)
         preview.facts.append(f"from {low} to {high}" if low != high else f"{'else' if preview.alarm else 'all'} {low}")
     if array.ends is None or not size:
         return preview
@@ -74,13 +74,15 @@ def _is_grey_image(highs: array_summaries.Values) -> bool:
 
 
 def _needs_picture(array: ArrayReport) -> bool:
-    is_level = array.extremes is not None and array.extremes[0] == array.extremes[1] and not _alarm(array)
-    return array.envelope is not None and not is_level and _in_numbers(array) is None
+    is_level = (
+        array.scan.extremes is not None and array.scan.extremes[0] == array.scan.extremes[1] and not _alarm(array)
+    )
+    return array.scan.envelope is not None and not is_level and _in_numbers(array) is None
 
 
 def _draw(array: ArrayReport, coarseness: int) -> pictures.Canvas:
-    assert array.envelope
-    envelope = array_summaries.coarser(array.envelope, coarseness) if coarseness > 1 else array.envelope
+    assert array.scan.envelope
+    envelope = array_summaries.coarser(array.scan.envelope, coarseness) if coarseness > 1 else array.scan.envelope
     title, shape = wording.shorten(array.name, 60), array_summaries.drawn_shape(array.shape)
     if len(shape) == 1:
         return plots.line(title, envelope, shape[0], _caption(array, envelope))

@@ -16,7 +16,7 @@ from cudamagic.system import libc
 NDArray = np.ndarray[Any, Any]
 
 PIECE_BYTES = 4 << 20
-MAX_THREADS = 12
+MAX_THREADS = 16
 
 
 def load(data: NDArray, *packed: NDArray, meanwhile: Callable[[], None]) -> None:

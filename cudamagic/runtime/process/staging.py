@@ -40,6 +40,7 @@ class Staging:
         self._process, self._arena = process, process.arena
         self._device_arrays: dict[int, DeviceArray] = {}
         self._copied: set[int] = set()
+        self._waited: set[object] = set()  # each context, with the streams that were waited for
         self._originals: dict[int, np.ndarray[Any, Any]] = {}
         self._end = HEADER_BYTES
 
@@ -102,7 +103,9 @@ class Staging:
         from cudamagic.backends.gpu.device_arrays import DeviceArray
 
         array = self._device_arrays[index] = DeviceArray(region)
-        array.wait(self._stop.check)
+        if (queues := (int(array.context), region.streams)) not in self._waited:
+            self._waited.add(queues)
+            array.wait(self._stop.check)
         if array.ordinal != self._device.ordinal or not (self._share and ipc.IS_RELIABLE):
             return None
         if shared := array.share():
