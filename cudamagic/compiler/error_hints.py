@@ -52,6 +52,7 @@ _HOST_STD_HEADERS = {
     r"to_string": "string",
     r"vector|string|map|set|unordered_map|array|chrono": "",  # the header has that name
 }
+_PLAINLY_OF_STD = "cout cerr cin endl vector string setw setprecision"  # `array` or `shared` may be a variable
 _HEADERS_OF_OTHERS = {
     r"(.*/)?helper_\w+\.h": "it is not part of CUDA, but of NVIDIA's cuda-samples: "
     "name their Common folder with -I DIR",
@@ -147,7 +148,7 @@ _BY_LINE = (
     ('identifier "(True|False)"', "", "write true or false"),
     ('identifier "None"', "", "write nullptr"),
     ('identifier "print"', "", 'write printf("%d\\n", value);'),
-    ('identifier "(np|numpy|math)"', "", "a kernel has no Python modules: write C++'s function alone, as in sqrtf(x)"),
+    ('identifier "(np|math)"', r"\b(np|math)\.", "a kernel has no Python modules: write C++'s own, as in sqrtf(x)"),
     ('identifier "len"', r"\blen *\(", _NO_LENGTH),
     ("expression must have class type", r"\.(size|shape|length)\b", _NO_LENGTH),
     (r'operand of "\*" must be a pointer', r"\*\*", "C++ has no **: for a power, write x * x or powf(x, y)"),
@@ -193,10 +194,10 @@ def missing_host_include(message: Message) -> str:
     if not (undefined := UNDEFINED.fullmatch(message.text)):
         return ""
     name = undefined[1] or undefined[2]
-    for pattern, header in (_HOST_HEADERS | _HOST_STD_HEADERS).items():
+    lacks_std = bool(undefined[1]) and name in _PLAINLY_OF_STD.split()
+    for pattern, header in (_HOST_HEADERS | (_HOST_STD_HEADERS if undefined[2] or lacks_std else {})).items():
         if re.fullmatch(pattern, name):
-            lacks_std = pattern in _HOST_STD_HEADERS and undefined[1]
-            return f"add #include <{header or name}>" + (f", and write std::{name}" if lacks_std else "")
+            return f"add #include <{header or name}>" + f", and write std::{name}" * lacks_std
     return ""
 
 

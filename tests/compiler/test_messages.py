@@ -1,6 +1,8 @@
 import pytest
 
 from cudamagic.compiler import unit
+from cudamagic.compiler.error_hints import missing_host_include
+from cudamagic.compiler.log import Message
 
 
 def kernel(body):
@@ -76,6 +78,18 @@ def test_typographic_characters_are_named_and_mended(refused, body, column, mend
     found = refused(kernel(body))
     assert (found.code, found.line, found.column) == ("typographic-character", 2, column)
     assert found.help.endswith(mended)
+
+
+@pytest.mark.parametrize(
+    ("text", "help"),
+    [
+        ('namespace "std" has no member "array"', "add #include <array>"),
+        ('identifier "printf" is undefined', "add #include <cstdio>"),
+        ('identifier "array" is undefined', ""),
+    ],
+)
+def test_a_program_is_told_its_missing_header_only_for_a_name_of_the_library(text, help):
+    assert missing_host_include(Message("error", None, text)) == help
 
 
 def test_invisible_characters_do_no_harm(compiled):
