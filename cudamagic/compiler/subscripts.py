@@ -15,8 +15,8 @@ WARN_OF_SUBSCRIPTS = "--diag-warn=175"
 """Of a constant index past its array, which leaves no trace in the code. CUDA 13 no longer does so by itself."""
 
 _CONSTANT_ROW = r"\[[A-Z_\d\s+-]+\](?=\s*\[)"
-# A cast to a pointer, an index after parentheses, and an element's address that is kept or added to.
-_FLATTENS = re.compile(r"\*\s*[)>]|\)\s*\[|=\s*&|&\s*[\w.>\[\]-]+\]\s*\+")
+# A cast to a pointer or a reference, an index after parentheses, and an element's address that is kept or added to.
+_FLATTENS = re.compile(r"[*&]\s*[)>]|\)\s*\[|=\s*&|&\s*[\w.>\[\]-]+\]\s*\+")
 
 
 def subscripted(member_arrays: Collection[str], sources: Sequence[Source]) -> frozenset[Subscripted]:

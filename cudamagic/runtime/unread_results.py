@@ -142,6 +142,9 @@ def result_not_copied(run: KernelRun, output: Allocation, host: str, use: Span |
     The two arrays are separate: only `cudaMemcpy` with `cudaMemcpyDeviceToHost` brings a result back. A program that
     only times its kernels gets no warning.
 
+    In statements, a copy into a number of the notebook is lost too, and so is a kernel's result in an array of the
+    notebook whose name was given to `cudaMalloc`.
+
     Wrong:
         %%cuda_launch
         __global__ void square(int* x) { x[threadIdx.x] = threadIdx.x * threadIdx.x; }

@@ -66,12 +66,15 @@ __global__ void gather(int* out, int count) {
     __shared__ int tile[4][8];
     int t = threadIdx.x;
     for (int i = t; i < 64; i += 32) ((int*)&pair)[i] = i;
-    tile[0][t] = t;
+    if (t < 20) tile[0][t] = t;
+    if (t >= 20) tile[t / 8][t % 8] = t;
     __syncthreads();
     Stack stack = {};
     for (int i = 0; i < count; i++) stack.push(i);  // index-past-row: < count => <= count
     const int* flat = tile[0];
-    out[t] = stack.items[3] + flat[t % 20] * tile[0][0];
+    out[t] = stack.items[3] + flat[t % 10] * tile[0][t % 1];  // index-past-row: t % 1] => t % 9]
+    auto wide = (int (*)[16])tile;
+    out[t] += wide[0][t % 10] - t % 10;
     out[t] += pair.first[t];  // index-past-row: [t]; => [t + 1];
     out[t] += tile[1][t % 8] + t / 8 * 8;  // index-past-row: t % 8 => t % 9
 }

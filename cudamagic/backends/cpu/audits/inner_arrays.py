@@ -23,7 +23,7 @@ class InnerArray(NamedTuple):
     name: str
     counts: tuple[int, ...]  # of all its axes; 0 for the first of a pointer
     axis: int
-    starts_whole: bool  # whether it is the first row of the first row, so that running on may be meant
+    is_first_row: bool  # by a constant index, as in `tile[0][i]`
 
 
 class _Start(NamedTuple):
@@ -48,9 +48,9 @@ class InnerArrays:
         return None
 
     def _starts(self, addition: Instruction) -> Iterator[_Start]:
-        """The nearest comes first. A pointer to plain numbers hides what it points into.
+        """The nearest comes first. A pointer to numbers or to rows hides what it points into, until it is indexed.
 
-        One to rows tells nothing, since it may start inside a row.
+        Its own type tells nothing, since it may start inside a row.
         """
         reader: Instruction | None = addition
         offset, strides, seen = 0, tuple[int, ...](), set[Operand]()
@@ -60,7 +60,7 @@ class InnerArrays:
                 yield from self._named(pointer, offset, strides)
             holders = variables_of(self._module).holders(reader, pointer) if isinstance(pointer, Register) else []
             targets = [(each.name, each.type.target) for each in holders if isinstance(each.type, Pointer)]
-            if not strides and any(isinstance(target, Scalar) for _, target in targets):
+            if not strides and any(isinstance(target, Scalar | FixedArray) for _, target in targets):
                 return
             structs = ((name, target) for name, target in targets if isinstance(target, Struct))
             yield from (_Start(Part(name, target, offset), strides, True) for name, target in structs)
@@ -87,16 +87,16 @@ class InnerArrays:
 
 def _find(type_: CType, offset: int, strides: Sequence[int], stride: int, name: str) -> InnerArray | None:
     """The array with elements of `stride` bytes that starts at `offset`, within elements of all those `strides`."""
-    owner, indices, counts, starts_whole = "", "", _counts(type_), True
+    owner, indices, counts, is_first = "", "", _counts(type_), True
     while isinstance(type_, FixedArray | Struct):
         if isinstance(type_, Struct):
             field = next((each for each in type_.fields if 0 <= offset - each.offset < each.type.size), None)
             if field is None:
                 return None
-            is_pointed_to = counts == (0,) and starts_whole and not owner
+            is_pointed_to = counts == (0,) and is_first and not owner
             owner += f"{name}->" if is_pointed_to else f"{name}{indices}."
             name, type_, offset = field.name, field.type, offset - field.offset
-            indices, counts, starts_whole = "", _counts(type_), True
+            indices, counts, is_first = "", _counts(type_), True
             continue
         size = type_.element.size
         if not size:
@@ -105,8 +105,8 @@ def _find(type_: CType, offset: int, strides: Sequence[int], stride: int, name: 
             # A last member of one element stands for any number of them.
             is_inner = (owner or indices) and type_.count > 1
             axis = indices.count("[")
-            return InnerArray(owner, name, counts, axis, starts_whole and axis > 0) if is_inner else None
-        starts_whole &= offset < size and size not in strides
+            return InnerArray(owner, name, counts, axis, is_first and axis > 0) if is_inner else None
+        is_first = offset < size and size not in strides
         type_, offset, indices = type_.element, offset % size, indices + "[...]"
         strides = [each for each in strides if each != size]
     return None

@@ -1,7 +1,6 @@
 """Holds an index to its own row or member array. The bounds checks see only the whole variable."""
 
 import ctypes
-import math
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -60,15 +59,14 @@ def audit(subject: Subject) -> list[Diagnostic]:
         for site, overrun in zip(indices.layout.sites, indices.overruns, strict=True):
             if overrun.index and not subject.waives(PAST_THE_ROW, site.span):
                 array, thread = doubtful[site.source].array, thread_of(indices.prepared, overrun.thread, overrun.block)
-                if not _runs_through_all_rows(array, overrun):
+                if not _runs_on_by_design(array, overrun):
                     return index_past_row(site.span, array, overrun.index, thread)
     return []
 
 
-def _runs_through_all_rows(array: InnerArray, overrun: Overrun) -> bool:
-    """As `tile[0][i] = 0` does on purpose, to clear a tile in one loop."""
-    count = math.prod(array.counts[: array.axis + 1])
-    return array.starts_whole and overrun.index > 0 and count in (0, overrun.highest + 1)
+def _runs_on_by_design(array: InnerArray, overrun: Overrun) -> bool:
+    """As `tile[0][i] = 0` does, to clear a tile in one loop. A mistake seldom reaches the next row's second half."""
+    return array.is_first_row and overrun.index > 0 and 2 * overrun.highest >= 3 * overrun.length
 
 
 def _doubtful(subject: Subject) -> Iterator[tuple[Instruction, _Doubtful]]:
