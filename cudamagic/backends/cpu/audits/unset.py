@@ -25,6 +25,7 @@ from cudamagic.model.poison import WORD_BYTES, ContainedRead, find_poison, probe
 
 _MOST_REACHABLE = 32
 _SECONDS_TO_SPREAD = 0.5
+_MOST_THREADS_ON_A_MIRROR = 1 << 20  # all that they touch has to be fetched from the GPU
 
 
 class _Watcher(Recorder):
@@ -91,11 +92,14 @@ def audit(subject: Subject, poisoned: dict[int, int]) -> list[Diagnostic]:
 
 def _contained(subject: Subject, found: Diagnostic, poisoned: dict[int, int]) -> Diagnostic:
     """As a `ContainedRead` if it is one. An array of which nothing is filled has no padding."""
-    if found.code != UNSET_MEMORY or set(poisoned.values()) != {unset.SOME} or not subject.prepared.can_be_undone:
+    prepared, grid = subject.prepared, subject.prepared.configuration.grid
+    if found.code != UNSET_MEMORY or set(poisoned.values()) != {unset.SOME} or not prepared.can_be_undone:
+        return found
+    if prepared.sample is not None and grid.size * prepared.launch.threads > _MOST_THREADS_ON_A_MIRROR:
         return found
     spreader = _Spreader(poisoned)
     execution = subject.replay(spreader, None, _SECONDS_TO_SPREAD)
-    if execution.diagnostics or execution.blocks_run < subject.prepared.configuration.grid.size:
+    if execution.diagnostics or execution.blocks_run < grid.size:
         return found
     return ContainedRead(**vars(found), kernel=subject.layout.kernel.name, spoiled=spreader.spoiled)
 
