@@ -1,4 +1,6 @@
+import os
 import pickle
+import signal
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -235,7 +237,9 @@ def test_repeats_keep_their_own_arrays_and_outlast_a_fault_and_a_worker(device, 
     assert report.arrays[1].values.tolist() == [20] * 4 and report.launches[0].seconds > 0
     assert refusal(scatter, 0.0, at + 4, short) == "out-of-bounds"
     scatter(1.0, at, short)
-    (pool.GPU if device == "gpu" else pool.CPU).close()
+    for _ in range(3):
+        scatter(0.0, at, short)
+    os.kill((pool.GPU if device == "gpu" else pool.CPU).process.pid, signal.SIGKILL)  # while it waits for the next
     for _ in range(3):
         scatter(1.0, at, short)
     assert short.tolist() == [24] * 4

@@ -39,6 +39,8 @@ class Arena:
         self.compiling = header[1:2]
         """Set by the worker while it compiles, which a timeout leaves out."""
         self._pace = header[2:5]
+        self.heard = header[5:6]
+        """Cleared by the notebook before a request, and set by the worker when it begins on that."""
 
     @property
     def pace(self) -> Pace | None:

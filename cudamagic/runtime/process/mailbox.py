@@ -1,7 +1,7 @@
 """Carries a short message between the notebook and a worker through shared memory, with no system call.
 
-Statements that read a result in each round of a loop exchange two messages a round, and to wake a process that sleeps
-on a socket takes several times as long as a small kernel. So the receiver first spins for a moment.
+A loop of reads in statements, or of launches in Python, exchanges two messages a round, and to wake a process that
+sleeps on a socket takes several times as long as a small kernel. So the receiver first spins for a moment.
 
 It offers to do so by raising a semaphore. The sender writes its message, and then lowers the semaphore; the receiver
 lowers it itself to give up. Only one of them can, so each message comes either this way or through the socket.
@@ -9,7 +9,6 @@ lowers it itself to give up. Only one of them can, so each message comes either 
 
 import ctypes
 import platform
-import select
 import time
 
 from cudamagic.children import CORES
@@ -21,13 +20,6 @@ _SPIN_SECONDS = 0.001
 _MOST_SKIPPED = 32
 # Other processors may make the lowered semaphore visible before the message.
 _IS_USABLE = CORES > 1 and platform.machine() == "x86_64"
-
-
-def spin_until_readable(poller: "select.poll") -> None:
-    """Waits a moment without sleeping. A core that has slept is slow to wake, and then slow for a while."""
-    deadline = time.perf_counter() + _SPIN_SECONDS
-    while CORES > 1 and not poller.poll(0) and time.perf_counter() < deadline:
-        pass
 
 
 class Mailbox:

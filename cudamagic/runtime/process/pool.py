@@ -96,7 +96,8 @@ class Worker:
             self._renew()
 
     def _rest(self) -> None:
-        self._replace_if_unfit()
+        if not self.process or self.process.is_retired:
+            self._replace_if_unfit()
         if self._shrinker:
             self._shrinker.cancel()
             self._shrinker = None

@@ -6,7 +6,7 @@ import select
 import socket
 import subprocess
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
@@ -18,7 +18,6 @@ from cudamagic.runtime.process import tasks
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import worker_died
 from cudamagic.runtime.process.gpu_faults import failed_assertion
-from cudamagic.runtime.process.mailbox import spin_until_readable
 from cudamagic.runtime.process.messages import (
     Awaiting,
     Batch,
@@ -76,7 +75,7 @@ class Process:
         for pipe in self._pipes:
             os.set_blocking(pipe.fileno(), False)
             self._poller.register(pipe, select.POLLIN)
-        self._retired, self._delivered = False, True
+        self.is_retired = False
         self._unattended = False  # whether a reply is due that nobody waits for
         self._post(warm_up)
 
@@ -87,7 +86,7 @@ class Process:
     @property
     def usable(self) -> bool:
         same_cards = self.visible_devices == os.environ.get("CUDA_VISIBLE_DEVICES")
-        return not self._retired and same_cards and self._child.poll() is None
+        return not self.is_retired and same_cards and self._child.poll() is None
 
     def resize_arena(self, size: int) -> None:
         """The worker maps and pins it while the notebook fills it. Call this only when it is `ready`."""
@@ -106,16 +105,15 @@ class Process:
 
         `host` makes the steps, if the request is about an open job.
         """
-        self.ready(Watch(watch.stop))
+        if self._unattended:
+            self.ready(Watch(watch.stop))
         self._complaints = b""
         self.arena.launches_started[0] = 0
         watch.stop.check()
         try:
-            self._send(request)
+            self._request(request)
             watch.begin()
-            if request.is_brief:
-                spin_until_readable(self._poller)
-            reply = self._await_reply(watch)
+            reply = self._await_brief_reply(watch)
             if not isinstance(reply, Reply):
                 assert host
                 reply = self._converse(host, watch)
@@ -134,7 +132,7 @@ class Process:
 
     def wait_if_ending(self) -> None:
         """Until a killed worker has gone, its kernel may still write to the notebook's device arrays."""
-        if self._retired:
+        if self.is_retired:
             self._child.wait()
 
     def close(self) -> None:
@@ -157,7 +155,7 @@ class Process:
         def answer_to(asked: Batch | Repetition, meanwhile: Callable[[], object]) -> Awaiting:
             nonlocal is_idle
             is_idle = False
-            self._send_batch(asked, inbox.open)
+            self._send(pickle.dumps(asked), spins=True)
             meanwhile()
             message: Reply | Awaiting = pickle.loads(data) if (data := inbox.take()) else self._await_reply(watch)
             if isinstance(message, Reply):
@@ -173,40 +171,48 @@ class Process:
             return answer_to(writer.repetition(work, data), meanwhile)[0]
 
         try:
-            self._send_batch(writer.batch(host.run(exchange, repeat, watch.tick), is_last=True))
+            self._send(pickle.dumps(writer.batch(host.run(exchange, repeat, watch.tick), is_last=True)))
         except _EndedError as ended:
             return ended.reply
         except CudaMagicError as error:
             if not is_idle:
                 raise
-            self._send_batch(([], [], True, error.diagnostics))
+            self._send(pickle.dumps(([], [], True, error.diagnostics)))
             watch = replace(watch, stop=Stop(), timeout=None)  # it ends at once, and can be kept
         reply = self._await_reply(watch)
         assert isinstance(reply, Reply)
         return reply
 
     def _kill(self) -> None:
-        self._retired = True
+        self.is_retired = True
         self._child.kill()
 
     def _post(self, request: Request) -> None:
         self._unattended = True
-        self._send(request)
+        self._request(request)
 
-    def _send_batch(self, batch: Batch | Repetition, expect_answer: Callable[[], None] = lambda: None) -> None:
-        is_delivered = self.arena.to_worker.put(data := pickle.dumps(batch))
-        expect_answer()
+    def _request(self, request: Request) -> None:
+        self.arena.heard[0] = False
+        self._send(dumps(request), spins=request.is_brief)
+
+    def _send(self, data: bytes, *, spins: bool = False) -> None:
+        """`spins` says whether the answer is likely to come at once."""
+        is_delivered = self.arena.to_worker.put(data)
+        if spins:
+            self.arena.to_notebook.open()
         if not is_delivered:
-            self._send_bytes(data)
+            with suppress(ConnectionError):  # it has died, which the wait for its reply finds out
+                self._connection.send_bytes(data)
 
-    def _send(self, message: object) -> None:
-        self._send_bytes(dumps(message))
-
-    def _send_bytes(self, data: bytes) -> None:
-        try:
-            self._connection.send_bytes(data)
-        except ConnectionError:  # it has died, which the wait for its reply finds out
-            self._delivered = False
+    def _await_brief_reply(self, watch: Watch) -> Reply | Awaiting:
+        """As `_await_reply`, for one that may come through the mailbox."""
+        if not (data := self.arena.to_notebook.take()):
+            return self._await_reply(watch)
+        watch.launches_started = self.arena.launches_started[0]
+        if self._poller.poll(0):
+            self._read_pipes(watch)
+        reply: Reply = pickle.loads(data)
+        return reply
 
     def _await_reply(self, watch: Watch) -> Reply | Awaiting:
         while True:
@@ -221,16 +227,14 @@ class Process:
                 continue
             try:
                 message: Reply | Awaiting | WriteBack = self._connection.recv()
-            except (EOFError, OSError) as error:
-                # A socket is reset, not just closed, if its owner ends with something unread.
-                unheard = self._unattended or not self._delivered or isinstance(error, ConnectionResetError)
-                kind = UnheardError if unheard and not (watch.writing_back or watch.is_conversing) else CudaMagicError
+            except (EOFError, OSError):
+                kind = UnheardError if self._unattended or not self.arena.heard[0] else CudaMagicError
                 raise kind(self._death(watch)) from None
             if not isinstance(message, WriteBack):
                 return message
             watch.stop.check()
             watch.writing_back = True
-            self._send(message)
+            self._send(pickle.dumps(message))
 
     def _read_pipes(self, watch: Watch, *, to_the_end: bool = True) -> None:
         while True:
@@ -241,7 +245,7 @@ class Process:
                 return
 
     def _death(self, watch: Watch) -> list[Diagnostic]:
-        self._retired = True
+        self.is_retired = True
         status = self._child.wait()
         self._read_pipes(watch)
         return worker_died(status, self._complaints.decode(errors="replace").strip().rpartition("\n")[2])

@@ -18,7 +18,6 @@ from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.job import Exchange, Job, Print, Round
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import allocation_failed
-from cudamagic.runtime.process.mailbox import spin_until_readable
 from cudamagic.runtime.process.messages import Awaiting, BatchReader, Reply, Request, WriteBack
 from cudamagic.system import libc
 
@@ -45,14 +44,30 @@ class Server:
         self._poller.register(connection, select.POLLIN)
 
     def serve(self) -> None:
+        message = self._connection.recv_bytes()
         while True:
-            request = self._connection.recv()
-            self._connection.send_bytes(pickle.dumps(self._answer(request)))
-            if request.is_brief:
-                spin_until_readable(self._poller)
-            del request  # only now, since a job of many steps takes a while to free
-            if self.lingering and not self._poller.poll(LINGER_SECONDS * 1000):
-                self.release_lingering()
+            self.arena.heard[0] = True
+            request: Request = pickle.loads(message)
+            is_brief = request.is_brief
+            self._send(self._answer(request), by_mailbox=is_brief, spins=is_brief)
+            del request, message  # only now, since a job of many steps takes a while to free
+            message = self._receive()
+
+    def _send(self, message: object, *, by_mailbox: bool, spins: bool) -> None:
+        """`spins` says whether the next message is likely to come at once."""
+        data = pickle.dumps(message)
+        is_delivered = self.arena.to_notebook.put(data if by_mailbox else b"")
+        if spins:
+            self.arena.to_worker.open()
+        if not is_delivered:
+            self._connection.send_bytes(data)
+
+    def _receive(self) -> bytes:
+        if data := self.arena.to_worker.take():
+            return data
+        if self.lingering and not self._poller.poll(LINGER_SECONDS * 1000):
+            self.release_lingering()
+        return self._connection.recv_bytes()
 
     def release_lingering(self) -> None:
         while self.lingering:
@@ -82,19 +97,14 @@ class Server:
             play(job.steps)
             return
         reader, is_last, answer = BatchReader(), False, cast(Awaiting, (b"", ()))
-        inbox, outbox = self.arena.to_worker, self.arena.to_notebook
         kernels_print = may_have_printed = "vprintf" in job.build.ptx
         rounds: list[Round] = []
         shortcuts: list[Callable[[bytes], bytes] | None] = []
         while not is_last:
             if may_have_printed:  # the notebook looks at its pipes only when it waits on the socket
                 libc().fflush(None)
-            awaiting = pickle.dumps(answer)
-            is_delivered = outbox.put(b"" if may_have_printed else awaiting)
-            inbox.open()
-            if not is_delivered:
-                self._connection.send_bytes(awaiting)
-            message = pickle.loads(inbox.take() or self._connection.recv_bytes())
+            self._send(answer, by_mailbox=not may_have_printed, spins=True)
+            message = pickle.loads(self._receive())
             if len(message) == 3:  # a `Repetition`
                 number, data, definition = message
                 if definition:
@@ -111,7 +121,7 @@ class Server:
             answer, may_have_printed = play(steps)[:], kernels_print or Print in map(type, steps)
 
     def await_write_back(self) -> None:
-        self._connection.send(WriteBack())
+        self._send(WriteBack(), by_mailbox=False, spins=False)
         self._connection.recv()
 
     def _answer(self, request: Request) -> Reply:
