@@ -142,6 +142,13 @@ def test_blocks_are_not_said_to_repeat_each_other_if_they_add_or_keep_apart(work
     assert report.ok and "repeat each other" not in str(report)
 
 
+@pytest.mark.parametrize(("place", "warns"), [("blockIdx.x", True), ("(blockIdx.x == 2 ? n : 3) & 15", False)])
+def test_a_constant_bound_on_blocks_is_a_size_only_if_each_block_has_its_own_element(place, warns):
+    text = f"__global__ void k(float* c, int n) {{ if (blockIdx.x < 46) atomicAdd(&c[{place}], 1); }}"
+    report = cudamagic.run(text, {"c": np.zeros(46, "f4"), "n": 7}, grid=3, block=32, device="cpu", check_only=True)
+    assert report.ok and ("grid-too-small" in str(report)) == warns
+
+
 def test_exchanged_axes_are_named():
     (warning,) = warnings_of("paint", {"w": 100, "h": 40}, TILE, (3, 7))
     assert "x and y look exchanged" in warning.help

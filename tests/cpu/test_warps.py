@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cpu.launching import DEVICE, compiled, described
-from cpu.random_kernels import ELEMENTS, OUTPUTS, random_kernel
+from differential.random_kernels import GRID, random_kernel
 
 from cudamagic.backends.cpu import runner
 from cudamagic.backends.cpu.codegen.program import routines_of
@@ -38,14 +38,14 @@ def endings(monkeypatch):
 def launch(monkeypatch):
     """Runs a kernel on copies of the arguments. Returns its diagnostics and the arrays' bytes."""
 
-    def run(built, arguments, *, seconds_to_compile, grid=1, block=(32,), kernel=-1, budget=None, **options):
+    def run(built, arguments, *, seconds_to_compile, grid=1, block=(32,), shared=0, kernel=-1, budget=None, **options):
         monkeypatch.setattr(tier, "_SECONDS_TO_COMPILE", seconds_to_compile)
         tier.warp_tier.cache_clear()
         machine = Machine(built, DEVICE, **options)
         copies = {id(each): aligned(each) for each in arguments if isinstance(each, np.ndarray)}
         pointers = {key: machine.attach(each.ctypes.data, described(each)) for key, each in copies.items()}
         parameters = struct.pack(f"{len(arguments)}Q", *(pointers.get(id(each), each) for each in arguments))
-        configuration = Configuration(built.kernels[kernel], Dim3(grid), Dim3(*block))
+        configuration = Configuration(built.kernels[kernel], Dim3(grid), Dim3(*block), shared)
         execution = machine.launch(configuration, parameters, budget=budget)
         return execution.diagnostics, execution.stopped, [each.tobytes() for each in copies.values()]
 
@@ -78,13 +78,15 @@ def numbers(count, dtype=np.int32):
 
 
 def run_random(both_ways, kernel, **options):
-    arrays = numbers(ELEMENTS), np.zeros(OUTPUTS * 3 * kernel.threads, np.int32), np.zeros(16, np.int32)
-    return both_ways(compiled(kernel.source), *arrays, 7, grid=3, block=kernel.block, cores=1, **options)
+    shape = {"grid": GRID, "block": kernel.block, "shared": kernel.shared_bytes}
+    return both_ways(compiled(kernel.source), *kernel.arguments().values(), cores=1, **shape, **options)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_divergent_kernels_give_the_same_results(both_ways, seed):
-    assert run_random(both_ways, random_kernel(seed), sanitize=seed % 4 > 0) == ([], True)
+    kernel = random_kernel(seed)
+    codes, ended = run_random(both_ways, kernel, sanitize=seed % 4 > 0)
+    assert not codes and (ended or not kernel.suits_warps)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -1,7 +1,6 @@
 """With no flags, a kernel's bug is named and ruins nothing else, and a correct kernel keeps its bits."""
 
 import functools
-import random
 import re
 import time
 from pathlib import Path
@@ -118,39 +117,6 @@ def assert_same_bits(source, x, **launch):
 def test_checks_leave_a_correct_kernel_its_bits(kernel):
     x = np.random.default_rng(1).random(2048, "f4")
     assert_same_bits(f"{KERNELS}\n{kernel}<<<8, 256, 1024>>>(x, y, n);", x)
-
-
-def random_kernel(seed):
-    """Products, sums, loads, stores and branches in any order: where a test goes must not decide what is fused."""
-    choose = random.Random(seed)
-    lines = [f"float v{k} = x[(i + {k}) % n];" for k in range(4)]
-    for _ in range(30):
-        a, b, c, to = (f"v{choose.randrange(4)}" for _ in range(4))
-        lines.append(
-            choose.choice(
-                [
-                    f"{to} = {a} * {b};",
-                    f"{to} = {a} * {b} - {c};",
-                    f"{to} = {a} + {b};",
-                    f"{to} = 0.7f - {a} * 0.3f;",
-                    f"{to} = {a} * x[(i * {choose.randrange(9)} + 1) % n];",
-                    f"y[i * 8 + {choose.randrange(4)}] = {a};",
-                    f"y[i * 8 + {choose.randrange(4)}] += {a};",
-                    f"tile[threadIdx.x] = {a}; {to} = ((volatile float*)tile)[threadIdx.x] + {b};",
-                    f"if ({a} > 0.4f) y[i * 8] = {b};",
-                ]
-            )
-        )
-    lines += [f"y[i * 8 + {4 + k}] = v{k};" for k in range(4)]
-    start = "__shared__ float tile[64]; int i = blockIdx.x * 64 + threadIdx.x;"
-    return "\n".join([f"__global__ void k(const float* x, float* y, int n) {{ {start}", *lines, "}"])
-
-
-@pytest.mark.parametrize("seeds", range(100, 200, 25))
-def test_checks_leave_random_arithmetic_its_bits(seeds):
-    x = np.random.default_rng(2).random(2048, "f4")
-    for seed in range(seeds, seeds + 25):
-        assert_same_bits(random_kernel(seed), x, grid=4, block=64)
 
 
 @pytest.mark.parametrize("obstacle", ["refused handle", "WSL"])

@@ -224,6 +224,15 @@ def test_arithmetic_that_wraps_or_is_cut_on_purpose_is_no_mistake(planned):
     assert planned.shapes(text, CHECK_ONLY, large=2**40 + 5) == [(65535, 32)]
 
 
+def test_a_hash_may_choose_sizes_and_launches(planned):
+    text = """__global__ void k() {}
+        unsigned seed = 3000000000;
+        seed = seed * 5 + 1;
+        char* spare; cudaMalloc(&spare, 8 + seed % 1000); cudaFree(spare);
+        for (int i = 0; i <= seed % 7; i++) if (i < 1 || seed % 3 == 0) k<<<1 + seed % 11, 32>>>();"""
+    assert planned.shapes(text, CHECK_ONLY) == [(1 + 15000000001 % 2**32 % 11, 32)]
+
+
 @pytest.mark.parametrize(
     "saved",
     [

@@ -15,6 +15,7 @@ MISTAKES = [
     ("int b = big / 256; add<<<b, 256>>>(x, n);", "grid-too-large", "b, 256", "4294967300"),
     ("const long N = 1L << 42; int b = N / 256 + 4; add<<<b, 1>>>(x, n);", "integer-overflow", "N /", "17179869188"),
     ("add<<<(side * side + 255) / 256, 256>>>(x, n);", "integer-overflow", "side *", "(long long)side * side"),
+    ("unsigned m = side;\nm *= side; add<<<m / 256, 256>>>(x, n);", "integer-overflow", "m *=", "4900000000"),
     ("dim3 b(256);\nadd<<<(n - n - 1) / b.x + 1, b>>>(x, n);", "integer-overflow", "(n - n", "negative number -1"),
     ("#define W 70000\nadd<<<W * W / 256, 256>>>(x, n);", "integer-overflow", "W *", "4900000000"),
     ("void go(float* p, int m) { add<<<4, 256>>>(p, m); }\ngo(x, big);", "integer-overflow", "go", "big"),

@@ -210,7 +210,10 @@ def _common_guard(uses: Sequence[_Use], leader: str) -> Guard | None:
         return None
     guard = min(guards, key=lambda each: (len(each.size_expression.terms), each.size))
     # A constant bound on the thread's own number, such as `threadIdx.x < 32`, picks out threads and is no size.
-    is_size = guard.size > 0 and (guard.by_block or guard.size_expression.sources)
+    # So does one on the block's own number, unless that number is a term of the address.
+    is_term = any(atom.name == leader for use in uses for atom in use.access.address.atoms)
+    counts_work = guard.by_block and (len(guard.indices) > 1 or is_term)
+    is_size = guard.size > 0 and (counts_work or guard.size_expression.sources)
     return guard if is_size else None
 
 

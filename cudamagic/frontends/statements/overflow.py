@@ -1,7 +1,8 @@
 """Finds arithmetic in the statements that overflowed, and reports it only if a launch depends on it.
 
 PTX does not say whether arithmetic is signed, and hashes wrap on purpose. So the statements are run again with the
-wrapped result changed: if a size or a count changes with it, the overflow matters.
+wrapped result changed by 2^30: if a size or a count changes with it, the overflow matters. A hash may choose a size,
+as in `1 + seed % 8`, which shows in that the size then changes only slightly.
 """
 
 import operator
@@ -27,6 +28,7 @@ from cudamagic.model.launch import Dim3, Launch
 from cudamagic.model.overflow import integer_overflow
 
 _MAX_TRIALS = 16
+_SLIGHT_BLOCKS, _SLIGHT_BYTES = 1 << 16, 1 << 26  # 2^30 more elements would change a grid or a count by more
 _COUNT_WORD = dict.fromkeys(("cudaMalloc", "cudaMallocManaged", "cudaMallocHost", "cudaHostAlloc"), 1)
 _COUNT_WORD |= dict.fromkeys(("cudaMemset", "cudaMemcpy", "cudaMemcpyToSymbol", "cudaMemcpyFromSymbol"), 2)
 _WORK = ("cudaLaunch", "cudaGraphLaunch", "cudaMemcpy", "cudaMemset", *_COUNT_WORD)
@@ -53,6 +55,7 @@ class _Effect(NamedTuple):
     what: str
     is_negative: bool
     is_argument: bool = False
+    is_slight: bool = False  # whether the result was reduced to a small range on its way
 
 
 def constants_overflow(script: Script, span: Span) -> list[Diagnostic]:
@@ -129,9 +132,12 @@ class Arithmetic(NamedTuple):
             code = self._code_at(span)
             if _SEEDS.search(code):
                 continue
-            may_be_meant = _MEANT_TO_CUT.search(code) if is_cut else self._looks_like_a_hash(code)
+            is_hash = not is_cut and self._looks_like_a_hash(code)
+            may_be_meant = is_hash or (is_cut and _MEANT_TO_CUT.search(code))
             for effect in self._effects(self.thread.replayed(number)):
-                if (effect.is_negative or not fits_unsigned) and not (effect.is_argument and may_be_meant):
+                if (effect.is_argument and may_be_meant) or (effect.is_slight and is_hash):
+                    continue
+                if effect.is_negative or not fits_unsigned:
                     if is_cut and not effect.is_argument and (restored := _uncut(steps, a)):
                         return restored
                     refuse(self._report(watched.operator, a, b, span, effect))
@@ -198,14 +204,15 @@ class Arithmetic(NamedTuple):
         entries, disturbed = _work(self.thread.entries), _work(replay.entries)
         for (entry, data), (other, other_data) in dict.fromkeys(zip(entries, disturbed, strict=False)):
             if entry.site != other.site:
-                yield _Effect("the order of the launches", is_negative=False)
+                yield _Effect("the order of the launches", is_negative=False, is_slight=True)
             elif isinstance(entry, log.Launched) and isinstance(other, log.Launched):
                 yield from self._effects_on_launch(entry, other, data, other_data)
             elif isinstance(entry, log.Noted) and (at := _COUNT_WORD.get(entry.name.removesuffix("Async"))):
-                count, changed = (each[8 * at : 8 * at + 8] for each in (data, other_data))
-                yield from [_Effect("a number of bytes", count[-1] >= 0x80)] * (count != changed)
+                count, changed = (struct.unpack_from("<q", each, 8 * at)[0] for each in (data, other_data))
+                if count != changed:
+                    yield _Effect("a number of bytes", count < 0, is_slight=abs(count - changed) < _SLIGHT_BYTES)
         if len(entries) < len(disturbed) or (len(entries) > len(disturbed) and not replay.has_failed):
-            yield _Effect("the number of launches", is_negative=False)
+            yield _Effect("the number of launches", is_negative=False, is_slight=True)
 
     def _effects_on_launch(
         self, launch: log.Launched, other: log.Launched, data: bytes, other_data: bytes
@@ -215,7 +222,9 @@ class Arithmetic(NamedTuple):
         sizes = {"grid": (launch.grid, other.grid), "block": (launch.block, other.block)}
         for role, (size, changed) in (sizes | {"shared memory": ((launch.shared,), (other.shared,))}).items():
             if size != changed:
-                yield _Effect(f"the {role} of {kernel.name}", any(not 0 < axis < 2**48 for axis in size))
+                is_negative = any(not 0 < axis < 2**48 for axis in size)
+                is_slight = max(map(abs, map(operator.sub, size, changed))) < _SLIGHT_BLOCKS
+                yield _Effect(f"the {role} of {kernel.name}", is_negative, is_slight=is_slight)
         for parameter in kernel.parameters:
             place, type_ = slice(parameter.offset, parameter.offset + parameter.type.size), parameter.type
             is_count = isinstance(type_, Scalar) and (type_.kind == "int" or "size_t" in type_.name)
