@@ -41,7 +41,8 @@ class Repeats:
             history.count, history.copies = history.count + 1, None
         before = self._copies(prepared, history) if history and history.count.bit_count() == 1 else None
         execution = run()
-        is_quiet = not (execution.diagnostics or execution.stopped or execution.has_printed)
+        has_findings = any(each.severity != "note" for each in execution.diagnostics)
+        is_quiet = not (has_findings or execution.stopped or execution.has_printed)
         if history:
             history.latest = execution
             history.copies = before if is_quiet and before is not None and _is_unchanged(before) else None

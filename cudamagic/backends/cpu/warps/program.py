@@ -12,6 +12,7 @@ from cudamagic.backends.cpu.warps.accesses import AccessWriter
 from cudamagic.backends.cpu.warps.assembly import ENTRY, Assembler
 from cudamagic.backends.cpu.warps.schedule import without_guards
 from cudamagic.model.launch import Dim3
+from cudamagic.ptx.syntax import Memory
 from cudamagic.rounding import round_up
 
 _MOST_COPIED = 20_000  # instructions, since warps make no calls
@@ -29,7 +30,9 @@ class WarpProgram(Executable):
         routine.statements = list(without_guards(routine.statements))
         if len(routine.statements) > _MOST_INSTRUCTIONS:
             raise Unsupported("it is too long")
-        if all(step.in_library for step in routine.instructions):  # as a sort of Thrust's, whose order is NVIDIA's care
+        own = (operand for step in routine.instructions if not step.in_library for operand in step.operands)
+        if threads.layout.is_a_librarys and not any(isinstance(each, Memory) for each in own):
+            # As in a sort of Thrust's, no access is the user's, and so no race can be.
             variant = variant._replace(sanitize=False)
         self.layout = Layout(module, kernel, flat.variables, variant)
         writer = AccessWriter(self.layout, routine, block, threads.layout.sites)
