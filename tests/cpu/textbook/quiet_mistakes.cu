@@ -127,7 +127,7 @@ cudaMemcpy(out + 2, managed, 4, cudaMemcpyDefault);
 //// arithmetic on padding that is never fetched, and a last element that is
 // given: x = floats(2000); out = np.zeros(2001, "f4")
 // then: np.allclose(out[:-1], 2 * x) and np.isclose(out[-1], x.sum(), rtol=1e-3)
-__global__ void twice(float* d) { d[blockIdx.x * 256 + threadIdx.x] *= 2; }
+__global__ void twice(float* d) { d[blockIdx.x * 256 + threadIdx.x] *= 2; }  // not-finite: *= 2 => /= threadIdx.x
 __global__ void total(const float* d, float* sum) { atomicAdd(sum, d[blockIdx.x * 250 + threadIdx.x]); }
 float *padded, *exact;
 cudaMalloc(&padded, 2048 * sizeof(float)); cudaMalloc(&exact, 2000 * sizeof(float));

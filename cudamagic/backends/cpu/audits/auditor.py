@@ -11,6 +11,7 @@ from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.preparation import Preparation
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.build import Build
+from cudamagic.model.poison import ContainedRead
 from cudamagic.model.waivers import is_fatal
 
 _OF_NEW_LAUNCHES = (aliases.audit_dynamic_shared, aliases.audit_cached_loads, reductions.audit)
@@ -49,7 +50,9 @@ class Auditor:
         found = unset.audit(subject, poisoned)
         if errors(found) and not self._keep_going:  # it could lead the launch anywhere
             return Execution(diagnostics=tuple(found))
-        found += rows.audit(subject)
+        # Arithmetic on padding may turn out to be harmless, so it must not keep the other audits from running.
+        contained = [each for each in found if isinstance(each, ContainedRead)]
+        found = [each for each in found if each not in contained] + rows.audit(subject)
         if is_new:
             found += (each for audit in _OF_NEW_LAUNCHES for each in audit(subject))
             found += () if found or prepared.can_be_undone else non_finite.audit_beforehand(subject)
@@ -61,9 +64,10 @@ class Auditor:
                 found += repeated_writes.audit(subject, execution.seconds)
             if (is_new or subject.prepared.launch.flagged_block) and not found:
                 found += self._explain_non_finite(subject, execution)
-        if not found:
+        if found:
+            subject.allowance.seconds = 0  # a loop would get the same finding in every round
+        if not (found := contained + found):
             return execution
-        subject.allowance.seconds = 0  # a loop would get the same finding in every round
         unfilled = [prepared.memory.arrays[number].name for number in poisoned]
         return replace(execution, diagnostics=_without_consequences(found, execution.diagnostics), unfilled=unfilled)
 
