@@ -169,6 +169,13 @@ Exchange = Callable[[Sequence[Step]], Answer]
 """Has more steps carried out, and returns the answer to the last."""
 
 
+class JobEndedError(Exception):
+    """From an `Exchange`: the worker has ended the job. Its `Host` raises it on, and may reword it."""
+
+    def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
+        self.diagnostics = tuple(diagnostics)
+
+
 @dataclass(frozen=True, eq=False)
 class Round:
     """Steps that a loop repeats. They end in a `Read`, and the launches just before it get new numbers each time."""

@@ -292,3 +292,13 @@ def test_such_a_number_can_be_pasted_and_defined_again(planned):
         k32<<<1, TILE>>>();
         #endif"""
     assert planned.shapes(text, CHECK_ONLY) == [(1, 32), (1, 64)]
+
+
+def test_a_sum_that_overflows_an_int_is_refused_though_it_ends_up_positive(planned):
+    text = """ADD\nTYPE total = 0;
+    for (int i = 0; i < rounds; i++) total += 1000000000;
+    add<<<total / 99999999, 256>>>(x, n);"""
+    error = planned.complaint(text.replace("TYPE", "int"), rounds=5)
+    assert (error.code, error.line) == ("integer-overflow", 3), error
+    assert planned.shapes(text.replace("TYPE", "int"), rounds=2) == [(20, 256)]
+    assert planned.shapes(text.replace("TYPE", "unsigned"), rounds=3) == [(30, 256)]

@@ -4,6 +4,7 @@ That is one of the orders that CUDA allows, since a parent can neither wait for 
 """
 
 import ctypes
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,11 +13,12 @@ from cudamagic.backends.cpu.device_runtime import Caller, DeviceRuntime, Queued,
 from cudamagic.backends.cpu.execution import Execution
 from cudamagic.backends.cpu.faults.naming import line_of
 from cudamagic.backends.cpu.global_memory import Memory
+from cudamagic.backends.cpu.grid_races import GridRaces
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import Diagnostic, Finding, Span, also, errors, labelled
 from cudamagic.model.build import Build
 from cudamagic.model.launch import Configuration, Dim3, Launch
-from cudamagic.model.waivers import is_fatal
+from cudamagic.model.waivers import Waivers, is_fatal
 from cudamagic.ptx.analysis.device_calls import device_call_name
 from cudamagic.ptx.syntax import Module
 
@@ -27,7 +29,10 @@ RunGrid = Callable[[Launch, DeviceRuntime, float | None], Execution]
 
 
 class ChildGrids:
-    def __init__(self, build: Build, device: Device, module: Module, *, keep_going: bool) -> None:
+    def __init__(
+        self, build: Build, device: Device, module: Module, waivers: Waivers, *, sanitize: bool, keep_going: bool
+    ) -> None:
+        self._waivers, self._sanitize = waivers, sanitize
         self.are_possible = any(map(device_call_name, module.functions.values()))
         self.shared_limits: dict[str, int] = {}  # what cudaFuncSetAttribute has allowed, by the kernel's symbol
         self._build, self._device, self._module, self._keep_going = build, device, module, keep_going
@@ -60,13 +65,19 @@ class ChildGrids:
         if not (pending or runtime.found):
             return whole
         found: dict[object, Diagnostic] = {}
+        races = GridRaces(self._build, memory)
 
         def note(diagnostics: Iterator[Diagnostic]) -> None:
             for each in diagnostics:
                 found.setdefault((each.code, each.span), each)
 
+        def note_races(parent: Launch, runtime: DeviceRuntime) -> None:
+            if self._sanitize and not errors(found.values()):
+                note(itertools.islice(itertools.filterfalse(self._waivers.cover, races.among(parent, runtime)), 1))
+
         note(_from_calls(runtime, root.configuration))
         note(iter(whole.diagnostics))
+        note_races(root, runtime)
         while pending and not whole.stopped and not self._must_end(list(found.values())):
             queued = pending.pop()
             left = None if budget is None else budget - (time.perf_counter() - began)
@@ -88,6 +99,7 @@ class ChildGrids:
                 note(_from_calls(runtime, queued.work.configuration))
                 deed = f"{queued.work.configuration.kernel.name} was launched"
                 note(with_parent(each, queued.parent, queued.caller, deed) for each in child.diagnostics)
+                note_races(queued.work, runtime)
                 whole = _with_child(whole, child)
         return replace(whole, diagnostics=tuple(found.values()), children_left=whole.stopped)
 

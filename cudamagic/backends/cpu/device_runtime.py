@@ -20,7 +20,7 @@ from cudamagic.model.launch import Configuration, Dim3, Launch, Site
 from cudamagic.ptx.analysis.device_calls import OUTPUT
 from cudamagic.ptx.syntax import Module
 
-_TAIL_STREAM = 3
+_PER_THREAD_STREAM, _TAIL_STREAM, _FIRE_AND_FORGET_STREAM = 2, 3, 4
 _BUILT_IN_STREAMS = range(5)  # the null, legacy, per-thread, tail and fire-and-forget ones
 _INVALID_VALUE, _NO_MEMORY, _INVALID_CONFIGURATION, _INVALID_FUNCTION, _INVALID_HANDLE = 1, 2, 9, 98, 400
 _ERRORS = {
@@ -54,6 +54,7 @@ class Queued(NamedTuple):
     work: Launch | Transfer
     parent: Configuration
     caller: Caller
+    stream: object  # equal for work of one grid that may have an order
 
 
 class _Shape(NamedTuple):
@@ -95,10 +96,11 @@ class DeviceRuntime:
     ) -> None:
         self.found: list[tuple[Diagnostic, Caller]] = []
         self._parent, self._kernels, self._module, self._memory, self._check = parent, kernels, module, memory, check
-        self._queue: list[Queued] = []
+        self.queue: list[Queued] = []  # all but the tail stream's work
         self._tail: list[Queued] = []
         self._buffers: dict[int, tuple[Pages, _Shape | None]] = {}  # for parameters, by their pointers
         self._handles: set[int] = set()  # of the streams and events that this grid has
+        self.has_waited = False  # whether a stream has waited for an event
         self._last_errors: dict[tuple[int, int], int] = {}
         self._caller, self._output = Caller(0, 0, None), 0
 
@@ -115,7 +117,7 @@ class DeviceRuntime:
         """The work that the grid asked for, in an order in which it may be done."""
         for pointer in self._buffers:
             self._memory.detach(pointer)
-        return self._queue + self._tail
+        return self.queue + self._tail
 
     # Launches.
 
@@ -174,7 +176,11 @@ class DeviceRuntime:
 
     def _submit(self, work: Launch | Transfer, stream: int) -> None:
         self._require_stream(stream)
-        (self._tail if stream == _TAIL_STREAM else self._queue).append(Queued(work, self._parent, self._caller))
+        # Each block has streams of its own, and in the fire-and-forget stream nothing waits for anything.
+        own = {_PER_THREAD_STREAM: ("thread", self._caller.thread), _FIRE_AND_FORGET_STREAM: object()}
+        name = own.get(stream, stream if stream in self._handles else None)
+        queued = Queued(work, self._parent, self._caller, (self._caller.block, name))
+        (self._tail if stream == _TAIL_STREAM else self.queue).append(queued)
 
     def _create(self, result: int, flags: int) -> None:
         self._output = next(_handles)
@@ -187,6 +193,10 @@ class DeviceRuntime:
     def _use_event(self, event: int, stream: int, flags: int = 0) -> None:
         self._require_own(event)
         self._require_stream(stream)
+
+    def _wait_for_event(self, stream: int, event: int, flags: int) -> None:
+        self._use_event(event, stream)
+        self.has_waited = True
 
     def _require_stream(self, stream: int) -> None:
         if stream not in _BUILT_IN_STREAMS:
@@ -248,7 +258,7 @@ CALLS: dict[str, Callable[..., int | None]] = {
     "LaunchDeviceV2": DeviceRuntime._launch_buffer,
     "StreamCreateWithFlags": DeviceRuntime._create,
     "StreamDestroy": DeviceRuntime._destroy,
-    "StreamWaitEvent": lambda runtime, stream, event, flags: runtime._use_event(event, stream),
+    "StreamWaitEvent": DeviceRuntime._wait_for_event,
     "EventCreateWithFlags": DeviceRuntime._create,
     "EventDestroy": DeviceRuntime._destroy,
     "EventRecord": DeviceRuntime._use_event,

@@ -16,6 +16,7 @@ from cudamagic.backends.cpu.codegen.layout import function_pointer
 from cudamagic.backends.cpu.runtime.races import CELL_BYTES
 from cudamagic.backends.cpu.runtime.records import FIRST_GLOBAL, GLOBAL, NUMBER_SHIFT, NUMBERS, Allocation
 from cudamagic.backends.cpu.textures import TextureTable
+from cudamagic.model.byte_ranges import ByteRanges
 from cudamagic.model.job import ALIGNMENT, Array
 from cudamagic.model.poison import poison
 from cudamagic.ptx.constants import number as read_number
@@ -64,6 +65,7 @@ class Memory:
         self.among_unknown: set[int] = set()  # aliases next to which may lie memory that the engine was not given
         self._alias_table: np.ndarray[Any, Any] | None = None
         self._storage: dict[int, object] = {}
+        self._hidden: dict[int, np.ndarray[Any, Any]] = {}  # the tables that `Allocation.hidden` points to
         self._fresh = FIRST_GLOBAL
         self._freed: collections.deque[int] = collections.deque()
         self.poisons_heap = False
@@ -108,6 +110,11 @@ class Memory:
         if self.aliases:
             self.aliases = [each for each in self.aliases if each[1] != place.number]
             self._alias_table = None
+
+    def hide_parts(self, number: int, parts: ByteRanges) -> None:
+        edges = np.column_stack((parts.starts, parts.ends)).ravel()
+        self._hidden[number] = np.append(len(edges), edges)
+        self.table[number].hidden = self._hidden[number].ctypes.data if parts else 0
 
     def alias_table(self) -> int:
         """The address of `aliases` as native code reads them."""

@@ -29,6 +29,7 @@ from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import errors
 from cudamagic.model.build import Build
+from cudamagic.model.byte_ranges import ByteRanges
 from cudamagic.model.interruptions import Pace
 from cudamagic.model.job import MAX_PRINTED_CHARACTERS, Array
 from cudamagic.model.launch import Configuration, Launch
@@ -90,7 +91,7 @@ class Machine:
         self._module = ptx or with_vectors(build.debug_ptx, build.ptx)
         self._memory = Memory(self._module)
         self._memory.poisons_heap = sanitize
-        self.children = ChildGrids(build, device, self._module, keep_going=keep_going)
+        self.children = ChildGrids(build, device, self._module, waivers, sanitize=sanitize, keep_going=keep_going)
         self._repeats = Repeats() if skips_repeats else None
         self._auditor = Auditor(build, keep_going=keep_going)
         self._preparations: dict[object, Preparation] = {}
@@ -146,6 +147,10 @@ class Machine:
         number = pointer >> NUMBER_SHIFT
         allocation = self._memory.table[number]
         allocation.size = allocation.writable_size = 0 if hidden else self._memory.arrays[number].nbytes
+
+    def hide_parts(self, pointer: int, parts: ByteRanges) -> None:
+        """From now on, a thread that uses just these bytes of a block of the heap faults."""
+        self._memory.hide_parts(pointer >> NUMBER_SHIFT, parts)
 
     def place_of(self, pointer: int) -> tuple[int, int] | None:
         """The number of a pointer's allocation and its offset there; None for shared and local memory."""

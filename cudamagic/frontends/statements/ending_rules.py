@@ -138,7 +138,7 @@ def _of_an_allocation(pointer: int, span: Span | None, targets: Targets, backend
         return memory_rules.used_after_free("host code", allocation, span)
     if allocation.kind == "device":
         return memory_rules.device_pointer(allocation, address.offset, span)
-    if writer := backend.managed.writer_of(address.target):
+    if writer := backend.managed.writer_of(address):
         return memory_rules.not_waited_for(allocation, writer.name, writer.span, span)
     item = targets.end(address).element.size
     problem = (

@@ -1,7 +1,8 @@
 """Managed and pinned memory, which statements and kernels both use.
 
 The statements have it on their own heap. A launch that may reach it is given a copy on the device, which comes back
-when the statements wait for that launch. Until then they cannot touch what the kernel may write.
+when the statements wait for that launch. Until then they cannot touch what the kernel may write, nor the bytes
+that an asynchronous copy fills.
 """
 
 from collections.abc import Callable, Iterable
@@ -25,7 +26,7 @@ class _Shared:
     allocation: Allocation
     on_device: bytes | None = None  # what the device's copy held when both were last alike; None until it has one
     writers: dict[Stream, Operation] = field(default_factory=dict)  # each stream's first to change that copy since
-    arriving: list[Operation] = field(default_factory=list)  # the copies into parts of it that may not have ended
+    arriving: list[Operation] = field(default_factory=list)  # the work on parts of it that may not have ended
 
 
 class ManagedMemory:
@@ -43,15 +44,26 @@ class ManagedMemory:
     def remove(self, index: int) -> bool:
         """Whether the device has a copy."""
         shared = self.live.pop(index)
-        self._thread.machine.hide(shared.allocation.address, hidden=False)
+        self._reveal(shared)
         self._thread.machine.forbid_free(shared.allocation.address, forbidden=False)
         return shared.on_device is not None
 
     def is_with_host(self, target: int | str) -> bool:
         return target in self.live and not self.live[target].writers
 
-    def writer_of(self, target: int | str) -> Operation | None:
-        return next(iter(self.live[target].writers.values()), None) if target in self.live else None
+    def writer_of(self, address: Address) -> Operation | None:
+        """The work that keeps the host from the element there."""
+        if (shared := self.live.get(address.target)) is None:
+            return None
+        element = ByteRanges.of([address.offset], [self._targets.end(address).element.size])
+        arriving = (each for each in shared.arriving if _written(shared, each).first_in_common(element) is not None)
+        return next(arriving, None) or next(iter(shared.writers.values()), None)
+
+    def take_back(self) -> dict[Allocation, int]:
+        """Lets the host use all of it as it is, when no more work will be done. Returns where each one's bytes are."""
+        for shared in self.live.values():
+            self._reveal(shared)
+        return {each.allocation: self._thread.machine.locate(each.allocation.address) for each in self.live.values()}
 
     def upload(self, targets: Iterable[int | str]) -> None:
         """Bring the device's copies up to date, and those of all that they point to."""
@@ -78,23 +90,39 @@ class ManagedMemory:
             self._thread.machine.hide(shared.allocation.address, hidden=True)
 
     def copy_into(self, target: int | str, copy: Operation) -> None:
-        """For one that has not been waited for. Memory is hidden whole, so only once such copies fill all of it."""
+        """For one that has not been waited for. Once such copies fill all of it, the last can wait on the device."""
         shared = self.live[target]
-        earlier = (each for each in shared.arriving[-_MOST_ARRIVING:] if not each.position.is_awaited)
-        shared.arriving = [*earlier, copy]
-        parts = [each.bytes_of(shared.allocation, writes=True) for each in shared.arriving]
-        filled = ByteRanges.of([each.starts for each in parts], [each.ends - each.starts for each in parts])
+        filled = self._hide_parts(shared, [*shared.arriving[-_MOST_ARRIVING:], copy])
         if filled.covers(shared.allocation.nbytes):
             self.upload([target])
             for each in shared.arriving:
                 self.lend(target, each)
-            shared.arriving = []
 
     def download(self, *, everything: bool = False) -> None:
-        """An allocation comes back whole, so one of its writers having been waited for is enough."""
+        """An allocation comes back whole once one of its writers has been waited for. The others' parts stay hidden."""
         for index, shared in self.live.items():
+            arriving = shared.arriving
             if any(everything or each.position.is_awaited for each in shared.writers.values()):
+                arriving = list(dict.fromkeys([*arriving, *shared.writers.values()]))
                 allocation, shared.writers = shared.allocation, {}
                 shared.on_device = self._read(Read(Address(index), allocation.nbytes, index in self._targets.pointing))
                 self._thread.machine.hide(allocation.address, hidden=False)
                 self._thread.write(allocation.address, shared.on_device)
+            arriving = [each for each in arriving if not (everything or each.position.is_awaited)]
+            if arriving != shared.arriving:
+                self._hide_parts(shared, arriving)
+
+    def _hide_parts(self, shared: _Shared, arriving: list[Operation]) -> ByteRanges:
+        shared.arriving, parts = arriving, [_written(shared, each) for each in arriving]
+        hidden = ByteRanges.of([each.starts for each in parts], [each.ends - each.starts for each in parts])
+        self._thread.machine.hide_parts(shared.allocation.address, hidden)
+        return hidden
+
+    def _reveal(self, shared: _Shared) -> None:
+        shared.writers = {}
+        self._hide_parts(shared, [])
+        self._thread.machine.hide(shared.allocation.address, hidden=False)
+
+
+def _written(shared: _Shared, operation: Operation) -> ByteRanges:
+    return operation.bytes_of(shared.allocation, writes=True)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cudamagic.cell.sites import Quoter
-from cudamagic.cell.tokens import integer, text_at
+from cudamagic.cell.tokens import integer, text_at, vocabulary
 from cudamagic.diagnostics import Diagnostic, Finding, Span, also, refuse
 from cudamagic.frontends.statements import log
 from cudamagic.frontends.statements.extraction import Program
@@ -46,6 +46,9 @@ _STIRS = re.compile(r"\b(\w+) *(?:[*+]=|=[^;=]*\b\1\b)")  # seed = seed * a + c
 # The arguments of a launch are checked one by one.
 _MEANT_TO_CUT = re.compile(r"<<<|_cast|\b(int|unsigned|uint\w*)\s*[()]|\b0[xX]")
 _SEEDS = re.compile(r"\bsrand\b|\btime_since_epoch\b")  # any bits will do
+# With nothing on its right that could make a large unsigned number small again.
+_UPDATE = re.compile(r"(?<![\w.>])(\w+) *(?:[-+*]=|= *\1 *[-+*])[^;/%&>?]*(?:;|$)")
+_WORDS_OF_INT = vocabulary("int int32_t signed static volatile std :: ,")
 _OPERAND = r"[\w.]+(?:\[\d\])?"
 
 
@@ -103,6 +106,7 @@ class Arithmetic(NamedTuple):
     thread: HostThread
     program: Program
     script: Script
+    namespace: Mapping[str, object]
     known: Mapping[str, object]
     kernels: Mapping[int, Kernel]  # by their pointers
 
@@ -129,6 +133,7 @@ class Arithmetic(NamedTuple):
             is_cut = watched.operator == "cut"
             # If it fits an unsigned, it was wrong only if it went on to be read as negative.
             fits_unsigned = 0 <= (a if is_cut else apply(a % 2**32, b % 2**32)) < 2**32
+            fits_unsigned &= not self._updates_an_int(watched.operator, span)
             code = self._code_at(span)
             if _SEEDS.search(code):
                 continue
@@ -163,6 +168,21 @@ class Arithmetic(NamedTuple):
                 )
                 remedy = "if the input can be empty, skip the launch; else look for a subtraction the wrong way round"
                 refuse(integer_overflow(message, span, remedy))
+
+    def _updates_an_int(self, mark: str, span: Span | None) -> bool:
+        """Whether that operator is on the line only in statements such as `total += n`, whose variable is signed."""
+        code = self._code_at(span)
+        rest = _UPDATE.sub(lambda found: "" if span and self._is_int(found[1], span) else found[0], code)
+        return rest != code and (mark == "cut" or (mark in code and mark not in re.sub(r"\+\+|--|<<<", "", rest)))
+
+    def _is_int(self, name: str, span: Span) -> bool:
+        for passage in self.script.passages:
+            for index in (index for index, token in enumerate(passage.tokens) if token.text == name):
+                at = passage.quoter.span(range(index, index + 1))
+                if (at.file, at.line) == (span.file, span.line) and (declaration := passage.names.declaration(index)):
+                    before = (*declaration.type, declaration.at - 1)  # the last may be a star
+                    return {passage.tokens[each].text for each in before} <= _WORDS_OF_INT
+        return name not in self.script.scope.names and type(self.namespace.get(name)) is int
 
     def _looks_like_a_hash(self, code: str) -> bool:
         stirred = _STIRS.search(code)

@@ -1,11 +1,13 @@
 """A cell's compiled statements, and one run of them, which gives the steps that they ask for."""
 
 import functools
+import math
 import struct
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from cudamagic.arguments.cell_arrays import Memory
 from cudamagic.compiler.toolkit import find_toolkit
@@ -20,7 +22,7 @@ from cudamagic.frontends.statements.rewriting import NO_SITE
 from cudamagic.frontends.statements.rounds import Rounds
 from cudamagic.frontends.statements.script import Script
 from cudamagic.frontends.statements.statement_call import StatementCall
-from cudamagic.frontends.statements.step_backend import StepBackend
+from cudamagic.frontends.statements.step_backend import SpinsError, StepBackend
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.frontends.statements.tensor_maps import TensorMaps
 from cudamagic.frontends.statements.translation import Translation
@@ -36,6 +38,7 @@ from cudamagic.model.waivers import Waivers
 from cudamagic.runtime.backend import parameter_bytes
 from cudamagic.runtime.call_rules import failed_call
 from cudamagic.runtime.calls import (
+    LEGACY_STREAM,
     NODE_STREAM,
     Call,
     CallFailedError,
@@ -46,6 +49,7 @@ from cudamagic.runtime.calls import (
     handles,
 )
 from cudamagic.runtime.session import Session
+from cudamagic.runtime.spinning_kernel import PATIENCE_SECONDS, SpinningKernel, waits_in_statements
 
 
 class Recording(NamedTuple):
@@ -102,7 +106,7 @@ class _Run:
         backend = self._backend = StepBackend(thread, targets, self._ask, waivers, checks=options.sanitize is not False)
         names = statements.namespace, statements.known
         self._decoder = Decoder(statements.translation, targets, *names, options.cooperative, backend, self._launch)
-        self._arithmetic = Arithmetic(thread, statements.program, script, statements.known, targets.kernels)
+        self._arithmetic = Arithmetic(thread, statements.program, script, *names, targets.kernels)
         self._rounds = Rounds(thread, self._decoder, backend)
         self._launches: dict[object, log.Launched] = {}
         self._calls: dict[log.Entry, StatementCall] = {}
@@ -113,6 +117,8 @@ class _Run:
         )
         self._reset: tuple[int, Span | None] | None = None  # the steps before a cudaDeviceReset, and its place
         self._span: Span | None = None  # of the latest call
+        self._spinning: SpinningKernel | None = None  # no work is done after it
+        self._patience_ends = math.inf
 
     def record(self, meanwhile: Callable[[], None]) -> Recording:
         statements, thread, backend = self._statements, self._thread, self._backend
@@ -120,8 +126,16 @@ class _Run:
         if not self._exchange and not statements.script.has_heap_data:
             seconds = min(seconds or MAX_SECONDS, MAX_SECONDS)
         is_whole = True
+
+        def watch() -> None:
+            meanwhile()
+            if self._spinning and time.monotonic() > self._patience_ends:
+                self._spinning.is_not_waited_for()
+
         try:
-            end = thread.run(self._answer, seconds, meanwhile)
+            end = thread.run(self._answer, seconds, watch)
+            if self._spinning:
+                self._spinning.is_waited_for()
             if self._exchange and (end.faults or end.status):
                 self._print_the_rest(self._exchange)
             refuse(self._arithmetic.divisions())
@@ -159,6 +173,8 @@ class _Run:
 
     def _answer(self) -> None:
         """The thread has paused after a call, or after a launch that may use managed memory."""
+        if self._spinning:
+            return self._answer_without_work(self._spinning)
         thread, steps = self._thread, self._backend.steps
         passed = self._rounds.like(records := thread.unread(), steps[self._sent :])
         entries = () if passed else self._decode()
@@ -181,8 +197,21 @@ class _Run:
                 self._rounds.note(records, entries, call, self._latest_sent)
         except CallFailedError as error:
             raise CudaMagicError(failed_call(text.name or call.name, error, text.span)) from None
+        except SpinsError as spins:  # in a graph
+            raise spins.ended from None
         except NotModelledError as error:
             raise CudaMagicError(only_in_program_on_gpu(str(error), text.span)) from None
+
+    def _answer_without_work(self, spinning: SpinningKernel) -> None:
+        logged = self._thread.catch_up()[-1]
+        if isinstance(logged[0], log.Launched):
+            spinning.is_given_work(logged[0].stream or LEGACY_STREAM)
+        elif call := self._call(logged):
+            spinning.before(call)
+            if call.name.startswith(("cudaMemcpy", "cudaMemset")):
+                spinning.is_given_work(call.own_stream)
+            elif call.name.startswith("cudamagic"):  # the C library's
+                self._session.answer(call)
 
     def _call(self, logged: log.Entry) -> StatementCall | None:
         """None if it is a launch."""
@@ -198,7 +227,17 @@ class _Run:
 
     def _launch(self, launch: Launch, stream: int) -> None:
         self._backend.catch_up()
-        self._session.launch(None, launch, self._statements.code.build, stream)
+        try:
+            self._session.launch(None, launch, self._statements.code.build, stream)
+        except SpinsError as spins:
+            ended, places = spins.ended, self._backend.managed.take_back()
+
+            def halt(found: Sequence[Diagnostic]) -> NoReturn:
+                ended.diagnostics = tuple(found)
+                raise ended
+
+            self._spinning = SpinningKernel(spins.kernel, stream, ended.diagnostics, places, halt, waits_in_statements)
+            self._patience_ends = time.monotonic() + PATIENCE_SECONDS
 
     def _decode(self) -> Sequence[log.Entry]:
         entries = self._thread.catch_up()

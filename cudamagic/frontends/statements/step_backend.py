@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from cudamagic.arguments.written_pointers import writes_of
+from cudamagic.backends.cpu.faults.sync_rules import is_spin_wait
 from cudamagic.backends.cpu.faults.texture_rules import given_destroyed
 from cudamagic.diagnostics import Diagnostic, Span, refuse
 from cudamagic.frontends.statements import pointers
@@ -18,7 +19,7 @@ from cudamagic.frontends.statements.managed import ManagedMemory
 from cudamagic.frontends.statements.statement_call import StatementCall
 from cudamagic.frontends.statements.targets import Targets
 from cudamagic.model.ctype import Pointer, contains
-from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, Mark, Query, Read, Step, Write
+from cudamagic.model.job import Allocate, Answer, Array, Copy, Fill, Free, JobEndedError, Mark, Query, Read, Step, Write
 from cudamagic.model.launch import Address, Launch, relocated
 from cudamagic.model.textures import Texture
 from cudamagic.model.waivers import Waivers
@@ -27,11 +28,19 @@ from cudamagic.runtime.allocations import Allocation, Allocations, Kind
 from cudamagic.runtime.backend import Box, Extent, pieces
 from cudamagic.runtime.calls import LEGACY_STREAM, CallFailedError, Status, handles
 from cudamagic.runtime.modules import DeviceVariable
+from cudamagic.runtime.ordering.operations import KernelRun
 from cudamagic.runtime.ordering.order import Order
 
 MAX_WRITTEN_BYTES = 2 << 30
 _ELEMENT_WORD, _BLOCK_WORD = 4, 5  # see `allocate` in runtime.cuh
 _PLAIN_STEPS_FOLLOWED = 16
+
+
+class SpinsError(Exception):
+    """The `kernel` that has just been launched spins, perhaps on memory that it shares with the statements."""
+
+    def __init__(self, kernel: str, ended: JobEndedError) -> None:
+        self.kernel, self.ended = kernel, ended
 
 
 class StepBackend:
@@ -71,10 +80,20 @@ class StepBackend:
         given += self._under_textures(launch, given) if self._textures else ()
         self._refuse_freed(f"the launch of {launch.configuration.kernel.name}", given, launch.configuration.site.span)
         self._note_pointers(launch)
+        may_wait_for_host = self._may_wait_for_host(given)
+        if may_wait_for_host:  # it runs alone and at once, so that the statements learn if it spins
+            self.synchronize()
         if self.managed.live:
             self._share(launch, given)
         self.steps.append(launch)
-        self._after_call()
+        try:
+            self._after_call()
+            if may_wait_for_host:
+                self.synchronize()
+        except JobEndedError as ended:
+            if not (may_wait_for_host and ended.diagnostics and is_spin_wait(ended.diagnostics[-1])):
+                raise
+            raise SpinsError(launch.configuration.kernel.name, ended) from None
 
     def catch_up(self) -> None:
         """Tells the order of the latest plain launches."""
@@ -257,6 +276,11 @@ class StepBackend:
         steady = time.monotonic_ns()
         call.store(result, "q", (time.time_ns(), steady, steady - self._started)[epoch])
 
+    def _may_wait_for_host(self, given: list[int | str]) -> bool:
+        latest = self.order.latest
+        is_shared = not self.managed.live.keys().isdisjoint([*given, *self._targets.pointed_to])
+        return is_shared and isinstance(latest, KernelRun) and latest.facts.signals_host
+
     def _after_call(self) -> None:
         if self.managed.live:
             self.managed.download(everything=self._is_blocking)
@@ -273,7 +297,7 @@ class StepBackend:
         to, start, copy = *map(self._targets.address, (destination.address, source.address)), self.order.latest
         if not (to and start) or copy.position.is_awaited or start.target in self.managed.live:
             return
-        if self.managed.is_with_host(to.target):
+        if to.target in self.managed.live:
             self.managed.copy_into(to.target, copy)
 
     def _remember(self, call: StatementCall, step: Step) -> None:

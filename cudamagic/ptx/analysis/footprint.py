@@ -6,7 +6,9 @@ condition controls is left out. A footprint therefore has only accesses that do 
 """
 
 import functools
+import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
@@ -17,8 +19,10 @@ from numpy.typing import NDArray
 from cudamagic.model.byte_ranges import ByteRanges
 from cudamagic.model.launch import Configuration
 from cudamagic.ptx.analysis import control_flow
+from cudamagic.ptx.analysis.calls import Call
 from cudamagic.ptx.analysis.control_flow import BasicBlock
 from cudamagic.ptx.analysis.definitions import DefUse
+from cudamagic.ptx.analysis.device_calls import CELL_PREFIX, NVIDIA_PREFIX
 from cudamagic.ptx.analysis.known_values import UNKNOWN, Value, compute, known
 from cudamagic.ptx.parser import parse, parse_kernel
 from cudamagic.ptx.syntax import Function, Instruction, Integer, Memory, Negated, Operand, PtxError, Register, Symbol
@@ -32,6 +36,8 @@ _ACCESSES = ("ld", "ldu", "st", "atom", "red")
 _WIDE_SHIFT, _SHARED_SHIFT = 44, 24
 _FIRST_WIDE = 1 << 10  # above any real address
 _PARAMETERS = object()
+_LAUNCH = re.compile(r"LaunchDevice")
+_LAUNCHES_NOTHING = re.compile(rf"vprintf|__assertfail|malloc|free|({NVIDIA_PREFIX}|{CELL_PREFIX})(?!LaunchDevice)\w+")
 
 Mask = NDArray[np.bool_]
 Pointers = Mapping[int, tuple[Hashable, int]]
@@ -45,6 +51,7 @@ class Access(NamedTuple):
     instruction: Instruction
     threads: NDArray[np.int64]  # each is its block's linear index times the block's size, plus its own
     offsets: NDArray[np.int64]  # in bytes, one for each of them
+    launches: NDArray[np.float64]  # how many grids each has surely launched before; infinity if all that it ever will
 
     @property
     def writes(self) -> bool:
@@ -88,6 +95,15 @@ class _Code:
         deciding = (register for each in function.instructions for register in registers(each.guard, _place(each)))
         self.needed = self.flow.computed_from(deciding)  # those on which an address or a branch depends
         self.region = functools.cache(self._region)
+        self.after_launches = self._after_launches()
+
+    def _after_launches(self) -> set[int]:
+        """The identities of the instructions that can follow a call which may launch a grid, but not precede one."""
+        calling = [block for block in self.blocks if any(map(_may_launch, block.instructions))]
+        later = control_flow.reachable(calling)
+        last = (block for block in later if control_flow.reachable(block.successors).isdisjoint(calling))
+        ends = (itertools.takewhile(lambda step: not _may_launch(step), block.instructions[::-1]) for block in last)
+        return {id(step) for steps in ends for step in steps}
 
     def _region(self, block: BasicBlock) -> tuple[BasicBlock | None, frozenset[Register]]:
         """The first block on every path from `block` to the end, and the registers that may be set on the way."""
@@ -99,6 +115,17 @@ class _Code:
 
 
 _code_of = functools.lru_cache(maxsize=64)(_Code)
+
+
+def _callee(instruction: Instruction) -> str:
+    """Empty if it is no call, and "%" for one through a pointer."""
+    if instruction.opcode != "call":
+        return ""
+    return target.name if isinstance(target := Call.of(instruction).target, Symbol) else "%"
+
+
+def _may_launch(instruction: Instruction) -> bool:
+    return bool(callee := _callee(instruction)) and not _LAUNCHES_NOTHING.fullmatch(callee)
 
 
 def _place(instruction: Instruction) -> Memory | None:
@@ -129,6 +156,7 @@ class _Threads:
         chosen = np.array([each * (grid.size - 1) // max(count - 1, 1) for each in range(count)], np.int64)
         blocks, threads = np.repeat(chosen, block.size), np.tile(np.arange(block.size, dtype=np.int64), count)
         self._threads = blocks * block.size + threads
+        self._launches = np.zeros(len(self._threads))
         self._symbols = {"%laneid": known(threads % 32), "WARP_SZ": known(32)}
         for name, sizes, linear in (("tid", block, threads), ("ctaid", grid, blocks)):
             for axis, size in enumerate(sizes):
@@ -168,6 +196,8 @@ class _Threads:
 
     def _execute(self, instruction: Instruction, mask: Mask) -> bool:
         """Returns whether there was anything to do."""
+        if not instruction.guard and _LAUNCH.search(_callee(instruction)):
+            self._launches += mask
         place = _place(instruction)
         wanted = [each for each in results(instruction) if each in self._code.needed]
         if not (place or wanted):
@@ -212,9 +242,10 @@ class _Threads:
         shift = _SHARED_SHIFT if instruction.space == "shared" else _WIDE_SHIFT
         addresses, threads = np.broadcast_to(address.bits, mask.shape)[mask], self._threads[mask]
         nearest = (addresses + (1 << shift - 1)) >> shift << shift
+        launches = self._launches[mask] + (math.inf if id(instruction) in self._code.after_launches else 0)
         for array, base in self._bases.items():
             if array is not _PARAMETERS and (inside := nearest == base).any():
-                yield Access(array, instruction, threads[inside], addresses[inside] - base)
+                yield Access(array, instruction, threads[inside], addresses[inside] - base, launches[inside])
 
     def _set(self, register: Register, value: Value, mask: Mask) -> None:
         if not mask.all():

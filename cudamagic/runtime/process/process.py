@@ -13,7 +13,7 @@ from typing import Any
 
 from cudamagic import children
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
-from cudamagic.model.job import Answer, Host, Round, Step
+from cudamagic.model.job import Answer, Host, JobEndedError, Outcome, Round, Step
 from cudamagic.runtime.process import tasks
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import worker_died
@@ -39,11 +39,18 @@ class UnheardError(CudaMagicError):
     """The worker died before it began on a request, so another can be given the same."""
 
 
-class _EndedError(Exception):
+class _EndedError(JobEndedError):
     """The worker has ended an open job before its statements did."""
 
     def __init__(self, reply: Reply) -> None:
-        self.reply = reply
+        super().__init__(reply.value.diagnostics if isinstance(reply.value, Outcome) else reply.diagnostics)
+        self._reply = reply
+
+    @property
+    def reply(self) -> Reply:
+        if isinstance(self._reply.value, Outcome):
+            return self._reply._replace(value=replace(self._reply.value, diagnostics=self.diagnostics))
+        return self._reply._replace(diagnostics=self.diagnostics)
 
 
 class Process:

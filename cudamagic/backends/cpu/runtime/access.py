@@ -11,10 +11,27 @@ from cudamagic.backends.cpu.runtime.records import (
     RANK_BITS,
     RANK_SHIFT,
     WHOLE_STACK,
+    Allocation,
     Block,
     Launch,
 )
 from cudamagic.backends.cpu.runtime.undo_log import PAGE_SHIFT, save_page
+
+_EVEN_IF_HIDDEN = -1  # in place of `writes`
+
+
+@native
+def is_hidden(allocation: Allocation, offset: int, nbytes: int) -> int:
+    edges: Table[int] = cast(allocation.hidden)
+    low = 0
+    high = edges[0]
+    while low < high:
+        middle = (low + high) >> 1
+        if edges[1 + middle] <= offset:
+            low = middle + 1
+        else:
+            high = middle
+    return 1 if low & 1 or (low < edges[0] and edges[1 + low] < offset + nbytes) else 0
 
 
 @native
@@ -56,13 +73,15 @@ def resolve(block: Block, thread: int, pointer: int, nbytes: int, if_local: int,
         pointer &= ~RANK_BITS
     allocation = launch.allocations[number]
     offset = pointer - start
-    size = allocation.writable_size if writes else allocation.size
+    size = allocation.writable_size if writes > 0 else allocation.size
     if not below(offset, size) or offset + nbytes > size:
         return 0
     block.found = allocation
     block.found_offset = offset
     if allocation.space == GLOBAL:
-        if writes and allocation.page_stamps:
+        if allocation.hidden and writes != _EVEN_IF_HIDDEN and is_hidden(allocation, offset, nbytes):
+            return 0
+        if writes > 0 and allocation.page_stamps:
             stamps: Table[int] = cast(allocation.page_stamps)
             if stamps[(allocation.host + offset) >> PAGE_SHIFT] < launch.first_stamp:
                 save_page(block, allocation, allocation.host + offset)
@@ -88,5 +107,5 @@ def resolve_widened(block: Block, thread: int, pointer: int, nbytes: int, if_loc
 @native
 def readable(block: Block, thread: int, pointer: int) -> int:
     """How many bytes can be read from `pointer` on. Leaves their address in `block.found_host`."""
-    block.found_host = resolve(block, thread, pointer, 1, 1, 0)
+    block.found_host = resolve(block, thread, pointer, 1, 1, _EVEN_IF_HIDDEN)
     return block.found.size - block.found_offset if block.found_host else 0

@@ -104,6 +104,7 @@ class Allocation(Record):
     saved_start: int  # the host addresses that it covers, together with the allocations that it overlaps
     saved_end: int
     run_size: int  # its size if warps may take it run by run, as their code assumed; else 0
+    hidden: int  # the address of a count and that many offsets, at which hidden parts start and end in turn; or 0
 
 
 @record

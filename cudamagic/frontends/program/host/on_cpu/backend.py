@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,7 +14,6 @@ from cudamagic.frontends.program.host.bridge import Bridge, NativeCall
 from cudamagic.frontends.program.host.launches import LaunchCall
 from cudamagic.frontends.program.host.on_cpu.missing_waits import SHARED_WITH_HOST, Unawaited
 from cudamagic.frontends.program.host.on_cpu.pages import Pages
-from cudamagic.frontends.program.host.on_cpu.spinning_kernel import SpinningKernel
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.host.unset_results import UnsetResults
 from cudamagic.frontends.program.messages import Request
@@ -28,6 +28,7 @@ from cudamagic.runtime.cpu_backend import CpuBackend, explain_fault
 from cudamagic.runtime.modules import DeviceFunction, DeviceVariable, Modules
 from cudamagic.runtime.ordering.order import Order
 from cudamagic.runtime.queries import Queries
+from cudamagic.runtime.spinning_kernel import PATIENCE_SECONDS, SpinningKernel, waits_in_program
 
 _MOST_ALLOCATIONS = 25_000  # leaves some of the engine's numbers for variables and for `malloc` in kernels
 _WAITS = re.compile(r".*(Synchronize|Query|Callback|HostFunc|Free|FreeHost|Reset|Exit)|cudaMemcpy(?!.*Async).*")
@@ -157,7 +158,12 @@ class NativeCpuBackend(CpuBackend):
         self._mapping &= not execution.owners
         if execution.diagnostics and is_spin_wait(execution.diagnostics[-1]):
             name, found = launch.configuration.kernel.name, execution.diagnostics
-            self._spinning = SpinningKernel(name, cause.stream, found, self._places, self._outbox.halt)
+            self._spinning = SpinningKernel(
+                name, cause.stream, found, self._places, self._outbox.halt, waits_in_program
+            )
+            timer = threading.Timer(PATIENCE_SECONDS, self._spinning.is_not_waited_for)
+            timer.daemon = True
+            timer.start()
         elif is_fatal(execution.diagnostics):
             self._outbox.halt(explain_fault(execution, launch, self._allocations))
         else:
