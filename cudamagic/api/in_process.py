@@ -96,6 +96,7 @@ class _Repeat:
         self.integers = operator.itemgetter(*integers) if integers else len
         self.seen: set[object] = set()
         self.written_tensors: list[int] = []  # their places among the arguments
+        self.note_write: Callable[[tuple[Any]], object] = len
 
 
 _SMALLEST = {2: 2.0**-24, 4: 2.0**-149}
@@ -134,7 +135,7 @@ class Launcher:
             pass
         else:
             for index in repeat.written_tensors:
-                autograd.note_tensor_write(arguments[index])
+                repeat.note_write((arguments[index],))
             return repeat.launch(parameters, repeat.stream())
         # Outside the handler, so that a refusal is not shown as the sequel to a KeyError.
         return self._check_and_launch(arguments, tuple(layout), words)
@@ -165,7 +166,8 @@ class Launcher:
             repeat.seen.add(repeat.integers(words))
             written, parameters = writes_of(launch, job.build.ptx).likely, launch.configuration.kernel.parameters
             tensors = (index for index, argument in enumerate(arguments) if is_tensor(argument))
-            repeat.written_tensors = [index for index in tensors if parameters[index].offset in written]
+            if written_tensors := [index for index in tensors if parameters[index].offset in written]:
+                repeat.note_write, repeat.written_tensors = autograd.write_noter(), written_tensors
 
 
 def _can_be_used_in_place(state: CellState, job: Job) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import cudamagic
+from cudamagic.arguments.quick_readers import READERS
 from cudamagic.arguments.written_pointers import writes_of
 from cudamagic.frontends.statements.history import History
 from cudamagic.model.options import Options
@@ -117,6 +118,17 @@ def test_autograd_hears_of_writes_only(torch, device, place):
     with torch.inference_mode():
         made = torch.zeros(1, device=place)
     assert codes(PUT + "put<<<1, 1>>>(y, 2);", device, y=made) == [] and made[0] == 2
+
+
+def test_a_tensor_is_taken_for_an_earlier_one_only_if_no_check_could_tell_them_apart(torch):
+    x = torch.ones(4, 4)
+    pairs = x.view(torch.complex64)
+    unlike = [x, x._neg_view(), x.T, x.view(2, 8), x.int(), x[:2], pairs, pairs.conj()]
+    read = READERS[torch.Tensor]
+    for _ in range(2):  # the second time, they are known
+        assert [read(each)[1] for each in unlike] == [each.data_ptr() for each in unlike]
+        assert len({read(each)[0] for each in unlike}) == len(unlike)
+        assert read(x + 1)[0] == read(x)[0] != read(x._neg_view())[0]
 
 
 @pytest.mark.gpu
