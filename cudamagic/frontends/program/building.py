@@ -1,8 +1,8 @@
 """Builds a program, or finds it in the cache.
 
 Each file is compiled twice at once: for the program itself, and with `-G` for the kernels' signatures and the CPU
-engine. The program's host code is then given probes and compiled. Compiling the bridge, once for each toolkit, and
-reading the user's text go on meanwhile.
+engine. The program's host code is then given probes and compiled. Compiling the bridge, once for each toolkit,
+reading the user's text and assembling the checked kernels go on meanwhile.
 """
 
 import functools
@@ -35,7 +35,7 @@ from cudamagic.compiler.text import with_definitions
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, errors, refuse
 from cudamagic.frontends.program import dependencies, linking
-from cudamagic.frontends.program.checked_code import CheckedCode, check_device_code
+from cudamagic.frontends.program.checked_code import CheckedCode, check_device_code, edits_graphs
 from cudamagic.frontends.program.index import Index
 from cudamagic.frontends.program.inputs import Inputs, Unit, gather
 from cudamagic.frontends.program.probes.insertion import insert_probes
@@ -109,6 +109,9 @@ class _Builder:
         )
 
     def build(self, key: str, is_checked: bool) -> Program:
+        meanwhile = self._running.enter_context(
+            ThreadPoolExecutor(1)
+        )  # first, so that compiles end before it is awaited
         started = [self._start_unit(unit, self._folder / str(n)) for n, unit in enumerate(self._inputs.units)]
         bridge_key = digest(_our_identity(), self._nvcc.identity)
         bridge = _cache.get(bridge_key)
@@ -116,6 +119,10 @@ class _Builder:
         index = Index(self._cells)
         finished = [self._finish_unit(f"{key}-{n}", *each) for n, each in enumerate(started)]
         compiling = [self._start_host(*each) for each in zip(started, finished, strict=True)]
+        builds = tuple(build for build in finished if build)
+        check = functools.cache(functools.partial(self._check, builds)) if is_checked and builds else None
+        if check:  # the text nearly always tells what only the compiled host code tells for certain
+            meanwhile.submit(check, edits_graphs(each.text for each in self._inputs.sources))
         objects = [self._finish_host(first, host) for (first, _), host in zip(started, compiling, strict=True)]
         if bridging:
             self._require(bridging)
@@ -125,12 +132,12 @@ class _Builder:
         (self._folder / BRIDGE_FILE).write_bytes(bridge)
 
         library_calls = linking.library_calls(objects)
-        builds = tuple(build for build in finished if build)
         if self._inputs.relocatable and len(builds) > 1 and not self._device.is_gpu:
             builds = (linking.link_device_code(builds),)
-        with ThreadPoolExecutor(1) as meanwhile:
-            checked = meanwhile.submit(self._check, builds, objects) if is_checked and builds else None
-            link = self._link(objects, library_calls)
+        checked = meanwhile.submit(
+            lambda: check(edits_graphs(symbols("--undefined-only", *objects))) if check else None
+        )
+        link = self._link(objects, library_calls)
         read = [path for each in objects for path in dependencies.headers_read(each.with_suffix(".d"))]
         read += dependencies.libraries_read(link.wait()[1])
         return Program(
@@ -144,14 +151,13 @@ class _Builder:
             library_calls if self._device.is_gpu else (),
             tuple(dict.fromkeys(self._warnings)),
             {path: stamp(path) for path in read if not path.startswith(str(self._folder))},
-            checked.result() if checked else None,
+            checked.result(),
         )
 
-    def _check(self, builds: Sequence[Build], objects: Sequence[Path]) -> CheckedCode:
+    def _check(self, builds: Sequence[Build], has_graph_edits: bool) -> CheckedCode:
         is_own = functools.partial(is_users, sources=self._inputs.sources)
-        calls = symbols("--undefined-only", *objects)
         return check_device_code(
-            builds, is_own, calls, self._device, self._inputs, self._nvcc, self._start, self._folder
+            builds, is_own, has_graph_edits, self._device, self._inputs, self._nvcc, self._start, self._folder
         )
 
     def _start(self, arguments: Sequence[str | Path], output: Path) -> Compilation:
@@ -244,7 +250,9 @@ class _Builder:
         weak, together = _HERE / "native" / "entries.cpp", self._folder / "bridge.cpp"
         others = sorted({*_HERE.glob("native/*.cpp")} - {weak})
         together.write_text("".join(f"#include <{each.name}>\n" for each in others))
-        return self._start([*flags, f"-I{weak.parent}", *linking.BARE, weak, together], self._folder / BRIDGE_FILE)
+        return self._start(
+            [*flags, "--threads=2", f"-I{weak.parent}", *linking.BARE, weak, together], self._folder / BRIDGE_FILE
+        )
 
     @functools.cached_property
     def _cells(self) -> list[cell.Cell]:

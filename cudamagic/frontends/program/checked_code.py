@@ -4,7 +4,7 @@ Each kernel stays as it is, so that what the program asks about it is answered t
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from cudamagic.frontends.program.inputs import Inputs
 from cudamagic.model.build import Build, Kernel
 from cudamagic.ptx import PtxError
 
-_EDITS_GRAPHS = re.compile(r"cudaGraph(Add\w*Node|\w*KernelNode)|cudaGetFuncBySymbol")
+_EDITS_GRAPHS = re.compile(r"\bcuda(Graph(Add\w*Node|\w*KernelNode)|GetFuncBySymbol)")
 
 
 class CheckedCode(NamedTuple):
@@ -25,18 +25,23 @@ class CheckedCode(NamedTuple):
     modules: tuple[CheckedModule, ...]  # for each build, without its text
 
 
+def edits_graphs(texts: Iterable[str]) -> bool:
+    """Whether one of them names a call that gives a kernel to a graph, or takes its handle."""
+    return any(map(_EDITS_GRAPHS.search, texts))
+
+
 def check_device_code(
     builds: Sequence[Build],
     is_users: Callable[[Kernel], bool],
-    calls: Sequence[str],
+    has_graph_edits: bool,
     device: Device,
     inputs: Inputs,
     nvcc: Nvcc,
     start: Callable[[Sequence[str | Path], Path], Compilation],
     folder: Path,
 ) -> CheckedCode:
-    """`calls` are the functions that the program's host code calls, and `start` runs nvcc."""
-    in_place = [IN_PLACE] * (inputs.relocatable or any(map(_EDITS_GRAPHS.match, calls)))
+    """`start` runs nvcc."""
+    in_place = [IN_PLACE] * (inputs.relocatable or has_graph_edits)
     modules: list[CheckedModule] = []
     paths = [folder / f"checked{number}.ptx" for number in range(len(builds))]
     for build, path in zip(builds, paths, strict=True):
