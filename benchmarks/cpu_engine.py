@@ -17,6 +17,7 @@ from cpu_workloads import Workload, on_engine, verdict
 
 from cudamagic.backends.cpu.machine import warm_up
 from cudamagic.model.launch import Dim3
+from cudamagic.runtime.process import garbage
 
 TIMES_GCC = {"saxpy": 3, "matmul": 12, "reduce": 12}
 TIMES_THE_SIMULATOR = 5000
@@ -53,7 +54,8 @@ def first_launch_ms(source: str, workload: Workload) -> float:
     """From PTX text that has not been seen to the end of a tiny launch. NVRTC's time is left out."""
     launch = on_engine(workload, sanitize=True, source=source)
     began = time.perf_counter()
-    launch()
+    with garbage.postponed():  # as in a worker
+        launch()
     return 1e3 * (time.perf_counter() - began)
 
 

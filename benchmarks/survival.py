@@ -6,68 +6,21 @@ It fails if an array is torn, a traceback shows, the next cell fails, or somethi
 import argparse
 import collections
 import contextlib
+import math
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
 import time
-from typing import Any, NamedTuple
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import psutil
 from jupyter_client.manager import start_new_kernel
-
-STRIDE = 65536
-SPIN = "for (;;) *(volatile int*)x = 0;"
-LAUNCH = "k<<<1, 1>>>(x, y, n);"
-MILLION = "for (int i = 0; i < 1000000; i++)"
-PROGRAM = """int main() {
-    int n = 1000, *x, *y;
-    cudaMalloc(&x, 4 * n);
-    cudaMalloc(&y, 4 * n);
-    k<<<1, 1>>>(x, y, n);
-    return cudaDeviceSynchronize();
-}"""
-
-
-class Rough(NamedTuple):
-    ending: str = ""  # of the kernel
-    flags: str = ""
-    header: str = ""
-    launch: str = LAUNCH
-    blow: str = ""  # "stop" or "kill", at a random moment within `seconds`
-    seconds: float = 0
-    may_succeed: bool = True
-
-
-KINDS = {
-    "good": Rough(),
-    "fault": Rough("x[n + 50000000] = 1;", may_succeed=False),
-    "timeout": Rough(SPIN, "--timeout 0.2", may_succeed=False),
-    "stop at once": Rough(blow="stop", seconds=0.05),
-    "stop while copying": Rough(blow="stop", seconds=0.3),
-    "stop while running": Rough(SPIN, blow="stop", seconds=1, may_succeed=False),
-    "stop while tuning": Rough("x[1] = A;", "--tune A=range(1000)", blow="stop", seconds=1, may_succeed=False),
-    "kill": Rough(blow="kill", seconds=0.3),
-    "assert": Rough("assert(n == 0);", may_succeed=False),
-    "stop while compiling": Rough(
-        "#pragma unroll\nfor (int i = 0; i < 3000; i++) y[1] ^= x[y[i] & 7];", blow="stop", seconds=1
-    ),
-    "stop while including": Rough(header="#include <cooperative_groups.h>", blow="stop", seconds=0.5),
-    "stop while planning": Rough(launch=f"for (;;) {LAUNCH}", blow="stop", seconds=1, may_succeed=False),
-    "stop while printing": Rough('for (;;) printf("%d\\n", n);', blow="stop", seconds=1, may_succeed=False),
-    "stop while checking": Rough(flags="--sanitize --profile --bench", blow="stop", seconds=1),
-    "stop a program": Rough(SPIN, launch=PROGRAM, blow="stop", seconds=3, may_succeed=False),
-    "kill while tuning": Rough("x[1] = A;", "--tune A=range(4)", blow="kill", seconds=0.5),
-    "kill a program": Rough(launch=PROGRAM, blow="kill", seconds=2),
-}
-# These take seconds each, and leave the arrays alone, since n is never positive.
-LONG_KINDS = {
-    "stop a million launches": Rough(launch=f"{MILLION} k<<<1, 1>>>(x, y, 0);", blow="stop", seconds=6),
-    "stop a million arguments": Rough(launch=f"{MILLION} k<<<1, 1>>>(x, y, -i);", blow="stop", seconds=8),
-    "stop a million offsets": Rough(launch=f"{MILLION} k<<<1, 1>>>(x + i, y, 0);", blow="stop", seconds=16),
-    "stop a million grids": Rough(launch=f"{MILLION} k<<<1 + i, 1>>>(x, y, -i);", blow="stop", seconds=18),
-}
+from rough_cells import KINDS, LONG_KINDS, MAGIC, STRIDE, Rough
 
 
 class Notebook:
@@ -87,11 +40,19 @@ class Notebook:
         while self._message()["msg_type"] != "execute_input":  # an interrupt before the cell is ignored
             pass
 
-    def finish(self) -> dict[str, Any]:
-        """The reply; an empty one if an interrupt hit ipykernel's own code, which then sends none."""
+    def finish(self, *, is_python: bool = False) -> dict[str, Any]:
+        """The reply; an empty one if an interrupt hit ipykernel's own code, which then sends none.
+
+        Where Python code calls cudamagic, a failure or Stop is an ordinary exception, with its traceback.
+        """
         while (content := self._message()["content"]).get("execution_state") != "idle":
             shown = "\n".join(content.get("traceback", [content.get("text", "")]))
-            assert not ("Traceback" in shown and "cudamagic/" in shown), shown
+            is_expected = is_python and content.get("ename") in (
+                "ExtensionError",
+                "CudaMagicError",
+                "KeyboardInterrupt",
+            )
+            assert is_expected or not ("Traceback" in shown and "cudamagic/" in shown), shown
         last, reply = self.client.kernel_info(), {"status": "lost"}
         while (message := self.client.get_shell_msg(timeout=60))["parent_header"]["msg_id"] != last:
             reply = message["content"]
@@ -99,11 +60,7 @@ class Notebook:
 
     def edited(self, rough: Rough) -> str:
         self.edits += 1
-        body = f"for (int i = 0; i < n; i += {STRIDE}) x[i]++, y[i] += 1 + (n == -{self.edits});\n{rough.ending}"
-        return (
-            f"%%cuda_launch --device {self.device} {rough.flags}\n{rough.header}\n"
-            f"__global__ void k(int* x, int* y, int n) {{ {body} }}\n{rough.launch}"
-        )
+        return rough.cell(self.device, self.edits)
 
     def holdings(self) -> collections.Counter[str]:
         processes = [self.process, *self.process.children(recursive=True)]
@@ -125,38 +82,50 @@ class Notebook:
         return message
 
 
-def rough_cells(notebook: Notebook, kinds: dict[str, Rough], count: int, seed: int) -> None:
+def rough_cell(notebook: Notebook, kind: str, rough: Rough, delay: float) -> float:
+    """Returns how long the cell went on after the blow."""
+    notebook.run("both[:] = 0")
+    notebook.start(notebook.edited(rough))
+    time.sleep(delay)
+    began = time.monotonic()
+    if rough.blow == "stop":
+        notebook.manager.interrupt_kernel()
+    for worker in notebook.process.children() if rough.blow == "kill" else ():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            worker.kill()
+    reply = notebook.finish(is_python=rough.form != MAGIC)
+    succeeded, took = reply["status"] == "ok", time.monotonic() - began
+    assert succeeded == rough.may_succeed or (rough.blow and not succeeded), (kind, reply)
+    time.sleep(0.05)  # an interrupt may still be on its way
+    updates = rough.may_succeed and rough.updates
+    allowed = [{0}] if not updates else [{1}] if succeeded else [{0}, {1}] if rough.blow == "stop" else [{0}]
+    notebook.run(f"assert {{*both[:, ::{STRIDE}].flat}} in {allowed}, {kind!r}")
+    return took
+
+
+def rough_cells(notebook: Notebook, kinds: dict[str, Rough], count: int, seed: int, deadline: float) -> None:
     """Seed 0 begins with each kind in turn."""
-    chance, slowest = random.Random(seed), collections.defaultdict(float)
-    notebook.run("n = 1 << 23; x, y = np.zeros((2, n), 'i4')")
+    chance, slowest, survived = random.Random(seed), collections.defaultdict(float), 0
+    notebook.run("n = 1 << 23; x, y = both = np.zeros((2, n), 'i4')")
     notebook.run(notebook.edited(KINDS["good"]))
     for number in range(count):
+        if time.monotonic() > deadline:
+            break
         kind = list(kinds)[number] if number < len(kinds) and not seed else chance.choice(list(kinds))
         rough = kinds[kind]
-        notebook.run("x[:] = y[:] = 0")
-        notebook.start(notebook.edited(rough))
-        time.sleep(delay := chance.uniform(0.005, rough.seconds) if rough.blow else 0)
-        began = time.monotonic()
-        if rough.blow == "stop":
-            notebook.manager.interrupt_kernel()
-        for worker in notebook.process.children() if rough.blow == "kill" else ():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                worker.kill()
-        reply = notebook.finish()
-        succeeded = reply["status"] == "ok"
-        took = time.monotonic() - began
-        slowest[kind] = max(slowest[kind], took)
-        assert succeeded == rough.may_succeed or (rough.blow and not succeeded), (kind, reply)
-        time.sleep(0.05)  # an interrupt may still be on its way
-        updates = rough.may_succeed and rough.launch == LAUNCH
-        allowed = [{0}] if not updates else [{1}] if succeeded else [{0}, {1}] if rough.blow == "stop" else [{0}]
-        notebook.run(f"assert {{*x[::{STRIDE}], *y[::{STRIDE}]}} in {allowed}, {kind!r}")
+        notebook.start(rough.setup)
+        if (reply := notebook.finish())["status"] != "ok":
+            print(f"{kind}: left out, for {reply['ename']}: {reply['evalue']}", flush=True)
+            continue
+        delay = chance.uniform(0.005, rough.seconds) if rough.blow else 0
+        took = rough_cell(notebook, kind, rough, delay)
+        began, slowest[kind], survived = time.monotonic(), max(slowest[kind], took), survived + 1
         if number % 7 == 6:
             notebook.run("%reload_ext cudamagic")
         notebook.run(notebook.edited(KINDS["good"]))
-        times = f"at {delay:.2f} s: ended after {took:.2f} s, the next cell after {time.monotonic() - began:.1f} s"
+        times = f"at {delay:.2f} s: ended after {took:.2f} s, the next cell {time.monotonic() - began:.1f} s later"
         print(f"{number + 1}. {kind}, {times}", file=sys.stderr)
-    print(f"{count} rough cells survived; {_listed(notebook.holdings())}")
+    print(f"{survived} rough cells survived; {_listed(notebook.holdings())}")
     print("\n".join(f"{kind}: within {slowest[kind]:.2f} s" for kind in slowest if kind.startswith("stop")), flush=True)
 
 
@@ -176,19 +145,15 @@ def _listed(held: collections.Counter[str]) -> str:
     return ", ".join(f"{count} {name}" for name, count in held.items())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("device")
-    parser.add_argument("--rough", type=int, default=200, help="cells that fail, are stopped or lose their worker")
-    parser.add_argument("--edited", type=int, default=1000, help="cells that succeed, each with a new kernel")
-    parser.add_argument("--million", action="store_true", help="the rough cells are of a million launches, stopped")
-    parser.add_argument("--seed", type=int, default=0)
-    asked = parser.parse_args()
+def survive(asked: argparse.Namespace, shard: int) -> None:
+    """One notebook, with its share of the kinds and of the cells."""
+    deadline, share = time.monotonic() + asked.seconds, slice(shard, None, asked.shards)
+    kinds = [each for each in (LONG_KINDS if asked.million else KINDS).items() if re.search(asked.only, each[0])]
     with tempfile.TemporaryDirectory() as temporary:
         notebook = Notebook(asked.device, temporary)
         try:
-            rough_cells(notebook, LONG_KINDS if asked.million else KINDS, asked.rough, asked.seed)
-            edited_cells(notebook, asked.edited)
+            rough_cells(notebook, dict(kinds[share] or kinds), len(range(asked.rough)[share]), asked.seed, deadline)
+            edited_cells(notebook, len(range(asked.edited)[share]))
         finally:
             workers = notebook.process.children(recursive=True)
             notebook.process.kill()
@@ -199,5 +164,24 @@ def main() -> None:
         assert not os.listdir(temporary), f"left behind: {os.listdir(temporary)}"
 
 
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device")
+    parser.add_argument("--rough", type=int, default=200, help="cells that fail, are stopped or lose their worker")
+    parser.add_argument("--edited", type=int, default=1000, help="cells that succeed, each with a new kernel")
+    parser.add_argument("--million", action="store_true", help="the rough cells are of a million launches, stopped")
+    parser.add_argument("--only", default="", help="a pattern for the names of the rough cells' kinds")
+    parser.add_argument("--shards", type=int, default=1, help="notebooks that share the cells, side by side")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="after which no more rough cells are started")
+    parser.add_argument("--seed", type=int, default=0)
+    asked = parser.parse_args()
+    with ProcessPoolExecutor(asked.shards) as pool:
+        shards = [pool.submit(survive, asked, shard) for shard in range(asked.shards)]
+    failures = [error for each in shards if (error := each.exception())]
+    for error in failures:
+        traceback.print_exception(error)
+    return int(bool(failures))
+
+
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,9 +1,9 @@
 """What cudamagic says about a cell, and the rules that say it."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from pathlib import PurePath
 from typing import Literal, ParamSpec, Self
 
 Severity = Literal["error", "warning", "note"]
@@ -26,7 +26,7 @@ class Span:
     @classmethod
     def compiled(cls, file: str, line: int, column: int | None = None) -> Self:
         """The place that a compiler's log, line table or DWARF entry means."""
-        return cls(line, column or None, file=None if PurePath(file).name == CELL_FILE else file)
+        return cls(line, column or None, file=None if os.path.basename(file) == CELL_FILE else file)
 
 
 def labelled(span: Span | None, label: str) -> tuple[Span, ...]:

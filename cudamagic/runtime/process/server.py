@@ -16,6 +16,7 @@ from typing import cast
 from cudamagic import phrases
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.job import Exchange, Job, Print, Round
+from cudamagic.runtime.process import garbage
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import allocation_failed
 from cudamagic.runtime.process.messages import Awaiting, BatchReader, Reply, Request, WriteBack
@@ -49,7 +50,8 @@ class Server:
             self.arena.heard[0] = True
             request: Request = pickle.loads(message)
             is_brief = request.is_brief
-            self._send(self._answer(request), by_mailbox=is_brief, spins=is_brief)
+            with garbage.postponed():  # collecting would take a tenth of the time of a large kernel's translation
+                self._send(self._answer(request), by_mailbox=is_brief, spins=is_brief)
             del request, message  # only now, since a job of many steps takes a while to free
             message = self._receive()
 

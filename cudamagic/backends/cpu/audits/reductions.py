@@ -80,26 +80,33 @@ def _uneven_loops(program: Program, block: Dim3) -> dict[Instruction, frozenset[
     for routine in program.routines:
         halvings = [each for each in routine.instructions if (each.opcode, *each.operands[2:]) in _HALVINGS]
         flow = DefUse(routine.instructions if halvings else ())
+        all_loops = loops(basic_blocks(routine.statements)) if halvings else []
+        bodies = [frozenset(each.start for part in loop.body for each in part.instructions) for loop in all_loops]
         for step in (each for each in halvings if not each.in_library):
-            sources = _copied_from(flow, step.operands[1])
-            starts = [largest(flow, each, block) for each in sources if each != step.operands[0]]
-            is_even = block.x.bit_count() == 1 and all(each and each.bit_count() == 1 for each in starts)
-            if step.operands[0] in sources and not is_even:
-                bodies = [
-                    frozenset(each.start for part in loop.body for each in part.instructions)
-                    for loop in loops(basic_blocks(routine.statements))
-                ]
-                found[step] = min((each for each in bodies if step.start in each), key=len, default=frozenset())
+            around = [each for each in bodies if step.start in each]
+            if around and _may_halve_itself(flow, step):
+                sources = _copied_from(flow, step.operands[1])
+                starts = (largest(flow, each, block) for each in sources if each != step.operands[0])
+                is_even = block.x.bit_count() == 1 and all(each and each.bit_count() == 1 for each in starts)
+                if step.operands[0] in sources and not is_even:
+                    found[step] = min(around, key=len)
     return found
+
+
+def _may_halve_itself(flow: DefUse, halving: Instruction) -> bool:
+    """A quick test, since finding a variable's sources takes time that grows with the kernel."""
+    result, operand = halving.operands[:2]
+    return result == operand or any(each.opcode == "mov" for each in flow.users(halving))
 
 
 def _copied_from(flow: DefUse, operand: Operand) -> list[Operand]:
     """The constants and computed values that reach a register through copies."""
-    reached, sources = [operand], []
+    reached, seen, sources = [operand], {operand}, []
     for each in reached:
         steps = flow.definitions[each] if isinstance(each, Register) else []
         if steps and all(step.opcode == "mov" for step in steps):
-            reached += [step.operands[1] for step in steps if step.operands[1] not in reached]
+            reached += {step.operands[1] for step in steps} - seen
+            seen.update(step.operands[1] for step in steps)
         else:
             sources.append(each)
     return sources

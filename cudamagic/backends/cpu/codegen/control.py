@@ -32,6 +32,7 @@ class Walker:
         self._routines = routines
         self._indirect_targets = indirect_targets
         self._labels: dict[Operand, Chunk] = collections.defaultdict(writer.new_chunk)
+        self._passed: set[Operand] = set()  # the labels that the walk has come by
         self._tables = {each.symbol: each.targets for each in writer.routine.statements if isinstance(each, Label)}
 
     def walk(self) -> None:
@@ -44,6 +45,7 @@ class Walker:
         for statement in statements:
             if isinstance(statement, Label):
                 writer.continue_in(self._labels[statement.symbol])
+                self._passed.add(statement.symbol)
                 continue
             writer.start(statement)
             if statement.guard and statement.opcode == "bra":
@@ -134,7 +136,7 @@ class Walker:
 
     def _jump(self, jump: Instruction) -> None:
         writer, target = self.writer, self._labels[jump.operands[0]]
-        if target in writer.chunks:
+        if jump.operands[0] in self._passed:
             self._join()
         writer.end("br label %{0}", [target])
 
