@@ -13,7 +13,8 @@ from cudamagic.diagnostics import Diagnostic, Finding, rule
 
 _COMPARISONS = vocabulary("< <= > >=")
 _REAL = re.compile(r"\d*\.\d|\d+\.|M_PI")
-_WEAKER_OPERATORS = vocabulary("&& || and or ? : ; , == != & | ^ =")
+_REAL_TYPES = vocabulary("float double")
+_WEAKER_OPERATORS = vocabulary("&& || and or ? : ; , == != not_eq & bitand | bitor ^ xor = += -= *= &= |= ^=")
 
 
 @functools.lru_cache(maxsize=32)
@@ -113,8 +114,8 @@ def integer_division(cell: Cell, item: Item) -> Iterator[Finding]:
     tokens = item.tokens
     for index in (at for at, token in enumerate(tokens[1:-1], 1) if token.text == "/"):
         left, _, right = parts = tokens[index - 1 : index + 2]
-        if any(each.use for each in parts) or text_at(tokens, index - 2) in ("*", "/", "%", ")"):
-            continue  # a macro has other values too, and `x * 1 / 2` divides the product
+        if any(each.use for each in parts) or _continues_a_term(tokens, index - 1):
+            continue  # a macro has other values too
         above, below = integer(left.text), integer(right.text)
         is_scaled = text_at(tokens, index + 2) == "*" and _REAL.match(text_at(tokens, index + 3))
         if above and below and above % below and (above < below or is_scaled):
@@ -123,6 +124,16 @@ def integer_division(cell: Cell, item: Item) -> Iterator[Finding]:
                 f"write {above}.0f / {below}, or check the brackets",
                 cell.span(left.start, right.end),
             )
+
+
+def _continues_a_term(tokens: Tokens, number: int) -> bool:
+    """As the 1 of `x * -1 / 2` or of `(float)1 / 2` does. What is divided there is the product, or a float."""
+    before = text_at(tokens, number - 1)
+    if before not in ("+", "-"):
+        return before in ("*", "/", "%", ")")
+    if text_at(tokens, number - 2) == ")":  # the sign follows a cast, or else it adds to what is in the brackets
+        return text_at(tokens, number - 3) in _REAL_TYPES
+    return text_at(tokens, number - 2) in ("*", "/", "%")
 
 
 def _lengths_of_pointers(cell: Cell, item: Item) -> Iterator[Diagnostic]:

@@ -287,6 +287,12 @@ __device__ void copy(int* to, int* from, int bytes = 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :: "r"((unsigned)__cvta_generic_to_shared(to)), "l"(from), "r"(bytes) : "memory");
 }
+__device__ int fragment(int* row) {
+    int word;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];"
+                 : "=r"(word) : "r"((unsigned)__cvta_generic_to_shared(row)));
+    return word;
+}
 #define COMMIT asm volatile("cp.async.commit_group;" ::: "memory")
 #define WAIT(groups) asm volatile("cp.async.wait_group " #groups ";" ::: "memory")
 #define KERNEL(name, ...) __global__ void name(int* x, int* y) { \
@@ -302,6 +308,14 @@ COPIES = {
     "WAIT(0); __syncthreads(); y[g] = s[t];": ["race"],
     "COMMIT; WAIT(1); __syncthreads(); y[g] = s[t * t % 256];": ["race"],
     "COMMIT; __syncthreads(); s[t] = -500; WAIT(0);": ["race"],
+    "COMMIT; if (t > 40) return; WAIT(0); __syncthreads(); y[g] = s[255 - t];": ["race"],
+    # These read less at once than was copied, through a pointer that only the run can trace to its array.
+    "COMMIT; WAIT(0); __syncthreads(); y[g] = fragment(s + 252 - 4 * t);": [],
+    "COMMIT; WAIT(1); __syncthreads(); y[g] = fragment(s + 252 - 4 * t);": ["race"],
+    "COMMIT; WAIT(0); y[g] = fragment(s + 4 * (t % 32));": ["race"],
+    "COMMIT; WAIT(0); __syncthreads(); y[g] = fragment(s + 256);": ["unwritten-shared"],
+    """COMMIT; WAIT(0); __syncthreads(); y[g] = (t < 99 ? s : x)[255 - 4 * t];
+        if (t >= 32) copy(s + 4 * t, x + 256 + 4 * t);""": ["race"],
 }
 
 

@@ -80,6 +80,28 @@ __global__ void gather(int* out, int count) {
 }
 gather<<<1, 32>>>(out, 4);
 
+//// addresses past a row or a member that mark its end, are moved back, or are used under a guard
+// given: out = np.zeros(32, "i4")
+// then: (out == 11).all()
+struct Counts { int bins[8], rest[24]; };
+__device__ int backwards(const int* first, const int* end) { int s = 0; while (end != first) s += *--end; return s; }
+__device__ int last(const int* end) { return end[-1]; }
+__global__ void ends(int* out, int n) {
+    __shared__ int tile[4][8];
+    __shared__ Counts counts;
+    int t = threadIdx.x;
+    int* place = &counts.bins[t];
+    if (t < n) *place = 0;
+    tile[t / 8][t % 8] = 1;
+    __syncthreads();
+    if (t < n) atomicAdd(&counts.bins[t], t < 99 ? 1 : out[t]);  // index-past-row: t < n => t <= n
+    __syncthreads();
+    out[t] = backwards(&tile[t / 8][0], &tile[t / 8][n]);
+    out[t] += last(&counts.bins[n]);
+    out[t] += *(counts.bins + n - 1) + counts.bins[0];
+}
+ends<<<1, 32>>>(out, 8);
+
 //// threads that return before a barrier, or leave its loop, and do nothing after it
 // given: x = integers(40); out = np.zeros(65, "i4")
 // then: out[64] == x.sum() and (out[40:64] == -1).all()

@@ -2,14 +2,14 @@
 
 import ctypes
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from cudamagic.backends.cpu.audits.audited_launch import Subject
 from cudamagic.backends.cpu.audits.inner_arrays import InnerArray, InnerArrays
 from cudamagic.backends.cpu.audits.value_bounds import largest
 from cudamagic.backends.cpu.codegen.program import Program
-from cudamagic.backends.cpu.codegen.row_checks import subscript
+from cudamagic.backends.cpu.codegen.row_checks import scaled, subscript
 from cudamagic.backends.cpu.faults.fault_reader import thread_of
 from cudamagic.backends.cpu.faults.naming import Thread, line_of
 from cudamagic.backends.cpu.instrumentation.recorders import Recorder
@@ -18,8 +18,9 @@ from cudamagic.backends.cpu.runtime.rows import Overrun
 from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
 from cudamagic.model.build import CONSTANT_ROW
 from cudamagic.model.launch import Dim3
+from cudamagic.ptx.analysis.control_flow import BasicBlock, basic_blocks, reachable
 from cudamagic.ptx.analysis.definitions import DefUse
-from cudamagic.ptx.syntax import Instruction, Memory, Operand, Register
+from cudamagic.ptx.syntax import Instruction, Integer, Memory, Operand, Register
 from cudamagic.ptx.uses import registers, results
 
 PAST_THE_ROW = "index-past-row"
@@ -77,6 +78,7 @@ def _doubtful(subject: Subject) -> Iterator[tuple[Instruction, _Doubtful]]:
         written.setdefault((file, line), set()).add(name)
     for routine in subject.prepared.program.routines:
         flow = DefUse(routine.instructions)
+        blocks = {id(step): block for block in basic_blocks(routine.statements) for step in block.instructions}
         arrays = InnerArrays(subject.build, configuration.kernel, layout.module, routine, flow)
         for step in flow.instructions:
             if not ((found := subscript(flow, step)) and (span := layout.span_of(step))):
@@ -88,7 +90,9 @@ def _doubtful(subject: Subject) -> Iterator[tuple[Instruction, _Doubtful]]:
             top = largest(flow, index, configuration.block)
             if not names and top is not None and top < row_length:
                 continue
-            if not (_is_accessed(flow, step) and (array := arrays.indexed_by(step, stride))):
+            # An address past the end is no mistake if it only marks the end, or is used under a guard.
+            is_accessed = _is_followed_by(blocks, step, _accesses(flow, step, stride))
+            if not (is_accessed and (array := arrays.indexed_by(step, stride))):
                 continue
             length = array.counts[array.axis]
             is_meant = array.name in names or (array.axis > 0 and (CONSTANT_ROW in names or row_length == length))
@@ -103,16 +107,26 @@ def _bytes_of_indexed_row(flow: DefUse, step: Instruction) -> int:
     return found[1] if found else 0
 
 
-def _is_accessed(flow: DefUse, pointer: Instruction) -> bool:
-    """Whether the address that an instruction computes is used, or one after it. It may be passed to `atomicAdd`."""
-    reached = results(pointer)
-    for register in reached:
-        for user in flow.readers[register]:
-            if any(isinstance(each, Memory) and each.base == register for each in user.operands):
-                return True
-            if user.opcode in ("mov", "cvta", "add"):
-                reached += [each for each in results(user) if each not in reached]
-    return False
+def _accesses(flow: DefUse, pointer: Instruction, stride: int) -> Iterator[Instruction]:
+    """The loads, stores and atomics of the element whose address `pointer` computes, or of a part of that element."""
+    pending = [pointer]
+    for step in pending:  # it grows on the way
+        for user in flow.users(step):
+            if places := [each for each in user.operands if isinstance(each, Memory) and each.base in results(step)]:
+                yield from [user] * (0 <= places[0].offset < stride)
+            elif user.opcode in ("mov", "cvta", "add") and flow.only_definition(user.operands[0]) is user:
+                pending += [user] * (user.opcode != "add" or _stays_within(flow, user.operands[2], stride))
+
+
+def _stays_within(flow: DefUse, offset: Operand, stride: int) -> bool:
+    """Whether adding it leads to a member or an inner element, rather than on to another element of `stride` bytes."""
+    return 0 <= (offset.value if isinstance(offset, Integer) else scaled(flow, offset)[1]) < stride
+
+
+def _is_followed_by(blocks: Mapping[int, BasicBlock], step: Instruction, later: Iterable[Instruction]) -> bool:
+    """Whether every way on from `step` comes to one of the `later` instructions. `blocks` has each by its `id`."""
+    ends = {blocks[id(each)] for each in later if id(each) in blocks}
+    return id(step) in blocks and all(each.successors for each in reachable([blocks[id(step)]], ends) - ends)
 
 
 def _is_loaded(flow: DefUse, index: Register) -> bool:

@@ -185,13 +185,18 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
     if offset + nbytes > allocation.size:
         nbytes = allocation.size - offset
     mark = block.stamp | thread << THREAD_SHIFT | site << SITE_SHIFT | (MARK_STRONG if how & STRONG else 0)
+    is_global = allocation.space == GLOBAL
+    into_granule = 0
     if not nbytes >> shift:
-        # Narrower than a granule, so its neighbours must not count against it.
+        # Narrower than a granule. A write leaves no mark that its neighbours could race with, so any write that a read
+        # does race with covers the whole granule.
         if how & WRITES and cells[0].write < oldest:
             cells[0].write = mark | MARK_STRONG | MARK_UNCHANGED
-        return
+        if how & (WRITES | STRONG):
+            return
+        nbytes = 1 << shift
+        into_granule = (host if is_global else offset) % nbytes
     place = allocation.number << OFFSET_BITS | offset
-    is_global = allocation.space == GLOBAL
     unset = 0  # a bit for each granule
     for index in range(nbytes >> shift):
         cell = cells[index]
@@ -203,7 +208,7 @@ def watch(block: Block, thread: int, allocation: Allocation, host: int, what: in
                 cell.write = mark | MARK_STRONG | MARK_UNCHANGED
             continue
         if block.launch.late_known and not how & (WRITES | STRONG):
-            label = label_for_late_write(block, thread, site, place + first, mark, is_global)
+            label = label_for_late_write(block, thread, site, place + first - into_granule, mark, is_global)
             taint_read(block, label, first, first + (1 << shift))
         if cell.write < oldest and not how & (WRITES | STRONG) and (cell.read < oldest or cell.read >= block.stamp):
             cell.read = mark if cell.read < oldest else cell.read

@@ -67,15 +67,21 @@ def begin_warp_copy(block: Block, warp: int, lanes: int, granules: int) -> int:
 
 
 @native
-def finish_warp_copies(block: Block, warp: int, latest_groups: int) -> None:
-    """Finishes the warp's groups but for the latest. With -1, it also finishes copies that are in no group yet."""
+def finish_warp_copies(block: Block, warp: int, latest_groups: int) -> int:
+    """Finishes the warp's groups but for the latest. With -1, it also finishes copies that are in no group yet.
+
+    Returns the lanes that began those copies.
+    """
     tally = block.tallies[warp]
+    lanes = 0
     while tally.finished_copies < tally.copies:
         copy = warp_copy_at(block, warp, tally.finished_copies)
         if copy.group >= tally.groups - latest_groups:
             break
         tag_destinations(copy, block.scopes[SHARED].own, 2)
         tally.finished_copies += 1
+        lanes |= copy.lanes
+    return lanes
 
 
 @native

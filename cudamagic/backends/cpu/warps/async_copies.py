@@ -41,10 +41,11 @@ def _copy(e: AccessWriter, step: Instruction) -> None:
 
 
 def _commit_or_wait(e: AccessWriter, step: Instruction) -> None:
-    """The lanes share their groups, so all must be there."""
+    """The lanes share their groups, so all must be there. One that has exited does not wait for its copies."""
     e.go_on_if(e.elsewhere.equals(0))
     if "wait_group" not in step.modifiers:
         e.runtime(pending_copies.commit_copies, "%block", "%thread", inline=True)
     if "commit_group" not in step.modifiers:
         latest = e.uniform(step.operands[0], "b64").text if step.operands else "0"
-        e.runtime(warp_copies.finish_warp_copies, "%block", "%thread", latest)
+        copiers = e.long(e.runtime(warp_copies.finish_warp_copies, "%block", "%thread", latest)).resize(32)
+        e.go_on_if((copiers | e.active).equals(e.active))
