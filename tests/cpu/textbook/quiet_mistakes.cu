@@ -146,6 +146,17 @@ for (int* sum : {managed, sums, sums + 1}) count<<<1, 32>>>(sum);
 cudaMemcpy(out, sums, 8, cudaMemcpyDeviceToHost);
 cudaMemcpy(out + 2, managed, 4, cudaMemcpyDefault);
 
+//// a byte before padding, which takes every value
+// given: out = np.zeros(256, "f4")
+// then: np.array_equal(out, np.arange(256))
+struct Sample { float weight; unsigned char label; };
+__global__ void weigh(const Sample* s, float* out) { out[threadIdx.x] = s[threadIdx.x].weight * s[threadIdx.x].label; }
+Sample* samples;
+cudaMallocManaged(&samples, 256 * sizeof(Sample));
+for (int i = 0; i < 256; i++) samples[i].weight = 1;
+for (int i = 0; i < 256; i++) samples[i].label = i;  // unset-memory: 256 => 250
+weigh<<<1, 256>>>(samples, out);
+
 //// arithmetic on padding that is never fetched, and a last element that is
 // given: x = floats(2000); out = np.zeros(2001, "f4")
 // then: np.allclose(out[:-1], 2 * x) and np.isclose(out[-1], x.sum(), rtol=1e-3)

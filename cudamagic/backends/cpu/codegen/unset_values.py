@@ -3,6 +3,7 @@
 from cudamagic.backends.cpu.codegen.accesses import Access
 from cudamagic.backends.cpu.codegen.hooks import Hooks
 from cudamagic.backends.cpu.codegen.layout import Layout, Origin
+from cudamagic.backends.cpu.codegen.padding import byte_roles
 from cudamagic.backends.cpu.codegen.tainting import TaintingWriter, suspects
 from cudamagic.backends.cpu.codegen.unset_variables import InFrame, born_again, stack_parts, unset_registers
 from cudamagic.backends.cpu.codegen.variables import Part
@@ -11,6 +12,7 @@ from cudamagic.backends.cpu.emitter import Unsupported
 from cudamagic.backends.cpu.runtime import taint, unset
 from cudamagic.backends.cpu.runtime.records import GLOBAL, READS
 from cudamagic.model.ctype import Pointer, Scalar, element_of
+from cudamagic.model.poison import WORD_BYTES
 from cudamagic.ptx.analysis.inlining import Routine
 from cudamagic.ptx.syntax import Instruction, Register
 from cudamagic.ptx.uses import results
@@ -72,8 +74,16 @@ class UnsetWriter(TaintingWriter):
         checked = super().check_pointer(pointer, origin, nbytes, how)
         self.poisoned = "0"
         if how & READS and (origin is None or origin.space == GLOBAL):
-            self.poisoned = self.runtime(unset.poisoned_bytes, "%block", self.allocation(checked), checked.host, nbytes)
+            roles = byte_roles(self.layout, origin)
+            place = self.allocation(checked), checked.host, nbytes
+            self.poisoned = self.runtime(unset.poisoned_bytes, "%block", *place, len(roles), _padded_words(roles))
         return checked
+
+
+def _padded_words(roles: tuple[int, ...]) -> int:
+    """A bit for each of an element's first words that has some padding. 0 if elements do not start at words."""
+    words = range(0 if len(roles) % WORD_BYTES else min(len(roles) // WORD_BYTES, unset.MOST_PADDED_WORDS))
+    return sum(1 << word for word in words if taint.PADDING in roles[word * WORD_BYTES :][:WORD_BYTES])
 
 
 class PoisonedReads(Hooks):

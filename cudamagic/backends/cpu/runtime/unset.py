@@ -20,6 +20,7 @@ from cudamagic.model.poison import POISON, WORD_BYTES
 
 # How much of an allocation holds the poison.
 NONE, SOME, ALL = range(3)
+MOST_PADDED_WORDS = 63
 
 
 @record
@@ -68,13 +69,33 @@ def spread_or_write_label(
 
 
 @native
-def poisoned_bytes(block: Block, allocation: Allocation, host: int, nbytes: int) -> int:
-    """A bit for each byte of an access that lies in a poisoned word."""
+def is_unset(allocation: Allocation, word: int, element_bytes: int, padded_words: int) -> int:
+    """For the address of a poisoned word. `padded_words` has a bit for each word of an element that has padding.
+
+    A `char` before padding leaves its word poisoned whenever it is set to the pattern's own byte. So such a word counts
+    only if it is also poisoned in the elements before and after.
+    """
+    index = (word - allocation.host) % element_bytes // WORD_BYTES
+    if not (below(index, MOST_PADDED_WORDS) and padded_words >> index & 1):
+        return 1
+    before: Words = cast(word - element_bytes)
+    after: Words = cast(word + element_bytes)
+    if cast(before) >= allocation.host and before[0] != POISON:
+        return 0
+    return cast(after) + WORD_BYTES > allocation.host + allocation.size or after[0] == POISON
+
+
+@native
+def poisoned_bytes(
+    block: Block, allocation: Allocation, host: int, nbytes: int, element_bytes: int, padded_words: int
+) -> int:
+    """A bit for each byte of an access that lies in a poisoned word, unless `is_unset` excuses that."""
     watch: Watch = cast(block.launch.recording)
     found = 0
     for byte in range(nbytes if watch.poisoned[allocation.number] else 0):
         word: Words = cast((host + byte) & -WORD_BYTES)
-        found |= (word[0] == POISON) << byte
+        if word[0] == POISON and is_unset(allocation, cast(word), element_bytes, padded_words):
+            found |= 1 << byte
     return found
 
 
