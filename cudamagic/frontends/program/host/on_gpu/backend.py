@@ -200,6 +200,7 @@ class ForwardingBackend:
         self._load(function.address)
         if self._kernels:
             self._kernels.make_ready(captured=captured)
+        self._checks.unset.launched(launch, Execution())  # first, lest its own warning count as passed on
         reads = False
         if self._checks.is_new(function, launch):
             obstacle = "it leaves out the launches of a graph" if captured else ""
@@ -209,7 +210,6 @@ class ForwardingBackend:
                 self._pauses.begin()
             is_timed = self._pauses.matter or (captured and self._pauses.may_matter)
             reads = self._checks.before(cause, launch, obstacle, is_timed=is_timed)
-        self._checks.unset.launched(launch, Execution())
         checked = None
         if self._kernels:
             checked = self._kernels.substitute(call, function, launch, reads=reads, captured=captured)
