@@ -116,7 +116,7 @@ def _carry_out(state: CellState, relaunch: Relaunch | None) -> None:
 
             run_measured(state, parts, device)
         else:
-            build = steps.compile_and_plan(state, parts, device)
+            build = steps.compile_and_plan(state, parts, device, runs_next=not options.check_only)
             if relaunch:
                 relaunch.remember(state)
             steps.run(state, steps.check(state, build, device))

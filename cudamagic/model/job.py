@@ -194,8 +194,12 @@ class Round:
         return steps
 
 
-Repeat = Callable[[Round, bytes, Callable[[], Any]], bytes]
-"""Has a round carried out with that data, calls the function meanwhile, and returns the bytes that are read."""
+class Repeat(NamedTuple):
+    """How a round is carried out: these are called in the order `start`, `note`, `finish`."""
+
+    start: Callable[[Round, bytes], None]  # with its data; it does not wait
+    finish: Callable[[], tuple[bytes, object]]  # the first is what was read
+    note: Callable[[Sequence[Step]], None] = lambda steps: None
 
 
 class Host(Protocol):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cudamagic.checks.job import check_job
 from cudamagic.checks.launch import check_configuration
 from cudamagic.diagnostics import Diagnostic, errors, refuse
-from cudamagic.model.job import Answer, Copy, Exchange, Fill, Job, Print, Read, Repeat, Round, Step, Write
+from cudamagic.model.job import Answer, Copy, Exchange, Fill, Job, Print, Read, Repeat, Step, Write
 from cudamagic.model.launch import Configuration, Launch
 from cudamagic.pipeline.state import CellState
 
@@ -33,13 +33,10 @@ class LiveStatements:
                     self._check(step)
             return exchange(self._for_the_worker(steps) if self._stderr else steps)
 
-        def repeated(work: Round, data: bytes, take_note: Callable[[], Sequence[Step]]) -> bytes:
-            return repeat(work, data, lambda: self._add(take_note()))
-
         known: set[object] = set()  # identities are not used again, since `self.steps` keeps every step
 
         assert self._state.statements
-        recording = self._state.statements.record(checked, repeated, meanwhile)
+        recording = self._state.statements.record(checked, repeat._replace(note=self._add), meanwhile)
         rest = recording.steps[len(self.steps) :]
         self._add(rest)
         self.steps[:] = recording.steps

@@ -1,6 +1,6 @@
 """The steps of a cell. Each records what it learns in the state, and raises `CudaMagicError` to end the cell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from cudamagic import cell
@@ -40,13 +40,19 @@ def split(state: CellState, device: Device) -> cell.Cell:
     return parts
 
 
-def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Build:
+def compile_and_plan(state: CellState, parts: cell.Cell, device: Device, *, runs_next: bool = False) -> Build:
+    """`runs_next` says that a worker will be given the launches, if they pass their checks."""
+
+    def built(build: Build, symbols: Collection[str]) -> None:
+        if runs_next:
+            client.anticipate(build, symbols, device, state.options.sanitize)
+
     if launched := numba_kernels.find(state, parts):
         build = numba_kernels.compile_and_plan(state, launched, device)
     elif parts.statements:
         refuse(flag_rules.no_launch_flags(state.options, "launch statements"))
         refuse(flag_rules.kernel_not_launched(state.options, parts))
-        plan = planner.plan(parts, state.namespace, device, state.options, state.memory, state.history)
+        plan = planner.plan(parts, state.namespace, device, state.options, state.memory, state.history, built)
         build = state.build = plan.build
         state.steps, state.cells, is_whole = plan.recording.steps, plan.cells, plan.recording.is_whole
         state.statements = None if is_whole else plan.statements
@@ -56,6 +62,7 @@ def compile_and_plan(state: CellState, parts: cell.Cell, device: Device) -> Buil
             state.diagnostics += flag_rules.checked_in_part(plan.recording.waits_at)
     else:
         build = launch_flags.compile_and_plan(state, parts, device)
+        built(build, [step.configuration.kernel.symbol for step in state.steps if type(step) is Launch])
     state.diagnostics += helper_cells.without_unused_variables(build.diagnostics, state.cells)
     if not state.steps and not state.statements:
         state.diagnostics += flag_rules.nothing_launched(state.options)

@@ -25,6 +25,7 @@ from cudamagic.backends.cpu.runtime.records import NUMBER_SHIFT
 from cudamagic.backends.cpu.services import Locate
 from cudamagic.backends.cpu.textures import FIRST_HANDLE
 from cudamagic.children import CORES
+from cudamagic.compiler.cache import MemoryCache
 from cudamagic.devices.architectures import WARP_SIZE
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import errors
@@ -46,12 +47,21 @@ if TYPE_CHECKING:
 _PREPARATIONS = 64
 _LATEST_CLOCK = 1 << 30  # at a launch's start, so that a timed wait that keeps the clock in an int does not wrap
 _NOTHING_SEEN = Observations()
+_latest_variants: MemoryCache[Variant] = MemoryCache(max_entries=64)  # by the kernel's symbol
 
 
 def warm_up() -> None:
     """Compiles the runtime, which the first launch would otherwise wait for."""
     for function in (blocks.run_blocks, scheduler.advance_block, races.watch):
         native.address(function)
+
+
+def translate_ahead(build: Build, symbols: Sequence[str], *, sanitize: bool) -> None:
+    """After an edit, a kernel is most likely launched with the block and the pointers that it last had."""
+    for symbol in symbols:
+        if variant := _latest_variants.get(symbol):
+            module = with_vectors(build.debug_ptx, build.ptx)
+            program_for(module, symbol, variant._replace(sanitize=sanitize)).make_ready(0)
 
 
 class Machine:
@@ -335,6 +345,8 @@ class Machine:
                 tracks_taint,
                 block.size > 1,
             )
+            if not (trace or tracks_taint):
+                _latest_variants.put(symbol, variant)
             program = program_for(module or self._module, symbol, variant)
             self._preparations[key] = Preparation(program, configuration, self._device, self._memory, pointers, sample)
         return self._preparations[key]

@@ -58,6 +58,7 @@ class Services:
         self._calls: collections.Counter[tuple[int, int]] = collections.Counter()  # to print, by block and thread
         self._calls_before = self._calls.copy()
         self._formats: dict[int, Format] = {}
+        self._blocks: dict[int, Block] = {}  # by address
         self._locators: dict[tuple[int, int], Locate] = {}  # by block and thread
         self._owner = threading.get_ident()
         self._callback = _SERVICE(self._serve)
@@ -81,8 +82,14 @@ class Services:
         self._formats.clear()
 
     def _serve(self, request: int, address: int, first: int, second: int) -> int:
-        block = Block.from_address(address)
+        block = self._blocks.get(address) or self._blocks.setdefault(address, Block.from_address(address))
         try:
+            if request == records.PAUSE:
+                if self._prints:
+                    self.flush()
+                caller = address, block.calling_thread
+                self.paused(self._locators.get(caller) or self._locators.setdefault(caller, locator(block, caller[1])))
+                return 1
             if request == records.PRINT:
                 return self._print(block, first, second)
             if request == records.ALLOCATE:
@@ -94,12 +101,6 @@ class Services:
                 return 0
             if request == records.CALL_RUNTIME:
                 return self._call_runtime(block, self.sites[first], second)
-            if request == records.PAUSE:
-                if self._prints:
-                    self.flush()
-                caller = address, block.calling_thread
-                self.paused(self._locators.get(caller) or self._locators.setdefault(caller, locator(block, caller[1])))
-                return 1
             self.flush_trace()
         except BaseException as failure:  # noqa: BLE001  (it cannot cross native code, and is raised after it)
             self.failure = failure

@@ -8,7 +8,7 @@ from typing import Any
 
 from cudamagic.backends.gpu.address_map import Bounds
 from cudamagic.backends.gpu.checked_build import CheckedModule, Variant
-from cudamagic.backends.gpu.driver import DriverError, check, cuda
+from cudamagic.backends.gpu.driver import DriverError, check, cuda, library_function
 from cudamagic.backends.gpu.engine import Entry, GpuEngine
 from cudamagic.backends.gpu.monitor import MONITOR_VARIABLE, Monitor, Violation
 from cudamagic.backends.gpu.printf_buffer import prints
@@ -16,7 +16,7 @@ from cudamagic.model.build import Kernel
 
 GRACE_SECONDS = 1.0
 """How long a kernel may go on after a failed test. Its other threads may wait for ever for the one that exited."""
-_NOT_READY = cuda.CUresult.CUDA_ERROR_NOT_READY
+_NOT_READY = int(cuda.CUresult.CUDA_ERROR_NOT_READY)
 
 
 class ViolationError(Exception):
@@ -48,7 +48,7 @@ class CheckedEngine(GpuEngine):
 
     def synchronize(self) -> None:
         try:
-            status = await_checked(self._monitor, self._stream)
+            status = await_checked(self._monitor, self.stream)
             ended = status is not None
             if ended and (status or self._prints or self._being_written):  # else the query has done all that this would
                 super().synchronize()
@@ -77,10 +77,11 @@ def packed(bounds: Sequence[Bounds]) -> bytes:
     return struct.pack(f"{2 * len(bounds)}Q", *(word for each in bounds for word in each))
 
 
-def await_checked(monitor: Monitor, stream: Any) -> int | None:
+def await_checked(monitor: Monitor, stream: int) -> int | None:
     """The driver's status once the stream's work has ended; None if that has outstayed its grace."""
     began = clean_at = time.monotonic()
-    while (status := cuda.cuStreamQuery(stream)[0]) == _NOT_READY:
+    query = library_function("cuStreamQuery", 1)
+    while (status := query(stream)) == _NOT_READY:
         now = time.monotonic()
         if not monitor.alarm[0]:
             clean_at = now
@@ -88,4 +89,4 @@ def await_checked(monitor: Monitor, stream: Any) -> int | None:
             return None
         if now - began > 0.01:
             time.sleep(0.0005)
-    return int(status)
+    return status

@@ -5,7 +5,7 @@ import mmap
 import struct
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -56,6 +56,8 @@ class Replay(NamedTuple):
 
 _Place = tuple[int | None, int]
 """An allocation's number and an offset, as a pointer differs from run to run. On the stack, None and the pointer."""
+_Destination = tuple[Any, _Place]
+"""The bytes there, as an array of ctypes, and their place."""
 
 
 class _ReplayEndedError(Exception):
@@ -173,13 +175,15 @@ class HostThread:
             raise LookupError(pointer)
         self.store(destination, data)
 
-    def destination(self, pointer: int, nbytes: int) -> tuple[int, _Place] | None:
+    def destination(self, pointer: int, nbytes: int) -> _Destination | None:
         """The first half of `write`, for `store`. None for a bad pointer."""
         address, room = self._locate(pointer)
-        return (address, self.machine.place_of(pointer) or (None, pointer)) if nbytes <= room else None
+        if nbytes > room:
+            return None
+        return (ctypes.c_char * nbytes).from_address(address), self.machine.place_of(pointer) or (None, pointer)
 
-    def store(self, destination: tuple[int, _Place], data: bytes) -> None:
-        ctypes.memmove(destination[0], data, len(data))
+    def store(self, destination: _Destination, data: bytes) -> None:
+        destination[0].raw = data
         self._answered_bytes += len(data)
         if self._answered_bytes <= _MOST_REPLAYED_BYTES:
             self._answers[-1].append((destination[1], data))

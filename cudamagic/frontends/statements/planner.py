@@ -1,6 +1,6 @@
 """Plans a cell with statements: translate, compile, run them as one thread, and read what they asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,9 +42,18 @@ class Plan:
 
 
 def plan(
-    cell: Cell, namespace: Mapping[str, Any], device: Device, options: Options, memory: Memory, history: History
+    cell: Cell,
+    namespace: Mapping[str, Any],
+    device: Device,
+    options: Options,
+    memory: Memory,
+    history: History,
+    built: Callable[[Build, Collection[str]], None],
 ) -> Plan:
-    """Raises `CudaMagicError` for a mistake. The arrays that the steps point to are added to `memory`."""
+    """Raises `CudaMagicError` for a mistake. The arrays that the steps point to are added to `memory`.
+
+    `built` is given the build, and the symbols that the statements name, before those run.
+    """
     own = options
     scope, options = reuse.gather(cell, own, device, history, variables=namespace)
 
@@ -70,6 +79,7 @@ def plan(
             raise
         build, program, notes = by_nvcc, linked, []
     build, scope, bindings = _with_notes(build, notes), script.scope, translation.bindings
+    built(build, program.symbols)
     if earlier := scope.cells[:-1]:
         refuse_hidden_variables(
             shadowing.names_in_statements(script), earlier, namespace, device, options, own, history

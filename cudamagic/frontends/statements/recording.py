@@ -84,7 +84,7 @@ class Statements:
         """Raises `CudaMagicError` for a mistake. The arrays that the steps point to are added to `memory`.
 
         `exchange` is given the steps so far whenever the statements need a result; without it, they stop there.
-        `repeat` takes its place for the later rounds of a loop. What that calls meanwhile returns the round's steps.
+        `repeat` takes its place for the later rounds of a loop.
         """
         with HostThread(self.code) as thread, closing(_Run(self, thread, exchange, repeat)) as run:
             return run.record(meanwhile)

@@ -33,15 +33,28 @@ class Passed(NamedTuple):
     nbytes: int
 
 
+class _Repeated(NamedTuple):
+    """A round with its numbers, which many loops never change."""
+
+    passed: Passed
+    records: bytes
+    steps: list[Step]
+    entries: list[log.Entry]
+
+
 class Rounds:
     def __init__(self, thread: HostThread, decoder: Decoder, backend: StepBackend) -> None:
         self._thread, self._decoder, self._backend = thread, decoder, backend
         self._passed: dict[bytes, list[Passed]] = {}  # by the record of their call
+        self._latest: _Repeated | None = None
 
     def like(self, records: bytes, unsent: Sequence[Step]) -> Passed | None:
         """The round that these `records` repeat, if there is one."""
-        alike = self._passed.get(records[-log.CALL_BYTES :])
-        if alike and self._backend.can_skip_checks:
+        if not self._backend.can_skip_checks:
+            return None
+        if (latest := self._latest) and records == latest.records and unsent == latest.passed.before:
+            return latest.passed
+        if alike := self._passed.get(records[-log.CALL_BYTES :]):
             number = int.from_bytes(records, "little")
             for each in alike:
                 if number & each.mask == each.fixed and unsent == each.before:
@@ -50,17 +63,16 @@ class Rounds:
 
     def repeat(self, passed: Passed, records: bytes, repeat: Repeat) -> None:
         """All that can be is done while the worker is busy."""
-        thread, place = self._thread, None
-
-        def take_note() -> Sequence[Step]:
-            nonlocal place
-            steps = passed.work.with_numbers(records)
-            self._backend.add_round(steps[len(passed.before) :])
-            thread.skip(len(records), [*[(launched, records[at]) for launched, at in passed.launches], passed.ending])
-            place = thread.destination(passed.destination, passed.nbytes)
-            return steps
-
-        data = repeat(passed.work, records, take_note)
+        repeat.start(passed.work, records)
+        thread, latest = self._thread, self._latest
+        if not (latest and latest.passed is passed and latest.records == records):
+            entries = [*[(launched, records[at]) for launched, at in passed.launches], passed.ending]
+            latest = self._latest = _Repeated(passed, records, passed.work.with_numbers(records), entries)
+        self._backend.add_round(latest.steps[len(passed.before) :])
+        thread.skip(len(records), latest.entries)
+        repeat.note(latest.steps)
+        place = thread.destination(passed.destination, passed.nbytes)
+        data = repeat.finish()[0]
         if place:
             thread.store(place, data)
         else:
@@ -70,6 +82,7 @@ class Rounds:
         """For a call that has not been made before, or whose work is more than a copy or a set."""
         if not call.name.endswith("Synchronize"):
             self._passed.clear()
+            self._latest = None
 
     def note(self, records: bytes, entries: Sequence[log.Entry], call: StatementCall, sent: Sequence[Step]) -> None:
         """After a round that had all checks, and whose `call` had passed them before. `sent` are the latest steps."""

@@ -1,25 +1,46 @@
 """The worker layer, as the notebook uses it. Any thread may call these."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 
+from cudamagic.compiler.cache import MemoryCache
+from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError
+from cudamagic.model.build import Build
 from cudamagic.model.job import Array, DeviceRegion, Host, Job, Listener, Outcome, Region
-from cudamagic.runtime.process import devices, pool
+from cudamagic.runtime.process import devices, pool, tasks
 from cudamagic.runtime.process.fault_location import run_on_gpu
 from cudamagic.runtime.process.job_runner import JobRunner
+from cudamagic.runtime.process.messages import Request
 from cudamagic.runtime.process.staging import device_errors
 from cudamagic.runtime.process.stop import Stop
+
+_MOST_ANTICIPATED_PTX = 64 << 10  # characters
+_anticipated: MemoryCache[bool] = MemoryCache(max_entries=128)  # by the build's key
 
 
 def warm_up() -> None:
     """Start the worker that the first cell is likely to need, without waiting for it."""
     if sys.platform == "linux":
         (pool.GPU if devices.may_have_gpu() else pool.CPU).start()
+
+
+def anticipate(build: Build, symbols: Collection[str], device: Device, sanitize: bool | None) -> None:
+    """Have an idle worker start on the code of those kernels, while their launches are planned and checked.
+
+    That rests on a guess, and a job waits for it, so a large build is left alone.
+    """
+    is_bare = device.is_gpu and sanitize is False
+    if is_bare or len(build.debug_ptx) > _MOST_ANTICIPATED_PTX or _anticipated.get(build.key):
+        return
+    _anticipated.put(build.key, True)
+    if launched := [each.symbol for each in build.kernels if each.symbol in symbols]:
+        request = Request(tasks.anticipate, (build, launched, device, sanitize is not False))
+        (pool.GPU if device.is_gpu else pool.CPU).offer(request)
 
 
 def run(

@@ -11,7 +11,7 @@ from cudamagic.backends.gpu.bulk_launches import GRAPH_NODES, BulkLauncher, Patt
 from cudamagic.backends.gpu.checked_build import CheckedModule
 from cudamagic.backends.gpu.checked_run import CheckedEngine, ViolationError, packed
 from cudamagic.backends.gpu.child_launch_log import launches_children
-from cudamagic.backends.gpu.driver import DriverError, check, cuda
+from cudamagic.backends.gpu.driver import DriverError, check_status, library_function
 from cudamagic.backends.gpu.engine import GpuEngine
 from cudamagic.backends.gpu.monitor import Violation
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
@@ -153,7 +153,8 @@ class GpuRun:
             trailer = engine.entry(launch.configuration.kernel).trailer
             launches.append((launch[0], place, bits, fixed, len(launch.parameters), trailer, self._trailer(launch)))
         landing = self._card.landing[: read.nbytes]
-        copy = landing.ctypes.data, playback.resolve(read.source), read.nbytes, cuda.CUstream(engine.stream)
+        copy = landing.ctypes.data, playback.resolve(read.source), len(landing), engine.stream
+        queue_copy, results = library_function("cuMemcpyAsync", 4), landing.data
 
         def repeat(data: bytes) -> bytes:
             self._latest_steps += work.steps  # a failure is explained without the launches' numbers
@@ -165,10 +166,10 @@ class GpuRun:
                 engine.launch(
                     configuration, (int.from_bytes(data[place], "little") & bits | fixed).to_bytes(size, "little")
                 )
-            check(cuda.cuMemcpyAsync(*copy))
+            check_status(queue_copy(*copy))
             self._told = None, None
             playback.synchronize()
-            return landing.tobytes()
+            return results.tobytes()
 
         return repeat
 

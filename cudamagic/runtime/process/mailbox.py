@@ -5,6 +5,7 @@ sleeps on a socket takes several times as long as a small kernel. So the receive
 
 It offers to do so by raising a semaphore. The sender writes its message, and then lowers the semaphore; the receiver
 lowers it itself to give up. Only one of them can, so each message comes either this way or through the socket.
+The sender then advances a counter, which the receiver can watch without a call.
 """
 
 import ctypes
@@ -26,10 +27,10 @@ class Mailbox:
     """One direction. `memory` is `MAILBOX_BYTES` that both processes map."""
 
     def __init__(self, memory: memoryview) -> None:
-        self._length, self._text = memory[_SEMAPHORE_BYTES:][:8].cast("q"), memory[_TEXT_START:]
+        words, self._text = memory[_SEMAPHORE_BYTES:_TEXT_START].cast("q"), memory[_TEXT_START:]
+        self._length, self._delivered, self._taken = words[:1], words[1:2], 0
         self._semaphore = ctypes.byref(ctypes.c_char.from_buffer(memory))
-        self._raise, self._lower, self._look = libc().sem_post, libc().sem_trywait, libc().sem_getvalue
-        self._is_raised = (ctypes.c_int * 1)()
+        self._raise, self._lower = libc().sem_post, libc().sem_trywait
         self._is_open = False
         self._to_skip = self._skipped = 0
 
@@ -49,16 +50,21 @@ class Mailbox:
         if not self._is_open:
             return b""
         self._is_open, deadline = False, time.perf_counter() + _SPIN_SECONDS
-        look, semaphore, is_raised = self._look, self._semaphore, self._is_raised
-        while not look(semaphore, is_raised) and is_raised[0]:
-            if time.perf_counter() > deadline and not self._lower(semaphore):
+        delivered, taken = self._delivered, self._taken
+        while delivered[0] <= taken:
+            if time.perf_counter() > deadline:
+                if self._lower(self._semaphore):  # the sender has, and is about to count it
+                    break
                 self._to_skip, self._skipped = self._skipped, min(2 * self._skipped + 1, _MOST_SKIPPED)
                 return b""
-        self._skipped = 0
-        return bytes(self._text[: self._length[0]])
+        self._skipped, self._taken = 0, taken + 1
+        return self._text[: self._length[0]].tobytes()
 
     def put(self, message: bytes) -> bool:
         """For the sender: whether the receiver has it. An empty or a long message only ends the receiver's spinning."""
         length = self._length[0] = len(message) if len(message) <= len(self._text) else 0
         self._text[:length] = message[:length]
-        return not self._lower(self._semaphore) and length > 0
+        if self._lower(self._semaphore):
+            return False
+        self._delivered[0] += 1
+        return length > 0

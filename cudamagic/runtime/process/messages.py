@@ -99,8 +99,15 @@ Batch = tuple[list[Any], list[tuple[int, bytes | None]], bool, tuple[Diagnostic,
 
 A step is the number of its pattern, an earlier step like it, and the bytes that a `Launch` or a `Write` has of its own.
 """
-Repetition = tuple[int, bytes, tuple[Batch, tuple[tuple[slice, int], ...]] | None]
-"""In place of a `Batch`: the number of a `Round`, and its data; the first time, also its steps and its `numbers`."""
+Repetition = tuple[bytes, Batch, tuple[tuple[slice, int], ...]]
+"""In place of a `Batch`, for a new `Round`: its plain message, its steps and its `numbers`."""
+PLAIN = b"\0"
+"""Starts a message that is not pickled. To the worker, the number of a `Round` and its data follow; back, a read."""
+ROUND_NAME_BYTES = 9  # with `PLAIN`
+
+
+def from_worker(message: bytes) -> Any:
+    return pickle.loads(message) if message[0] else (message[1:], ())
 
 
 class BatchWriter:
@@ -112,13 +119,15 @@ class BatchWriter:
     def __init__(self) -> None:
         self._configurations: dict[Configuration, int] = {}  # the number of the first pattern that has each
         self._patterns: dict[object, int] = {}
-        self._rounds: dict[Round, int] = {}
+        self._rounds: dict[Round, bytes] = {}
 
-    def repetition(self, work: Round, data: bytes) -> Repetition:
-        if work in self._rounds:
-            return self._rounds[work], data, None
-        number = self._rounds[work] = len(self._rounds)
-        return number, data, (self.batch(work.steps, is_last=False), work.numbers)
+    def repetition(self, work: Round, data: bytes) -> bytes:
+        """The message that asks for the round with that data."""
+        if name := self._rounds.get(work):
+            return name + data
+        name = self._rounds[work] = PLAIN + len(self._rounds).to_bytes(ROUND_NAME_BYTES - len(PLAIN))
+        first: Repetition = name + data, self.batch(work.steps, is_last=False), work.numbers
+        return pickle.dumps(first)
 
     def batch(self, steps: Sequence[Step], *, is_last: bool) -> Batch:
         new, numbered, patterns = [], [], self._patterns

@@ -42,6 +42,15 @@ class Worker:
             finally:
                 self._lock.release()
 
+    def offer(self, request: Request) -> None:
+        """Have the process work on `request` in the background, if it is there and idle."""
+        if self._lock.acquire(blocking=False):
+            try:
+                if self.process and self.process.usable:
+                    self.process.offer(request)
+            finally:
+                self._lock.release()
+
     def use(self, work: Callable[[Process], T], stop: Stop, listener: Listener | None = None) -> T:
         """The value of `work`, which has the process, warmed up, to itself."""
         if sys.platform != "linux":
@@ -75,7 +84,8 @@ class Worker:
         while self._undertaker and self._undertaker.is_alive():  # the last worker's memory is not yet free
             stop.check()
             self._undertaker.join(TICK_SECONDS)
-        process.ready(Watch(stop, listener, activity="Starting the worker", silent=True))
+        if not process.is_warm:
+            process.ready(Watch(stop, listener, activity="Starting the worker", silent=True))
         return process
 
     def _renew(self) -> Process:
@@ -109,8 +119,7 @@ class Worker:
     def _shrink(self) -> None:
         with self._lock, suppress(CudaMagicError):  # a worker that died meanwhile is replaced by the next cell
             if self.process and self.process.usable and self._shrinker is threading.current_thread():
-                self.process.ready(Watch(Stop()))
-                self.process.resize_arena(RESTING_BYTES)
+                self.process.resize_arena(RESTING_BYTES, Stop())
 
 
 GPU = Worker(Request(tasks.start_gpu))

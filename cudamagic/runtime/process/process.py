@@ -5,7 +5,7 @@ import pickle
 import select
 import socket
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -13,20 +13,19 @@ from typing import Any
 
 from cudamagic import children
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
-from cudamagic.model.job import Answer, Host, JobEndedError, Outcome, Round, Step
+from cudamagic.model.job import Answer, Host, JobEndedError, Outcome, Repeat, Round, Step
 from cudamagic.runtime.process import tasks
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import worker_died
 from cudamagic.runtime.process.gpu_faults import failed_assertion
 from cudamagic.runtime.process.messages import (
     Awaiting,
-    Batch,
     BatchWriter,
-    Repetition,
     Reply,
     Request,
     WriteBack,
     dumps,
+    from_worker,
 )
 from cudamagic.runtime.process.stop import Stop
 from cudamagic.runtime.process.watch import TICK_SECONDS, Watch
@@ -84,6 +83,7 @@ class Process:
             self._poller.register(pipe, select.POLLIN)
         self.is_retired = False
         self._unattended = False  # whether a reply is due that nobody waits for
+        self.is_warm = False  # whether it is known to have finished `warm_up`
         self._post(warm_up)
 
     @property
@@ -95,17 +95,23 @@ class Process:
         same_cards = self.visible_devices == os.environ.get("CUDA_VISIBLE_DEVICES")
         return not self.is_retired and same_cards and self._child.poll() is None
 
-    def resize_arena(self, size: int) -> None:
-        """The worker maps and pins it while the notebook fills it. Call this only when it is `ready`."""
+    def resize_arena(self, size: int, stop: Stop) -> None:
+        """The worker maps and pins it while the notebook fills it."""
+        self.ready(Watch(stop))
         self.arena.resize(size)
         self._post(Request(tasks.follow_arena))
+
+    def offer(self, request: Request) -> None:
+        """Has it work on `request` unattended, if it has nothing else to do."""
+        if not self._unattended:
+            self._post(request)
 
     def ready(self, watch: Watch) -> None:
         """Wait for what it was doing unattended. Stop ends the wait, but not the process."""
         if self._unattended:
             watch.begin()
             self._await_reply(watch)
-            self._unattended = False
+            self._unattended, self.is_warm = False, True
 
     def call(self, request: Request, watch: Watch, host: Host | None = None) -> Any:
         """The value of the request. Its diagnostics, Stop, a timeout and the worker's death raise `CudaMagicError`.
@@ -159,12 +165,9 @@ class Process:
         inbox, started = self.arena.to_notebook, self.arena.launches_started
         watch.answered()
 
-        def answer_to(asked: Batch | Repetition, meanwhile: Callable[[], object]) -> Awaiting:
+        def answer() -> Awaiting:
             nonlocal is_idle
-            is_idle = False
-            self._send(pickle.dumps(asked), spins=True)
-            meanwhile()
-            message: Reply | Awaiting = pickle.loads(data) if (data := inbox.take()) else self._await_reply(watch)
+            message: Reply | Awaiting = from_worker(data) if (data := inbox.take()) else self._await_reply(watch)
             if isinstance(message, Reply):
                 raise _EndedError(message)
             is_idle, watch.launches_started, watch.compiling = True, started[0], False
@@ -172,13 +175,19 @@ class Process:
             return message
 
         def exchange(steps: Sequence[Step]) -> Answer:
-            return Answer(*answer_to(writer.batch(steps, is_last=False), lambda: None))
+            nonlocal is_idle
+            message, is_idle = pickle.dumps(writer.batch(steps, is_last=False)), False
+            self._send(message, spins=True)
+            return Answer(*answer())
 
-        def repeat(work: Round, data: bytes, meanwhile: Callable[[], object]) -> bytes:
-            return answer_to(writer.repetition(work, data), meanwhile)[0]
+        def start(work: Round, data: bytes) -> None:
+            nonlocal is_idle
+            is_idle = False
+            self._send(writer.repetition(work, data), spins=True)
 
         try:
-            self._send(pickle.dumps(writer.batch(host.run(exchange, repeat, watch.tick), is_last=True)))
+            rest = host.run(exchange, Repeat(start, answer), watch.tick)
+            self._send(pickle.dumps(writer.batch(rest, is_last=True)))
         except _EndedError as ended:
             return ended.reply
         except CudaMagicError as error:
@@ -233,7 +242,7 @@ class Process:
                 watch.tick()
                 continue
             try:
-                message: Reply | Awaiting | WriteBack = self._connection.recv()
+                message: Reply | Awaiting | WriteBack = from_worker(self._connection.recv_bytes())
             except (EOFError, OSError):
                 kind = UnheardError if self._unattended or not self.arena.heard[0] else CudaMagicError
                 raise kind(self._death(watch)) from None

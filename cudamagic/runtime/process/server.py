@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from multiprocessing.connection import Connection
 from types import TracebackType
-from typing import cast
 
 from cudamagic import phrases
 from cudamagic.diagnostics import CudaMagicError
@@ -19,7 +18,7 @@ from cudamagic.model.job import Exchange, Job, Print, Round
 from cudamagic.runtime.process import garbage
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import allocation_failed
-from cudamagic.runtime.process.messages import Awaiting, BatchReader, Reply, Request, WriteBack
+from cudamagic.runtime.process.messages import PLAIN, ROUND_NAME_BYTES, BatchReader, Reply, Request, WriteBack
 from cudamagic.system import libc
 
 LINGER_SECONDS = 0.05
@@ -51,13 +50,12 @@ class Server:
             request: Request = pickle.loads(message)
             is_brief = request.is_brief
             with garbage.postponed():  # collecting would take a tenth of the time of a large kernel's translation
-                self._send(self._answer(request), by_mailbox=is_brief, spins=is_brief)
+                self._send(pickle.dumps(self._answer(request)), by_mailbox=is_brief, spins=is_brief)
             del request, message  # only now, since a job of many steps takes a while to free
             message = self._receive()
 
-    def _send(self, message: object, *, by_mailbox: bool, spins: bool) -> None:
+    def _send(self, data: bytes, *, by_mailbox: bool, spins: bool) -> None:
         """`spins` says whether the next message is likely to come at once."""
-        data = pickle.dumps(message)
         is_delivered = self.arena.to_notebook.put(data if by_mailbox else b"")
         if spins:
             self.arena.to_worker.open()
@@ -98,32 +96,32 @@ class Server:
         if not job.is_open:
             play(job.steps)
             return
-        reader, is_last, answer = BatchReader(), False, cast(Awaiting, (b"", ()))
+        reader, is_last, answer = BatchReader(), False, PLAIN
         kernels_print = may_have_printed = "vprintf" in job.build.ptx
-        rounds: list[Round] = []
-        shortcuts: list[Callable[[bytes], bytes] | None] = []
+        rounds: dict[bytes, Round] = {}
+        shortcuts: dict[bytes, Callable[[bytes], bytes] | None] = {}
         while not is_last:
             if may_have_printed:  # the notebook looks at its pipes only when it waits on the socket
                 libc().fflush(None)
             self._send(answer, by_mailbox=not may_have_printed, spins=True)
-            message = pickle.loads(self._receive())
-            if len(message) == 3:  # a `Repetition`
-                number, data, definition = message
-                if definition:
-                    rounds.append(Round(tuple(reader.steps(definition[0])), definition[1]))
-                    shortcuts.append(None)
-                quickly = shortcuts[number] = shortcuts[number] or shortcut(rounds[number])
-                answer = quickly(data) if quickly else play(rounds[number].with_numbers(data)).data, ()
-                may_have_printed = kernels_print
-                continue
-            _, _, is_last, failure = message
-            if failure:
-                raise CudaMagicError(failure)
-            steps = reader.steps(message)
-            answer, may_have_printed = play(steps)[:], kernels_print or Print in map(type, steps)
+            if (message := self._receive())[0]:
+                if len(content := pickle.loads(message)) != 3:  # a `Batch`, and no `Repetition`
+                    _, _, is_last, failure = content
+                    if failure:
+                        raise CudaMagicError(failure)
+                    steps = reader.steps(content)
+                    answer, may_have_printed = pickle.dumps(play(steps)[:]), kernels_print or Print in map(type, steps)
+                    continue
+                message, batch, numbers = content
+                rounds[message[:ROUND_NAME_BYTES]] = Round(tuple(reader.steps(batch)), numbers)
+            name, data = message[:ROUND_NAME_BYTES], message[ROUND_NAME_BYTES:]
+            if not (quickly := shortcuts.get(name)):
+                quickly = shortcuts[name] = shortcut(rounds[name])
+            answer = PLAIN + (quickly(data) if quickly else play(rounds[name].with_numbers(data)).data)
+            may_have_printed = kernels_print
 
     def await_write_back(self) -> None:
-        self._send(WriteBack(), by_mailbox=False, spins=False)
+        self._send(pickle.dumps(WriteBack()), by_mailbox=False, spins=False)
         self._connection.recv()
 
     def _answer(self, request: Request) -> Reply:

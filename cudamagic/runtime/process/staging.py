@@ -48,7 +48,7 @@ class Staging:
         try:
             self.placements = [self._place(index, region) for index, region in enumerate(self._regions)]
             if self._end > self._arena.bytes.size:
-                self._process.resize_arena(self._end)
+                self._process.resize_arena(self._end, self._stop)
             staged = {index: each for index, each in enumerate(self.placements) if each.handle is None}
             if sizes := {index: each.nbytes for index, each in staged.items() if each.writable}:
                 self._originals = dict(zip(sizes, _private_buffers(self._arena, list(sizes.values())), strict=True))

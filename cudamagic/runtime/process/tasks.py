@@ -4,10 +4,13 @@ import functools
 import importlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Protocol
 
 from cudamagic.compiler.cache import MemoryCache
+from cudamagic.devices.device import Device
 from cudamagic.diagnostics import errors
+from cudamagic.model.build import Build
 from cudamagic.model.job import Job, Outcome
 from cudamagic.runtime.process.messages import Placement, SeriesUnknown, Survey
 from cudamagic.runtime.process.server import Server
@@ -59,6 +62,20 @@ def free_memory(server: Server, ordinal: int) -> int:
 
 def follow_arena(server: Server) -> None:
     server.follow_arena()
+
+
+def anticipate(server: Server, build: Build, symbols: Sequence[str], device: Device, sanitize: bool) -> None:
+    """Fills the caches that a job which launches those kernels will look in."""
+    if device.is_gpu and not _preparing_checks().done():
+        return
+    with suppress(Exception):  # the job meets the same failure, and reports it
+        if device.is_gpu:
+            from cudamagic.runtime.process.gpu_builds import assemble_ahead
+
+            assemble_ahead(build, symbols, device)
+        from cudamagic.backends.cpu.machine import translate_ahead
+
+        translate_ahead(build, symbols, sanitize=sanitize)
 
 
 def in_workspace(
