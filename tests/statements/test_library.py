@@ -10,7 +10,10 @@ import pytest
 import cudamagic
 
 KERNEL = "__global__ void add(float* x, int n) { int i = threadIdx.x; if (i < n) x[i] += 1; }\n"
-HEADERS = "algorithm chrono cstdio cstdlib cstring functional iomanip iostream numeric vector sys/time.h"
+HEADERS = (
+    "algorithm chrono cstdio cstdlib cstring functional iomanip iostream memory numeric random sstream string vector"
+    " sys/time.h"
+)
 SHOW = 'template <class V> void show(const V& v) { for (auto each : v) printf("%g ", double(each)); puts(""); }\n'
 
 # Definitions, and statements.
@@ -30,6 +33,52 @@ AS_IN_A_PROGRAM = {
         printf("%d %ld %d ", atoi(text), std::atol("+5000000000"), (int)strlen(text));
         memmove(text + 1, text, 4); puts(text); memmove(text, text + 2, 4); puts(text);
         printf("%d %d %d", strcmp(text, "-12") > 0, strncmp(text, "-12", 3), memcmp(text, "-2", 2) < 0);""",
+    ),
+    "text": (
+        """std::string label(const std::string& name, int n) { return name + '_' + std::to_string(n) + "!"; }
+        int by_value(const void* a, const void* b) { return *(const int*)a - *(const int*)b; }""",
+        """char text[32]; size_t big = 5000000000; short small = -3;
+        int length = snprintf(text, 8, "%s %d %.2f", "ab", 12, 1.5f); printf("%s %d\\n", text, length);
+        sprintf(text, "%c%zu%d|%5.1e", 'x', big, small, 2.5); puts(strcat(text, "+")); puts(strncpy(text, "abc", 2));
+        std::string s = label("run", -4), none; s += s; s.push_back('?'); s[0] = 'R';
+        std::cout << s << s.size() << none.empty() << s.substr(4, 2) << s.find("-4") << (s.find('z') == s.npos)
+            << (s < "a") << (s == "Run") << std::string(70, '-') << std::to_string(0.5f) << std::to_string(big) << "\\n";
+        std::cout << std::setfill('0') << std::setw(5) << 42 << 7 << std::left << std::setfill('.') << std::setw(6)
+            << "ab" << std::setw(4) << std::string("c") << std::setfill(' ') << std::setw(3) << 1 << std::endl;
+        std::ostringstream out; out << std::fixed << std::setprecision(80) << 0.1 << ' ' << std::hex << 255 << s;
+        std::vector<std::string> names = {"b", out.str(), "a"}; std::sort(names.begin(), names.end());
+        for (const auto& each : names) printf("%s\\n", each.c_str());
+        int some[40]; for (int i = 0; i < 40; i++) some[i] = i * 17 % 23;
+        qsort(some, 40, sizeof(int), by_value); for (int each : some) printf("%d ", each);""",
+    ),
+    "random": (
+        SHOW
+        + """template <class Engine> void draw(Engine engine) {
+            std::uniform_real_distribution<float> real(-1, 1); std::uniform_real_distribution<> wide(0, 9);
+            std::uniform_int_distribution<> die(-2, 6), any; std::uniform_int_distribution<long> large(0, 1L << 40);
+            std::normal_distribution<float> normal(1, 2); std::bernoulli_distribution coin(0.3);
+            for (int i = 0; i < 200; i++) {
+                printf("%.9g ", real(engine)); printf("%.17g ", wide(engine)); printf("%d ", die(engine));
+                printf("%d ", any(engine)); printf("%ld ", large(engine)); printf("%.3f ", normal(engine));
+                printf("%d\\n", coin(engine));
+            }
+            for (int n : {0, 7, 8}) {
+                std::vector<int> v(n); std::iota(v.begin(), v.end(), 0); std::shuffle(v.begin(), v.end(), engine), show(v);
+            }
+        }
+        unsigned next() { static std::mt19937 kept(3); return kept(); }""",
+        """std::mt19937 engine(42); draw(engine); draw(std::default_random_engine()); next(); printf("%u", next());
+        std::random_device source; std::mt19937 one(source()), other(source()); printf(" %d", one() != other());""",
+    ),
+    "owners": (
+        """struct Loud { int n; Loud(int n) : n(n) {} ~Loud() { printf("~%d ", n); } };
+        struct Release { void operator()(void* p) const { puts("freed"); free(p); } };
+        int repeat(std::function<int(int)> step, int n) { return n ? step(repeat(step, n - 1)) : 1; }""",
+        """auto a = std::make_unique<Loud>(1); auto b = std::move(a); b.reset(new Loud(2)); printf("%d %d ", !a, b->n);
+        auto zeros = std::make_unique<float[]>(4); std::unique_ptr<int[]> raw(new int[2]); raw[1] = 5;
+        { std::unique_ptr<void, Release> block(malloc(8)); }
+        int factor = 3; std::function<int(int)> times = [&](int x) { return x * factor; };
+        printf("%g %d %d ", zeros[3], raw.get()[1], repeat(times, 4));""",
     ),
     "vector": (
         SHOW
@@ -131,6 +180,8 @@ MISTAKES = {
     "a kernel's argument": ("add<<<1, 3>>>(v.data(), 3);", "host-pointer-to-kernel", "v.data()"),
     "a long copy": ("cudaMemcpy(v.data(), x, 16, cudaMemcpyDeviceToHost);", "copy-out-of-bounds", "12"),
     "a name without its std": ("sort(v.begin(), v.end());", "compiler-error", "write std::sort"),
+    "a string in a kernel": ("__global__ void k() { std::string s; }\nstd::string t;", "unsupported-call", "device"),
+    "past a string's end": ('std::string s = "ab"; s[5] = 1;', "statements-failed", "element 5"),
     "what the library lacks": ("std::make_heap(v.begin(), v.end());", "compiler-error", "a whole program"),
     "rand in a kernel": ("__global__ void k(float* x) { *x = rand(); }\nsrand(1);", "unsupported-call", "curand"),
 }
@@ -193,6 +244,21 @@ def test_statements_with_data_of_their_own_may_take_long(monkeypatch):
     assert [each.code for each in loud(run(loop, COUNT=2**60))] == ["statements-too-long"]
     report = cudamagic.run(f"std::vector<int> v(9); {loop}", {"COUNT": 2**60}, device="cpu", timeout=0.5)
     assert [each.code for each in loud(report)] == ["timeout"] and "0.5" in loud(report)[0].message
+
+
+def test_text_that_overflows_its_buffer_is_refused():
+    (error,) = loud(run('char text[4]; sprintf(text, "%d", 1234);'))
+    assert (error.code, "writes 5 bytes to a buffer that has room for 4" in error.message) == ("statements-failed", True)
+
+
+def test_owners_hold_device_memory_and_launches(device):
+    statements = """float* raw; cudaMalloc(&raw, 16); auto release = [](float* p) { cudaFree(p); };
+    std::unique_ptr<float, decltype(release)> d(raw, release); auto h = std::make_unique<float[]>(4);
+    std::function<void()> step = [&] { add<<<1, 32>>>(d.get(), 4); };
+    cudaMemcpy(d.get(), x, 16, cudaMemcpyHostToDevice); step(); step();
+    cudaMemcpy(h.get(), d.get(), 16, cudaMemcpyDeviceToHost); std::cout << "got " + std::to_string(int(h[3]));"""
+    report = run(KERNEL + statements, device)
+    assert (loud(report), report.printed) == ([], "got 3"), report
 
 
 def test_a_cell_may_have_its_own_names():

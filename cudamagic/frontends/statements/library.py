@@ -22,29 +22,38 @@ _DRIVER = vocabulary(
     "cuTensorMapEncodeTiled PFN_cuTensorMapEncodeTiled PFN_cuTensorMapEncodeTiled_v12000 CUresult CUtensorMapDataType"
     " CUtensorMapSwizzle cuGetProcAddress cudaGetDriverEntryPoint cudaGetDriverEntryPointByVersion"
 )
-_CALLED = _ALGORITHMS | {"time", "clock"}  # many of these are common names of variables too
+_RANDOM = vocabulary(
+    "mt19937 default_random_engine random_device shuffle"
+    " uniform_int_distribution uniform_real_distribution normal_distribution bernoulli_distribution"
+)
+_CALLED = _ALGORITHMS | {"time", "clock", "shuffle"}  # many of these are common names of variables too
 
 
 class Header(NamedTuple):
     name: str
     global_names: frozenset[str] = frozenset()
     std_names: frozenset[str] = frozenset()
-    needs: str = ""  # an earlier one
+    needs: str = ""  # earlier ones
 
 
 _HEADERS = (
-    Header("stdlib", vocabulary("calloc memmove memcmp strlen strcmp strncmp strcpy atoi atol atoll")),
+    Header("stdlib", vocabulary("calloc memmove memcmp strlen strcmp strncmp strcpy strncpy strcat qsort atoi atol atoll")),
     Header("rand", vocabulary("rand srand")),
     Header("time", vocabulary("time clock gettimeofday time_t timeval CLOCKS_PER_SEC")),
     Header("timespec", vocabulary("clock_gettime timespec"), needs="time"),
     Header("chrono", std_names=vocabulary("chrono"), needs="time"),
+    Header("random", std_names=_RANDOM, needs="time"),
+    Header("format", vocabulary("snprintf sprintf")),
     Header("driver", _DRIVER),
     Header("vector", std_names=vocabulary("vector")),
+    Header("string", std_names=vocabulary("string to_string"), needs="stdlib format vector"),
+    Header("memory", std_names=vocabulary("unique_ptr make_unique function")),
     Header("tuple", std_names=vocabulary("tuple make_tuple tie")),
     Header("optional", std_names=vocabulary("optional nullopt")),
     Header("algorithm", std_names=_ALGORITHMS),
     Header("iostream", std_names=vocabulary("cout cerr endl ostream")),
     Header("iomanip", std_names=_MANIPULATORS, needs="iostream"),
+    Header("sstream", std_names=vocabulary("ostringstream stringstream setfill"), needs="string iomanip"),
 )
 STD_NAMES = frozenset[str]().union(*(header.std_names for header in _HEADERS))
 
@@ -64,18 +73,20 @@ class LibraryUse:
                 for name, is_qualified in _uses(item, header.global_names | header.std_names):
                     if is_qualified or (name not in defined and (opens_std or name in header.global_names)):
                         self.names.add(name)
-                        needed |= {header.name, header.needs}
+                        needed.add(header.name)
         self.has_pytorch = pytorch_headers.is_used(all_code)
         words = frozenset[str]().union(*(item.words for item in host_code))
         if self.has_pytorch:
             self.names.add("string")
             needed |= pytorch_headers.needs(words)
+        for header in reversed(_HEADERS):
+            needed.update(header.needs.split() if header.name in needed else ())
         self.headers = {header.name: header for header in _HEADERS if header.name in needed}
         self._pytorch = pytorch_headers.text(all_code, words, self.headers) if self.has_pytorch else ""
 
     @property
     def needs_runtime(self) -> bool:
-        return self.has_pytorch or not self.headers.keys().isdisjoint({"time", "driver"})
+        return self.has_pytorch or not self.headers.keys().isdisjoint({"time", "format", "driver"})
 
     @property
     def text(self) -> str:

@@ -15,6 +15,7 @@ from cudamagic.diagnostics import CudaMagicError, Diagnostic, Span, refuse
 from cudamagic.frontends.statements import ending_rules, log
 from cudamagic.frontends.statements.decoder import Decoder, prints
 from cudamagic.frontends.statements.extraction import Program
+from cudamagic.frontends.statements.formatting import Formatting
 from cudamagic.frontends.statements.host_thread import MAX_SECONDS, HostCode, HostThread
 from cudamagic.frontends.statements.overflow import Arithmetic
 from cudamagic.frontends.statements.pytorch.calls import TensorCalls, Tensors
@@ -271,6 +272,7 @@ class _Run:
             access=backend.access,
         )
         session.add_handlers(self, backend, TensorMaps(backend, targets, device, self._statements.script.scope))
+        session.add_handlers(Formatting())
         session.add_handlers(TensorCalls(self._statements.tensors, backend, targets, is_planning=not self._exchange))
         session.launch_node = self._launch_node
         return session

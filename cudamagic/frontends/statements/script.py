@@ -78,7 +78,7 @@ class Script:
             self.uses_textures or self.library.needs_runtime or any(RUNTIME_NAME.fullmatch(word) for word in words)
         )
         self.shares_memory = not words.isdisjoint(_SHARED_MEMORY)
-        allocates = not words.isdisjoint({"malloc", "calloc", "new", "vector"})
+        allocates = not words.isdisjoint({"malloc", "calloc", "new", "vector", "make_unique"})
         self.has_heap_data = self.shares_memory or allocates or self.library.has_pytorch
         self.reads_time = "cudaEventElapsedTime" in words or not TIMERS.isdisjoint(self.library.names)
         # Otherwise a wait orders nothing that the default stream does not, and need not pause the statements.

@@ -12,17 +12,14 @@ from cudamagic.frontends.statements.script import CALLS_WITHOUT_EFFECT, LOGGED_C
 
 _HOST_ONLY = CALLS_WITHOUT_EFFECT | {"exit", "cout", "cerr", "fprintf"}
 _ERROR_CALLS = {"cudaGetLastError", "cudaPeekAtLastError", "cudaGetErrorString", "cudaGetErrorName"}
-_RANDOM = frozenset({"rand", "srand"})
-_HOST_LIBRARY = _RANDOM | {"time", "clock_gettime", "gettimeofday", "vector"}
+_RANDOM = frozenset({"rand", "srand", "mt19937", "default_random_engine", "random_device"})
+_HOST_LIBRARY = _RANDOM | {"time", "clock_gettime", "gettimeofday", "vector", "string", "to_string", "sprintf", "snprintf"}
 _WHOLE_PROGRAM = "write a whole program, with int main()"
-_OF_THE_HOST = re.compile(r"omp_get_wtime|setfill|string|mt19937|[io]fstream|fopen|scanf|cin|sn?printf|__syncthreads")
+_OF_THE_HOST = re.compile(r"omp_get_wtime|[io]fstream|fopen|scanf|cin|__syncthreads")
 _INSTEAD_OF = {
     "omp_get_wtime": "use std::chrono, or --bench",
-    "mt19937": "use rand, or make the random numbers in Python and use the array's name here",
     "__syncthreads": "leave it out: it is for kernels, and a cell's launches already run one after another",
-    "setfill": 'format numbers with printf, as in printf("%08d", value)',
     "scanf|cin": "set a variable of the notebook, and use its name here",
-    "sn?printf": "print with printf",
     "try": "leave try and catch out: every launch and call is checked before anything runs",
     "cudaHost(Un)?[rR]egister": "leave it out",
 }

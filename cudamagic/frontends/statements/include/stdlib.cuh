@@ -29,6 +29,25 @@ template <class = void> int strncmp(const char* a, const char* b, size_t most) {
 }
 template <class = void> int strcmp(const char* a, const char* b) { return strncmp<>(a, b, -1); }
 template <class = void> char* strcpy(char* to, const char* from) { return (char*)memcpy(to, from, strlen<>(from) + 1); }
+template <class = void> char* strcat(char* to, const char* from) { return strcpy<>(to + strlen<>(to), from), to; }
+template <class = void> char* strncpy(char* to, const char* from, size_t size) {
+    for (size_t i = 0; i < size; ++i) to[i] = *from ? *from++ : 0;
+    return to;
+}
+
+// Shell's sort.
+template <class = void> void qsort(void* items, size_t count, size_t size, int (*compare)(const void*, const void*)) {
+    for (size_t gap = count; gap > 1;) {
+        gap = gap < 5 ? 1 : gap * 5 / 11;
+        for (size_t next = gap; next < count; ++next) {
+            for (size_t at = next; at >= gap; at -= gap) {
+                char *right = (char*)items + at * size, *left = right - gap * size;
+                if (compare(left, right) <= 0) break;
+                for (char held, *end = right + size; right != end; ++left, ++right) held = *left, *left = *right, *right = held;
+            }
+        }
+    }
+}
 
 template <class = void> long long atoll(const char* text) {
     while (*text == ' ' || ('\t' <= *text && *text <= '\r')) ++text;
@@ -46,8 +65,11 @@ using ::atoll;
 using ::calloc;
 using ::memcmp;
 using ::memmove;
+using ::qsort;
+using ::strcat;
 using ::strcmp;
 using ::strcpy;
 using ::strlen;
 using ::strncmp;
+using ::strncpy;
 }

@@ -60,7 +60,7 @@ def is_used(items: Sequence[Item]) -> bool:
 
 def needs(host_words: frozenset[str]) -> set[str]:
     """The headers of `include/` that host code uses through PyTorch's own names."""
-    implying = {"optional": vocabulary("optional nullopt"), "vector": SPLITS | {"vec"}, "stdlib": _STRINGS}
+    implying = {"optional": vocabulary("optional nullopt"), "vector": SPLITS | {"vec"}, "string": _STRINGS}
     implying["tuple"] = _PAIRS | _PAIRS_ALONG_AN_AXIS
     return {header for header, words in implying.items() if not host_words.isdisjoint(words)}
 
@@ -69,12 +69,11 @@ def text(items: Sequence[Item], host_words: frozenset[str], library: Collection[
     """What follows the `library`, which has the names of the headers of `include/` that are there."""
     words = frozenset[str]().union(*(item.words for item in items))
     implied = [name for name, pattern in _IMPLIED_HEADERS.items() if any(map(pattern.fullmatch, words))]
-    has_string = not host_words.isdisjoint(_STRINGS)
     files = {
         "types": True,
         "half": any(map(_NARROW_FLOAT.fullmatch, words)),
         "tensor": True,
-        "string": has_string,
+        "string": "string" in library,
         "blas": "getCurrentCUDABlasHandle" in host_words,
         "binding": "PYBIND11_MODULE" in words,
         "library": "__cudamagic_library0" in words,
@@ -84,7 +83,7 @@ def text(items: Sequence[Item], host_words: frozenset[str], library: Collection[
             *(f"#include <{name}>\n" for name in implied),
             *(
                 f"#define CUDAMAGIC_HAS_{name}\n"
-                for name in (*library, *["string"] * has_string, *["limits"] * ("limits" in implied))
+                for name in (*library, *["limits"] * ("limits" in implied))
             ),
             # libcu++ has names for these that the macros would break.
             "" if any(item.words >= {"cuda", "std", "int64_t"} for item in items) else shipped("pytorch/integers.cuh"),
