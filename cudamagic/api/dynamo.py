@@ -1,16 +1,21 @@
-"""Keeps `torch.compile` out of cudamagic's own Python."""
+"""Keeps `torch.compile` and tracebacks out of cudamagic's own Python."""
 
 import functools
 import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from cudamagic.diagnostics import CudaMagicError
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def untraced(function: Callable[P, T]) -> Callable[P, T]:
-    """A call ends the compiled graph, as that of any extension does. Otherwise all that it calls would be traced."""
+    """A call ends the compiled graph, as that of any extension does. Otherwise all that it calls would be traced.
+
+    The traceback of a `CudaMagicError` ends at the call, since the mistake is the caller's.
+    """
 
     disabled: Callable[P, T] | None = None
 
@@ -19,6 +24,10 @@ def untraced(function: Callable[P, T]) -> Callable[P, T]:
         nonlocal disabled
         if disabled is None and (dynamo := sys.modules.get("torch._dynamo")):
             disabled = dynamo.disable(function)
-        return (disabled or function)(*arguments, **keywords)
+        try:
+            return (disabled or function)(*arguments, **keywords)
+        except CudaMagicError as error:
+            error.__traceback__ = None
+            raise
 
     return call

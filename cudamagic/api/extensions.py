@@ -36,6 +36,7 @@ class ExtensionError(CudaMagicError, RuntimeError):
     """Code that was written for PyTorch catches `RuntimeError`."""
 
 
+@untraced
 def load_inline(
     name: str,
     cpp_sources: Texts,
@@ -138,7 +139,7 @@ class Extension:
             raise error
         # The compiler's warnings are given once, when the extension is loaded.
         fresh = (each for each in report.diagnostics if each.code != "compiler-warning" or not invocation.function)
-        warn(fresh, self._options, stacklevel=4)
+        warn(fresh, self._options, stacklevel=4 if invocation.function else 5)
         return invocation
 
 

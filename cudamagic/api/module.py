@@ -18,7 +18,6 @@ from cudamagic.cell.items import Item
 from cudamagic.compiler.unit import too_large
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
 from cudamagic.frontends.statements import reuse
-from cudamagic.frontends.statements.helper_cells import HelperCells
 from cudamagic.frontends.statements.history import History
 from cudamagic.model.frozen import replaced
 from cudamagic.model.job import Job
@@ -47,19 +46,17 @@ def compile(source: str, *, isolate: bool = True, **flags: Any) -> "Module":
     return _module(code, options, History(), isolate=isolate)
 
 
-def of_cell(source: Source, options: Options, helpers: HelperCells) -> "Module":
-    """`Report.module`. The cell may use the notebook's `helpers`."""
-    history = History()
-    history.helpers = helpers
-    return _module(source, options, history, isolate=True)
+def of_cell(source: Source, options: Options, history: History, earlier: Sequence[Item]) -> "Module":
+    """`Report.module`. The cell may use the helpers in the `history`, and those of its kernels that are `earlier`."""
+    return _module(source, options, history, earlier, isolate=True)
 
 
-def _module(source: Source, options: Options, history: History, *, isolate: bool) -> "Module":
+def _module(source: Source, options: Options, history: History, earlier: Sequence[Item] = (), *, isolate: bool) -> "Module":
     parts = _without_host_entry(source, options, history)
     compiled = _compiled(parts.source, options, history)
     in_process = not (isolate or options.check_only) and bool(compiled.device and compiled.device.is_gpu)
-    templates = {item.qualified_name: item for item in reversed(parts.kernels) if item.is_template}
-    names = tuple(dict.fromkeys([*(kernel.name for kernel in compiled.kernels), *templates]))
+    templates = {item.qualified_name: item for item in reversed([*parts.kernels, *earlier]) if item.is_template}
+    names = tuple(dict.fromkeys([*(kernel.name for kernel in compiled.kernels), *(each.qualified_name for each in earlier), *templates]))
     functions = {name: Extension(parts.source, {name: name}, options, history) for name in functions_of_tensors(parts)}
     return Module(_Kernels(parts.source, options, history, templates, isolate, in_process), names, functions)
 

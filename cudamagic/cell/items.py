@@ -129,8 +129,13 @@ def template_end(tokens: Tokens, start: int) -> int:
 def _shape(tokens: Tokens, start: int) -> tuple[int, int, int]:
     """Where the item ends, and where its parameters and body start; 0 for what it lacks."""
     parameters, is_expression, has_arrow = 0, tokens[start].text == "typedef", False
+    arguments_end = 0  # of a template, whose brackets are no function's: `std::function<void()> f`
     for index in outer_level(tokens, template_end(tokens, start)):
         text, before = tokens[index].text, text_at(tokens, index - 1)
+        if index < arguments_end:
+            continue
+        if text == "<" and before != "operator" and not (parameters or is_expression):
+            arguments_end = angle_closer(tokens, index) or 0
         if text == ";":
             return index + 1, parameters, 0
         if text in ("=", "<<<") and before != "operator":

@@ -219,13 +219,10 @@ class _Parser:
 
     def pair(self, flag: Flag, word: Word, implied: str = "") -> tuple[str, Word]:
         whole = Word(word.text + implied, word.start)
-        parameters = r"(?:\([\w, .]*\))?" if flag.kind is Kind.DEFINITION else ""
-        match = re.match(rf"\s*([^\W\d][\w.]*{parameters})\s*=(?!=)\s*", plain(whole.text))
+        suffix = r"(?:\([\w, .]*\))?" if flag.kind is Kind.DEFINITION else r"(?:\[[^=]+\])?" * (flag.field == "expect")
+        match = re.match(rf"\s*([^\W\d][\w.]*{suffix})\s*=(?!=)\s*", plain(whole.text))
         if not match:
-            remedy = _example(flag)
-            if flag.field == "expect" and (part := re.match(r"(\w+)\[.*?\]", word.text)):
-                remedy = f"it takes a whole array: write part = {part[0]} in Python, launch on part, and name that"
-            raise _Mistake(word, f"{flag.name} needs {flag.value}, not {word.text}", remedy)
+            raise _Mistake(word, f"{flag.name} needs {flag.value}, not {word.text}", _example(flag))
         return match[1], self.unquote(whole.after(match.end()))
 
     def expression(self, flag: Flag, word: Word) -> Expression:

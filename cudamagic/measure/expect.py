@@ -1,6 +1,8 @@
 """`--expect`: references taken before the launch, and what can be wrong with a result."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,21 +17,31 @@ from cudamagic.measure.host_arrays import on_host
 from cudamagic.measure.mismatch_patterns import resemblances
 from cudamagic.measure.tolerance import Differences, Values
 from cudamagic.measure.variants import values_used
-from cudamagic.model.options import Options
+from cudamagic.model.options import Expression, Options
 from cudamagic.pipeline import flag_rules
 from cudamagic.pipeline.state import CellState
 
 STALE_RESULT = "stale-result"
+_PART = re.compile(r"([^\[]+)\[(.+)\]")
 _KEPT = 8  # references of one array, for different values
 
 
 class Reference(NamedTuple):
-    name: str  # of the array that must come to equal it
+    name: str  # of the array that must come to equal it, or of a part, as in `y[:64]`
     values: Values  # our own copy: the launch may change what it was computed from
     span: Span | None
     digest: Digest  # of the values as they were given
     may_be_part: bool = False  # whether it may be for the array's first elements only, as in a sweep over sizes
     leftover: Leftover | None = None  # for an executor, which gets the array without the notebook's record of it
+    part: tuple[Any, ...] | None = None  # the value of the index that `name` ends in
+
+    @property
+    def array_name(self) -> str:
+        return self.name if self.part is None else self.name.partition("[")[0]
+
+    def within(self, whole: Values) -> Values:
+        """A view of its part."""
+        return whole if self.part is None else whole[self.part if ... in self.part else (*self.part, ...)]
 
 
 Target = tuple[int, Reference]
@@ -49,10 +61,27 @@ class References:
             used = values_used(given, values)
             key = repr((name, used))
             self._known[key] = self._known.pop(key) if key in self._known else self._evaluated(name, given, used)
-            found.append(self._known[key])
+            found.append(self._known[key]._replace(part=self._part(name, flag_rules.span_of(given), values)))
         for key in list(self._known)[: -_KEPT * len(found)]:
             del self._known[key]
         return found
+
+    def _part(self, name: str, span: Span | None, values: Mapping[str, object]) -> tuple[Any, ...] | None:
+        """None unless the name ends in an index into an array. An item of a list or a dict is a whole array."""
+        written = _PART.fullmatch(name)
+        if not written or not is_array(array := self._namespace.get(written[1])):
+            return None
+        names = {**self._namespace, **values, "index_": np.index_exp}
+        try:
+            index: tuple[Any, ...] = expressions.evaluate("expect", Expression(f"index_[{written[2]}]", span), names)
+            if not all(each is ... or isinstance(each, slice | Integral) for each in index):
+                raise IndexError("a part is chosen by whole numbers and slices")
+            if not np.broadcast_to(0, np.shape(array))[index].size:
+                raise IndexError("it has no elements, so nothing would be verified")
+        except (CudaMagicError, IndexError, TypeError, ValueError) as error:
+            problem = f"cannot be compared: {error.__cause__ or error}"
+            raise CudaMagicError(expressions.bad_expression("expect", Expression(name, span), problem)) from error
+        return index
 
     def _evaluated(self, name: str, given: Any, used: Mapping[str, object]) -> Reference:
         value = expressions.evaluate("expect", given, {**self._namespace, **used})
@@ -77,12 +106,16 @@ def targets(state: CellState, wanted: list[Reference]) -> list[Target]:
     memory, used = state.memory, state.sealed.used
     found = []
     for reference in wanted:
-        index = state.array_named(reference.name)
+        if (index := state.array_named(reference.name)) is not None:  # a view was passed under that very name
+            reference = reference._replace(part=None)
+        else:
+            index = state.array_named(reference.array_name)
         if index is None:
             passed = [memory.arrays[each].name for each in used]
-            raise CudaMagicError(flag_rules.passed_arrays("--expect", [reference.name], passed))
+            raise CudaMagicError(flag_rules.passed_arrays("--expect", [reference.array_name], passed))
         array = memory.arrays[index]
-        found.append((index, reference._replace(values=_shaped(reference, array.shape, array.dtype))))
+        shape = reference.within(np.broadcast_to(0, array.shape)).shape
+        found.append((index, reference._replace(values=_shaped(reference, shape, array.dtype))))
     return found
 
 
@@ -92,7 +125,7 @@ def _shaped(reference: Reference, shape: tuple[int, ...], dtype: np.dtype[Any]) 
         lengths = [[length for length in each if length != 1] for each in (given, shape)]
         if values.size == np.prod(shape) and (lengths[0] == lengths[1] or min(map(len, lengths)) <= 1):
             return values.reshape(shape)
-        if reference.may_be_part and given and 0 < values.size < np.prod(shape):
+        if reference.may_be_part and reference.part is None and given and 0 < values.size < np.prod(shape):
             return values
         if len(given) <= len(shape) and all(a in (1, b) for a, b in zip(given[::-1], shape[::-1], strict=False)):
             return np.broadcast_to(values, shape)

@@ -42,7 +42,7 @@ class Packer:
         """`references` are those of any one configuration."""
         self._subject, self._references = subject, references
         self._copies: dict[int, tuple[object, object]] = {}
-        words = {*subject.words, *(reference.name for reference in references)}
+        words = {*subject.words, *(reference.array_name for reference in references)}
         namespace = subject.namespace
         self._variables = {name: namespace[name] for name in words if name in namespace and _is_data(namespace[name])}
         self._met = Memory()  # the arrays of the configuration that is being packed
@@ -74,7 +74,7 @@ class Packer:
             self._subject, source=source, namespace=variables, options=replace(options, executor=None), jitted=None
         )
         packed = io.BytesIO()
-        references = [_with_leftover(each, self._subject.namespace.get(each.name)) for each in references]
+        references = [_with_leftover(each, self._subject.namespace.get(each.array_name)) for each in references]
         _Pickler(packed, self._met).dump((subject, values, references))
         return packed.getvalue()
 

@@ -39,7 +39,8 @@ class _Field(NamedTuple):
 
     def of(self, arrays: Contents) -> Values:
         """Only the first elements, if the reference has no more."""
-        whole = functools.reduce(lambda values, name: values[name], self.path, arrays[self.index_of_array])
+        part = self.reference.within(arrays[self.index_of_array])
+        whole = functools.reduce(lambda values, name: values[name], self.path, part)
         want = self.reference.values
         return whole if whole.shape == want.shape else whole.reshape(-1)[: want.size].reshape(want.shape)
 
@@ -89,10 +90,9 @@ class Verification:
                 failed = expect.wrong_result(got, field.reference, found, start, unwritten=unwritten is not None)
                 diagnostics += failed or expect.expected_nan(field.reference, found.matched_nans)
                 if failed and found.wrong.any() and not self._worst:
-                    self._worst = (
-                        index,
-                        found.worst // math.prod(got.shape[results[index].ndim :] if field.path else ()),
-                    )
+                    places = reference.within(np.arange(results[index].size).reshape(results[index].shape))
+                    per_item = math.prod(got.shape[places.ndim :] if field.path else ())
+                    self._worst = index, int(places.flat[found.worst // per_item])
                 if not (failed or stale):
                     worst = expect.element(field.reference.name, got.shape, found.worst) if found.largest else ""
                     matches.append(Match(field.reference.name, got.size, found.largest, worst))

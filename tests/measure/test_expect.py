@@ -85,3 +85,24 @@ def test_device_arrays_on_both_sides():
     y = cupy.ones(1000, "f4")
     for want, ok in ((torch.full((1000,), 2.0, device="cuda"), True), (y, False), (cupy.full(1000, 8), True)):
         assert cudamagic.run(TWICE, {"y": y, "n": 1000}, size=1000, device="gpu", expect={"y": want}).ok == ok
+
+
+def test_a_part_of_an_array_is_compared_alone(notebook, device):
+    setup = "y = np.arange(1, 1001, dtype='f4').reshape(10, 100); n = 200"
+    launch = "--size n --allow uncovered-data --expect"
+    report = run(notebook, device, f"{launch} y[:n//100]=2*y[:2] --expect y[2:, 1]=y[2:,1] --expect y[0,3]=8", setup)
+    assert report.ok and "y[:n//100] matches its reference: 200 elements" in str(report), report
+    report = run(notebook, device, f"{launch} y[1:3,5]=2*y[1:3,5]", setup)
+    assert "the worst is y[1:3,5][1] = 206.0" in report.diagnostics[-1].message and report.why.index == (2, 5), report
+    for part, words in (("y[10]", "out of bounds"), ("y[5:5]", "no elements"), ("y[y>3]", "slices"), ("y[:m]", "'m'")):
+        (error,) = run(notebook, device, f"{launch} {part}=0", setup).diagnostics
+        assert (error.code, part in error.message, words in error.message) == ("bad-expression", True, True), error
+
+
+@pytest.mark.parametrize("launch", ["twice<<<1, 32>>>(y, 4)", "twice --grid 1 --block 32 --args (y, 4)"])
+def test_the_module_of_a_line_magic_has_the_kernel_that_it_launched(notebook, device, launch):
+    run(notebook, device, "--size n", "y = np.ones(4, 'f4'); n = 4")
+    notebook.run_cell(f"%cuda_launch -o line --device {device} {launch}").raise_error()
+    notebook.run_cell(f"%%cuda_launch --device {device}\n{TWICE.replace('*= 2', '= 0')}").raise_error()
+    notebook.user_ns["line"].module.twice[1, 32](notebook.user_ns["y"], 4)
+    assert (notebook.user_ns["y"] == 8).all()

@@ -150,3 +150,10 @@ def test_pytorchs_cublas_handle_works_and_a_profile_is_shown(capsys):
     module = cudamagic.load_inline("blas", "", source, functions="plus", device="cpu", profile=True)
     assert module.plus(torch.ones(4), torch.ones(4)).tolist() == [4] * 4
     assert capsys.readouterr().err.count("Profile of add") == 1
+
+
+def test_a_traceback_ends_at_the_callers_line(module):
+    for wrong in (lambda: module.scaled(), lambda: cudamagic.load_inline("broken", "int f() { return nothing; }")):
+        with pytest.raises(cudamagic.CudaMagicError) as caught:
+            wrong()
+        assert {each.path for each in caught.traceback} == {Path(__file__)}

@@ -93,7 +93,8 @@ struct Value {
     Value(at::Device device) : tag(Options), options(device) {}
     Value(at::MemoryFormat format) : tag(Options), options(at::TensorOptions().memory_format(format)) {}
     Value(std::initializer_list<Value> all) : tag(List), count(all.size()), address(all.begin()) {}
-    template <class All, class T = std::remove_reference_t<decltype(*std::declval<const All&>().begin())>>
+    template <class All, class T = std::remove_reference_t<decltype(*std::declval<const All&>().begin())>,
+              class = std::enable_if_t<!std::is_same<T, const char>::value>>  // which is a text
     Value(const All& all) : tag(Array), count(all.size()), address(all.begin()) {
         static_assert(std::is_arithmetic<T>::value || std::is_same<T, const at::Tensor>::value, "no such list");
         element = short(at::CppTypeToScalarType<T>::value);
