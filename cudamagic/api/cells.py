@@ -1,15 +1,15 @@
 """Runs a cell of any kind."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from cudamagic.api import failures, keywords, verdict
+from cudamagic.cell.items import Item
 from cudamagic.cell.tokens import vocabulary
 from cudamagic.diagnostics import CudaMagicError, errors, refuse
-from cudamagic.frontends.statements.helper_cells import HelperCells
 from cudamagic.frontends.statements.history import History
 from cudamagic.frontends.statements.rewording import naming_the_notebook
 from cudamagic.frontends.statements.statement_rules import commas_in_program
@@ -137,10 +137,15 @@ def _report(state: CellState) -> Report:
 def _module_maker(state: CellState) -> Callable[[], object]:
     """For `Report.module`, which compiles on first use. It holds none of the notebook's arrays."""
     flags = {name: getattr(state.options, name) for name in _KEPT_FLAGS}
-    return functools.partial(_module, state.source, flags, state.history.helpers)
+    history = History()
+    history.helpers, earlier = state.history.helpers, []
+    if state.sources and not any(each.kernels for each in state.cells if each.source.name == state.source.name):
+        history = state.history.edited(lambda entry: entry)  # as it is now
+        earlier = [kernel for each in state.cells for kernel in each.kernels]
+    return functools.partial(_module, state.source, flags, history, earlier)
 
 
-def _module(source: Source, flags: dict[str, Any], helpers: HelperCells) -> object:
+def _module(source: Source, flags: dict[str, Any], history: History, earlier: Sequence[Item]) -> object:
     from cudamagic.api.module import of_cell  # which runs cells, and so imports this file
 
-    return of_cell(source, Options(**flags), helpers)
+    return of_cell(source, Options(**flags), history, earlier)

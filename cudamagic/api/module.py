@@ -51,12 +51,18 @@ def of_cell(source: Source, options: Options, history: History, earlier: Sequenc
     return _module(source, options, history, earlier, isolate=True)
 
 
-def _module(source: Source, options: Options, history: History, earlier: Sequence[Item] = (), *, isolate: bool) -> "Module":
+def _module(
+    source: Source, options: Options, history: History, earlier: Sequence[Item] = (), *, isolate: bool
+) -> "Module":
     parts = _without_host_entry(source, options, history)
     compiled = _compiled(parts.source, options, history)
     in_process = not (isolate or options.check_only) and bool(compiled.device and compiled.device.is_gpu)
     templates = {item.qualified_name: item for item in reversed([*parts.kernels, *earlier]) if item.is_template}
-    names = tuple(dict.fromkeys([*(kernel.name for kernel in compiled.kernels), *(each.qualified_name for each in earlier), *templates]))
+    names = tuple(
+        dict.fromkeys(
+            [*(kernel.name for kernel in compiled.kernels), *(each.qualified_name for each in earlier), *templates]
+        )
+    )
     functions = {name: Extension(parts.source, {name: name}, options, history) for name in functions_of_tensors(parts)}
     return Module(_Kernels(parts.source, options, history, templates, isolate, in_process), names, functions)
 

@@ -248,7 +248,10 @@ def test_statements_with_data_of_their_own_may_take_long(monkeypatch):
 
 def test_text_that_overflows_its_buffer_is_refused():
     (error,) = loud(run('char text[4]; sprintf(text, "%d", 1234);'))
-    assert (error.code, "writes 5 bytes to a buffer that has room for 4" in error.message) == ("statements-failed", True)
+    assert (error.code, "writes 5 bytes to a buffer that has room for 4" in error.message) == (
+        "statements-failed",
+        True,
+    )
 
 
 def test_owners_hold_device_memory_and_launches(device):

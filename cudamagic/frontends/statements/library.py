@@ -37,7 +37,9 @@ class Header(NamedTuple):
 
 
 _HEADERS = (
-    Header("stdlib", vocabulary("calloc memmove memcmp strlen strcmp strncmp strcpy strncpy strcat qsort atoi atol atoll")),
+    Header(
+        "stdlib", vocabulary("calloc memmove memcmp strlen strcmp strncmp strcpy strncpy strcat qsort atoi atol atoll")
+    ),
     Header("rand", vocabulary("rand srand")),
     Header("time", vocabulary("time clock gettimeofday time_t timeval CLOCKS_PER_SEC")),
     Header("timespec", vocabulary("clock_gettime timespec"), needs="time"),

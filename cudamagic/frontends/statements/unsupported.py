@@ -13,7 +13,16 @@ from cudamagic.frontends.statements.script import CALLS_WITHOUT_EFFECT, LOGGED_C
 _HOST_ONLY = CALLS_WITHOUT_EFFECT | {"exit", "cout", "cerr", "fprintf"}
 _ERROR_CALLS = {"cudaGetLastError", "cudaPeekAtLastError", "cudaGetErrorString", "cudaGetErrorName"}
 _RANDOM = frozenset({"rand", "srand", "mt19937", "default_random_engine", "random_device"})
-_HOST_LIBRARY = _RANDOM | {"time", "clock_gettime", "gettimeofday", "vector", "string", "to_string", "sprintf", "snprintf"}
+_HOST_LIBRARY = _RANDOM | {
+    "time",
+    "clock_gettime",
+    "gettimeofday",
+    "vector",
+    "string",
+    "to_string",
+    "sprintf",
+    "snprintf",
+}
 _WHOLE_PROGRAM = "write a whole program, with int main()"
 _OF_THE_HOST = re.compile(r"omp_get_wtime|[io]fstream|fopen|scanf|cin|__syncthreads")
 _INSTEAD_OF = {

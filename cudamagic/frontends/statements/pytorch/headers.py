@@ -81,10 +81,7 @@ def text(items: Sequence[Item], host_words: frozenset[str], library: Collection[
     return "".join(
         [
             *(f"#include <{name}>\n" for name in implied),
-            *(
-                f"#define CUDAMAGIC_HAS_{name}\n"
-                for name in (*library, *["limits"] * ("limits" in implied))
-            ),
+            *(f"#define CUDAMAGIC_HAS_{name}\n" for name in (*library, *["limits"] * ("limits" in implied))),
             # libcu++ has names for these that the macros would break.
             "" if any(item.words >= {"cuda", "std", "int64_t"} for item in items) else shipped("pytorch/integers.cuh"),
             _listing("METHODS", _OPERATIONS & host_words),
