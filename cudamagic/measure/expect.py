@@ -69,14 +69,14 @@ class References:
     def _part(self, name: str, span: Span | None, values: Mapping[str, object]) -> tuple[Any, ...] | None:
         """None unless the name ends in an index into an array. An item of a list or a dict is a whole array."""
         written = _PART.fullmatch(name)
-        if not written or not is_array(array := self._namespace.get(written[1])):
+        if not written or not is_array(self._namespace.get(written[1])):
             return None
         names = {**self._namespace, **values, "index_": np.index_exp}
         try:
             index: tuple[Any, ...] = expressions.evaluate("expect", Expression(f"index_[{written[2]}]", span), names)
             if not all(each is ... or isinstance(each, slice | Integral) for each in index):
                 raise IndexError("a part is chosen by whole numbers and slices")
-            if not np.broadcast_to(0, np.shape(array))[index].size:
+            if not np.broadcast_to(0, np.shape(self._namespace[written[1]]))[index].size:
                 raise IndexError("it has no elements, so nothing would be verified")
         except (CudaMagicError, IndexError, TypeError, ValueError) as error:
             problem = f"cannot be compared: {error.__cause__ or error}"

@@ -26,6 +26,10 @@ class ByteRanges:
         gaps = starts[1:] > ends[:-1]
         return cls(starts[np.append(True, gaps)], ends[np.append(gaps, True)])
 
+    @classmethod
+    def union(cls, parts: Sequence["ByteRanges"]) -> Self:
+        return cls.of([each.starts for each in parts], [each.ends - each.starts for each in parts])
+
     def __bool__(self) -> bool:
         return bool(len(self.starts))
 

@@ -89,11 +89,11 @@ def test_device_arrays_on_both_sides():
 
 def test_a_part_of_an_array_is_compared_alone(notebook, device):
     setup = "y = np.arange(1, 1001, dtype='f4').reshape(10, 100); n = 200"
-    launch = "--size n --allow uncovered-data --expect"
+    launch = "--size n --expect"
     report = run(notebook, device, f"{launch} y[:n//100]=2*y[:2] --expect y[2:, 1]=y[2:,1] --expect y[0,3]=8", setup)
     assert report.ok and "y[:n//100] matches its reference: 200 elements" in str(report), report
     report = run(notebook, device, f"{launch} y[1:3,5]=2*y[1:3,5]", setup)
-    assert "the worst is y[1:3,5][1] = 206.0" in report.diagnostics[-1].message and report.why.index == (2, 5), report
+    assert "y[1:3,5][1] = 206.0" in report.diagnostics[-1].message and report.why.index == (2, 5), report
     for part, words in (("y[10]", "out of bounds"), ("y[5:5]", "no elements"), ("y[y>3]", "slices"), ("y[:m]", "'m'")):
         (error,) = run(notebook, device, f"{launch} {part}=0", setup).diagnostics
         assert (error.code, part in error.message, words in error.message) == ("bad-expression", True, True), error

@@ -42,7 +42,8 @@ AS_IN_A_PROGRAM = {
         sprintf(text, "%c%zu%d|%5.1e", 'x', big, small, 2.5); puts(strcat(text, "+")); puts(strncpy(text, "abc", 2));
         std::string s = label("run", -4), none; s += s; s.push_back('?'); s[0] = 'R';
         std::cout << s << s.size() << none.empty() << s.substr(4, 2) << s.find("-4") << (s.find('z') == s.npos)
-            << (s < "a") << (s == "Run") << std::string(70, '-') << std::to_string(0.5f) << std::to_string(big) << "\\n";
+            << (s < "a") << (s == "Run") << std::string(70, '-')
+            << std::to_string(0.5f) << std::to_string(big) << "\\n";
         std::cout << std::setfill('0') << std::setw(5) << 42 << 7 << std::left << std::setfill('.') << std::setw(6)
             << "ab" << std::setw(4) << std::string("c") << std::setfill(' ') << std::setw(3) << 1 << std::endl;
         std::ostringstream out; out << std::fixed << std::setprecision(80) << 0.1 << ' ' << std::hex << 255 << s;
@@ -63,7 +64,8 @@ AS_IN_A_PROGRAM = {
                 printf("%d\\n", coin(engine));
             }
             for (int n : {0, 7, 8}) {
-                std::vector<int> v(n); std::iota(v.begin(), v.end(), 0); std::shuffle(v.begin(), v.end(), engine), show(v);
+                std::vector<int> v(n); std::iota(v.begin(), v.end(), 0);
+                std::shuffle(v.begin(), v.end(), engine), show(v);
             }
         }
         unsigned next() { static std::mt19937 kept(3); return kept(); }""",

@@ -34,6 +34,7 @@ if (setter == 1) cudaMallocManaged(&flag, sizeof *flag); else cudaMallocHost(&fl
 await<<<1, 32, 0, a>>>(flag, x);
 release<<<1, 1, 0, setter == 2 ? b : a>>>(flag);
 if (setter == 1) *(volatile int*)flag = 1;
+if (setter == 4) while (*(volatile int*)flag != 2) {}
 cudaStreamSynchronize(a);"""
 
 
@@ -41,6 +42,7 @@ def test_what_sets_the_flag_of_a_spinning_kernel_decides(cells):
     for setter, code, words in (
         (1, "unsupported-call", "host code, which changes flag"),
         (2, "unsupported-call", "another stream"),
+        (4, "unsupported-call", "has not waited"),
         (3, "deadlock", "can never finish"),
     ):
         (error,) = (each for each in cells.run(SPINNING, setter=setter).diagnostics if each.severity == "error")

@@ -5,7 +5,9 @@ when the statements wait for that launch. Until then they cannot touch what the 
 that an asynchronous copy fills.
 """
 
-from collections.abc import Callable, Iterable
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from cudamagic.frontends.statements.host_thread import HostThread
@@ -18,15 +20,24 @@ from cudamagic.runtime.allocations import Allocation
 from cudamagic.runtime.ordering.happens_before import Stream
 from cudamagic.runtime.ordering.operations import Operation
 
-_MOST_ARRIVING = 64
-
 
 @dataclass
 class _Shared:
     allocation: Allocation
     on_device: bytes | None = None  # what the device's copy held when both were last alike; None until it has one
     writers: dict[Stream, Operation] = field(default_factory=dict)  # each stream's first to change that copy since
-    arriving: list[Operation] = field(default_factory=list)  # the work on parts of it that may not have ended
+    arriving: dict[Stream, deque[tuple[Operation, ByteRanges]]] = field(default_factory=dict)
+    """The work that may not have ended, in order, with the part that each writes."""
+    hidden: ByteRanges = field(default_factory=lambda: ByteRanges.union([]))  # all of those parts
+
+    def expect(self, writer: Operation) -> ByteRanges:
+        part = writer.bytes_of(self.allocation, writes=True)
+        self.arriving.setdefault(writer.position.stream, deque()).append((writer, part))
+        return part
+
+    @property
+    def parts(self) -> Iterator[tuple[Operation, ByteRanges]]:
+        return itertools.chain.from_iterable(self.arriving.values())
 
 
 class ManagedMemory:
@@ -56,7 +67,7 @@ class ManagedMemory:
         if (shared := self.live.get(address.target)) is None:
             return None
         element = ByteRanges.of([address.offset], [self._targets.end(address).element.size])
-        arriving = (each for each in shared.arriving if _written(shared, each).first_in_common(element) is not None)
+        arriving = (each for each, part in shared.parts if part.first_in_common(element) is not None)
         return next(arriving, None) or next(iter(shared.writers.values()), None)
 
     def take_back(self) -> dict[Allocation, int]:
@@ -92,37 +103,35 @@ class ManagedMemory:
     def copy_into(self, target: int | str, copy: Operation) -> None:
         """For one that has not been waited for. Once such copies fill all of it, the last can wait on the device."""
         shared = self.live[target]
-        filled = self._hide_parts(shared, [*shared.arriving[-_MOST_ARRIVING:], copy])
-        if filled.covers(shared.allocation.nbytes):
+        self._hide_parts(shared, [shared.hidden, shared.expect(copy)])
+        if shared.writers or shared.hidden.covers(shared.allocation.nbytes):
             self.upload([target])
-            for each in shared.arriving:
-                self.lend(target, each)
+            for queue in filter(None, shared.arriving.values()):
+                self.lend(target, queue[0][0])
 
     def download(self, *, everything: bool = False) -> None:
         """An allocation comes back whole once one of its writers has been waited for. The others' parts stay hidden."""
         for index, shared in self.live.items():
-            arriving = shared.arriving
-            if any(everything or each.position.is_awaited for each in shared.writers.values()):
-                arriving = list(dict.fromkeys([*arriving, *shared.writers.values()]))
+            if has_changed := any(everything or each.position.is_awaited for each in shared.writers.values()):
+                for stream, writer in shared.writers.items():
+                    if not (everything or writer.position.is_awaited or shared.arriving.get(stream)):
+                        shared.expect(writer)
                 allocation, shared.writers = shared.allocation, {}
                 shared.on_device = self._read(Read(Address(index), allocation.nbytes, index in self._targets.pointing))
                 self._thread.machine.hide(allocation.address, hidden=False)
                 self._thread.write(allocation.address, shared.on_device)
-            arriving = [each for each in arriving if not (everything or each.position.is_awaited)]
-            if arriving != shared.arriving:
-                self._hide_parts(shared, arriving)
+            for queue in shared.arriving.values():
+                while queue and (everything or queue[0][0].position.is_awaited):
+                    queue.popleft()
+                    has_changed = True
+            if has_changed and shared.arriving:
+                self._hide_parts(shared, [part for _, part in shared.parts])
 
-    def _hide_parts(self, shared: _Shared, arriving: list[Operation]) -> ByteRanges:
-        shared.arriving, parts = arriving, [_written(shared, each) for each in arriving]
-        hidden = ByteRanges.of([each.starts for each in parts], [each.ends - each.starts for each in parts])
-        self._thread.machine.hide_parts(shared.allocation.address, hidden)
-        return hidden
+    def _hide_parts(self, shared: _Shared, parts: list[ByteRanges]) -> None:
+        shared.hidden = ByteRanges.union(parts)
+        self._thread.machine.hide_parts(shared.allocation.address, shared.hidden)
 
     def _reveal(self, shared: _Shared) -> None:
-        shared.writers = {}
+        shared.writers, shared.arriving = {}, {}
         self._hide_parts(shared, [])
         self._thread.machine.hide(shared.allocation.address, hidden=False)
-
-
-def _written(shared: _Shared, operation: Operation) -> ByteRanges:
-    return operation.bytes_of(shared.allocation, writes=True)

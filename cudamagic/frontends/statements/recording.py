@@ -135,6 +135,8 @@ class _Run:
 
         try:
             end = thread.run(self._answer, seconds, watch)
+            if self._spinning and end.faults:  # such as a spin of their own, for the kernel's answer
+                self._spinning.is_not_waited_for()
             if self._spinning:
                 self._spinning.is_waited_for()
             if self._exchange and (end.faults or end.status):
