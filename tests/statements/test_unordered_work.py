@@ -45,7 +45,8 @@ def test_what_sets_the_flag_of_a_spinning_kernel_decides(cells):
         (4, "unsupported-call", "has not waited"),
         (3, "deadlock", "can never finish"),
     ):
-        (error,) = (each for each in cells.run(SPINNING, setter=setter).diagnostics if each.severity == "error")
+        report = cells.run(SPINNING, {"timeout": 20}, setter=setter)
+        (error,) = (each for each in report.diagnostics if each.severity == "error")
         assert (error.code, error.line, words in error.message) == (code, 1, True), error
     assert not cells.names["x"].any()
     assert cells.run(SPINNING, setter=0).ok and cells.names["x"].sum() == 32
