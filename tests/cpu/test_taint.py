@@ -175,3 +175,38 @@ def test_a_racing_value_is_not_lost_on_its_way_to_another_block_of_the_cluster()
     }"""
     report = cudamagic.run(source, {"x": np.zeros(64, "i4")}, device="cpu:h100", grid=2, block=32, cluster=2)
     assert [each.code for each in report.diagnostics if each.severity == "error"] == ["race"]
+
+
+EDGE_TILE = r"""__global__ void k(float* out, int rows, int columns, int stored_rows, int stored_columns) {
+    __shared__ int4 a[16][2], b[8][2];
+    int t = threadIdx.x, ones = 0x3c003c00;
+    if (t / 2 < rows) a[t / 2][t % 2] = make_int4(ones, ones, ones, ones);
+    if (t / 2 < columns) b[t / 2][t % 2] = make_int4(ones, ones, ones, ones);
+    __syncthreads();
+    unsigned x[4], y[2];
+    float c[4] = {};
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+        : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"((unsigned)__cvta_generic_to_shared(&a[t % 16][t / 16])));
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+        : "=r"(y[0]), "=r"(y[1]) : "r"((unsigned)__cvta_generic_to_shared(&b[t % 8][t / 8 % 2])));
+    for (int twice = 0; twice < 2; twice++)
+        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+            : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+            : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]));
+    for (int i = 0; i < 4; i++) {
+        int row = t / 4 + i / 2 * 8, column = t % 4 * 2 + i % 2;
+        if (row < stored_rows && column < stored_columns) out[8 * row + column] = c[i];
+    }
+}"""
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(3, 5), (11, 2)])
+def test_unset_rows_and_columns_of_a_product_spoil_only_their_own_results(rows, columns):
+    def codes(*stored):
+        report = cudamagic.run(EDGE_TILE, grid=1, block=32, args=(out, rows, columns, *stored), device="a100")
+        return [each.code for each in report.diagnostics if each.severity != "note"]
+
+    out = np.zeros((16, 8), np.float32)
+    assert codes(rows, columns) == []
+    assert (out[:rows, :columns] == 32).all()
+    assert codes(rows + 1, columns) == codes(rows, columns + 1) == ["unwritten-shared"]

@@ -7,13 +7,15 @@ use of the user's: whatever such a function computes from then on has the label 
 
 import collections
 import functools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from cudamagic.backends.cpu.codegen.accesses import Access, RoutineWriter
 from cudamagic.backends.cpu.codegen.layout import Layout, Origin
 from cudamagic.backends.cpu.codegen.padding import byte_roles
 from cudamagic.backends.cpu.codegen.writer import UNLIKELY
 from cudamagic.backends.cpu.emitter import CARRY
+from cudamagic.backends.cpu.instructions.fragments import LANES_IN_LINE, LINES_IN_TILE, Fragment
+from cudamagic.backends.cpu.instructions.matrix import Product
 from cudamagic.backends.cpu.runtime import taint
 from cudamagic.backends.cpu.runtime.records import GLOBAL, LOCAL, READS, WRITES
 from cudamagic.devices.architectures import WARP_SIZE
@@ -32,7 +34,6 @@ _MASKED = frozenset({"shfl", "vote", "match", "redux", "elect"})
 _BARRIERS = frozenset({"bar", "barrier"})
 _STEERING = frozenset({"brx", "call"})
 _REQUESTS = frozenset({"malloc", "free", "vprintf", "cp", "device_call"})
-_LANES = f"<{WARP_SIZE} x i32>"
 
 
 def label_register(register: Register) -> Register:
@@ -75,6 +76,13 @@ def _conditions(step: Instruction) -> list[Register]:
     """The registers that decide which code runs next."""
     targets = (each for each in step.operands if step.opcode in _STEERING and not isinstance(each, Vector))
     return list(registers(step.guard, *targets))
+
+
+def _by_tile(operand: Operand, held: Fragment) -> list[list[Operand]]:
+    """The registers of a fragment, for each tile of 8 lines."""
+    firsts = held.places[:: len(held.places) // held.registers]
+    tops = list(zip(items(operand), (line for line, _ in firsts), strict=True))
+    return [[each for each, line in tops if line == top] for top in range(0, held.extent[0], LINES_IN_TILE)]
 
 
 class TaintingWriter(RoutineWriter):
@@ -171,16 +179,40 @@ class TaintingWriter(RoutineWriter):
         if step.opcode == "shfl":
             received = self._received if result.type != "pred" else []  # which says only if the lane exists
             return self._either(*received, self._label(*operands[1:]), path)
+        if step.opcode == "ldmatrix":  # each register is from a matrix of its own
+            received, self._received = self._received, []
+            return self._either(*received, self._label(*operands), path)
+        if step.opcode == "mma":
+            return self._either(*self._labels_of_product(result), path)
         if step.opcode in EXCHANGES and self._offered:
-            row = self.value(
-                f"load {_LANES}, {_LANES}* {self.value(f'bitcast i32* {self._offered} to {_LANES}*')}, align 4"
-            )
-            self._received.append(self.call("i32", "llvm.vector.reduce.umax.v32i32", f"{_LANES} {row}"))
+            self._received.append(self._any_offered("0", WARP_SIZE))
             self._offered = ""
         labels = [self._label(each) for each in operands]
         if set(labels) != {"0"}:
             labels = self._without_ignored(step, operands, labels)
         return self._either(*labels, *self._received, path)
+
+    def _labels_of_product(self, result: Register) -> Iterator[str]:
+        """An element comes from one row of A and one column of B, so rows and columns of padding spoil no others."""
+        step = self.instruction
+        d, a, *_ = Product.of(step)
+        results, starts = items(step.operands[0]), items(step.operands[3])
+        index, count = results.index(result), len(d.places) // len(results)
+        yield self._label(*(starts[index : index + 1] if len(starts) == len(results) else starts))
+        seat = self.value(f"and i32 {self.lane()}, {LANES_IN_LINE - 1}")
+        own_row = self.value(f"sub i32 {self.lane()}, {seat}")
+        own_columns = self.value(f"mul i32 {seat}, {d.run * LANES_IN_LINE}")
+        for line, place in d.places[index * count :][:count]:
+            of_a = line // LINES_IN_TILE * WARP_SIZE
+            of_b = a.extent[0] // LINES_IN_TILE * WARP_SIZE + place * LANES_IN_LINE
+            for own, first in ((own_row, of_a), (own_columns, of_b)):
+                yield self._any_offered(self.value(f"add i32 {own}, {first}"), LANES_IN_LINE)
+
+    def _any_offered(self, first: str, count: int) -> str:
+        """A label among `count` of those in the latest exchange, from the i32 index `first` on."""
+        vector, start = f"<{count} x i32>", self.value(f"getelementptr i32, i32* {self._offered}, i32 {first}")
+        labels = self.value(f"load {vector}, {vector}* {self.value(f'bitcast i32* {start} to {vector}*')}, align 4")
+        return self.call("i32", f"llvm.vector.reduce.umax.v{count}i32", f"{vector} {labels}")
 
     def _without_ignored(self, step: Instruction, operands: Sequence[Operand], labels: list[str]) -> list[str]:
         """A float's factor of 0 ignores nothing, as the other may be a NaN."""
@@ -219,14 +251,17 @@ class TaintingWriter(RoutineWriter):
     # Lanes.
 
     def exchange(self, words: Sequence[str], mask: str = "-1") -> str:
-        """Each lane offers a label too, in front of its words."""
+        """Each lane offers a label too, in front of its words. For an `mma`, it offers one for each tile of A and B."""
         step = self.instruction
         if not words or step.opcode not in EXCHANGES:
             self._received = []
             return super().exchange(words, mask)
-        offered = step.operands[1 : 3 if step.opcode in ("mma", "wmma") else 2]
-        self._offered = super().exchange([self._label(*offered), *words], mask)
-        return self.hoister.value(f"getelementptr i32, i32* {self._offered}, i64 {WARP_SIZE}")
+        groups: list[Sequence[Operand]] = [step.operands[1 : 3 if step.opcode == "wmma" else 2]]
+        if step.opcode == "mma":
+            _, a, b, *_ = Product.of(step)
+            groups = [*_by_tile(step.operands[1], a), *_by_tile(step.operands[2], b)]
+        self._offered = super().exchange([*(self._label(*each) for each in groups), *words], mask)
+        return self.hoister.value(f"getelementptr i32, i32* {self._offered}, i64 {WARP_SIZE * len(groups)}")
 
     def take_from_lane(self, lane: str) -> None:
         place = self.value(f"getelementptr i32, i32* {self._offered}, i64 {lane}")

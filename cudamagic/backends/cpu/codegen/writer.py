@@ -264,7 +264,7 @@ class Writer:
         return self.hoister.value(f"and i32 {self.hoister.value('trunc i64 %thread to i32')}, 31")
 
     def exchange(self, words: Sequence[str], mask: str = "-1") -> str:
-        assert len(words) <= MAX_EXCHANGED_WORDS + 1  # one may be a label
+        assert len(words) <= MAX_EXCHANGED_WORDS + 1  # with its labels
         for index, word in enumerate(words):
             offer = self.hoister.thread_word(self.block_field("offered"), 4 * records.MAX_THREADS * index)
             self.do(f"store i32 {word}, i32* {offer}")
