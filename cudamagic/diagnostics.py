@@ -128,12 +128,14 @@ def rule(
     return register
 
 
-def also(code: str) -> Callable[[Callable[P, Iterable[Finding]]], Callable[P, list[Diagnostic]]]:
-    """Make a generator of findings a further source of the error `code`, whose rule and page are elsewhere.
+def also(
+    code: str, severity: Severity = "error"
+) -> Callable[[Callable[P, Iterable[Finding]]], Callable[P, list[Diagnostic]]]:
+    """Make a generator of findings a further source of `code`, whose rule and page are elsewhere.
 
     One mistake has one code, whichever layer finds it.
     """
-    return lambda check: _reporting(check, code, "error")
+    return lambda check: _reporting(check, code, severity)
 
 
 def _reporting(check: Callable[P, Iterable[Finding]], code: str, severity: Severity) -> Callable[P, list[Diagnostic]]:

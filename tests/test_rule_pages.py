@@ -62,10 +62,10 @@ def test_no_code_is_defined_twice():
     assert len(codes) == len(PAGES)
 
 
-def test_further_sources_name_an_error_that_has_a_page():
+def test_further_sources_name_a_page_of_their_own_severity():
     sources = (path.read_text(encoding="utf-8") for path in explain.PACKAGE.rglob("*.py"))
-    codes = {code for text in sources for code in re.findall(r'^@also\("(.*)"\)', text, re.MULTILINE)}
-    assert {PAGES[code].severity for code in codes} == {"error"}
+    found = {each for text in sources for each in re.findall(r'^@also\("(.*?)"(?:, "(.*)")?\)', text, re.MULTILINE)}
+    assert {PAGES[code].severity == (severity or "error") for code, severity in found} == {True}
 
 
 def test_manual_is_current():

@@ -58,10 +58,10 @@ def compile_and_plan(state: CellState, parts: Cell, device: Device) -> Build:
 
 
 def _not_a_kernel(name: str, device: Device, history: History) -> list[Diagnostic]:
-    if history.helpers.find(name) or reuse.entries_named(split(Source(f"{name}();")), device, history):
-        return unknown_kernel(
-            f"{name} is no kernel, so flags cannot launch it", f"call it: %cuda_launch {name}(...)", None
-        )
+    cells = [*history.helpers.find(name).values()] or reuse.entries_named(split(Source(f"{name}();")), device, history)
+    if cells:
+        message = f"{name}, as {cells[-1].source.name} has it, is no kernel, so flags cannot launch it"
+        return unknown_kernel(message, f"call it: %cuda_launch {name}(...)", None)
     return no_such_kernel(name, history.kernel_names)
 
 

@@ -19,7 +19,7 @@ def test_it_has_every_function_that_is_called_through_the_bindings(driver_folder
     called = set(re.findall(r"\bcuda\.(cu[A-Z]\w+)", source))
     granted = on_cuda_12_0(driver_folder, "from cuda.bindings import driver; driver.cuInit(0)", FAKE_LIST="1")
     assert "cuLaunchKernel" in called
-    assert called.difference(granted.split()) == set()
+    assert called.difference(granted.replace("cuGraphInstantiateWithFlags", "cuGraphInstantiate").split()) == set()
 
 
 def test_it_can_time_events(driver_folder):

@@ -23,12 +23,12 @@ def stop(*_, **__):
     ],
 )
 def test_stop_shows_no_traceback(notebook, monkeypatch, capsys, module, function, value, words):
-    notebook.run_cell("x = np.zeros(4, 'i4')")
+    notebook.run_cell("x = np.zeros(1 << 15, 'i4')")  # large enough to be scanned before the Report is shown
     monkeypatch.setattr(module, function, stop)
     assert not notebook.run_cell(CELL).success
     shown = capsys.readouterr().out
     assert words in shown and "Traceback" not in shown
-    assert notebook.user_ns["x"].tolist() == [value] * 4
+    assert notebook.user_ns["x"][:4].tolist() == [value] * 4
 
 
 def test_stop_ends_a_loop_that_catches_errors(notebook, monkeypatch):

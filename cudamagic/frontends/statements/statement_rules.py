@@ -278,7 +278,7 @@ def _is_in_sizeof(tokens: Tokens, index: int) -> bool:
     return "sizeof" in (text_at(tokens, index - 1), text_at(tokens, index - 2))
 
 
-@also("result-not-copied")
+@also("result-not-copied", "warning")
 def _stored_in_copy(call: str, name: str, span: Span | None, is_allocation: bool) -> Iterator[Finding]:
     if is_allocation:
         problem = f"{call} points {name} to new memory, so the notebook's array {name} is neither read nor written"
