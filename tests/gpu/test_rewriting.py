@@ -1,6 +1,7 @@
 """What can be known without a card: where checks go, that the result assembles, and how findings are worded."""
 
 import bisect
+import os
 from pathlib import Path
 
 import numpy as np
@@ -191,3 +192,11 @@ def test_each_row_of_a_matrix_in_shared_memory_is_tested():
     ]
     assert rows == [(256, True, 16), (256, False, 8)]
     assert Assembly(module.ptx, ()).cubin().startswith(b"\x7fELF")
+
+
+def test_assembling_needs_no_temporary_file(monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    os.utime(tmp_path, (0, 0))
+    text = ".version 8.0\n.target sm_80\n.address_size 64\n.entry k() { ret; }\n"
+    assert Assembly(text, []).cubin().startswith(b"\x7fELF")
+    assert tmp_path.stat().st_mtime == 0

@@ -22,7 +22,8 @@ class Assembly:
         assert target
         self._architecture, self._needs_runtime = f"-arch={target[1]}", NVIDIA_PREFIX in ptx
         options = [*options, *["--extensible-whole-program"] * self._needs_runtime]
-        command = [_toolkit_file("bin/ptxas"), self._architecture, *options, "-", "-o", "/dev/stdout"]
+        # Given "-", ptxas would copy its input to a temporary file, which stays if it is killed.
+        command = [_toolkit_file("bin/ptxas"), self._architecture, *options, "/dev/stdin", "-o", "/dev/stdout"]
         with open(memory_file(), "w+b") as text:
             text.write(ptx.encode())
             text.seek(0)
