@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cudamagic.diagnostics import Diagnostic, Finding, Span, labelled, rule
 from cudamagic.runtime.calls import Call
-from cudamagic.runtime.ordering.operations import Operation
+from cudamagic.runtime.ordering.operations import Operation, Transfer
 
 _MOST_SUSPECTS = 64
 
@@ -14,13 +14,13 @@ class HostClocks:
     """A reading that comes too early is excused if the code then synchronises and reads the clock again.
 
     That code times the launch on purpose, or some work of the host's beside it. So does code that records an event.
-    The third, fifth and so on most likely start an interval, and are excused if that times later work rightly.
+    A reading after a copy is also excused if it starts an interval that times later work rightly.
     """
 
     def __init__(self) -> None:
         self.has_timed = False  # whether any work has been given between two readings
-        self._readings = 0
-        self._before_start: Operation | None = None  # the suspect of the last reading, if that may start an interval
+        self._has_read = False
+        self._before_start: Operation | None = None  # the suspect of the last reading, if it is a copy or a set
         self._latest: Operation | None = None  # given since the last reading
         self._suspects: dict[Operation, Span | None] = {}  # each with the place of the early reading
         self._running: list[Operation] = []  # the suspects that have not been waited for
@@ -28,7 +28,7 @@ class HostClocks:
 
     def issued(self, operation: Operation, *, is_asynchronous: bool) -> None:
         self._excusable.clear()
-        if self._readings and is_asynchronous:
+        if self._has_read and is_asynchronous:
             self._latest = operation
 
     def event_recorded(self) -> None:
@@ -44,12 +44,12 @@ class HostClocks:
         while self._excusable:
             self._suspects.pop(self._excusable.pop(), None)
         latest, self._latest, self._before_start = self._latest, None, None
-        self._readings += 1
+        self._has_read = True
         self.has_timed |= latest is not None
         if latest and not latest.position.is_awaited and len(self._suspects) < _MOST_SUSPECTS:
             self._suspects[latest] = call.text.span
             self._running.append(latest)
-            self._before_start = latest if self._readings % 2 else None
+            self._before_start = latest if isinstance(latest, Transfer) else None
 
     def findings(self) -> list[Diagnostic]:
         return [found for operation, span in self._suspects.items() for found in clock_without_wait(operation, span)]
