@@ -1,12 +1,15 @@
 """Previews of arrays, each by its shape: the numbers of a small one, else a line, a heat map or an image."""
 
 import functools
+import hashlib
 import math
+import pickle
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from cudamagic import phrases
+from cudamagic.compiler.cache import MemoryCache
 from cudamagic.display import array_summaries, pictures, plots, summary, wording
 from cudamagic.display.templating import fill
 from cudamagic.model.report import ArrayReport, Envelope, Report
@@ -15,6 +18,7 @@ _MOST_PREVIEWS = 6
 _PICTURE_BUDGET = 42_000  # characters, for all previews together
 _MOST_NUMBERS = 16  # of a vector
 _MOST_ROWS = 8  # and columns
+_drawn: MemoryCache[pictures.Picture] = MemoryCache(max_entries=16)
 
 
 @dataclass
@@ -124,4 +128,12 @@ def markup(report: Report) -> str:
 def figures(report: Report) -> list[pictures.Picture]:
     drawn = list(filter(_needs_picture, _chosen(report)[0]))
     budget = _PICTURE_BUDGET // (2 if report.mapped or report.listings or report.profiles else 1)
-    return [pictures.fitted(functools.partial(_draw, array), budget // len(drawn)) for array in drawn]
+    return [_picture(array, budget // len(drawn)) for array in drawn]
+
+
+def _picture(array: ArrayReport, budget: int) -> pictures.Picture:
+    """A cell that is run again most often has the same results, and drawing them would be a third of its time."""
+    key = hashlib.sha256(pickle.dumps((array.name, array.dtype, array.shape, array.scan.envelope, budget))).hexdigest()
+    if not (picture := _drawn.get(key)):
+        _drawn.put(key, picture := pictures.fitted(functools.partial(_draw, array), budget))
+    return picture
