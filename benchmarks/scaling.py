@@ -22,9 +22,9 @@ from llvm_clock import llvm_seconds
 
 import cudamagic
 from cudamagic.compiler.nvrtc import run_nvrtc
+from cudamagic.model.stop import Stop
 from cudamagic.runtime.process import pool
 from cudamagic.runtime.process.messages import Request
-from cudamagic.runtime.process.stop import Stop
 from cudamagic.runtime.process.watch import Watch
 
 MOST_GROWTH = 12

@@ -17,10 +17,10 @@ from cudamagic.frontends.program.messages import Message, Request, Waiting
 from cudamagic.frontends.program.record import Record
 from cudamagic.model.job import Listener, Outcome, print_limit
 from cudamagic.model.options import Expression, Options
+from cudamagic.model.stop import Stop
 from cudamagic.model.waivers import Waivers
 from cudamagic.pipeline import flag_rules, reporting, standard_input, trace_flags
 from cudamagic.pipeline.state import CellState
-from cudamagic.runtime.process.stop import Stop
 from cudamagic.runtime.process.watch import Watch
 
 NOT_RUN = "The program was built. Its launches are known, and checked, only when it runs."

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from cpu.launching import DEVICE, assembled, compiled, described, launch, only_fault
 
+from cudamagic.backends.cpu import dispatch
 from cudamagic.backends.cpu.codegen import program
 from cudamagic.backends.cpu.machine import Machine
 from cudamagic.model.launch import Configuration, Dim3
@@ -47,6 +48,22 @@ def test_an_interrupt_ends_the_kernel_and_is_raised():
     last = x[0]
     assert launch("__global__ void k() {}").blocks_run == 1
     assert x[0] == last
+
+
+def test_an_interrupt_as_the_kernel_is_handed_to_its_thread_ends_it_too(monkeypatch):
+    start, started = dispatch.in_background, []
+
+    def start_and_press_stop(work):
+        started.append(start(work))
+        signal.raise_signal(signal.SIGINT)
+        return started[-1]
+
+    monkeypatch.setattr(dispatch, "in_background", start_and_press_stop)
+    long_loop = "__global__ void k(unsigned* x) { for (int i = 0; i < 1 << 28; i++) *x = *x * 3 + 1; }"
+    x = np.zeros(1, np.uint32)
+    with pytest.raises(KeyboardInterrupt):
+        launch(long_loop, x, budget=None)
+    assert [each.done() for each in started] == [True]
 
 
 SLOW_BLOCKS = """

@@ -13,9 +13,9 @@ from differential.random_statements import KERNELS, RESULTS, program_of, random_
 from in_worker import choose_tier, warps_finished
 
 import cudamagic
+from cudamagic.model.stop import Stop
 from cudamagic.runtime.process import pool
 from cudamagic.runtime.process.messages import Request
-from cudamagic.runtime.process.stop import Stop
 from cudamagic.runtime.process.watch import Watch
 
 RECORDING = Path(__file__).with_name("recorded_on_h200.json")

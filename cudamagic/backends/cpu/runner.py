@@ -24,6 +24,7 @@ from cudamagic.backends.cpu.warps.tier import WarpTier, warp_tier
 from cudamagic.diagnostics import Diagnostic, errors
 from cudamagic.model.build import Build
 from cudamagic.model.interruptions import Pace
+from cudamagic.model.stop import Stop
 from cudamagic.model.waivers import is_fatal
 
 if TYPE_CHECKING:
@@ -309,22 +310,25 @@ class Runner:
         """
         began = time.monotonic()
         deadline = out_of_time = began + budget.limit(0) if budget else math.inf
-        future = dispatch.in_background(dispatcher.run)
         pacer = Pacer(prepared.launch.blocks, dispatcher.cores)
-        try:
-            poll = min(_POLL_SECONDS, max(budget.seconds, dispatch.ALONE_SECONDS)) if budget else _POLL_SECONDS
-            while not _ends(future, min(poll, deadline - time.monotonic())):
-                self.callbacks.meanwhile()
-                allowed = seconds_allowed(time.monotonic() - began, dispatcher.finished)
-                self.callbacks.paced(pacer.pace(dispatcher.finished, time.monotonic() - began))
-                out_of_time = began + budget.limit(dispatcher.finished) if budget else math.inf
-                deadline = min(out_of_time, began + allowed)
-                if time.monotonic() >= deadline:
-                    break
-        finally:
-            self.callbacks.paced(None)
-            prepared.launch.stop |= not future.done()
-            concurrent.futures.wait([future])
+        poll = min(_POLL_SECONDS, max(budget.seconds, dispatch.ALONE_SECONDS)) if budget else _POLL_SECONDS
+        with Stop() as stop:  # an exception at a bad moment would leave the thread running on freed memory
+            future = dispatch.in_background(dispatcher.run)
+            try:
+                while not stop.pressed and not _ends(future, min(poll, deadline - time.monotonic())):
+                    self.callbacks.meanwhile()
+                    allowed = seconds_allowed(time.monotonic() - began, dispatcher.finished)
+                    self.callbacks.paced(pacer.pace(dispatcher.finished, time.monotonic() - began))
+                    out_of_time = began + budget.limit(dispatcher.finished) if budget else math.inf
+                    deadline = min(out_of_time, began + allowed)
+                    if time.monotonic() >= deadline:
+                        break
+            finally:
+                self.callbacks.paced(None)
+                prepared.launch.stop |= not future.done()
+                concurrent.futures.wait([future])
+        if stop.pressed:
+            raise KeyboardInterrupt
         future.result()
         return time.monotonic() >= out_of_time
 

@@ -12,12 +12,12 @@ from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.build import Build
 from cudamagic.model.job import Array, DeviceRegion, Host, Job, Listener, Outcome, Region
+from cudamagic.model.stop import Stop
 from cudamagic.runtime.process import devices, pool, tasks
 from cudamagic.runtime.process.fault_location import run_on_gpu
 from cudamagic.runtime.process.job_runner import JobRunner
 from cudamagic.runtime.process.messages import Request
 from cudamagic.runtime.process.staging import device_errors
-from cudamagic.runtime.process.stop import Stop
 
 _MOST_ANTICIPATED_PTX = 64 << 10  # characters
 _anticipated: MemoryCache[bool] = MemoryCache(max_entries=128)  # by the build's key

@@ -14,9 +14,9 @@ from cudamagic.devices.device import Device
 from cudamagic.devices.models import CARDS, DEFAULT_MODEL, is_model, model, with_suffix
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, Finding, rule
 from cudamagic.model.job import HostRegion, Region
+from cudamagic.model.stop import Stop
 from cudamagic.runtime.process import pool, tasks
 from cudamagic.runtime.process.messages import Request, Survey, Trouble
-from cudamagic.runtime.process.stop import Stop
 from cudamagic.runtime.process.watch import Watch
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"

@@ -9,11 +9,11 @@ from cudamagic.diagnostics import CudaMagicError, errors
 from cudamagic.model.frozen import replaced
 from cudamagic.model.interruptions import interrupted
 from cudamagic.model.job import MAX_PRINTED_CHARACTERS, DeviceRegion, Host, Job, Listener, Outcome, Region
+from cudamagic.model.stop import Stop
 from cudamagic.runtime.process import pool, tasks
 from cudamagic.runtime.process.messages import Parcel, Request, SeriesUnknown, SharingRefused
 from cudamagic.runtime.process.process import Process
 from cudamagic.runtime.process.staging import Staging
-from cudamagic.runtime.process.stop import Stop
 from cudamagic.runtime.process.watch import Watch, output_truncated
 
 T = TypeVar("T")

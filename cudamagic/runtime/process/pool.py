@@ -10,12 +10,12 @@ from typing import TypeVar
 
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.job import Listener
+from cudamagic.model.stop import Stop
 from cudamagic.runtime.process import tasks
 from cudamagic.runtime.process.arena import RESTING_BYTES
 from cudamagic.runtime.process.failures import unsupported_platform, worker_not_started
 from cudamagic.runtime.process.messages import Request
 from cudamagic.runtime.process.process import Process, UnheardError
-from cudamagic.runtime.process.stop import Stop
 from cudamagic.runtime.process.watch import TICK_SECONDS, Watch
 
 T = TypeVar("T")

@@ -14,6 +14,7 @@ from typing import Any
 from cudamagic import children
 from cudamagic.diagnostics import CudaMagicError, Diagnostic, refuse
 from cudamagic.model.job import Answer, Host, JobEndedError, Outcome, Repeat, Round, Step
+from cudamagic.model.stop import Stop
 from cudamagic.runtime.process import tasks
 from cudamagic.runtime.process.arena import Arena
 from cudamagic.runtime.process.failures import worker_died
@@ -27,7 +28,6 @@ from cudamagic.runtime.process.messages import (
     dumps,
     from_worker,
 )
-from cudamagic.runtime.process.stop import Stop
 from cudamagic.runtime.process.watch import TICK_SECONDS, Watch
 
 PIPE_BYTES = 1 << 16

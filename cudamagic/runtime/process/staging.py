@@ -10,13 +10,13 @@ import numpy as np
 from cudamagic.devices.device import Device
 from cudamagic.diagnostics import CudaMagicError
 from cudamagic.model.job import ALIGNMENT, Array, DeviceRegion, HostRegion, Region
+from cudamagic.model.stop import Stop
 from cudamagic.rounding import round_up
 from cudamagic.runtime.process import copying
 from cudamagic.runtime.process.arena import HEADER_BYTES, RESTING_BYTES, Arena
 from cudamagic.runtime.process.failures import allocation_failed, driver_error
 from cudamagic.runtime.process.messages import Placement
 from cudamagic.runtime.process.process import Process
-from cudamagic.runtime.process.stop import Stop
 from cudamagic.system import available_memory
 
 if TYPE_CHECKING:

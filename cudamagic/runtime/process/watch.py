@@ -13,7 +13,7 @@ from cudamagic.diagnostics import CudaMagicError, Finding, Span, rule
 from cudamagic.model.interruptions import Pace, timed_out
 from cudamagic.model.job import MAX_PRINTED_CHARACTERS, Listener, streams_of
 from cudamagic.model.launch import Launch
-from cudamagic.runtime.process.stop import Stop
+from cudamagic.model.stop import Stop
 
 TICK_SECONDS = 0.05
 
