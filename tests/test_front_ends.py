@@ -195,6 +195,13 @@ LAUNCHES |= ILL_FORMED
 ALLOCATE = "float* y; cudaMalloc(&y, 64 * sizeof(float));"
 STREAMS = "cudaStream_t both[2]; for (auto& each : both) cudaStreamCreate(&each);"
 EVENTS = "cudaEvent_t a, b; cudaEventCreate(&a); cudaEventCreate(&b); float ms;"
+TIMED = "cudaEventRecord(a); fill<<<8, 32>>>(x, 256); cudaEventRecord(b);"
+ROWS = "int w = 16; float h[64] = {};"
+CAPTURE = (
+    f"{STREAMS} cudaStreamBeginCapture(both[0], cudaStreamCaptureModeGlobal); fill<<<8, 32, 0, both[0]>>>(x, 256);"
+)
+INSTANTIATE = """cudaGraph_t graph; cudaGraphExec_t ready;
+    cudaStreamEndCapture(both[0], &graph); cudaGraphInstantiate(&ready, graph);"""
 HOST_CODE = {
     "right-host": (
         None,
@@ -300,13 +307,42 @@ HOST_CODE = {
     ),
     "event-not-awaited": (
         "missing-synchronize",
-        f"{EVENTS} cudaEventRecord(a); fill<<<8, 32>>>(x, 256); cudaEventRecord(b); cudaEventElapsedTime(&ms, a, b);",
+        f"{EVENTS} {TIMED} cudaEventElapsedTime(&ms, a, b);",
     ),
     "clock-not-awaited": (
         "clock-without-wait",
         'clock_t start = clock(); fill<<<8, 32>>>(x, 256); printf("%ld", long(clock() - start));',
     ),
     "set-to-one": ("memset-not-a-byte", "cudaMemset(x, 1, 256 * sizeof(float));"),
+    "set-swapped": ("memset-not-a-byte", "cudaMemset(x, 256 * sizeof(float), 0);"),
+    "set-of-no-elements": (None, "int n = 0; cudaMemset(x, 0xFF, n * sizeof(float));"),
+    "width-in-elements": (
+        "size-in-elements",
+        f"{ROWS} cudaMemcpy2D(x, w * sizeof(float), h, w * sizeof(float), w, 4, cudaMemcpyHostToDevice);",
+    ),
+    "first-column": (
+        None,
+        f"{ROWS} cudaMemcpy2D(x, w * sizeof(float), h, w * sizeof(float), sizeof(float), 4, cudaMemcpyHostToDevice);",
+    ),
+    "sizeof-vector": (
+        "sizeof-pointer",
+        "std::vector<float> h(256); cudaMemcpy(x, h.data(), sizeof(h), cudaMemcpyHostToDevice);",
+    ),
+    "sizeof-six-floats": (None, "float h[6] = {}; cudaMemcpy(x, &h[0], sizeof(h), cudaMemcpyHostToDevice);"),
+    "shifted-in-place": ("output-overlaps-input", "cudaMemcpy(x + 1, x, 8 * sizeof(float), cudaMemcpyDeviceToDevice);"),
+    "half-to-half": (None, "cudaMemcpy(x + 8, x, 8 * sizeof(float), cudaMemcpyDeviceToDevice);"),
+    "rows-shifted-in-place": (
+        "output-overlaps-input",
+        "cudaMemcpy2D(x + 14, 64, x, 64, 16, 4, cudaMemcpyDeviceToDevice);",
+    ),
+    "column-to-column": (None, "cudaMemcpy2D(x + 12, 64, x, 64, 16, 4, cudaMemcpyDeviceToDevice);"),
+    "query-thrown-away": (
+        "missing-synchronize",
+        f"{EVENTS} {TIMED} cudaEventQuery(b); cudaEventElapsedTime(&ms, a, b);",
+    ),
+    "query-polled": (None, f"{EVENTS} {TIMED} while (cudaEventQuery(b)) {{}} cudaEventElapsedTime(&ms, a, b);"),
+    "graph-never-launched": ("graph-never-launched", f"{CAPTURE} {INSTANTIATE}"),
+    "graph-launched": (None, f"{CAPTURE} {INSTANTIATE} cudaGraphLaunch(ready, both[0]);"),
     "events-never-recorded": (
         "runtime-error-ignored",
         f"{EVENTS} cudaEventElapsedTime(&ms, a, b);",
@@ -331,7 +367,8 @@ SCENES |= {name: text for name, (_, text) in HOST_CODE.items()}
 def program(names):
     return "\n".join(
         [
-            f"#include <cstdlib>\n#include <cstring>\n#include <ctime>\n{DEFINITIONS}int main(int, char** argv) {{",
+            *(f"#include <{name}>" for name in ("cstdlib", "cstring", "ctime", "vector")),
+            f"{DEFINITIONS}int main(int, char** argv) {{",
             "float* x; double* doubles = nullptr;",
             f"cudaMalloc(&x, {N} * sizeof(float)); cudaMemset(x, 0, {N} * sizeof(float));",
             *(f'if (!strcmp(argv[1], "{name}")) {{ {SCENES[name]} }}' for name in names),
@@ -413,6 +450,12 @@ def test_host_code(device, front_end, name):
     [
         (SCENES["two-streams"], "call cudaDeviceSynchronize();"),
         (f"{ALLOCATE} float h[64] = {{}}; cudaMemcpy(&y, h, sizeof h, cudaMemcpyHostToDevice);", "remove the &"),
+        ("float* h = new float; cudaMemcpy(&h, x, sizeof(float), cudaMemcpyDeviceToHost);", "remove the & before h"),
+        ("std::vector<float> h(4); cudaMemcpy(&h, x, 4 * sizeof(float), cudaMemcpyDeviceToHost);", "write h.data()"),
+        ("__device__ float* kept;\ncudaMemcpyToSymbol(kept, x, sizeof(float*));", "write &x"),
+        (f"{STREAMS} fill<<<8, 32, both[0]>>>(x, 256);", "<<<grid, block, 0, stream>>>"),
+        (CAPTURE, "call cudaStreamEndCapture"),
+        (SCENES["set-swapped"], "write x, 0, 256 * sizeof(float)"),
     ],
 )
 def test_advice_can_be_followed(device, statements, advice):
@@ -425,3 +468,36 @@ def test_advice_can_be_followed(device, statements, advice):
 def test_the_sizes_alone(device, name):
     row = LAUNCHES[name]
     check(cudamagic.check_launch(row.grid, row.block, row.shared, device=device), name, "check_launch", row.code)
+
+
+@pytest.mark.parametrize(
+    ("declaration", "addresses", "code"),
+    [
+        ("int n = 256", "&x, &n", None),
+        ("size_t n = 256", "&x, &n", None),
+        ("struct { int n; } both = {256}", "&x, &both", None),
+        ("float n = 256", "&x, &n", "wrong-argument"),
+        ("short n = 256", "&x, &n", "wrong-argument"),
+        ("int n = 256", "&x", "wrong-argument-count"),
+    ],
+)
+def test_arguments_by_their_addresses_in_statements(device, declaration, addresses, code):
+    launch = f"{declaration}; void* given[] = {{{addresses}}}; cudaLaunchKernel((void*)fill, 8, 32, given);"
+    names = arrays()
+    check(cudamagic.run(DEFINITIONS + launch, names, device=device).diagnostics, "", "statements", code)
+    assert names["x"].sum() == (0 if code else N)
+
+
+@needs_nvcc
+def test_a_programs_host_code_writes_past_memory_that_it_shares():
+    source = """#include <cstdlib>
+    int main(int, char** argv) {
+        float *managed, *pinned;
+        cudaMallocManaged(&managed, 10 * sizeof(float));
+        cudaMallocHost(&pinned, 10 * sizeof(float));
+        managed[atoi(argv[1])] = pinned[atoi(argv[2])] = 1;
+        cudaFree(managed);
+    }"""
+    for indices, lines in (([9, 9], []), ([10, 9], [4]), ([9, 10], [5])):
+        found = cudamagic.run(source, device="cpu", args=indices).diagnostics
+        assert [(each.code, each.line) for each in found] == [("out-of-bounds", line) for line in lines]

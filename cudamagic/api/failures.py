@@ -23,6 +23,8 @@ class RecordedIn:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         state = self._state
+        if isinstance(error, RuntimeError) and isinstance(error.__context__, KeyboardInterrupt):
+            error = error.__context__  # Stop came while `threading` was taking a lock
         match error:
             case CudaMagicError():
                 state.diagnostics += error.diagnostics

@@ -1,14 +1,16 @@
 """Counts that are not the number of bytes that a copy or a set was meant to cover."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from cudamagic.cell.runtime_calls import CallText
 from cudamagic.cell.tokens import Tokens, integer, text_at
-from cudamagic.diagnostics import Finding, Span, rule
+from cudamagic.diagnostics import Finding, Span, also, rule
 from cudamagic.model.copy_rules import End
 from cudamagic.model.ctype import Scalar
 
+VECTOR_BYTES = 24
 SCALING = ("*", "*=", "<<", "<<=")
 _OPERAND = re.compile(r"[\w.()\[\]]+")
 
@@ -67,6 +69,31 @@ def size_in_elements(call: str, count: Count, nbytes: int, ends: Sequence[End]) 
                 count.span,
             )
             return
+
+
+@also("size-in-elements", "warning")
+def width_in_elements(call: CallText, position: int, width: int, pitches: Mapping[int, int]) -> Iterator[Finding]:
+    """For a 2-D copy whose pitch is written as its width times a `sizeof`. `pitches` are by their positions."""
+    written = call.argument(position)
+    for at, pitch in pitches.items():
+        text = call.argument(at).text
+        factors = [each.strip() for each in text.split("*")]
+        others = [each for each in factors if not each.startswith("sizeof")]
+        if width < pitch and len(factors) == 2 and others == [written.text]:
+            problem = f"{call.name} takes its width in bytes, but {written.text} looks like a number of elements"
+            yield Finding(problem, f"write {text}, as for the pitch", written.span)
+            return
+
+
+@also("sizeof-pointer", "warning")
+def sizeof_vector(call: CallText, rooms: Sequence[int]) -> Iterator[Finding]:
+    """For a copy of `VECTOR_BYTES`. `rooms` are the bytes behind its two ends, where they are known."""
+    count = call.argument(2)
+    name = re.sub(r"^sizeof|[\s()]", "", count.text)
+    for end, room in zip(call.arguments, rooms, strict=False):
+        if count.text.startswith("sizeof") and end.text in (f"{name}.data()", f"&{name}[0]") and room > VECTOR_BYTES:
+            problem = f"sizeof({name}) is {VECTOR_BYTES}, the size of a std::vector itself, and not of its elements"
+            yield Finding(problem, f"write {name}.size() * sizeof({name}[0])", count.span)
 
 
 @rule("sizeof-pointer", "warning")

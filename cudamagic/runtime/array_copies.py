@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Generic, NamedTuple
 
+from cudamagic.cell.byte_counts import width_in_elements
 from cudamagic.runtime.allocations import Allocations
 from cudamagic.runtime.array_calls import array_at
 from cudamagic.runtime.backend import Box, Extent
-from cudamagic.runtime.calls import C, CallFailedError, Int, Status, handles
+from cudamagic.runtime.calls import C, CallFailedError, Int, Refuse, Status, handles
 from cudamagic.runtime.copy_calls import DEFAULT_KIND, FROM_DEVICE, MEMCPY_3D_PARAMETERS, TO_DEVICE, check_pitch
 
 _IN_BYTES = "x and the width are in bytes; y and the height are in rows"
@@ -21,14 +22,17 @@ class _Side(NamedTuple):
 class ArrayCopies(Generic[C]):
     """`copy` checks and makes a copy between two boxes."""
 
-    def __init__(self, allocations: Allocations, copy: Callable[[C, Box, Box, Extent, int], None]) -> None:
-        self._allocations, self._copy_boxes = allocations, copy
+    def __init__(
+        self, allocations: Allocations, copy: Callable[[C, Box, Box, Extent, int], None], refuse: Refuse
+    ) -> None:
+        self._allocations, self._copy_boxes, self._refuse = allocations, copy, refuse
 
     @handles("cudaMemcpy2DToArray", "cudaMemcpy2DToArrayAsync")
     def rows_to_array(
         self, call: C, array: int, x: int, y: int, source: int, pitch: int, width: int, height: int, kind: Int
     ) -> None:
         check_pitch(pitch, extent := Extent(width, height))
+        self._refuse(width_in_elements(call.text, 5, width, {4: pitch}))
         self._copy(call, self._window(array, (x, y, 0), extent), _Side(Box(source, pitch)), extent, kind)
 
     @handles("cudaMemcpy2DFromArray", "cudaMemcpy2DFromArrayAsync")
@@ -36,6 +40,7 @@ class ArrayCopies(Generic[C]):
         self, call: C, to: int, pitch: int, array: int, x: int, y: int, width: int, height: int, kind: Int
     ) -> None:
         check_pitch(pitch, extent := Extent(width, height))
+        self._refuse(width_in_elements(call.text, 5, width, {1: pitch}))
         self._copy(call, _Side(Box(to, pitch)), self._window(array, (x, y, 0), extent), extent, kind)
 
     @handles("cudaMemcpy2DArrayToArray")

@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar, cast, get_args
 
 from cudamagic.cell.runtime_calls import CallText
 from cudamagic.diagnostics import Diagnostic
+from cudamagic.model.ctype import CType
 from cudamagic.model.launch import Written
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -122,6 +123,10 @@ class Call(abc.ABC):
     def room_at(self, address: int) -> int:
         """How many bytes of one host array lie from `address` on; 0 if that is not known."""
 
+    def variable_at(self, address: int) -> tuple[str, CType] | None:
+        """The name and the type of the variable that starts there, if they are known."""
+        return None
+
     def word(self, index: int) -> int:
         return int.from_bytes(self.words[8 * index : 8 * index + 8], "little")
 
@@ -207,3 +212,6 @@ class DerivedCall(Call):
 
     def room_at(self, address: int) -> int:
         return self._call.room_at(address)
+
+    def variable_at(self, address: int) -> tuple[str, CType] | None:
+        return self._call.variable_at(address)

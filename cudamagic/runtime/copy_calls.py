@@ -7,16 +7,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Generic
 
+from cudamagic.cell.byte_counts import VECTOR_BYTES, sizeof_vector, width_in_elements
+from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.launch import Written
 from cudamagic.runtime import memory_rules
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.backend import Backend, Box, Extent
-from cudamagic.runtime.calls import C, CallFailedError, Handler, Int, Refuse, Status, handles
+from cudamagic.runtime.calls import C, Call, CallFailedError, Handler, Int, Refuse, Status, handles
 from cudamagic.runtime.fill_values import value_is_a_byte
 from cudamagic.runtime.graphs.graph import Work
 from cudamagic.runtime.modules import Modules
 from cudamagic.runtime.ordering.operations import End, copy_waits
 from cudamagic.runtime.ordering.order import Order
+from cudamagic.runtime.overlaps import output_overlaps_input
 
 TO_DEVICE, FROM_DEVICE, _DEVICE_TO_DEVICE, DEFAULT_KIND = 1, 2, 3, 4
 _ON_DEVICE = ("device", "notebook")
@@ -46,6 +49,8 @@ class CopyCalls(Generic[C]):
 
     @handles("cudaMemcpy", "cudaMemcpyAsync")
     def copy(self, call: C, destination: int, source: int, nbytes: int, kind: Int) -> None:
+        if nbytes == VECTOR_BYTES:
+            self._refuse(sizeof_vector(call.text, [call.room_at(destination), call.room_at(source)]))
         self.copy_boxes(call, Box(destination), Box(source), Extent(nbytes), kind, (0, 1))
 
     @handles("cudaMemcpyPeer", "cudaMemcpyPeerAsync")
@@ -58,6 +63,7 @@ class CopyCalls(Generic[C]):
     ) -> None:
         for pitch in (to_pitch, source_pitch):
             check_pitch(pitch, Extent(width, height))
+        self._refuse(width_in_elements(call.text, 4, width, {1: to_pitch, 3: source_pitch}))
         self.copy_boxes(call, Box(to, to_pitch), Box(source, source_pitch), Extent(width, height), kind, (0, 2))
 
     @handles("cudaMemcpy3D", "cudaMemcpy3DAsync")
@@ -138,8 +144,8 @@ class CopyCalls(Generic[C]):
 
     def _fill(self, call: C, box: Box, value: int, extent: Extent) -> None:
         allocation = self._filled(call, box, extent)
-        if allocation and value:
-            self._refuse(value_is_a_byte(call.text, 2 if "2D" in call.name else 1, value, allocation))
+        if value and (array := allocation or self._allocations.find(box.address)):  # a count of 0 may be the value
+            self._refuse(value_is_a_byte(call.text, 2 if "2D" in call.name else 1, value, array))
         waits = not call.name.endswith("Async") and allocation is not None and allocation.kind not in _ON_DEVICE
         note = functools.partial(self._order.transfer, call, End(allocation, box), None, extent, waits)
         self._carry_out(call, note, lambda: self._backend.fill(call, box, value & 0xFF, extent))
@@ -161,6 +167,8 @@ class CopyCalls(Generic[C]):
                 if kind & FROM_DEVICE:
                     self._refuse_variable(source, "use cudaMemcpyFromSymbol")
                 self._check_direction(call, kind, (written, read), positions)
+            if written is read and written and to.pitch == source.pitch and extent.depth == 1:
+                self._refuse(_overlap(call, written, abs(to.address - source.address), to.pitch, extent))
         texts = ["" if each is None else call.text.argument(each).text for each in (first, second)]
         ends = End(written, to, texts[0]), End(read, source, texts[1])
         note = functools.partial(self._order.transfer, call, *ends, extent, copy_waits(call.name, kind, written, read))
@@ -255,6 +263,15 @@ def _host_memory_set(pointer: str) -> tuple[str, str]:
         reason = f"it is given the address of the variable {name}, which lies in host memory"
         return reason, f"if {name} is a pointer from cudaMalloc, remove the & before it: write {name}"
     return f"{pointer or 'its pointer'} points to host memory", "give it a pointer from cudaMalloc, or use memset"
+
+
+def _overlap(call: Call, array: Allocation, distance: int, pitch: int, extent: Extent) -> list[Diagnostic]:
+    """For a copy within one array, whose ends are `distance` bytes apart. A copy onto itself changes nothing."""
+    rows, across = divmod(distance, pitch) if extent.height > 1 else (0, distance)
+    meets = rows < extent.height and across < extent.width
+    meets |= rows + 1 < extent.height and pitch - across < extent.width
+    problem = f"writes bytes of {array} that it also reads"
+    return output_overlaps_input(call.name, problem, call.text.span) if distance and meets else []
 
 
 def _as_checked(kind: int) -> int:

@@ -34,6 +34,12 @@ def value_is_a_byte(text: CallText, position: int, value: int, allocation: Alloc
     """
     written, byte = text.argument(position), value & 0xFF
     layout = _layout(text, allocation)
+    count = text.argument(position + 1).text
+    if position == 1 and (count == "0" or value == allocation.nbytes > 255):
+        order = f"{text.argument(0).text}, {count}, {written.text}"
+        problem = f"{text.name} is given {written.text or value} as the value to set, and {count} as the bytes to set"
+        yield Finding(problem, f"the value comes first: write {order}", written.span or text.span)
+        return
     if _FLOAT_LITERAL.fullmatch(written.text):
         is_meant = float(written.text.rstrip("fF")) == 0
     elif -128 <= value <= 255:

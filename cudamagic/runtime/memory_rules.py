@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudamagic.diagnostics import Diagnostic, Finding, Span, labelled, on_line, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, also, labelled, on_line, rule
 from cudamagic.model.copy_rules import copy_out_of_bounds
 from cudamagic.model.launch import Written
 from cudamagic.runtime.allocations import Allocation
@@ -110,6 +110,15 @@ def wrong_free(allocation: Allocation, span: Span | None) -> Iterator[Finding]:
     """
     message = f"free or delete is given {allocation}, which is {allocation.kind} memory from CUDA"
     yield Finding(message, f"use {allocation.freed_with}", span, history(allocation))
+
+
+@also("out-of-bounds")
+def written_past_end(allocation: Allocation) -> Iterator[Finding]:
+    yield Finding(
+        f"host code writes past the end of {allocation}, which has {allocation.nbytes:,} bytes",
+        "the size that is allocated here is in bytes, so check its sizeof; and look for a loop with <= in place of <",
+        allocation.span,
+    )
 
 
 def overrun(

@@ -72,7 +72,7 @@ class Session(Generic[C]):
                 GraphBuilding(self.streams.graphs, tasks, version),
                 Executables(self.streams, tasks, memory.nodes, order, refuse),
             )
-            array_copies = ArrayCopies(allocations, copies.copy_boxes)
+            array_copies = ArrayCopies(allocations, copies.copy_boxes, refuse)
             copies.copy_3d_with_array = array_copies.copy_3d
             self.add_handlers(
                 ArrayCalls(device, allocations, memory.allocate_array),

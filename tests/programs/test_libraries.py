@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compilers import needs_nvcc
 
 import cudamagic
 from cudamagic.compiler.nvcc import find_nvcc
@@ -124,3 +125,70 @@ def test_what_a_library_writes_to_fresh_memory_is_kept():
         }
     }"""
     assert cudamagic.run(source, device="gpu").printed == "3 3 3 3 "
+
+
+PRODUCTS = """#include <cublas_v2.h>
+#include <cuda_fp16.h>
+cublasHandle_t handle; cublasCreate(&handle);
+float one = 1, zero = 0, h[16] = {}, *a, *c, *fresh;
+cudaMalloc(&a, sizeof h); cudaMalloc(&c, sizeof h); cudaMalloc(&fresh, sizeof h);
+cudaMemcpy(a, h, sizeof h, cudaMemcpyHostToDevice);
+auto product = [&](const float* left, float* beta, float* out, int size = 4) {
+    cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, size, size, size, &one, left, 4, a, 4, beta, out, 4);
+};
+"""
+FETCH = "cudaMemcpy(h, c, sizeof h, cudaMemcpyDeviceToHost);"
+USES = {
+    "right": (None, f"product(a, &zero, c); {FETCH}"),
+    "input never copied": ("unset-memory", f"product(fresh, &zero, c); {FETCH}"),
+    "output never cleared": ("unset-memory", f"product(a, &one, c); {FETCH}"),
+    "passed on": ("unset-memory", f"product(a, &one, fresh); product(fresh, &zero, c); {FETCH}"),
+    "a sum for the host": ("unset-memory", "cublasSasum(handle, 16, fresh, 1, h);"),
+    "only timed": (None, "for (int i = 0; i < 3; i++) product(fresh, &zero, c);"),
+    "warmed up": (None, f"product(fresh, &zero, c); product(a, &zero, c); {FETCH}"),
+    "in place": ("output-overlaps-input", "product(a, &zero, a);"),
+    "blocks of one matrix": (None, "product(a + 8, &one, a + 2, 2);"),
+    "batches overlap": (
+        "output-overlaps-input",
+        """cublasSgemmStridedBatched(handle, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2,
+        &one, a, 2, 4, a, 2, 4, &zero, c, 2, 2, 4);""",
+    ),
+}
+
+
+def complaints(report):
+    return [each.code for each in report.diagnostics if each.severity != "note" and each.code != "compiler-warning"]
+
+
+@pytest.mark.parametrize("name", USES)
+def test_what_a_product_reads_and_writes_in_statements(device, name):
+    code, use = USES[name]
+    assert complaints(cudamagic.run(PRODUCTS + use, device=device)) == [code] * bool(code)
+
+
+@needs_nvcc
+def test_what_a_product_reads_and_writes_in_a_program():
+    includes, _, start = PRODUCTS.partition("cublasHandle_t")
+    scenes = "\n".join(f'if (std::string(argv[1]) == "{name}") {{ {use} }}' for name, (_, use) in USES.items())
+    source = f"#include <string>\n{includes}int main(int, char** argv) {{ cublasHandle_t{start}{scenes} }}"
+    for name, (code, _) in USES.items():
+        assert complaints(cudamagic.run(source, device="cpu", args=[name])) == [code] * bool(code), name
+
+
+@pytest.mark.parametrize(
+    ("factor", "inputs", "compute", "code"),
+    [
+        ("float", "f2", "32F", None),
+        ("half", "f2", "16F", None),
+        ("float", "f2", "16F", "wrong-argument"),
+        ("double", "f2", "32F", "wrong-argument"),
+        ("float", "f4", "32F", "wrong-element-type"),
+    ],
+)
+def test_types_that_a_call_is_only_told_of(factor, inputs, compute, code):
+    statements = f"""{PRODUCTS} {factor} alpha = 1.f, beta = 0.f;
+    cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, 4, 4, 4, &alpha, x, CUDA_R_16F, 4, x, CUDA_R_16F, 4,
+        &beta, y, CUDA_R_16F, 4, CUBLAS_COMPUTE_{compute}, CUBLAS_GEMM_DEFAULT);"""
+    names = {"x": np.ones(16, inputs), "y": np.zeros(16, "f2")}
+    assert complaints(cudamagic.run(statements, names, device="cpu")) == [code] * bool(code)
+    assert (names["y"] == (0 if code else 4)).all()

@@ -166,6 +166,12 @@ class Machine:
         """The number of a pointer's allocation and its offset there; None for shared and local memory."""
         return self._memory.find(pointer)
 
+    def local_at(self, pointer: int) -> str:
+        """The part of a frame that starts at a pointer of the latest launch, as "function+offset"; else empty."""
+        prepared, number = next(reversed(self._preparations.values())), pointer >> NUMBER_SHIFT
+        parts = (each.name for each in prepared.program.layout.locals if each.number == number)
+        return next((name for name in parts if pointer == self._memory.table[number].start), "")
+
     def pointer_to(self, number: int) -> int:
         return int(self._memory.table[number].start)
 

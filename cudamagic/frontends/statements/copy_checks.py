@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from cudamagic.arguments import argument_rules, layouts
 from cudamagic.cell.byte_counts import size_in_elements
-from cudamagic.diagnostics import Diagnostic, Finding, Span, refuse, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, also, refuse, rule
 from cudamagic.frontends.statements.pointers import PLACEHOLDER_BIT
 from cudamagic.frontends.statements.rewriting import CallSite
 from cudamagic.frontends.statements.statement_call import StatementCall
@@ -27,6 +27,7 @@ _PLAIN_COPIES = ("cudaMemset", "cudaMemcpy", "cudaMemcpyToSymbol", "cudaMemcpyFr
 _COPIES = frozenset(f"cudaMemcpy{end}{mode}" for end in ("", "ToSymbol", "FromSymbol") for mode in ("", "Async"))
 _KINDS: dict[int, Kind] = {ord("i"): "int", ord("u"): "uint", ord("f"): "float"}  # see `element` in runtime.cuh
 _TYPE_WORDS = (6, 7)
+_POINTER_BYTES = 8
 
 
 @rule("device-data-on-host")
@@ -152,3 +153,27 @@ def check_copy_types(call: StatementCall) -> None:
         type_ = FixedArray("", number_type(_KINDS[kind], size), nbytes // size)
         ends.append(End(call.text.argument(position).text, type_, 0))
     refuse(check_pointer_types(call.name, call.site.span, ends[0], ends[1], nbytes, is_cast=call.site.is_cast))
+
+
+@also("copy-changes-type")
+def pointer_for_numbers(call: StatementCall) -> Iterator[Finding]:
+    """A copy of numbers into a pointer or a vector itself comes of an `&` too many or too few."""
+    (_, wanted), (size, given) = (divmod(call.word(word), 256) for word in _TYPE_WORDS)
+    is_no_address = given == ord("f") or (given in _KINDS and size < _POINTER_BYTES)
+    if call.name not in _COPIES or wanted not in b"PV" or not is_no_address or call.site.is_cast:
+        return
+    destination, source = (call.text.argument(position).text for position in (0, 1))
+    if wanted != ord("P"):
+        name, type_ = call.variable_at(call.word(0)) or ("", None)
+        if type_ and type_.name.removeprefix("std::").startswith("vector<"):
+            problem = f"{call.name} copies the numbers of {source} over the vector {name} itself, not into its elements"
+            yield Finding(problem, f"write {name}.data()", call.site.span)
+        return
+    if "ToSymbol" in call.name:
+        remedy = f"to make {destination} point to that array, copy the pointer itself: write &{source}"
+    elif destination.startswith("&"):
+        destination = destination[1:].strip()
+        remedy = f"remove the & before {destination}"
+    else:
+        return
+    yield Finding(f"{call.name} copies the numbers of {source} into the pointer {destination}", remedy, call.site.span)

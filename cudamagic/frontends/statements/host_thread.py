@@ -14,8 +14,10 @@ from cudamagic.diagnostics import Diagnostic
 from cudamagic.frontends.statements import instrumentation, log
 from cudamagic.frontends.statements.translation import ENTRY, STATE
 from cudamagic.model.build import Build, Kernel
+from cudamagic.model.ctype import CType
 from cudamagic.model.job import Array
 from cudamagic.model.launch import Configuration, Dim3
+from cudamagic.ptx import parse
 from cudamagic.rounding import round_up
 
 if TYPE_CHECKING:
@@ -163,6 +165,14 @@ class HostThread:
     def room_at(self, pointer: int) -> int:
         """This, `read` and `write` are for while it is paused. The last two raise `LookupError` for a bad pointer."""
         return self._locate(pointer)[1]
+
+    def variable_at(self, pointer: int) -> tuple[str, CType] | None:
+        """The name and the type of the local variable that starts there. Only the whole build describes them."""
+        from cudamagic.backends.cpu.codegen.depots import stack_variables
+
+        function, _, offset = self.machine.local_at(pointer).partition("+")
+        variables = stack_variables(parse(self.code.build.debug_ptx), function) if function else ()
+        return next(((each.name, each.type) for each in variables if str(each.start) == offset), None)
 
     def read(self, pointer: int, nbytes: int) -> bytes:
         address, room = self._locate(pointer)

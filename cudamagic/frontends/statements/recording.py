@@ -51,6 +51,7 @@ from cudamagic.runtime.calls import (
 )
 from cudamagic.runtime.session import Session
 from cudamagic.runtime.spinning_kernel import PATIENCE_SECONDS, SpinningKernel, waits_in_statements
+from cudamagic.runtime.untyped_numbers import check_argument_types
 
 
 class Recording(NamedTuple):
@@ -325,6 +326,8 @@ class _Run:
     def _decode_launch(self, call: StatementCall, kernel: int, arguments: int, *settings: object) -> None:
         """`settings` are the fields of a `log.Launched` from its grid on."""
         fields = (-call.number, kernel, *settings)
-        launched = self._launches.setdefault(fields, log.Launched(*fields))  # type: ignore[arg-type]
-        data = parameter_bytes(call, self._targets.modules.function(kernel).kernel, arguments)
-        self._decoder.decode([(launched, data)], "")
+        signature = self._targets.modules.function(kernel).kernel
+        if fields not in self._launches:
+            self._launches[fields] = log.Launched(*fields)  # type: ignore[arg-type]
+            check_argument_types(call, signature, arguments)
+        self._decoder.decode([(self._launches[fields], parameter_bytes(call, signature, arguments))], "")

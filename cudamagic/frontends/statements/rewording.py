@@ -183,6 +183,8 @@ class Rewording:
 def _about_configuration(number: int, type_: str) -> str:
     if type_.endswith("()"):
         return "dim3 block(); declares a function: give it sizes, or leave the brackets out"
+    if number == 2 and re.search(r"cudaStream_t|CUstream", type_):
+        return "the stream comes fourth, after the bytes of shared memory: write <<<grid, block, 0, stream>>>"
     if "*" in type_:
         return "an array is no size: take the number out of it in Python"
     if number == 3:

@@ -3,6 +3,7 @@
 from cudamagic.cell.runtime_calls import CallText
 from cudamagic.frontends.statements.host_thread import HostThread
 from cudamagic.frontends.statements.rewriting import CallSite
+from cudamagic.model.ctype import CType
 from cudamagic.runtime.calls import Call, CallFailedError, Status
 
 
@@ -34,7 +35,11 @@ class StatementCall(Call):
     def room_at(self, address: int) -> int:
         return self._thread.room_at(address)
 
+    def variable_at(self, address: int) -> tuple[str, CType] | None:
+        return self._thread.variable_at(address)
+
 
 def _bad_pointer(verb: str, nbytes: int) -> CallFailedError:
     reason = f"it {verb} {nbytes:,} bytes through a pointer that has no such memory behind it"
-    return CallFailedError(Status.INVALID_VALUE, reason, "set the pointer first, or pass a variable's address")
+    help = "check that the pointer is set, that its memory has not been freed, and that it holds that many bytes"
+    return CallFailedError(Status.INVALID_VALUE, reason, help)

@@ -12,7 +12,7 @@ from cudamagic.backends.cpu.faults.sync_rules import is_spin_wait
 from cudamagic.backends.cpu.faults.texture_rules import given_destroyed
 from cudamagic.diagnostics import Diagnostic, Span, refuse
 from cudamagic.frontends.statements import pointers
-from cudamagic.frontends.statements.copy_checks import CopyChecks, check_copy_types
+from cudamagic.frontends.statements.copy_checks import CopyChecks, check_copy_types, pointer_for_numbers
 from cudamagic.frontends.statements.host_thread import HostThread
 from cudamagic.frontends.statements.log import MOST_REMEMBERED_CALLS
 from cudamagic.frontends.statements.managed import ManagedMemory
@@ -137,6 +137,7 @@ class StepBackend:
         """Comes before the session answers a call."""
         if not call.passed:
             self.is_plain = self.is_plain and not call.name.startswith(("cudaMalloc", "cudaHost", "cudaStream"))
+            refuse(pointer_for_numbers(call))
             self.copy_checks.check(call)
             check_copy_types(call)
         self.catch_up()

@@ -171,11 +171,12 @@ class Routine:
         """`compute` is given alpha and beta, if the routine has them, and then the operands."""
         call, stream = self._call, self._settings.stream
         factors = [self._scalar(each, self._dtype) for each in ("alpha", "beta") if each in call.arguments]
-        if self._settings.pointer_mode:
-            call.run(stream, [*factors, *operands], compute)
-        else:
-            values = [call.read(each) for each in factors]
-            call.run(stream, operands, lambda *arrays: compute(*values, *arrays))
+        values = [] if self._settings.pointer_mode else [call.read(each) for each in factors]
+        outputs = [each for each in operands if each.writes] if self._routine in ("gemm", "gemv") else []
+        for output in outputs:
+            output.reads, output.may_be_unset = not values or bool(values[1]), not values  # beta multiplies it
+        call.run(stream, [*factors[len(values) :], *operands], lambda *arrays: compute(*values, *arrays))
+        call.check_apart(outputs, [each for each in operands if not each.writes])
 
     def _scalar(self, name: str, dtype: np.dtype[Any]) -> Operand:
         if not self._call[name]:

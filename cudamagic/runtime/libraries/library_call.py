@@ -10,13 +10,25 @@ from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
+from cudamagic.diagnostics import Diagnostic
+from cudamagic.model.byte_ranges import ByteRanges
+from cudamagic.model.copy_rules import number_type
+from cudamagic.model.ctype import Kind, Scalar
 from cudamagic.runtime import memory_rules
 from cudamagic.runtime.allocations import Allocation, Allocations
 from cudamagic.runtime.calls import Call, CallFailedError, DerivedCall, Refuse, RefusedError, Status
 from cudamagic.runtime.graphs.graph import Work
 from cudamagic.runtime.libraries.declarations import REAL_WORDS, WORDS, constants, functions
-from cudamagic.runtime.libraries.operands import LibraryRun, Operand, library_out_of_bounds
+from cudamagic.runtime.libraries.operands import (
+    LibraryRun,
+    Operand,
+    library_out_of_bounds,
+    operand_of_another_type,
+    reads_unset_memory,
+)
 from cudamagic.runtime.ordering.operations import Operation
+from cudamagic.runtime.overlaps import output_overlaps_input
+from cudamagic.runtime.untyped_numbers import number_is_of_another_type
 
 T = TypeVar("T")
 Access = Callable[[Any, int, int, bool, bool], AbstractContextManager[Any]]
@@ -31,6 +43,8 @@ _FORMATS = {
     "unsigned long long": "Q",
     "unsigned int": "I",
 }
+_KINDS: dict[str, Kind] = {"f": "float", "i": "int"}
+_HALF = Scalar("half", "float", 2)
 _MOST_REPEATS = 256
 _OPAQUE_POINTERS = ("cublasHandle_t", "curandGenerator_t", "cudaStream_t")
 
@@ -99,14 +113,32 @@ class LibraryCall:
         elif operand.on_host and array.kind == "device":
             reason = f"its {operand.name} points into {array}, which is device memory, and it needs host memory there"
             raise CallFailedError(Status.INVALID_VALUE, reason, operand.advice)
+        refuse(operand_of_another_type(self.name, operand, span))
+        if not (operand.allocation or operand.shape) and operand.dtype.kind in "fi":
+            wanted = _HALF if operand.dtype == np.float16 else number_type(_KINDS[operand.dtype.kind], operand.nbytes)
+            refuse(number_is_of_another_type(self.host, operand.pointer, f"its {operand.name}", wanted))
         if array and not array.address <= operand.pointer <= array.end - operand.nbytes:
             refuse(library_out_of_bounds(self.name, operand, array, span))
+
+    def check_apart(self, outputs: Sequence[Operand], inputs: Sequence[Operand]) -> None:
+        """Warns unless each byte that the checked `outputs` write is theirs alone."""
+        for array in dict.fromkeys(each.allocation for each in outputs if each.allocation):
+            runs = [each.runs() for each in outputs if each.allocation is array]
+            written, problem = ByteRanges.of(*zip(*runs, strict=True)), ""
+            if (written.ends - written.starts).sum() < sum(len(starts) * length for starts, length in runs):
+                problem = f"writes several results of its batch to the same elements of {array}"
+            for each in (each for each in inputs if each.allocation is array):
+                starts, length = each.runs()
+                if written.first_in_common(ByteRanges.of([starts], [length])) is not None:
+                    problem = f"writes its result to elements of {array} that it also reads as {each.name}"
+            if problem:
+                self.services.refuse(output_overlaps_input(self.name, problem, self._text.span))
 
     def read(self, operand: Operand) -> Any:
         """Its elements as they are now."""
         self.check(operand)
         with ExitStack() as lent:
-            values = self._open(operand, lent).copy()
+            values = self._open(operand, lent, []).copy()
         if operand.allocation or operand.has_gaps:
             self._inputs = None
         elif self._inputs is not None:
@@ -120,8 +152,9 @@ class LibraryCall:
             self.check(operand)
 
         def work() -> None:
+            operation.unset_reads.clear()
             with ExitStack() as lent, np.errstate(all="ignore"):
-                compute(*[self._open(each, lent) for each in operands])
+                compute(*[self._open(each, lent, operation.unset_reads) for each in operands])
 
         operation = LibraryRun(self.name, self._text.span, used)
         if all(each.on_host for each in used):
@@ -133,14 +166,15 @@ class LibraryCall:
         if self._inputs is not None and not waits:
             self.repeat = _Repeat(self._inputs, submit)
 
-    def _open(self, operand: Operand, lent: ExitStack) -> Any:
+    def _open(self, operand: Operand, lent: ExitStack, unset_reads: list[Diagnostic]) -> Any:
         pointer, nbytes, reads = operand.pointer, operand.nbytes, operand.reads or operand.has_gaps
         if not nbytes:
             return np.zeros(operand.shape, operand.dtype)
         if operand.allocation:
-            return operand.view(
-                lent.enter_context(self.services.access(self.host, pointer, nbytes, reads, operand.writes))
-            )
+            memory = lent.enter_context(self.services.access(self.host, pointer, nbytes, reads, operand.writes))
+            if operand.reads and not operand.may_be_unset and operand.is_unfilled(memory):
+                unset_reads += reads_unset_memory(self.name, operand, self._text.span)
+            return operand.view(memory)
         data = bytearray(self.host.read(pointer, nbytes) if reads else nbytes)
         if operand.writes:
             lent.callback(lambda: self.host.write(pointer, bytes(data)))

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cudamagic.diagnostics import Finding, Span, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, also, rule
 from cudamagic.model.byte_ranges import ByteRanges
+from cudamagic.model.poison import POISON, WORD_BYTES
 from cudamagic.phrases import count
 from cudamagic.runtime.allocations import Allocation
 from cudamagic.runtime.memory_rules import history
@@ -28,6 +29,7 @@ class Operand:
     reads: bool = True
     writes: bool = False
     on_host: bool = False  # whether the library reaches it from host code
+    may_be_unset: bool = False  # whether it has a factor that is not known yet, and may be 0
     layout: str = ""  # what the call takes it for, in words
     advice: str = ""  # for when it does not fit
     allocation: Allocation | None = None  # once it has been checked; None for ordinary host memory
@@ -50,6 +52,11 @@ class Operand:
     def _byte_strides(self) -> list[int]:
         return [each * self.dtype.itemsize for each in self.strides]
 
+    def is_unfilled(self, memory: Any) -> bool:
+        """Whether its first and last words hold the pattern of fresh memory. `memory` is a buffer of its `nbytes`."""
+        words = np.frombuffer(memory, np.uint32, self.nbytes // WORD_BYTES)
+        return bool(len(words) and words[0] == words[-1] == POISON)
+
     def runs(self) -> tuple[Numbers, int]:
         """The offsets in its allocation of its stretches without gaps, and the bytes in each."""
         assert self.allocation
@@ -69,6 +76,7 @@ class LibraryRun(Operation):
         self._operands = [(memory_of(each.allocation), each) for each in operands if each.allocation]
         written = {memory for memory, each in self._operands if each.writes}
         super().__init__(name, span, {memory: memory in written for memory, _ in self._operands})
+        self.unset_reads: list[Diagnostic] = []
 
     def bytes_of(self, memory: Memory, *, writes: bool | None = None, strong: bool | None = None) -> ByteRanges:
         runs = [
@@ -77,6 +85,31 @@ class LibraryRun(Operation):
             if own == memory and not strong and (writes is None or (each.writes if writes else each.reads))
         ]
         return ByteRanges.of([starts for starts, _ in runs], [length for _, length in runs])
+
+
+@also("unset-memory", "warning")
+def reads_unset_memory(call: str, operand: Operand, span: Span | None) -> Iterator[Finding]:
+    array = operand.allocation
+    assert array
+    advice = f"copy the data to {array} with cudaMemcpy first, or clear it with cudaMemset"
+    yield Finding(
+        f"{call} reads {array} (its operand {operand.name}), which nothing has filled since it was allocated",
+        f"{advice}; with a beta of 0 it is not read" if operand.writes and "gem" in call.lower() else advice,
+        span,
+        history(array),
+    )
+
+
+@also("wrong-element-type")
+def operand_of_another_type(call: str, operand: Operand, span: Span | None) -> Iterator[Finding]:
+    """For a notebook's array of floats. A call that takes `void*` is told their type, which no compiler checks."""
+    array = operand.allocation.array if operand.allocation and operand.allocation.kind == "notebook" else None
+    if array and array.dtype.kind == operand.dtype.kind == "f" and array.dtype != operand.dtype:
+        yield Finding(
+            f"{array.name} holds {array.dtype}, but {call} takes it for {operand.dtype} as its {operand.name}",
+            f"convert it first: {array.name} = {array.name}.astype(np.{operand.dtype}); or name its type in the call",
+            span,
+        )
 
 
 @rule("library-out-of-bounds")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cudamagic.checks.coverage.accesses import parameter_fields
-from cudamagic.diagnostics import Span
+from cudamagic.diagnostics import Diagnostic, Span
 from cudamagic.model.build import Build, Kernel, Variable
 from cudamagic.model.byte_ranges import ByteRanges
 from cudamagic.model.ctype import Pointer
@@ -30,6 +30,7 @@ _DEFAULT_KIND = 4  # cudaMemcpyDefault
 
 class Operation:
     position: Position  # once it is in a stream
+    unset_reads: Sequence[Diagnostic] = ()  # of a library, once its work is done
 
     def __init__(self, name: str, span: Span | None, may_write: Mapping[Memory, bool]) -> None:
         """`may_write` has all the memory that it may use."""

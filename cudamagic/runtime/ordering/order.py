@@ -23,11 +23,13 @@ from cudamagic.runtime.calls import LEGACY_STREAM, NODE_STREAM, PER_THREAD_STREA
 from cudamagic.runtime.ordering.graph_races import GraphOperation, graph_races
 from cudamagic.runtime.ordering.happens_before import Clock, HappensBefore, Position, Stream
 from cudamagic.runtime.ordering.host_clocks import HostClocks
+from cudamagic.runtime.ordering.idle_graphs import IdleGraphs
 from cudamagic.runtime.ordering.operations import End, KernelFacts, KernelRun, Operation, Transfer
 from cudamagic.runtime.ordering.rewritten_inputs import Read, RewrittenInputs
 from cudamagic.runtime.ordering.stream_races import StreamRaces
 from cudamagic.runtime.pitches import Pitches
 from cudamagic.runtime.unread_results import UnreadResults
+from cudamagic.runtime.unset_operands import UnsetOperands
 
 CLOCK_CALL = "cudamagicClock"
 _NON_BLOCKING = 1
@@ -83,6 +85,7 @@ class Order:
         kinds = ("pinned", "registered") + ("managed",) * (not is_live)  # reading it would take it from the GPU
         self._inputs = RewrittenInputs(read, kinds, _NOTED_BYTES_ON_GPU if is_live else _NOTED_BYTES)
         self._results, self._pitches = UnreadResults(), Pitches()
+        self._unset_operands, self._idle_graphs = UnsetOperands(), IdleGraphs()
         self._streams: dict[object, Stream] = {LEGACY_STREAM: self._relation.legacy}
         self._first_streams: dict[object, tuple[int, Stream]] = {}  # made by each call, with its variable's address
         self._captured: dict[Stream, tuple[_Graph, Stream]] = {}  # with the branch that stands for the stream
@@ -134,6 +137,7 @@ class Order:
     def after(self, call: Call) -> None:
         """The call has succeeded."""
         self._unfinished_calls -= 1
+        self._idle_graphs.succeeded(call)
         if handler := self._handlers.get(call.name):
             handler(call)
         elif EDITS_A_GRAPH.match(call.name):
@@ -216,10 +220,11 @@ class Order:
         self._report(self._inputs.settle(lambda watched: watched.allocation.kind != "registered"))  # it may be gone
         self._judge(self._races)
         if self._checks:
-            self._report(self._clocks.findings() + self._pitches.findings())
+            self._report(self._clocks.findings() + self._pitches.findings() + self._unset_operands.findings())
         # A call that failed explains a missing result. A program's exit is itself a call.
         if self._checks and self._unfinished_calls <= 1:
             self._report(self._results.findings(sources, is_timed=self._clocks.has_timed))
+            self._report(self._idle_graphs.findings())
 
     @functools.cached_property
     def _handlers(self) -> dict[str, Handler]:
@@ -235,7 +240,8 @@ class Order:
 
     @handles("cudaStreamSynchronize", "cudaStreamQuery")
     def _synchronize_stream(self, call: Call, handle: int) -> None:
-        self._wait_for_stream(call.stream(handle), on_purpose=True)
+        if _is_a_wait(call):
+            self._wait_for_stream(call.stream(handle), on_purpose=True)
 
     @handles("cudaEventRecord", "cudaEventRecordWithFlags")
     def _record(self, call: Call, event: int, handle: int, external: Int) -> None:
@@ -267,7 +273,7 @@ class Order:
 
     @handles("cudaEventSynchronize", "cudaEventQuery")
     def _synchronize_event(self, call: Call, awaited: int) -> None:
-        if (event := self._events.get(awaited)) and not event.graph:
+        if (event := self._events.get(awaited)) and not event.graph and _is_a_wait(call):
             self._host_waits(event.follows, on_purpose=True)
 
     @handles("cudaStreamBeginCapture")
@@ -362,6 +368,7 @@ class Order:
         self._clocks.issued(operation, is_asynchronous=is_asynchronous)
         self._results.issued(operation)
         self._pitches.issued(operation)
+        self._unset_operands.issued(operation)
         if found := self._inputs.issued(operation, watch=not (waits or self._has_unknown_work)):
             self._report(found)
         if waits:
@@ -405,6 +412,11 @@ class Order:
             if position == 2 or is_behind_work:
                 self._relation.host_waits(event.follows)
                 self._report(_event_not_done(call, position))
+
+
+def _is_a_wait(call: Call) -> bool:
+    """A query returns at once, so only host code that looks at its answer learns that the work is done."""
+    return not (call.name.endswith("Query") and call.text.ignored)
 
 
 @also("missing-synchronize")

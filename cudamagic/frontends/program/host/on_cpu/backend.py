@@ -13,7 +13,7 @@ from cudamagic.diagnostics import Span
 from cudamagic.frontends.program.host.bridge import Bridge, NativeCall
 from cudamagic.frontends.program.host.launches import LaunchCall
 from cudamagic.frontends.program.host.on_cpu.missing_waits import SHARED_WITH_HOST, Unawaited
-from cudamagic.frontends.program.host.on_cpu.pages import Pages
+from cudamagic.frontends.program.host.on_cpu.pages import Pages, is_written_after
 from cudamagic.frontends.program.host.outbox import Outbox
 from cudamagic.frontends.program.host.unset_results import UnsetResults
 from cudamagic.frontends.program.messages import Request
@@ -25,6 +25,7 @@ from cudamagic.runtime.backend import Box, Extent, memory_of, pointed_into, requ
 from cudamagic.runtime.call_rules import needs_gpu
 from cudamagic.runtime.calls import CallFailedError, Int, Status, handlers, handles
 from cudamagic.runtime.cpu_backend import CpuBackend, explain_fault
+from cudamagic.runtime.memory_rules import written_past_end
 from cudamagic.runtime.modules import DeviceFunction, DeviceVariable, Modules
 from cudamagic.runtime.ordering.order import Order
 from cudamagic.runtime.queries import Queries
@@ -83,6 +84,7 @@ class NativeCpuBackend(CpuBackend):
     def release(self, cause: NativeCall | None, allocation: Allocation | None) -> None:
         if allocation is None or allocation.is_variable:
             return
+        self._check_end(allocation)
         super().release(cause, allocation)
         if allocation.kind != "registered":
             self._pages.give_back(allocation.address, allocation.nbytes, hidden=allocation.kind == "device")
@@ -188,6 +190,8 @@ class NativeCpuBackend(CpuBackend):
         return True
 
     def finish(self) -> None:
+        for allocation in self._allocations.live():
+            self._check_end(allocation)
         if self.launches:
             self._outbox.add(self.coverage(self._sanitize, self._request.waivers))
 
@@ -208,6 +212,11 @@ class NativeCpuBackend(CpuBackend):
         attribute = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(lambda number: self._queries.attributes.get(number, 0))
         name, memory = self._request.device.name.encode(), ctypes.c_size_t(memory_of(self._request.device))
         self._bridge.library.cudamagic_fill_properties(ctypes.c_void_p(result), name, memory, attribute)
+
+    def _check_end(self, allocation: Allocation) -> None:
+        is_ours = allocation in self._places and not allocation.is_variable
+        if self._sanitize and is_ours and allocation.kind in SHARED_WITH_HOST and is_written_after(allocation.end):
+            self._outbox.report(written_past_end(allocation))
 
     def _load(self, build: int) -> Machine:
         request = self._request

@@ -1,5 +1,6 @@
 """The memory behind a program's allocations."""
 
+import ctypes
 import mmap
 
 from cudamagic.system import libc, map_memory
@@ -7,6 +8,7 @@ from cudamagic.system import libc, map_memory
 _SPAN = 1 << 43
 """All that a program may allocate in its life. No address is used twice, so that a stale pointer stays invalid."""
 _GAP = 1 << 16
+_WATCHED_BYTES = 256
 _PROT_NONE = 0
 
 
@@ -44,6 +46,11 @@ class Pages:
 
 def set_readable(address: int, nbytes: int, readable: bool) -> None:
     libc().mprotect(address, nbytes, mmap.PROT_READ | mmap.PROT_WRITE if readable else _PROT_NONE)
+
+
+def is_written_after(end: int) -> bool:
+    """Whether the bytes just after an allocation that is not hidden are no longer zeros."""
+    return any(ctypes.string_at(end, _WATCHED_BYTES))
 
 
 def _padded(nbytes: int) -> int:
