@@ -1,4 +1,6 @@
+import importlib
 import os
+import pkgutil
 import signal
 import struct
 import threading
@@ -7,9 +9,11 @@ import numpy as np
 import pytest
 from cpu.launching import DEVICE, assembled, compiled, described, launch, only_fault
 
+import cudamagic.backends.cpu.runtime
 from cudamagic.backends.cpu import dispatch
 from cudamagic.backends.cpu.codegen import program
 from cudamagic.backends.cpu.machine import Machine
+from cudamagic.backends.cpu.runtime import native
 from cudamagic.model.launch import Configuration, Dim3
 
 ENDLESS = {
@@ -64,6 +68,14 @@ def test_an_interrupt_as_the_kernel_is_handed_to_its_thread_ends_it_too(monkeypa
     with pytest.raises(KeyboardInterrupt):
         launch(long_loop, x, budget=None)
     assert [each.done() for each in started] == [True]
+
+
+def test_no_two_native_functions_share_a_symbol():
+    package = cudamagic.backends.cpu.runtime
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+    symbols = [native.symbol(each) for functions in native._FUNCTIONS.values() for each in functions]
+    assert len(set(symbols)) == len(symbols) > 100
 
 
 SLOW_BLOCKS = """

@@ -73,7 +73,8 @@ def native(function: F) -> F:
 
 
 def symbol(function: Callable[..., Any]) -> str:
-    return f"cudamagic.{function.__name__}"
+    """All of a process's native code shares one table of symbols, so it names the module too."""
+    return f"cudamagic.{function.__module__.rpartition('.')[2]}.{function.__name__}"
 
 
 def declaration(function: Callable[..., Any]) -> str:
