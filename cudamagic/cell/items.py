@@ -1,6 +1,7 @@
 """Cuts a cell's tokens into the items at its outermost level, and says what each is."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -34,7 +35,7 @@ class Item:
     @functools.cached_property
     def spaces(self) -> frozenset[str]:
         """Its `__global__`, `__device__` and so on."""
-        return SPACES.intersection(self.tokens[i].text for i in outer_level(self.tokens, 0, self.body or None))
+        return _spaces(self.tokens, self.body or None)
 
     @functools.cached_property
     def words(self) -> frozenset[str]:
@@ -92,6 +93,13 @@ def items(tokens: Tokens) -> Iterator[Item]:
         index += len(item.tokens)
 
 
+def _spaces(tokens: Tokens, end: int | None = None) -> frozenset[str]:
+    """Those of a lambda in an initialiser, as in `auto f = [] __device__ ...`, are not the variable's."""
+    marks = [tokens[index].text for index in outer_level(tokens, 0, end)]
+    captures = (index for index, pair in enumerate(itertools.pairwise(marks)) if pair == ("=", "["))
+    return SPACES.intersection(marks[: next(captures, None)])
+
+
 def _scope_brace(tokens: Tokens, start: int) -> int | None:
     if tokens[start].text == "extern":
         return start + 2 if text_at(tokens, start + 2) == "{" else None
@@ -112,7 +120,7 @@ def _declaration_or_statement(everything: Tokens, start: int, scope: tuple[str, 
     if first in ("typedef", "using", "namespace", "static_assert") or _defines_record(tokens, head):
         return Item("other", tokens, tuple(_type_names(tokens, head)), scope)
     names = tuple(each.name for each in declarators(tokens, head, sure=bool(head)))
-    is_marked = bool(head) or first == "extern" or any(tokens[i].text in SPACES for i in outer_level(tokens))
+    is_marked = bool(head) or first == "extern" or bool(_spaces(tokens))
     is_pointer = text_at(tokens, parameters + 1) in ("*", "&")  # void (*kernel)(int)
     if parameters and not is_pointer and (is_marked or len(names) == 1) and _holds_parameters(tokens, parameters):
         return Item("prototype", tokens, _function_name(tokens, parameters), scope, parameters)

@@ -15,9 +15,15 @@ from cudamagic.cell.names import BASIC_TYPES, KEYWORDS
 from cudamagic.cell.pasted import clean
 from cudamagic.cell.preprocessor import Header, Preprocessor
 from cudamagic.cell.probe import CONDITIONALS, Trace, parse_directive
-from cudamagic.cell.tokens import Token, lex
+from cudamagic.cell.tokens import Token, lex, vocabulary
 from cudamagic.diagnostics import Span
 from cudamagic.model.source import Source
+
+_BUILT_IN = vocabulary(
+    "warpSize threadIdx blockIdx blockDim gridDim abs max min norm exp exp2 exp10 log log2 log10 pow sqrt sin cos tan"
+    " erf ceil floor round trunc remainder hypot nan fma fmax fmin j0 j1 jn y0 y1 yn clock free"
+)
+"""Names of CUDA's that people give to constants. A function may hide them, but a file cannot define them again."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +44,8 @@ class Cell:
 
     @property
     def is_program(self) -> bool:
-        return any(item.kind == "function" and item.qualified_name == "main" for item in self.definitions)
+        functions = (item for item in self.definitions if item.kind == "function" and not item.is_member)
+        return any(item.qualified_name == "main" for item in functions)
 
     @functools.cached_property
     def needs_compiler(self) -> bool:
@@ -155,7 +162,7 @@ def _statements(found: list[Item]) -> set[Item]:
     candidates = set()
     constants: set[str] = set()
     for item in found:
-        if item.kind == "variable" and _is_plain_constant(item, constants):
+        if item.kind == "variable" and _is_plain_constant(item, constants) and _BUILT_IN.isdisjoint(item.names):
             constants.update(item.names)
         elif item.kind in ("variable", "statement"):
             candidates.add(item)

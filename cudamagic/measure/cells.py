@@ -62,7 +62,7 @@ def _run(
     job = steps.check(state, steps.compile_and_plan(state, parts, device), device)
     if options.check_only:
         return
-    if not (job.launches or job.is_open or state.tuning):
+    if not (job.launches or job.is_open or state.tuning or (job.outputs and references and not options.bench)):
         refuse(flag_rules.nothing_to_measure(options, "launches nothing", "add a launch, such as --size n"))
     targets = expect.targets(state, references)
     medians: tuple[float, ...] = ()

@@ -83,7 +83,7 @@ CUDAMAGIC_PROPERTY(persistingL2CacheMaxSize, MaxPersistingL2CacheSize)
 CUDAMAGIC_PROPERTY(accessPolicyMaxWindowSize, MaxAccessPolicyWindowSize)
 CUDAMAGIC_PROPERTY(pageableMemoryAccess, PageableMemoryAccess)
 CUDAMAGIC_PROPERTY(pageableMemoryAccessUsesHostPageTables, PageableMemoryAccessUsesHostPageTables)
-#if CUDART_VERSION < 13000
+#if CUDART_VERSION < 13000 || defined(CUDAMAGIC_KEEPS_DROPPED_FIELDS)
 CUDAMAGIC_PROPERTY(maxTexture1DLinear, MaxTexture1DLinearWidth)
 CUDAMAGIC_PROPERTY(singleToDoublePrecisionPerfRatio, SingleToDoublePrecisionPerfRatio)
 CUDAMAGIC_PROPERTY(clockRate, ClockRate)

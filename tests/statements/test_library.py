@@ -11,8 +11,8 @@ import cudamagic
 
 KERNEL = "__global__ void add(float* x, int n) { int i = threadIdx.x; if (i < n) x[i] += 1; }\n"
 HEADERS = (
-    "algorithm chrono cstdio cstdlib cstring functional iomanip iostream memory numeric random sstream string vector"
-    " sys/time.h"
+    "algorithm array chrono cstdio cstdlib cstring functional iomanip iostream memory numeric random sstream string"
+    " vector sys/time.h"
 )
 SHOW = 'template <class V> void show(const V& v) { for (auto each : v) printf("%g ", double(each)); puts(""); }\n'
 
@@ -26,6 +26,13 @@ AS_IN_A_PROGRAM = {
             for (int i = 0; i < 1000; i++) all = all * 31u + std::rand();
             printf("%u\\n", all);
         }""",
+    ),
+    "drand48 and remove": (
+        SHOW,
+        """srand48(-5); printf("%.17g ", drand48()); printf("%.17g ", drand48());
+        std::vector<int> v{3, 1, 3, 4, 6}; v.erase(std::remove(v.begin(), v.end(), v[0] + 0), v.end()); show(v);
+        v.erase(std::remove_if(v.begin(), v.end(), [](int each) { return each % 2; }), v.end()); show(v);
+        std::array<int, 2> two{1, 2}; show(two);""",
     ),
     "the C library": (
         "",

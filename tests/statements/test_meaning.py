@@ -302,3 +302,54 @@ def test_a_sum_that_overflows_an_int_is_refused_though_it_ends_up_positive(plann
     assert (error.code, error.line) == ("integer-overflow", 3), error
     assert planned.shapes(text.replace("TYPE", "int"), rounds=2) == [(20, 256)]
     assert planned.shapes(text.replace("TYPE", "unsigned"), rounds=3) == [(30, 256)]
+
+
+@pytest.mark.parametrize("name", ["warpSize", "y0", "norm", "max"])
+def test_a_constant_may_have_a_name_of_cudas(cells, name):
+    text = "__global__ void k(float* x, int v) { x[threadIdx.x] = warpSize + v; }\nconst int N = 8; k<<<1, N>>>(x, N);"
+    assert cells.shapes(text.replace("N", name)) == [(1, 8)] and (cells.names["x"][:8] == 40).all()
+
+
+def test_a_device_lambda_may_have_a_name(cells):
+    cells.clean("""template <class F> __global__ void each(F f) { f(threadIdx.x); }
+    auto fill = [=] __device__ (int i) { x[i] = n; };
+    each<<<1, 32>>>(fill);""")
+    assert cells.names["x"].sum() == 32_000
+
+
+def test_a_member_called_main_makes_no_program(cells):
+    text = """ADD
+    struct App { int main(float* data); };
+    int App::main(float* data) { add<<<1, 32>>>(data, 32); return 0; }
+    App().main(x);"""
+    assert cells.shapes(text) == [(1, 32)]
+
+
+def test_parts_of_a_workspace_have_the_types_of_their_pointers(cells):
+    text = """float* space; cudaMalloc(&space, 64 * sizeof(float));
+    TYPE* part = (TYPE*)(space + 32);
+    cudaMemcpy(part, given, given.nbytes, cudaMemcpyDefault); cudaMemcpy(back, part, back.nbytes, cudaMemcpyDefault);"""
+    cells.clean(text.replace("TYPE", "int"), given=np.arange(32, dtype="i4"), back=np.zeros(32, "i4"))
+    assert (cells.names["back"] == np.arange(32)).all()
+    assert cells.complaint(text.replace("(TYPE*)", "").replace("TYPE", "float")).code == "copy-changes-type"
+
+
+def test_errors_have_their_names_and_a_device_its_old_fields(cells):
+    report = cells.clean("""cudaDeviceProp p; cudaGetDeviceProperties(&p, 0); int rate;
+    cudaDeviceGetAttribute(&rate, cudaDevAttrMemoryClockRate, 0);
+    printf("%s, %s, ", cudaGetErrorName(cudaErrorInvalidValue), cudaGetErrorString(cudaErrorMemoryAllocation));
+    printf("%d", rate > 0 && p.memoryClockRate == rate);""")
+    assert report.printed == "cudaErrorInvalidValue, out of memory, 1"
+
+
+def test_a_later_cell_specialises_a_template_in_a_namespace(cells):
+    cells.clean("namespace m { template <class T> struct traits { static constexpr int k = 1; }; }")
+    cells.clean("namespace m { template <> struct traits<float> { static constexpr int k = 3; }; }")
+    cells.clean("__global__ void k(float* x) { *x = m::traits<float>::k + m::traits<int>::k; }\nk<<<1, 1>>>(x);")
+    assert cells.names["x"][0] == 4
+
+
+def test_a_copy_alone_can_be_held_to_a_reference(cells):
+    copy = "cudaMemcpy(y, x, x.nbytes, cudaMemcpyDeviceToDevice);"
+    cells.clean(copy, {"expect": {"y": np.ones(1000)}}, x=np.ones(1000, "f4"))
+    assert [each.code for each in cells.run(copy, {"expect": {"y": np.zeros(1000)}}).diagnostics] == ["wrong-result"]

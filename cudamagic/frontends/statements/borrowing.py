@@ -167,7 +167,8 @@ class Borrowing:
             if item.tokens[0].use or item.tokens[-1].use:  # the definitions that one macro makes cannot be parted
                 start, end = item.extent
                 pending += [each for each in cell.definitions if each.extent[0] < end and start < each.extent[1]]
-            self._take(reading, uses)
+            # A type comes before the operators and specialisations that other cells attach to it.
+            self._take(reading, (use for use in uses if item.kind != "other" or use.token.text not in item.names))
 
     def _take(self, user: _Reading, uses: Iterable[Use], variables: Container[str] | None = None) -> None:
         """Takes the definitions that the `uses` call for. For those in statements, `variables` are the notebook's."""

@@ -87,10 +87,17 @@ class CopyChecks:
         if not 0 < nbytes < 1 << 48:
             return
         if destination and source:
-            self._check_array_types(source, self._targets.end(destination), nbytes, call.site)
+            if not self._is_part_of_a_workspace(call, destination, source):
+                self._check_array_types(source, self._targets.end(destination), nbytes, call.site)
         elif destination:
             self._check_variable_types(call, ends[1], nbytes, destination)
         self._check_count(call.site, nbytes, *filter(None, (destination, source)))
+
+    def _is_part_of_a_workspace(self, call: StatementCall, *ends: Address) -> bool:
+        """Whether its two pointers have one type, to which one into the statements' own memory may have been cast."""
+        wanted, given = map(call.word, _TYPE_WORDS)
+        arrays = (self._targets.memory.arrays[end.target] for end in ends if isinstance(end.target, int))
+        return wanted == given and wanted // 256 > 1 and any(array.region is None for array in arrays)
 
     def _check_count(self, call: CallSite, nbytes: int, *addresses: Address) -> None:
         if call.size and not call.size.names_bytes and addresses and not self._warnings.get(call):

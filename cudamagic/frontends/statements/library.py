@@ -40,7 +40,7 @@ _HEADERS = (
     Header(
         "stdlib", vocabulary("calloc memmove memcmp strlen strcmp strncmp strcpy strncpy strcat qsort atoi atol atoll")
     ),
-    Header("rand", vocabulary("rand srand")),
+    Header("rand", vocabulary("rand srand drand48 srand48")),
     Header("time", vocabulary("time clock gettimeofday time_t timeval CLOCKS_PER_SEC")),
     Header("timespec", vocabulary("clock_gettime timespec"), needs="time"),
     Header("chrono", std_names=vocabulary("chrono"), needs="time"),

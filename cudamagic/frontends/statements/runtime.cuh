@@ -92,8 +92,25 @@ inline cudaError_t cudaProfilerStart() { return cudaSuccess; }
 inline cudaError_t cudaProfilerStop() { return cudaSuccess; }
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
-inline const char* cudaGetErrorString(cudaError_t error) { return error ? "unknown error" : "no error"; }
-inline const char* cudaGetErrorName(cudaError_t error) { return error ? "cudaErrorUnknown" : "cudaSuccess"; }
+
+// No call of the statements returns an error, so only those that code is likely to name by itself are known.
+inline const char* describe_error(int error, bool by_name) {
+#define CUDAMAGIC_ERROR(number, name, meaning) if (error == number) return by_name ? #name : meaning;
+    CUDAMAGIC_ERROR(0, cudaSuccess, "no error")
+    CUDAMAGIC_ERROR(1, cudaErrorInvalidValue, "invalid argument")
+    CUDAMAGIC_ERROR(2, cudaErrorMemoryAllocation, "out of memory")
+    CUDAMAGIC_ERROR(9, cudaErrorInvalidConfiguration, "invalid configuration argument")
+    CUDAMAGIC_ERROR(100, cudaErrorNoDevice, "no CUDA-capable device is detected")
+    CUDAMAGIC_ERROR(101, cudaErrorInvalidDevice, "invalid device ordinal")
+    CUDAMAGIC_ERROR(600, cudaErrorNotReady, "device not ready")
+    CUDAMAGIC_ERROR(700, cudaErrorIllegalAddress, "an illegal memory access was encountered")
+    CUDAMAGIC_ERROR(701, cudaErrorLaunchOutOfResources, "too many resources requested for launch")
+    CUDAMAGIC_ERROR(719, cudaErrorLaunchFailure, "unspecified launch failure")
+    CUDAMAGIC_ERROR(801, cudaErrorNotSupported, "operation not supported")
+    return by_name ? "cudaErrorUnknown" : "unknown error";
+}
+inline const char* cudaGetErrorString(cudaError_t error) { return describe_error(error, false); }
+inline const char* cudaGetErrorName(cudaError_t error) { return describe_error(error, true); }
 
 template <class T> cudaError_t cudaGetSymbolAddress(void** pointer, const T& symbol) {
     *pointer = (void*)&symbol;
@@ -236,6 +253,14 @@ template <class T> cudaError_t cudaFuncGetAttributes(int site, cudaFuncAttribute
 template <class T> cudaError_t cudaFuncSetCacheConfig(int site, T* kernel, cudaFuncCache preference) {
     return call(site, "cudaFuncSetCacheConfig", kernel, preference);
 }
+
+#if __CUDACC_VER_MAJOR__ >= 13  // which dropped some fields that courses still use
+struct cudaDeviceProperties : cudaDeviceProp {
+    int clockRate, memoryClockRate, deviceOverlap, singleToDoublePrecisionPerfRatio, maxTexture1DLinear;
+};
+#define CUDAMAGIC_KEEPS_DROPPED_FIELDS
+#define cudaDeviceProp cudaDeviceProperties
+#endif
 
 inline cudaError_t cudaGetDeviceProperties(int site, cudaDeviceProp* prop, int device) {
     int attributes[cudaDevAttrMax];

@@ -30,6 +30,7 @@ _SHARED_MEMORY = vocabulary("cudaMallocManaged cudaMallocHost cudaHostAlloc")
 _OTHER_STREAM = re.compile("cudaStream(Create|PerThread)")
 _OUTPUT = vocabulary("fprintf fflush puts fputs putchar exit abort stdout stderr cout cerr endl")
 _PAIRS_OF_HALVES = vocabulary("half2 __half2 nv_bfloat162 __nv_bfloat162")
+_STD_ARRAY = re.compile(r"(?<!::)(?<!:: )\bstd ?:: ?array\b")
 _PAIR = re.compile(r"\bmake_pair\b|:: ?pair\b|\bpair ?<[^;]*,[^;]*>")
 # What may refer to a variable: `T& name`, unless it is plainly const, and the functions of the library that take one.
 _REFERENCE = re.compile(r"(?<!\w)(?<!const )[\w*>]+ &&? [\w\[.]|\b(swap|exchange|tie|ref)\b")
@@ -92,6 +93,7 @@ class Script:
         self.kernels_launch = any(item.launches_from_device for item in (*scope.definitions, *included))
         self.rewritten_headers = [each for each in headers.values() if any(cell is each for cell, _ in hosted)]
         self.uses_algorithms = "std" in words and bool(words & _ALGORITHMS - scope.names)
+        self.uses_arrays = any(_names_std_array(item) for item in (*host_items, *scope.statements))
         self.uses_pairs = "std" in words and any(map(_names_a_pair, (*host_items, *scope.statements)))
         self.definitions_need_prelude = (
             bool(self.helpers or self.kernels_launch or defined & (_OUTPUT | {"__host__", "<<<"}))
@@ -200,6 +202,10 @@ def script_of(scope: Scope) -> Script:
 def _names_a_pair(item: Item) -> bool:
     """A bare `pair` may be a variable."""
     return not item.words.isdisjoint({"pair", "make_pair"}) and bool(_PAIR.search(spell(item.tokens)))
+
+
+def _names_std_array(item: Item) -> bool:
+    return item.words >= {"std", "array"} and bool(_STD_ARRAY.search(spell(item.tokens)))
 
 
 def _needed_as_constants(statements: Passage) -> frozenset[str]:

@@ -69,6 +69,7 @@ def _translate(script: Script, bindings: tuple[Binding, ...], given_macros: str)
     )
     preludes = {
         "#include <algorithm>\n": script.uses_algorithms,
+        "#include <array>\n": script.uses_arrays,
         "#include <utility>\n": script.uses_pairs,
         "#define CUDAMAGIC_LAUNCHES_AS_TYPED\n": script.has_launches_as_typed,
         "#define CUDAMAGIC_SHARES_MEMORY\n": script.shares_memory,

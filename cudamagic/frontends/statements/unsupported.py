@@ -12,7 +12,7 @@ from cudamagic.frontends.statements.script import CALLS_WITHOUT_EFFECT, LOGGED_C
 
 _HOST_ONLY = CALLS_WITHOUT_EFFECT | {"exit", "cout", "cerr", "fprintf"}
 _ERROR_CALLS = {"cudaGetLastError", "cudaPeekAtLastError", "cudaGetErrorString", "cudaGetErrorName"}
-_RANDOM = frozenset({"rand", "srand", "mt19937", "default_random_engine", "random_device"})
+_RANDOM = frozenset({"rand", "srand", "drand48", "mt19937", "default_random_engine", "random_device"})
 _HOST_LIBRARY = _RANDOM | {
     "time",
     "clock_gettime",

@@ -136,6 +136,12 @@ template <class A, class B, class Out, class Function> Out transform(A first, A 
 template <class It> void reverse(It first, It last) {
     while (last - first > 1) std::swap(*first++, *--last);
 }
+template <class It, class Test> It remove_if(It first, It last, Test test) {
+    return std::copy_if(first, last, first, [&](decltype(*first) item) { return !test(item); });
+}
+template <class It, class T> It remove(It first, It last, T value) {
+    return std::remove_if(first, last, [&](decltype(*first) item) { return item == value; });
+}
 template <class It> It unique(It first, It last) {
     It kept = first;
     for (It each = first; each != last; ++each) {

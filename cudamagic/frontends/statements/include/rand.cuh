@@ -23,6 +23,7 @@ struct Generator {
     }
 };
 static Generator generator;
+static unsigned long long state48;  // of drand48, a linear congruential generator
 
 }  // namespace __cudamagic
 
@@ -30,6 +31,12 @@ inline void srand(unsigned seed) { __cudamagic::generator.seed(seed); }
 inline int rand() {
     if (!__cudamagic::generator.is_seeded) srand(1);
     return __cudamagic::generator.next() >> 1;
+}
+
+template <class = void> void srand48(long seed) { __cudamagic::state48 = (unsigned long long)unsigned(seed) << 16 | 0x330E; }
+template <class = void> double drand48() {
+    __cudamagic::state48 = (__cudamagic::state48 * 0x5DEECE66D + 11) % (1ull << 48);
+    return double(__cudamagic::state48) / (1ull << 48);
 }
 
 namespace std {
