@@ -64,6 +64,16 @@ def test_a_fault_is_at_its_python_line_in_the_cell_that_defined_it(cell, names):
     ("line", "flags", "code", "words"),
     [
         ("m[0, t] = 1", "", "out-of-bounds", "outside axis 1 of m:"),
+        ("m[0, np.uint32(t)] = 1", "", "out-of-bounds", "outside axis 1 of m:"),
+        ("m[0][t] = 1", "", "out-of-bounds", "outside axis 0 of a view of m: thread (4, 0, 0)"),
+        ("m[1][-1 - t] = 1", "", "out-of-bounds", "outside axis 0 of a view of m: thread (4, 0, 0)"),
+        ("m[t, 0] = m[:4, 1][np.uint64(t)]", "", "out-of-bounds", "outside axis 0 of a view of m:"),
+        ("m.T[t, 0] = 1", "", "out-of-bounds", "outside axis 0 of a view of m:"),
+        ("top = m[:4]; top[t, 0] = 1", "", "out-of-bounds", "outside axis 0 of top:"),
+        ("row = m[0]; cuda.atomic.add(row, t, 1)", "", "out-of-bounds", "outside axis 0 of row:"),
+        ("for row in m[:2]: m[4, 0] = row[t]", "", "out-of-bounds", "outside axis 0 of row:"),
+        ("s = cuda.shared.array((2, 4), float32); s[0][t] = 1", "", "out-of-bounds", "axis 0 of a view of s:"),
+        ("own = cuda.local.array(2, float32); own[2] = 1", "", "out-of-bounds", "outside axis 0 of own:"),
         ("m[t + 1, 1] = 1", "", "out-of-bounds", "m[5, 1], but m (here image) has shape (5, 4)"),
         ("assert t < 4", "", "assertion-failed", "assert t < 4 failed on line 4"),
         ("m[0, 0] = float32(t) // 1 + math.floor('a')", "", "numba-error", "floor"),
@@ -83,6 +93,47 @@ def test_a_mistake_is_named_at_its_line(cell, line, flags, code, words):
     found = only(report)
     assert (found.code, quoted(report, found)) == (code, line)
     assert words in str(found)
+
+
+def test_a_view_keeps_its_bounds_wherever_it_goes(cell):
+    cell("""
+        @cuda.jit(device=True)
+        def put(to, i): to[i] = 1
+        @cuda.jit
+        def either(x, n):
+            put(x[:n] if n else x, cuda.grid(1))
+        @cuda.jit
+        def field(points):
+            points[0].at[cuda.grid(1)] = 1
+        x, points = np.zeros(8, "f4"), np.zeros(2, [("at", "f4", 3)])
+    """)
+    assert cell("%cuda_launch either<<<1, 8>>>(x, 0)").ok and cell("%cuda_launch field<<<1, 3>>>(points)").ok
+    assert "outside axis 0 of to: thread (7, 0, 0)" in only(cell("%cuda_launch either<<<1, 8>>>(x, 7)")).message
+    assert "x[8]" in only(cell("%cuda_launch either<<<1, 9>>>(x, 0)")).message
+    assert "outside axis 0 of a view of points" in only(cell("%cuda_launch field<<<1, 4>>>(points)")).message
+
+
+def test_indices_within_views_are_quiet(cell, names):
+    report = cell("""
+        @cuda.jit
+        def k(m, out):
+            t = cuda.threadIdx.x
+            row = m[t]  # there is none for the last threads, which do not use it
+            pool = cuda.shared.array(0, float32)
+            first, second = pool[:4], pool[4:].view(np.int32)
+            if t >= 4:
+                return
+            first[t], second[t] = 1, 2
+            out[t, 0] = row[-4] + m[4][np.uint8(t)] + m[::-1][4][t] + m[::2, t][2] + m.T[t, 4]
+            out[t, 1] = row[4:].size + m[5:][0:][:, t].size + m[1:3][-1, t] + first[t] + second[t]
+            out[t][2:][:] = 3
+            for value in row[1:]:
+                out[t][-1] += value
+        m, out = np.ones((5, 4), "f4"), np.zeros((4, 4), "f4")
+        %cuda_launch k<<<1, 8, 32>>>(m, out)
+    """)
+    assert not [each for each in report.diagnostics if each.severity != "note"], str(report)
+    assert (names["out"] == [5, 4, 3, 6]).all()
 
 
 def test_exceptions_under_debug_and_in_a_modules_function_are_not_lost(cell):

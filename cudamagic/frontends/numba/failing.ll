@@ -6,14 +6,15 @@ define internal void @cudamagic_fail(i8* %condition, i8* %file, i32 %line) alway
   ret void
 }
 
-; `wraps` says that a negative index has yet to be counted from the end.
-define internal void @cudamagic_check(i64 %index, i64 %size, i1 %wraps, i8* %condition, i8* %file, i32 %line) alwaysinline {
+; `wraps` says that a negative index has yet to be counted from the end. Any index passes unless `applies`.
+define internal void @cudamagic_check(i64 %index, i64 %size, i1 %wraps, i1 %applies, i8* %condition, i8* %file, i32 %line) alwaysinline {
   %negative = icmp slt i64 %index, 0
   %from_end = and i1 %wraps, %negative
   %wrapped = add i64 %index, %size
   %meant = select i1 %from_end, i64 %wrapped, i64 %index
-  %inside = icmp ult i64 %meant, %size
-  br i1 %inside, label %done, label %outside
+  %beyond = icmp uge i64 %meant, %size
+  %wrong = and i1 %applies, %beyond
+  br i1 %wrong, label %outside, label %done
 outside:
   call void @cudamagic_fail(i8* %condition, i8* %file, i32 %line)
   br label %done

@@ -33,6 +33,7 @@ _NAMES = (  # of `numba.cuda`
     "cudadrv.devicearray:check_array_compatibility",
     "cudadrv.devicearray:sentry_contiguous",
     "cudadrv.nvvm:llvm_replace",
+    "cudaimpl:cgutils.get_item_pointer",
     "cudaimpl:cgutils.get_item_pointer2",
     "decorators:sigutils.normalize_signature",
     "dispatcher:CUDADispatcher.compile_device",
@@ -46,6 +47,7 @@ _NAMES = (  # of `numba.cuda`
     "vectorizers:CUDAUFuncMechanism.broadcast_device",
 )
 _DECLARED = "_cudamagic_signatures"
+_STATEMENT = "_cudamagic_statement"  # on a builder: the function and the statement that it is lowering
 
 
 class Lowered(NamedTuple):
@@ -77,6 +79,18 @@ def require_fit() -> None:
 
 def _find(name: str) -> Any:
     return pkgutil.resolve_name(f"numba.cuda.{name}")
+
+
+def _own_or_shared(own: str, shared: str) -> Any:
+    """numba-cuda has its own copies of parts of the compiler, which the built-in `numba.cuda` shares with the CPU."""
+    try:
+        return _find(own)
+    except (ImportError, AttributeError):
+        return pkgutil.resolve_name(shared)
+
+
+def _lowering_class() -> Any:
+    return _own_or_shared("lowering:Lower", "numba.core.lowering:Lower")
 
 
 def kernel_class() -> Any:
@@ -169,13 +183,14 @@ def places_in(frame: types.FrameType) -> Iterator[Any]:
 def without_a_device(capability: tuple[int, int]) -> Iterator[None]:
     """Numba has no options for these changes. Its lock keeps other threads from compiling while they hold."""
     device = types.SimpleNamespace(compute_capability=capability)
-    cgutils, kind = _find("cudaimpl:cgutils"), kernel_class()
+    kind, lowering = kernel_class(), _lowering_class()
     with (
         _find("compiler:global_compiler_lock"),
         patch.object(_find("dispatcher"), "get_current_device", lambda: device),
         _finding_nvvm(_find("cudadrv.nvvm")),
         patch.object(kind, "get_call_template", _folding(kind.get_call_template)),
-        patch.object(cgutils, "get_item_pointer2", _marking(cgutils.get_item_pointer2)),
+        patch.object(lowering, "lower_inst", _marking_statements(lowering.lower_inst)),
+        _marking_accesses(),
         warnings.catch_warnings(action="ignore"),
     ):
         yield
@@ -185,10 +200,7 @@ def marking_steps() -> contextlib.AbstractContextManager[object]:
     """Within `without_a_device`: leaves a comment at each call, return, branch and assignment to a named variable."""
     import numba
 
-    try:
-        lowering = _find("lowering:Lower")
-    except (ImportError, AttributeError):  # the built-in `numba.cuda` has none of its own
-        lowering = pkgutil.resolve_name("numba.core.lowering:Lower")
+    lowering = _lowering_class()
     lower_inst, begun = lowering.lower_inst, set()
 
     def mark(lower: Any, name: str, line: int, variable: Any = None) -> None:
@@ -245,22 +257,91 @@ def _folding(call_template: Any) -> Any:
     return folded if cuda.implementation == "Built-in" else call_template
 
 
-def _marking(item_pointer: Any) -> Any:
-    """An index too large for a later axis lands in the next row, where a check of the address cannot see it."""
-    from llvmlite import ir
-
-    def marked(
-        context: Any, builder: Any, data: Any, shape: Any, strides: Any, layout: str, inds: Any, **options: Any
-    ) -> Any:
-        place = builder.debug_metadata.get_reference() if builder.debug_metadata else ""
-        wraps = int(options.get("wraparound", False))
-        for axis, (index, size) in enumerate(zip(inds, shape, strict=False)):
-            # A `select` has made a negative index count from the end. A slice's start, which may be `size`, is none.
-            if axis and (wraps or isinstance(index, ir.SelectInstr)):
-                builder.comment(
-                    f"{INDEX_MARK} {axis} {place} i64 {index.get_reference()}, i64 {size.get_reference()}, i1 {wraps}"
-                )
-        builder.comment(ACCESS_MARK)
-        return item_pointer(context, builder, data, shape, strides, layout, inds, **options)
+def _marking_statements(lower_inst: Any) -> Any:
+    def marked(lower: Any, statement: Any) -> None:
+        setattr(lower.builder, _STATEMENT, (lower.func_ir, statement))
+        lower_inst(lower, statement)
 
     return marked
+
+
+@contextlib.contextmanager
+def _marking_accesses() -> Iterator[None]:
+    """An index too large for a later axis, or for a view, stays in the allocation, where no check of addresses sees it.
+
+    The first axis of an argument or a shared array is left to that check, which can name the element. Any other array
+    has its `parent` set, a field that no kernel uses, so that it is known wherever it is passed.
+    """
+    from llvmlite import ir
+
+    cgutils, arrays = _find("cudaimpl:cgutils"), _own_or_shared("np.arrayobj", "numba.np.arrayobj")
+    integers: dict[int, object] = {}  # by id. The start of a slice is not among them, since it may equal the size
+
+    def fix_integer_index(theirs: Any, *arguments: Any) -> Any:
+        index = theirs(*arguments)
+        return integers.setdefault(id(index), index)
+
+    def populate_array(theirs: Any, array: Any, data: Any, *arguments: Any, **keywords: Any) -> Any:
+        made = theirs(array, data, *arguments, **keywords)
+        while isinstance(data, ir.CastInstr):
+            data = data.operands[0]
+        if array._builder.module.triple.startswith("nvptx") and not isinstance(data, ir.GlobalVariable):
+            array.parent = ir.IntType(64)(1).inttoptr(array.parent.type)
+        return made
+
+    def mark(builder: Any, axis: int, index: Any, size: Any, wraps: bool, applies: Any) -> None:
+        # A `select` has made a negative index count from the end.
+        if builder.debug_metadata and (wraps or id(index) in integers or isinstance(index, ir.SelectInstr)):
+            values = (index, size, ir.IntType(1)(int(wraps)), applies)
+            operands = ", ".join(f"{each.type} {each.get_reference()}" for each in values)
+            name = _indexed(*getattr(builder, _STATEMENT, (None, None)))
+            builder.comment(f"{INDEX_MARK} {axis} of {name}: {builder.debug_metadata.get_reference()} {operands}")
+
+    def first_axis(theirs: Any, context: Any, builder: Any, kind: Any, array: Any, inds: Any, **options: Any) -> Any:
+        if inds:
+            size, is_view = builder.extract_value(array.shape, 0), cgutils.is_not_null(builder, array.parent)
+            mark(builder, 0, inds[0], size, options.get("wraparound", False), is_view)
+        return theirs(context, builder, kind, array, inds, **options)
+
+    def later_axes(
+        theirs: Any,
+        context: Any,
+        builder: Any,
+        data: Any,
+        shape: Any,
+        strides: Any,
+        layout: str,
+        inds: Any,
+        **options: Any,
+    ) -> Any:
+        for axis in range(1, min(len(inds), len(shape))):
+            mark(builder, axis, inds[axis], shape[axis], options.get("wraparound", False), cgutils.true_bit)
+        builder.comment(ACCESS_MARK)
+        return theirs(context, builder, data, shape, strides, layout, inds, **options)
+
+    with contextlib.ExitStack() as patches:
+        for owner, name, ours in (
+            (arrays, "fix_integer_index", fix_integer_index),
+            (arrays, "populate_array", populate_array),
+            (cgutils, "get_item_pointer", first_axis),
+            (cgutils, "get_item_pointer2", later_axes),
+        ):
+            patches.enter_context(patch.object(owner, name, functools.partial(ours, getattr(owner, name))))
+        yield
+
+
+def _indexed(function: Any, statement: Any) -> str:
+    """The array that a statement indexes: "m" in `m[i]` and in an atomic on `m`, "a view of m" in `m[0][i]`."""
+    view = ""
+    with contextlib.suppress(AttributeError, LookupError, ValueError):  # it comes from no single variable
+        if type(statement).__name__ == "Assign":
+            node = statement.value.args[0] if statement.value.op == "call" else statement.value.value
+        else:
+            node = statement.target
+        while (kind := type(node).__name__) == "Expr" or node.name.startswith("$"):
+            if kind == "Expr":
+                node, view = node.func if node.op == "call" else node.value, "a view of "
+            else:
+                (node,) = function._definitions[node.name]
+        return view + str(node.name).partition(".")[0]
+    return "an array"

@@ -31,8 +31,8 @@ _FUNCTION = re.compile(
     r'^define [^\n@]*i32 @"(?P<name>[^"]+)"\((?P<result>[^%\n]*)\* [\w ]*%"\.ret",? ?(?P<rest>.*?\n}\n)', re.M | re.S
 )
 _RAISE = re.compile(rf'ret i32 (?:[1-9]\d*|%"[^"]*"){_WHERE}')
-_INDEX = re.compile(rf"; {INDEX_MARK} (?P<axis>\d+) (?P<place>!\d+) (?P<operands>.*)")
-_SUBSCRIPTED = re.compile(r"(\w+)\[(?=(?:[^][]|\[[^]]*\])*,)")  # with several indices
+_INDEX = re.compile(rf"; {INDEX_MARK} (?P<axis>.*?): (?P<place>!\d+) (?P<operands>.*)")
+_PARENT = re.compile(r'(insertvalue \{i8\*, i8\*, i64, i64, .*, i8\*) %"arg\.[^"]*"(?=, 1\b)')  # of an argument
 _SHARED = re.compile(r'^@"(_cudapy_smem[^"]*)" = (external )?.*?\[(\d+) x (.+?)\]', re.MULTILINE)
 _MATH_FUNCTION = re.compile(
     r'^declare (?P<type>float|double) @"(?P<name>__nv_(?:fast_)?(?:exp|log|pow|a?(?:sin|cos|tan)|[tl]gamma|fmod)\w*)"'
@@ -124,6 +124,7 @@ class _Module:
             flags=re.M,
         )
         body = re.sub(r"\bret i32 [^,\n]+", "ret void", body)
+        body = _PARENT.sub(r"\1 null", body)  # so the optimiser drops the tests that apply only to views
         kernel = f"define void @{symbol}({parameters}\n{body}"
         self._text = self._text.replace(function[0], kernel).replace(
             f'linkageName: "{name}"', f'linkageName: "{symbol}"'
@@ -138,10 +139,7 @@ class _Module:
 
     def finished(self, *, checked: bool) -> str:
         def check(mark: re.Match[str]) -> str:
-            indexed = _SUBSCRIPTED.findall(self._code(self._lines.get(mark["place"], 0)))
-            arrays = " or ".join(dict.fromkeys(indexed)) or "an array"
-            condition = f"{OUTSIDE_AXIS}{mark['axis']} of {arrays}"
-            return self._call(f"cudamagic_check({mark['operands']}, ", condition, mark["place"])
+            return self._call(f"cudamagic_check({mark['operands']}, ", OUTSIDE_AXIS + mark["axis"], mark["place"])
 
         text = self._text.replace(f"; {ACCESS_MARK}", _FENCE) if checked else self._text
         if checked and self._source:

@@ -105,5 +105,5 @@ def bad_argument(written: Written, problem: str, remedy: str = "") -> list[Diagn
 
 @also("out-of-bounds")
 def outside_axis(message: str, remedy: str, span: Span | None) -> Iterator[Finding]:
-    """An index is too large for its axis. Unchecked, it would reach into the next row."""
+    """An index is too large for its axis. Unchecked, it would reach into the next row, or past the end of a view."""
     yield Finding(message, remedy, span)
