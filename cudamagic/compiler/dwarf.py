@@ -5,7 +5,7 @@ The format is DWARF 2: https://dwarfstd.org/doc/dwarf-2.0.0.pdf, section 7.5.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -44,6 +44,7 @@ class Attribute(IntEnum):
     BYTE_SIZE = 0x0B
     BIT_SIZE = 0x0D
     CONST_VALUE = 0x1C
+    ABSTRACT_ORIGIN = 0x31
     ADDRESS_CLASS = 0x33
     COUNT = 0x37
     MEMBER_LOCATION = 0x38
@@ -117,6 +118,11 @@ def _read_unit(ptx: str, position: int) -> dict[int, Entry]:
         elif len(parents) > 1:
             parents.pop()
     return entries
+
+
+def declaration_of(variable: Entry, entries: Mapping[int, Entry]) -> Entry:
+    """The entry with a variable's name and type. Where the compiler has inlined it, its own has only its location."""
+    return entries.get(variable.attributes.get(Attribute.ABSTRACT_ORIGIN, -1), variable)
 
 
 def member_offset(member: Entry) -> int:

@@ -9,11 +9,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cudamagic.compiler.debug_types import Types
-from cudamagic.compiler.dwarf import UNIT_SPACING, Attribute, Entry, Tag, read_entries, units_of
+from cudamagic.compiler.dwarf import UNIT_SPACING, Attribute, Entry, Tag, declaration_of, read_entries, units_of
 from cudamagic.model.ctype import CType
 
 _REGISTER = 0x90
-_ABSTRACT_ORIGIN = 0x31  # the attribute by which an inlined variable names its declaration
 _LISTS = re.compile(r"\.section\s+\.debug_loc\s*{([^}]*)")
 _LIST_ENTRY = re.compile(r"\.b64 \S+\s+\.b64 \S+((?:\s+\.b8 [\d, ]+)*)")
 _ADDRESSES_BYTES, _LENGTH_BYTES = 16, 2
@@ -51,7 +50,7 @@ class RegisterVariables:
             pending += entry.children if entry.tag != Tag.FUNCTION else []
             location = entry.attributes.get(Attribute.LOCATION)
             expressions = self._lists.get(location, []) if isinstance(location, int) else [location or b""]
-            declared = self._entries.get(entry.attributes.get(_ABSTRACT_ORIGIN, -1), entry)
+            declared = declaration_of(entry, self._entries)
             if declared.name and entry.tag in (Tag.VARIABLE, Tag.PARAMETER):
                 registers = frozenset(filter(None, map(_register, expressions)))
                 yield RegisterVariable(declared.name, self._types.of(declared), registers, declared.declared)

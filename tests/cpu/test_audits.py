@@ -71,6 +71,54 @@ def test_a_mistake_is_named(device, name):
     assert [each for each in words if each not in str(found)] == [], found
 
 
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        ("float f(float v) { if (v < 40) return v; }", "f, defined on line 1, ends without returning a value"),
+        ("float f(float v) { if (v < 40) return 2 * v; }", "f, defined on line 1, ends without"),
+        ("bool f(float v) { if (v < 40) return true; }", "f, defined on line 1, ends without"),
+        ("float f(float v) { v += 1; }", "f, defined on line 1, ends without"),
+        ("float f(float v) { float r; if (v < 40) r = v; return r; }", "r, declared on line 1"),
+        ("float f(float v) { float r; return r; }", "r, declared on line 1"),
+        ("__forceinline__ float f(int v) { float a[2]; a[0] = v; return a[v & 1]; }", "an element of a, declared"),
+        ("float f(float v) { if (v < 40) return v; if (v >= 40) return 0; }", None),
+        ("float f(float v) { if (v < 64) return v; }", None),
+    ],
+)
+def test_an_unset_result_is_blamed_on_its_cause(function, words):
+    cell = f"""__device__ {function}
+    __global__ void k(float* x) {{
+        for (int i = 0; i < 3; i++) {{
+            float v = f(32 * i + threadIdx.x);
+            if (i < 2) x[32 * i + threadIdx.x] = v;
+        }}
+    }}
+    k<<<1, 32>>>(x);"""
+    report = cudamagic.run(cell, {"x": np.zeros(64, "f4")}, device="cpu")
+    found = [each.message for each in report.diagnostics if each.code != "compiler-warning"]
+    assert [words in each for each in found] == [True] * bool(words), found
+
+
+@pytest.mark.parametrize(
+    ("element", "draw", "advice"),
+    [
+        ("curandState", "x[0] = curand_uniform(s);", "curand_init"),
+        ("curandStatePhilox4_32_10_t", "T own = *s; x[0] = curand_uniform(&own);", "curand_init"),
+        ("struct { float at; curandState state; }", "x[0] = curand_uniform(&s[1].state);", "curand_init"),
+        ("struct { float at; curandState state; }", "x[0] = s[1].at;", "cudaMemcpy"),
+    ],
+)
+def test_unset_random_states_are_to_be_seeded_not_cleared(element, draw, advice):
+    cell = f"""#include <curand_kernel.h>
+    typedef {element} T;
+    __global__ void k(T* s, float* x) {{ {draw} }}
+    T* s;
+    cudaMalloc(&s, 2 * sizeof(T));
+    k<<<1, 1>>>(s, x);"""
+    (found,) = loud(cudamagic.run(cell, {"x": np.zeros(1, "f4")}, device="cpu"))
+    assert found.code == "unset-memory" and advice in found.help
+
+
 def test_code_that_only_resembles_a_mistake_gets_no_finding(device):
     cell = """#include <cuda_fp16.h>
     struct Fields { unsigned low : 4, high : 28; };

@@ -1,10 +1,14 @@
 """What the reports say, and that wild code is contained."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from cpu.launching import compiled, launch, only_fault
 
 from cudamagic.backends.cpu import preparation
+from cudamagic.backends.cpu.codegen.depots import text_with_notes
+from cudamagic.ptx import parse
 
 
 def test_an_overrun_names_the_element_the_thread_and_the_others():
@@ -42,6 +46,8 @@ def test_overlapping_arrays_race_with_each_other():
         ("int a[4] = {}, b[2] = {1, 2}; *x = a[3] + b[2];", "reads b[2], but b has 2 elements"),
         ("int a[4] = {}, b[2] = {1, 2}; a[-1] = b[0];", "writes a[-1], but indices start at 0"),
         ("int a[2][3] = {}; a[50000000][0] = 1; *x = a[0][0];", "writes a[50000000][0], but a has 2 x 3"),
+        ("int a = 1, *p = &a; double b[2] = {}; *x = p[*x / 4] + b[*x & 1];", "reads a[1], but a has 1 element"),
+        ("*x = __shfl_sync(1, *x, 0, *x - 1);", "__shfl_sync on line 1 is given a width of 3"),
         ("assert(*x < 4);", "assert(*x < 4) failed on line 1"),
         ("*x = 7 % (*x - 4);", "divides an integer by zero"),
         ("((void (*)())(long)*x)();", "calls address 0x4"),
@@ -50,6 +56,54 @@ def test_overlapping_arrays_race_with_each_other():
 )
 def test_a_fault_is_told_in_the_kernels_own_names(body, words):
     assert words in only_fault(launch(f"__global__ void k(int* x) {{ {body} }}", np.array([4], np.int32))).message
+
+
+def test_an_array_of_an_inlined_function_ends_before_its_padding():
+    source = """__device__ __forceinline__ int pick(int i) { int a[3] = {}; double b[2] = {}; return a[i] + b[i & 1]; }
+    __global__ void k(int* x) { *x = pick(*x); }"""
+    assert not launch(source, np.array([2], np.int32)).diagnostics
+    assert "reads a[3], but a has 3 elements" in only_fault(launch(source, np.array([3], np.int32))).message
+
+
+def test_notes_stand_in_for_debugging_entries():
+    source = "__global__ void k(int* x) { short a[3][1] = {}; double b[2] = {}; *x = a[*x][0] + b[*x & 1]; }"
+    built = compiled(source)
+    module = parse(built.debug_ptx)
+    kernel = module.functions[built.kernels[0].symbol]
+    text = f'{module.text[: kernel.start]}{text_with_notes(module, kernel)}\n.file 1 "{module.files[1]}"\n'
+    fault = only_fault(launch(replace(built, debug_ptx=text), np.array([3], np.int32)))
+    assert "reads a[3][0], but a has 3 x 1 elements" in fault.message
+
+
+@pytest.mark.parametrize(
+    ("index", "words"),
+    [
+        ("p[3][1]", "a pointer to own of thread (3, 0, 0), but a thread can reach only its own"),
+        ("p[t][t / 3 * 2]", "reads own[2], but own has 2 elements: thread (3, 0, 0)"),
+        ("p[t][-t / 3]", "reads own[-1], but indices start at 0"),
+    ],
+)
+def test_another_threads_local_array_is_told_from_an_overrun(index, words):
+    source = f"""__global__ void k(int* x) {{
+        __shared__ int* p[4];
+        int t = threadIdx.x, own[2] = {{t, t}};
+        p[t] = own;
+        __syncthreads();
+        x[t] = {index};
+    }}"""
+    assert words in only_fault(launch(source, np.zeros(4, np.int32), block=4)).message
+
+
+def test_a_shuffle_of_halves_has_its_width_checked_and_cubs_do_not():
+    source = """#include <cuda_fp16.h>
+    #include <cub/warp/warp_reduce.cuh>
+    __global__ void k(int* x, long width) {
+        __shared__ cub::WarpReduce<int, 8>::TempStorage room[4];
+        int t = threadIdx.x, sum = cub::WarpReduce<int, 8>(room[t / 8]).Sum(t, 5);
+        x[t] = sum + (int)__shfl_down_sync(~0u, __half(t), 1, width);
+    }"""
+    assert not launch(source, np.zeros(32, np.int32), 16, block=32).diagnostics
+    assert "a width of 12" in only_fault(launch(source, np.zeros(32, np.int32), 12, block=32)).message
 
 
 def test_a_constant_index_past_a_parameter_is_caught():

@@ -125,6 +125,12 @@ MISTAKES = {
     "int v = 1; if (t < 20) v = __shfl_down_sync(0xfffff, t, 8); if (t < 5) v = 0; x[g] = v;": "bad-warp-mask",
     "int n = 0; for (unsigned i = t; i != 64; i += 2) n++; x[g - 1] = n;": "out-of-bounds",
     "int n = 0; if (t) { while (x[0] != -7) n++; x[g] = n; } else x[0] = -7;": "race",
+    "x[g] = __shfl_down_sync(~0u, t, 1, 24);": "bad-warp-mask",
+    "x[g] = __shfl_xor_sync(~0u, 1.0 * t, 1, blockDim.x);": "bad-warp-mask",
+    "x[g] = __shfl_sync(~0u, t, 0, t == 40 ? 0 : 8);": "bad-warp-mask",
+    "x[g] = __shfl_up_sync(~0u, t, 1, -32);": "bad-warp-mask",
+    "__shared__ int* p; int own[2] = {t, g}; if (t == 5) p = own; __syncthreads(); x[g] = p[t & 1];": "bad-pointer",
+    "int own = t; x[g] = *(int*)__shfl_xor_sync(~0u, (long)&own, 1);": "bad-pointer",
     "x[g] = 100 / (t - 45);": "division-by-zero",
     "while (atomicAdd(x, 0) != 12345) {}": "deadlock",
 }
@@ -145,12 +151,16 @@ CORRECT = [
     "if (t < 8) { int v = t; for (int d = 4; d; d /= 2) v += __shfl_down_sync(0xff, v, d); if (!t) x[g] = v; }",
     "if (t > 40) return; int v = __shfl_down_sync(~0u, t, 4); x[g] = t < 37 ? v : 1;",
     "s[t] = t; __syncwarp(~0u << t / 64 % (t + 1)); x[g] = s[t ^ 1];",
+    "for (int w = 1; w <= warpSize; w *= 2) x[g] += __shfl_up_sync(~0u, t, 1, w) + __shfl_sync(~0u, 1L * t, 0, w);",
+    'asm("shfl.sync.down.b32 %0, %1, 1, 0x0a17, -1;" : "=r"(x[g]) : "r"(t));',
+    "int a[2] = {t, 1}, b[2] = {2, g}, *both[] = {a, b}; x[g] = both[t & 1][t / 2 & 1];",
     "if (t % 7) x[g] = __match_any_sync(__activemask(), x[g] % 5);",
     "int same, lanes = __match_all_sync(~0u, t / 40LL, &same); x[g] = lanes + 5 * same;",
     'if (x[g] == 5000) printf("never"); x[g] /= t + 1;',
 ]
 LEFT_TO_THREADS = [
     "x[g] = s[t] * 0;",
+    "__shared__ int* p[64]; int own[2] = {t, g}; p[t] = own; __syncthreads(); x[g] = p[t][t & 1] + (p[t] == own);",
     "while (atomicExch(x + 1, -7) == -7) {} atomicAdd(x + 2, 1); atomicExch(x + 1, 0);",
     "if (t == 0 && blockIdx.x == 0) while (atomicAdd(x, 0) != -5) {} if (g == 127) atomicExch(x, -5);",
 ]
@@ -229,6 +239,21 @@ def test_a_tensor_core_product_has_the_same_bits(both_ways):
     }"""
     halves = np.random.default_rng(0).standard_normal(512).astype(np.float16)
     assert both_ways(compiled(source, model("t4")), halves, np.zeros(288, np.float32)) == ([], True)
+
+
+@pytest.mark.parametrize(("written", "expected"), [(256, ([], True)), (255, (["unwritten-shared"], False))])
+def test_a_fragment_is_loaded_only_from_written_memory(both_ways, written, expected):
+    built = compiled("""#include <mma.h>
+    using namespace nvcuda::wmma;
+    __global__ void k(float* y, long written) {
+        __shared__ __align__(32) float tile[256];
+        fragment<accumulator, 16, 16, 16, float> c;
+        for (int i = threadIdx.x; i < written; i += 32) tile[i] = i;
+        __syncthreads();
+        load_matrix_sync(c, tile, 16, mem_row_major);
+        store_matrix_sync(y, c, 16, mem_col_major);
+    }""")
+    assert both_ways(built, np.zeros(256, np.float32), written) == expected
 
 
 def test_a_long_launch_starts_again_as_warps_with_its_memory_as_it_was(launch, endings, monkeypatch):

@@ -74,3 +74,48 @@ def test_an_instruction_that_the_engine_lacks_is_named():
     (error,) = (each for each in report.diagnostics if each.severity == "error")
     assert (error.code, error.line) == ("unsupported-instruction", 2)
     assert "vmad" in error.message
+
+
+PADDED = """#include <mma.h>
+using namespace nvcuda::wmma;
+__global__ void product(float* y, int rows, int columns, int depth) {
+    __shared__ __align__(32) IN a[M][16], b[16][32];
+    __shared__ __align__(32) OUT c[M][N];
+    for (int k = 0; k < 16; k++) {
+        if (threadIdx.x < M - 3 && k < depth) a[threadIdx.x][k] = 1;
+        if (threadIdx.x < N - 2) b[k][threadIdx.x] = k < depth;
+    }
+    __syncthreads();
+    fragment<matrix_a, M, N, 16, IN, row_major> left;
+    fragment<matrix_b, M, N, 16, IN, row_major> right;
+    fragment<accumulator, M, N, 16, OUT> total;
+    fill_fragment(total, 0);
+    load_matrix_sync(left, &a[0][0], 16);
+    load_matrix_sync(right, &b[0][0], 32);
+    mma_sync(total, left, right, total);
+    store_matrix_sync(&c[0][0], total, N, mem_row_major);
+    __syncthreads();
+    for (int i = threadIdx.x; i < M * N; i += 32)
+        if (i / N < rows && i % N < columns) y[i] = c[i / N][i % N];
+}
+product<<<1, 32>>>(y, rows, columns, depth);"""
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "summed"),
+    [(16, 16, "float"), (16, 16, "half"), (32, 8, "float"), (8, 32, "float")],
+)
+def test_unwritten_rows_and_columns_of_a_tile_matter_only_if_their_products_are_kept(m, n, summed):
+    def errors(rows, columns, depth):
+        names = {"y": np.zeros(256, "f4"), "rows": rows, "columns": columns, "depth": depth}
+        report = cudamagic.run(PADDED, names, device="cpu", defines={"M": m, "N": n, "IN": "half", "OUT": summed})
+        return [each.code for each in report.diagnostics if each.severity != "note"]
+
+    assert errors(m - 3, n - 2, 16) == []
+    assert errors(m - 2, n - 2, 16) == errors(m - 3, n - 1, 16) == errors(1, 1, 15) == ["unwritten-shared"]
+
+
+def test_zeros_in_one_integer_factor_drop_what_is_unwritten_in_the_other():
+    names = {"y": np.zeros(256, "f4"), "rows": 13, "columns": 14, "depth": 8}
+    report = cudamagic.run(PADDED, names, device="cpu", defines={"M": 16, "N": 16, "IN": "signed char", "OUT": "int"})
+    assert report.ok and names["y"][0] == 8

@@ -41,7 +41,7 @@ class InnerArrays:
 
     def indexed_by(self, addition: Instruction, stride: int) -> InnerArray | None:
         """None if the address is not that of the start of such an array, as after a cast or a step past a halo."""
-        for (name, type_, offset, _), strides, is_pointer in self._starts(addition):
+        for (name, type_, offset, *_), strides, is_pointer in self._starts(addition):
             whole = FixedArray("", type_, 0) if is_pointer else type_
             if found := _find(whole, offset, strides, stride, name):
                 return found

@@ -22,6 +22,7 @@ from cudamagic.ptx.syntax import BITS, VECTOR_LENGTHS, Instruction, Memory, Oper
 
 _SPACES = {"global": GLOBAL, "const": GLOBAL, "shared": SHARED, "local": LOCAL}
 _LARGEST_CLUSTER = 16
+_INTEGER_FACTORS = frozenset({"s8", "u8", "s4", "u4", "b1"})
 
 
 class Access(NamedTuple):
@@ -150,10 +151,14 @@ class RoutineWriter(Writer):
             return hoist(f"and i64 {start}, {-origin.align}") if origin.name else start
         if origin.space == SHARED:
             return str(pointer_prefix(origin) + shared_address(origin))
-        in_frame = pointer_prefix(origin) + origin.offset
+        in_frame = self.owned(pointer_prefix(origin) + origin.offset)
         if self.routine.function.is_kernel:
-            return str(in_frame)
+            return in_frame
         return hoist(f"add i64 {hoist(f'sub i64 %frame, {self.thread_stack()}')}, {in_frame}")
+
+    def owned(self, pointer: int) -> str:
+        """A local pointer, marked as the running thread's."""
+        return self.hoister.value(f"add i64 {self.hoister.value(f'shl i64 %thread, {records.OWNER_SHIFT}')}, {pointer}")
 
     def thread_stack(self) -> str:
         offset = self.hoister.value(f"mul i64 %thread, {self.launch_field('stack_stride')}")
@@ -204,8 +209,7 @@ class RoutineWriter(Writer):
 
     def check_pointer(self, pointer: str, origin: Origin | None, nbytes: int, how: int) -> Access:
         number, site = self.site("access")
-        needs_a_value = self.instruction.opcode in ("atom", "red") and "exch" not in self.instruction.modifiers
-        if site.in_library and not needs_a_value:
+        if is_lenient(self.instruction):
             how |= records.LENIENT
         site.later_field = id(self.instruction) in self.flow.later_fields
         site.nbytes, site.how, site.origin = nbytes, how, origin
@@ -295,6 +299,16 @@ class RoutineWriter(Writer):
         self.do("fence seq_cst")
         for client in self.clients:
             client.fence()
+
+
+def is_lenient(step: Instruction) -> bool:
+    """Whether it may read unwritten memory. A library's atomics and matrix loads act on the user's own data.
+
+    Labels cannot tell when a 0 in one factor of an integer product drops an element of the other.
+    """
+    is_matrix = step.opcode == "wmma" and _INTEGER_FACTORS.isdisjoint(step.modifiers)
+    needs_a_value = is_matrix or (step.opcode in ("atom", "red") and "exch" not in step.modifiers)
+    return step.in_library and not needs_a_value
 
 
 def _size(llvm_type: str) -> int:

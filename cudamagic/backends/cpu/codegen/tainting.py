@@ -15,7 +15,7 @@ from cudamagic.backends.cpu.codegen.padding import byte_roles
 from cudamagic.backends.cpu.codegen.writer import UNLIKELY
 from cudamagic.backends.cpu.emitter import CARRY
 from cudamagic.backends.cpu.instructions.fragments import LANES_IN_LINE, LINES_IN_TILE, Fragment
-from cudamagic.backends.cpu.instructions.matrix import Product
+from cudamagic.backends.cpu.instructions.matrix import Product, Tile
 from cudamagic.backends.cpu.runtime import taint
 from cudamagic.backends.cpu.runtime.records import GLOBAL, LOCAL, READS, WRITES
 from cudamagic.devices.architectures import WARP_SIZE
@@ -78,10 +78,14 @@ def _conditions(step: Instruction) -> list[Register]:
     return list(registers(step.guard, *targets))
 
 
+def _is_product(step: Instruction) -> bool:
+    return step.opcode in ("mma", "wmma") and "mma" in (step.opcode, *step.modifiers)
+
+
 def _by_tile(operand: Operand, held: Fragment) -> list[list[Operand]]:
     """The registers of a fragment, for each tile of 8 lines."""
     firsts = held.places[:: len(held.places) // held.registers]
-    tops = list(zip(items(operand), (line for line, _ in firsts), strict=True))
+    tops = list(zip(items(operand)[: held.registers], (line for line, _ in firsts), strict=True))
     return [[each for each, line in tops if line == top] for top in range(0, held.extent[0], LINES_IN_TILE)]
 
 
@@ -93,6 +97,7 @@ class TaintingWriter(RoutineWriter):
         self._received: list[str] = []  # the labels of what this instruction has had from memory or from other lanes
         self._offered = ""  # the labels of the latest exchange, an `i32*`
         self._results: list[Register] = []
+        self._pieces_stored = 0  # by this instruction, if it is a `wmma.store`
         self._write_label = taint.write_label
 
     # Labels.
@@ -131,6 +136,7 @@ class TaintingWriter(RoutineWriter):
     def start(self, step: Instruction) -> None:
         super().start(step)
         self._received, self._offered, self._results = [], "", all_results(step)
+        self._pieces_stored = 0
         caller = step.location.inlined_at if step.location else None
         if _PATH in self._suspects and (not step.in_library or caller != self._caller):
             self._set_label(_PATH, "0")
@@ -182,8 +188,12 @@ class TaintingWriter(RoutineWriter):
         if step.opcode == "ldmatrix":  # each register is from a matrix of its own
             received, self._received = self._received, []
             return self._either(*received, self._label(*operands), path)
-        if step.opcode == "mma":
+        if _is_product(step):
             return self._either(*self._labels_of_product(result), path)
+        if step.opcode == "wmma":  # a load: each register has only the labels of its own pieces
+            distinct = Tile.of(step).held.registers
+            index, count = items(step.operands[0]).index(result) % distinct, len(self._received) // distinct
+            return self._either(*self._received[index * count :][:count], self._label(*operands), path)
         if step.opcode in EXCHANGES and self._offered:
             self._received.append(self._any_offered("0", WARP_SIZE))
             self._offered = ""
@@ -200,13 +210,12 @@ class TaintingWriter(RoutineWriter):
         index, count = results.index(result), len(d.places) // len(results)
         yield self._label(*(starts[index : index + 1] if len(starts) == len(results) else starts))
         seat = self.value(f"and i32 {self.lane()}, {LANES_IN_LINE - 1}")
-        own_row = self.value(f"sub i32 {self.lane()}, {seat}")
-        own_columns = self.value(f"mul i32 {seat}, {d.run * LANES_IN_LINE}")
+        own_line = self.value(f"sub i32 {self.lane()}, {seat}")
+        own_places = self.value(f"mul i32 {seat}, {d.run * LANES_IN_LINE}")
+        along, across = (0, a.extent[0]) if d.lines_are_rows else (a.extent[0], 0)  # B's lines are offered after A's
         for line, place in d.places[index * count :][:count]:
-            of_a = line // LINES_IN_TILE * WARP_SIZE
-            of_b = a.extent[0] // LINES_IN_TILE * WARP_SIZE + place * LANES_IN_LINE
-            for own, first in ((own_row, of_a), (own_columns, of_b)):
-                yield self._any_offered(self.value(f"add i32 {own}, {first}"), LANES_IN_LINE)
+            for own, first in ((own_line, along + line), (own_places, across + place)):
+                yield self._any_offered(self.value(f"add i32 {own}, {first * LANES_IN_LINE}"), LANES_IN_LINE)
 
     def _any_offered(self, first: str, count: int) -> str:
         """A label among `count` of those in the latest exchange, from the i32 index `first` on."""
@@ -251,13 +260,13 @@ class TaintingWriter(RoutineWriter):
     # Lanes.
 
     def exchange(self, words: Sequence[str], mask: str = "-1") -> str:
-        """Each lane offers a label too, in front of its words. For an `mma`, it offers one for each tile of A and B."""
+        """Each lane offers a label too, in front of its words. For a product, one for each tile of A and B."""
         step = self.instruction
         if not words or step.opcode not in EXCHANGES:
             self._received = []
             return super().exchange(words, mask)
-        groups: list[Sequence[Operand]] = [step.operands[1 : 3 if step.opcode == "wmma" else 2]]
-        if step.opcode == "mma":
+        groups: list[Sequence[Operand]] = [step.operands[1:2]]
+        if _is_product(step):
             _, a, b, *_ = Product.of(step)
             groups = [*_by_tile(step.operands[1], a), *_by_tile(step.operands[2], b)]
         self._offered = super().exchange([*(self._label(*each) for each in groups), *words], mask)
@@ -281,6 +290,8 @@ class TaintingWriter(RoutineWriter):
                 self.runtime_rarely(taint.take_labels, "%block", done.host, done.nbytes)
         super().observe(done, changed)
         label = self._label_of_read(0, done.nbytes)
+        if step.opcode == "wmma" and "c" not in step.modifiers:  # no padding: every element enters its line's products
+            label = self.value(f"and i32 {label}, {taint.INDEX_BITS}")
         label = label if step.opcode in _MOVES else self._as_a_whole(label)
         if step.opcode == "cp":
             self._use(label, taint.RESULT)
@@ -312,6 +323,11 @@ class TaintingWriter(RoutineWriter):
             labels = ["0"]
         elif step.opcode == "st":
             labels = [self._label(place, each, _PATH) for each in items(values[0])]
+        elif step.opcode == "wmma":
+            tile = Tile.of(step)
+            register = items(tile.registers)[self._pieces_stored * tile.width // tile.held.register_bits]
+            labels = [self._label(place, register, tile.stride, _PATH)]
+            self._pieces_stored += 1
         else:
             labels = [self._either(old, self._label(place, *values, _PATH))]
         size = done.nbytes // len(labels)

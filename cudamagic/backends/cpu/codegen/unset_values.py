@@ -39,7 +39,7 @@ class UnsetWriter(TaintingWriter):
         for register, variable in in_registers.items():
             label = self.runtime(unset.label_variable, *self._declare(variable))
             self._set_label(register, self.convert((label, "i64"), "i32"))
-        for symbol, offsets, variable in in_frame:
+        for symbol, offsets, variable, _ in in_frame:
             host = self.value(f"add i64 %frame, {self.frame[symbol].offset + offsets.start}")
             self.runtime(unset.label_stack_variable, *self._declare(variable), host, len(offsets))
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cudamagic.backends.cpu.codegen.depots import stack_variables
+from cudamagic.backends.cpu.codegen.depots import is_users, stack_variables
 from cudamagic.backends.cpu.codegen.variables import Part, variables_of
 from cudamagic.ptx.analysis.control_flow import Loop, basic_blocks, live_registers, loops
 from cudamagic.ptx.analysis.definitions import DefUse
 from cudamagic.ptx.analysis.inlining import Routine, instance_of
 from cudamagic.ptx.analysis.provenance import Provenance
 from cudamagic.ptx.syntax import Instruction, Memory, Module, Register, Symbol
-from cudamagic.ptx.uses import leaves, registers
+from cudamagic.ptx.uses import leaves, registers, results
 
 _LARGE_LIBRARY = 1500  # instructions
 
@@ -21,6 +21,7 @@ class InFrame(NamedTuple):
     symbol: Symbol
     offsets: range
     variable: Part
+    is_inlined: bool  # then its line does not tell which loops it lies in
 
 
 def unset_registers(module: Module, routine: Routine) -> dict[Register, Part]:
@@ -34,6 +35,9 @@ def unset_registers(module: Module, routine: Routine) -> dict[Register, Part]:
 
 def _variables_in(module: Module, flow: DefUse, register: Register) -> Iterator[Part]:
     """The register in which paths meet has no name. One that it is copied to has, or one that is copied to it."""
+    if result := _missing_result(module, flow, register):
+        yield result
+        return
     reached = [register]
     for each in reached:
         copies = [step for step in flow.readers[each] if step.opcode == "mov" and not step.in_library]
@@ -43,6 +47,22 @@ def _variables_in(module: Module, flow: DefUse, register: Register) -> Iterator[
         sources = (step.operands[1] for step in flow.definitions[each] if step.opcode == "mov" and not step.in_library)
         linked = (*(step.operands[0] for step in copies), *sources)
         reached += [other for other in dict.fromkeys(linked) if isinstance(other, Register) and other not in reached]
+
+
+def _missing_result(module: Module, flow: DefUse, register: Register) -> Part | None:
+    """A function's result, if the register is returned without any variable having held it: a `return` is missing."""
+    variables, reached = variables_of(module), [register]
+    for each in reached:
+        for step in (
+            step for step in flow.readers[each] if step.opcode in ("mov", "cvt", "st") and not step.in_library
+        ):
+            if variables.held(step, each):
+                return None
+            if result := variables.returned(step):
+                never_set = None if flow.definitions[register] else variables.unassigned(step)
+                return never_set if never_set and never_set.type == result.type else result  # as in `int r; return r;`
+            reached += [copy for copy in results(step) if copy not in reached]
+    return None
 
 
 def born_again(
@@ -64,7 +84,11 @@ def born_again(
                     earlier = (step.operands[0] for step in moves if positions[id(step)] < positions[id(branch)])
                     copies += [copy for copy in earlier if isinstance(copy, Register) and copy not in copies]
                 fresh |= dict.fromkeys(copies, variable)
-        yield branch, fresh, [each for each in in_frame if scope.declares(each.symbol, each.variable)]
+        yield (
+            branch,
+            fresh,
+            [each for each in in_frame if not each.is_inlined and scope.declares(each.symbol, each.variable)],
+        )
 
 
 class _Scope(NamedTuple):
@@ -103,12 +127,12 @@ def stack_parts(module: Module, routine: Routine) -> Iterator[InFrame]:
     lent = _lent(routine) if is_large and routine.frame_variables else set()
     for symbol, part in routine.frame_variables.items():
         function, is_part, offset = part.name.partition("+")
-        if symbol in lent or not (is_part and part.size and _is_users(module, function)):
+        if symbol in lent or not (is_part and part.size and is_users(module, module.functions[function])):
             continue
         for each in stack_variables(module, function):
             start = each.start - int(offset)
             if offsets := range(max(start, 0), min(start + each.type.size, part.size)):
-                yield InFrame(symbol, offsets, Part(each.name, each.type, declared=each.declared))
+                yield InFrame(symbol, offsets, Part(each.name, each.type, declared=each.declared), each.is_inlined)
 
 
 def _lent(routine: Routine) -> set[object]:
@@ -122,9 +146,3 @@ def _lent(routine: Routine) -> set[object]:
 
     provenance = Provenance(DefUse(steps), variable, pointers)
     return {derived.root for derived in map(provenance.of, pointers) if derived}
-
-
-def _is_users(module: Module, function: str) -> bool:
-    return any(
-        each.location and each.location.file in module.user_files for each in module.functions[function].instructions
-    )

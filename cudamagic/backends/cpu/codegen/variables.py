@@ -10,8 +10,9 @@ import functools
 import re
 from typing import NamedTuple
 
-from cudamagic.backends.cpu.codegen.depots import stack_variables
+from cudamagic.backends.cpu.codegen.depots import described, stack_variables
 from cudamagic.compiler.register_variables import RegisterVariables
+from cudamagic.compiler.symbols import path_of
 from cudamagic.diagnostics import Span
 from cudamagic.model.ctype import CType, Opaque, Pointer, Scalar
 from cudamagic.ptx.analysis.definitions import DefUse
@@ -29,6 +30,7 @@ class Part(NamedTuple):
     type: CType
     offset: int = 0
     declared: tuple[int, int] = (0, 0)  # see `Entry.declared`
+    is_result: bool = False  # it stands for what the function `name` returns
 
     def span(self, module: Module) -> Span | None:
         """Of its declaration."""
@@ -38,6 +40,7 @@ class Part(NamedTuple):
 
 class Variables:
     def __init__(self, module: Module) -> None:
+        self._module = module
         self._in_registers = RegisterVariables(module.text)
         self._functions = sorted((each for each in module.functions.values() if each.defined), key=lambda f: f.start)
         self._assignments = functools.cache(self._find_assignments)
@@ -68,6 +71,21 @@ class Variables:
             return list(filter(None, [self.in_frame(slot[1], int(slot[2]), instruction)]))
         found = (each for each in self._declared(self.function_of(instruction)) if register.name in each.registers)
         return [Part(each.name, each.type, declared=each.declared) for each in found]
+
+    def returned(self, instruction: Instruction) -> Part | None:
+        """The result of its function, if the instruction stores that."""
+        function, (types, entries) = self.function_of(instruction), described(self._module)
+        text, entry = self._module.text[instruction.start : instruction.end], entries.get(function.name)
+        if not entry or not any(f"[{each.name}" in text for each in function.results):
+            return None
+        return Part(path_of(function.name)[-1], types.of(entry), declared=entry.declared, is_result=True)
+
+    def unassigned(self, instruction: Instruction) -> Part | None:
+        """A variable of its function that has no place, since nothing ever sets it."""
+        function = self.function_of(instruction)
+        on_stack = {each.name for each in self._on_stack(function.name)}
+        found = (each for each in self._declared(function) if not each.registers and each.name not in on_stack)
+        return next((Part(each.name, each.type, declared=each.declared) for each in found), None)
 
     def scalar_named(self, instruction: Instruction, name: str) -> Part | None:
         """The number or pointer, not on the stack, that a name on the instruction's line most likely means."""

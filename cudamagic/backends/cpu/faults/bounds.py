@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cudamagic import phrases
 from cudamagic.backends.cpu.faults.naming import Target, Thread, and_others, line_of
-from cudamagic.diagnostics import Diagnostic, Finding, Span, rule
+from cudamagic.diagnostics import Diagnostic, Finding, Span, also, rule
 from cudamagic.model.build import Kernel
 from cudamagic.model.ctype import Pointer, Scalar
 from cudamagic.model.launch import Configuration
@@ -243,6 +243,8 @@ def read_only(access: BadAccess, target: Target) -> Iterator[Finding]:
 def bad_pointer(access: BadAccess) -> Iterator[Finding]:
     """A thread uses a pointer that is null, was never set, was freed, or points to the host's memory.
 
+    A pointer to a local variable is valid only in the thread that declared the variable.
+
     Setup:
         x = None
     Wrong:
@@ -263,3 +265,14 @@ def bad_pointer(access: BadAccess) -> Iterator[Finding]:
         what = f"address {address:#x}, which is in no array on the device"
         advice = "check that the pointer was set, and to device memory, and that the index is not wildly off"
     yield Finding(f"{access.deed} {what}: {access.culprits}", advice, access.span)
+
+
+@also("bad-pointer")
+def foreign_local(access: BadAccess, target: Target, owner: Thread) -> Iterator[Finding]:
+    name = target.name or "a local variable"
+    yield Finding(
+        f"{access.deed} through a pointer to {name} of {owner.alone}, but a thread can reach only its own local "
+        f"variables: {access.culprits}",
+        f"declare {target.name or 'the variable'} __shared__, or pass its values instead of its address",
+        access.span,
+    )

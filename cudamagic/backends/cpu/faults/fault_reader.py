@@ -19,7 +19,7 @@ from cudamagic.backends.cpu.faults import (
     traps,
     unset_rules,
 )
-from cudamagic.backends.cpu.faults.bounds import BadAccess, diagnose_access, null_parameters
+from cudamagic.backends.cpu.faults.bounds import BadAccess, diagnose_access, foreign_local, null_parameters
 from cudamagic.backends.cpu.faults.naming import Target, Thread, and_others, line_of, warp_function
 from cudamagic.backends.cpu.global_memory import Place
 from cudamagic.backends.cpu.preparation import Preparation
@@ -164,7 +164,8 @@ class _Reader:
                 return self._unset_value()
             case records.UNSET_MEMORY:
                 updates = self._site.updates or bool(self._site.how & records.WRITES)
-                return unset_rules.unset_memory(span, *self._watched(), culprit, updates=updates)
+                offset = fault.value % (1 << races.OFFSET_BITS)
+                return unset_rules.unset_memory(span, *self._watched(), offset, culprit, updates=updates)
             case records.NOT_FINITE:
                 return self._not_finite()
             case records.UNDEFINED:
@@ -180,6 +181,8 @@ class _Reader:
             case records.SOURCE_NOT_IN_MASK:
                 mask, lane = divmod(fault.value % 2**64, 1 << 32)
                 return sync_rules.bad_warp_mask(span, mask, f"lane {lane} is read by {function}", culprit)
+            case records.BAD_WIDTH:
+                return sync_rules.bad_width(span, function, fault.value, culprit)
         return traps.division_by_zero(span, str(culprit))
 
     def deadlock(self, index: int, unstarted: int) -> list[Diagnostic]:
@@ -267,6 +270,11 @@ class _Reader:
             nulls=null_parameters(self._configuration.kernel, parameters),
             parameters=parameters,
         )
+        if target and target.space == "local" and not site.origin:
+            distance, offset = divmod(access.offset, 1 << records.OWNER_SHIFT)
+            owner = self._fault.thread + distance
+            if distance and offset < target.nbytes and 0 <= owner < self._configuration.block.size:
+                return Fault(tuple(foreign_local(access, target, self._thread(owner, self._fault.block))), pointer)
         return Fault(tuple(diagnose_access(access)), pointer)
 
     def _place(self, origin: Origin | None, value: int) -> Place | None:
@@ -276,6 +284,8 @@ class _Reader:
                 self._prepared.allocation_of(origin).number if origin.space == GLOBAL else origin.number, value
             )
         number = value % 2**64 >> NUMBER_SHIFT
+        if records.WHOLE_STACK <= number < records.PARAMETERS:
+            value -= self._fault.thread << records.OWNER_SHIFT
         if 0 < number < records.FUNCTIONS:
             return Place(number, (value & ~records.RANK_BITS) - self._memory.table[number].start)
         return self._memory.find(value % 2**64, _NEARBY_BYTES)
@@ -377,5 +387,5 @@ def local_variable(module: Module, part: str, nbytes: int) -> tuple[Target, int]
         variables = [each for each in variables if isinstance(each.type, FixedArray)] or variables
     if not variables:
         return Target("", nbytes, 0, "local"), 0
-    name, type_, start, _ = min(variables, key=lambda each: abs(int(offset) - each.start))
+    name, type_, start, *_ = min(variables, key=lambda each: abs(int(offset) - each.start))
     return Target.of_type(name, type_, type_.size or nbytes, "local"), int(offset) - start

@@ -72,6 +72,7 @@ class Target:
     writable: bool = True
     is_scalar: bool = False
     type_name: str = ""  # of an element
+    type: CType | None = None  # of an element, if it is known
 
     @classmethod
     def of_array(cls, array: Array, parameter: Parameter | None = None) -> Self:
@@ -81,7 +82,7 @@ class Target:
         element = pointee.size if pointee else 0 if array.dtype == "uint8" else array.dtype.itemsize
         passed_as = array.name if array.name != name else ""
         type_name = pointee.name if pointee else ""
-        return cls(name, array.nbytes, element, passed_as=passed_as, writable=array.writable, type_name=type_name)
+        return cls(name, array.nbytes, element, "global", (), passed_as, array.writable, False, type_name, pointee)
 
     @classmethod
     def of_variable(cls, variable: Variable, nbytes: int) -> Self:
@@ -92,7 +93,9 @@ class Target:
         counts, element = shape_of(ctype), element_of(ctype)
         if isinstance(element, Opaque) and not counts:
             return cls(name, nbytes, 0, space, writable=space != "const")
-        return cls(name, nbytes, element.size, space, counts[1:], "", space != "const", not counts, element.name)
+        return cls(
+            name, nbytes, element.size, space, counts[1:], "", space != "const", not counts, element.name, element
+        )
 
     @property
     def title(self) -> str:

@@ -65,6 +65,7 @@ def bad_warp_mask(span: Span | None, mask: int, deed: str, thread: Thread) -> It
     """The mask of `__shfl_sync`, `__ballot_sync`, `__syncwarp` and the like must name every lane that calls it.
 
     A shuffle must take its value from a lane that calls it too. What it takes from any other is undefined.
+    So is its result if its last argument, the width, is not 1, 2, 4, 8, 16 or 32.
 
     Setup:
         x = np.arange(32, dtype=np.int32)
@@ -93,6 +94,15 @@ def undefined_value(
         "or use the result only if the lane that it comes from took part",
         shuffle,
         labelled(span, "stored here") if span != shuffle else (),
+    )
+
+
+@also("bad-warp-mask")
+def bad_width(span: Span | None, function: str, width: int, thread: Thread) -> Iterator[Finding]:
+    yield Finding(
+        f"{function} on {line_of(span)} is given a width of {width}, so its result is undefined: {thread}",
+        "its last argument splits the warp into equal groups: pass 1, 2, 4, 8, 16 or 32, or leave it out for 32",
+        span,
     )
 
 

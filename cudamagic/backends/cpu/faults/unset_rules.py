@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from cudamagic.backends.cpu.codegen.variables import Part
 from cudamagic.backends.cpu.faults.naming import Target, Thread, line_of
 from cudamagic.diagnostics import Finding, Span, rule
-from cudamagic.model.ctype import FixedArray, Struct
+from cudamagic.model.ctype import CType, FixedArray, Struct
 from cudamagic.model.poison import POISON
 
 UNSET_MEMORY = "unset-memory"
 NEVER_SET = re.compile(r'variable "(\w+)" is used before its value is set')
 """The compiler's own warning."""
+_RANDOM_STATE_FIELDS = ("boxmuller_flag", "direction_vectors")  # unlike a state's name, these outlast a typedef
 
 
 @rule("unset-value")
@@ -20,6 +21,7 @@ def unset_value(variable: Part, declared: Span | None, use: str, *, has_barrier:
 
     It is reported when its value reaches a result, a branch or an address. Each thread has its own copy of a variable
     that is not `__shared__`, so what one thread stores there, the others never see.
+    The result of a function that ends without a `return` is unset too.
 
     Setup:
         x, total = np.ones(8, "f4"), np.zeros(1, "f4")
@@ -39,6 +41,13 @@ def unset_value(variable: Part, declared: Span | None, use: str, *, has_barrier:
         }
     """
     name = what = variable.name
+    if variable.is_result:
+        name = "a lambda or an operator" if name.startswith("_Z") else name
+        advice = "end every path through the function with a return statement that gives a value"
+        yield Finding(
+            f"{name}, defined on {line_of(declared)}, ends without returning a value: {use}", advice, declared
+        )
+        return
     advice = f"a variable does not start at zero: give {name} a first value where it is declared"
     if isinstance(variable.type, FixedArray):
         what = f"an element of {name}"
@@ -54,13 +63,13 @@ def unset_value(variable: Part, declared: Span | None, use: str, *, has_barrier:
 
 @rule(UNSET_MEMORY, "warning")
 def unset_memory(
-    span: Span | None, target: Target, element: str, thread: Thread, *, updates: bool
+    span: Span | None, target: Target, element: str, offset: int, thread: Thread, *, updates: bool
 ) -> Iterator[Finding]:
     """A kernel's results come from memory that nothing has written. `cudaMalloc` and `malloc` do not clear it.
 
     Nor do `cudaMallocManaged` and `cudaMallocHost`, though their memory often holds zeros by luck. The usual causes
-    are a missing copy, and a sum or a histogram that is not cleared first. A program that never fetches its results is
-    taken to be only timing its kernels, and gets no warning.
+    are a missing copy, a missing `curand_init`, and a sum or a histogram that is not cleared first. A program that
+    never fetches its results is taken to be only timing its kernels, and gets no warning.
 
     Setup:
         total = np.zeros(1, np.int32)
@@ -81,7 +90,12 @@ def unset_memory(
         cudaMemcpy(total, hits, sizeof(int), cudaMemcpyDeviceToHost);
     """
     array = target.passed_as or target.title
-    if target.space == "heap":
+    if _is_random_state(target.type, offset):
+        advice = (
+            f"{array} holds cuRAND states: before the first draw, set each with curand_init(seed, i, 0, &state), "
+            "where i is its index\ncudaMemset would give every thread the same numbers"
+        )
+    elif target.space == "heap":
         advice = "malloc and new do not clear memory: set every element that is read"
     elif updates:
         advice = f"CUDA does not clear new memory: before the launch, call cudaMemset({array}, 0, {target.nbytes})"
@@ -90,6 +104,18 @@ def unset_memory(
     what = f"{element} (here {target.passed_as})" if target.passed_as else element
     deed = f"{line_of(span)} {'updates' if updates else 'reads'} {what}"
     yield Finding(f"{deed}, which nothing has filled since it was allocated: {thread}", advice, span)
+
+
+def _is_random_state(ctype: CType | None, offset: int) -> bool:
+    """Whether the byte at `offset` in an array of this type belongs to one of cuRAND's states."""
+    if isinstance(ctype, FixedArray):
+        return _is_random_state(ctype.element, offset)
+    if not isinstance(ctype, Struct):
+        return False
+    offset %= ctype.size
+    within = (each for each in ctype.fields if 0 <= offset - each.offset < each.type.size)
+    is_state = any(each.name in _RANDOM_STATE_FIELDS for each in ctype.fields)
+    return is_state or any(_is_random_state(each.type, offset - each.offset) for each in within)
 
 
 @rule("unset-elements", "note")

@@ -1,15 +1,19 @@
 """Barriers, and the instructions by which the lanes of a warp work together."""
 
+import functools
+import re
+
 from cudamagic.backends.cpu.codegen.accesses import RoutineWriter, engine_instruction
 from cudamagic.backends.cpu.codegen.writer import is_literal
 from cudamagic.backends.cpu.instructions.formats import canonical
 from cudamagic.backends.cpu.instructions.values import Value, read, select
 from cudamagic.backends.cpu.runtime import barriers, records
 from cudamagic.devices.architectures import WARP_SIZE
-from cudamagic.ptx.syntax import BITS, Instruction, Operand, Pair, Register
+from cudamagic.ptx.syntax import BITS, Instruction, Module, Operand, Pair, Register
 
 _LANES = f"<{WARP_SIZE} x i32>"
 _FLAGS = f"<{WARP_SIZE} x i1>"
+_TAKES_A_WIDTH = re.compile(r"\d__shfl(_up|_down|_xor)?(_sync)?[A-Za-z\d]")  # in a mangled name
 IDENTITIES = {"add": 0, "or": 0, "xor": 0, "and": -1, "umin": -1, "umax": 0, "smin": 2**31 - 1, "smax": -(2**31)}
 
 
@@ -109,6 +113,24 @@ def source_lane(shuffle: Instruction, lane: Value, distance: Value, limits: Valu
     return select(in_range, source, lane), in_range
 
 
+def checks_width(e: RoutineWriter, shuffle: Instruction) -> bool:
+    """Only `__shfl_sync` and its kin take a width. In PTX, as CUB writes it, any segment mask is legal."""
+    is_wanted = e.layout.variant.sanitize and shuffle.in_library and not e.layout.waives(records.BAD_WIDTH, shuffle)
+    return is_wanted and any(shuffle.start in each for each in _shuffle_functions(e.layout.module))
+
+
+@functools.lru_cache(maxsize=4)
+def _shuffle_functions(module: Module) -> list[range]:
+    """Where the text of each lies."""
+    return [range(each.start, each.end) for each in module.functions.values() if _TAKES_A_WIDTH.search(each.name)]
+
+
+def width_of(limits: Value) -> tuple[Value, Value]:
+    """The width from which CUDA's headers made `(32 - width) << 8 | clamp`, and whether CUDA leaves it undefined."""
+    width = (WARP_SIZE - (limits.with_sign() >> 8)).with_sign(False)
+    return width, (width - 1 >= WARP_SIZE) | ((width & width - 1) > 0)
+
+
 @engine_instruction("shfl", modifiers="sync up down bfly idx")
 def shuffle(e: RoutineWriter, op: Instruction) -> None:
     """https://docs.nvidia.com/cuda/parallel-thread-execution/#data-movement-and-conversion-instructions-shfl-sync"""
@@ -120,6 +142,9 @@ def shuffle(e: RoutineWriter, op: Instruction) -> None:
     e.layout.sites[-1].offers_absence = companion is not None
     source, in_range = source_lane(op, Value(e, "i32", e.lane()), read(e, distance, "b32"), read(e, limits, "b32"))
     chosen = source.resize(64).text
+    if checks_width(e, op):
+        width, is_undefined = width_of(read(e, limits, "b32"))
+        e.report_if(is_undefined.text, records.BAD_WIDTH, "mask", width.with_sign().resize(64).text)
     if "idx" in op.modifiers and is_literal(e.read(distance, "b32")) and e.layout.variant.sanitize:
         # Other shuffles often read absent lanes and ignore what they get, but not a broadcast from a fixed one.
         named = e.read(mask, "b64")

@@ -9,7 +9,7 @@ import numpy as np
 from cudamagic.backends.cpu.codegen.layout import Origin, Site, pointer_prefix, shared_address
 from cudamagic.backends.cpu.codegen.variables import Part, variables_of
 from cudamagic.backends.cpu.preparation import Preparation
-from cudamagic.backends.cpu.runtime.records import LOCAL, NUMBER_SHIFT
+from cudamagic.backends.cpu.runtime.records import LOCAL, NUMBER_SHIFT, OWNER_SHIFT
 from cudamagic.model.build import Build
 from cudamagic.model.ctype import CType, FixedArray, Opaque, Pointer, Scalar, Struct
 from cudamagic.model.dtypes import dtype_named
@@ -89,7 +89,8 @@ class Elements:
         """As the address of the element that it points to."""
         origin, size = self._private.get(pointer >> NUMBER_SHIFT), max(ctype.target.size if ctype.target else 1, 1)
         if origin and origin.space == LOCAL:
-            local = self._variables.in_frame(origin.name, pointer - pointer_prefix(origin) - origin.offset)
+            offset = (pointer - pointer_prefix(origin)) % (1 << OWNER_SHIFT) - origin.offset
+            local = self._variables.in_frame(origin.name, offset)
             return f"&{local.name}{_leaf(local.type, local.offset, size, as_a_whole=True)[0]}" if local else "&(local)"
         place: tuple[int, int] | None = self._memory.find(pointer, slack=1)
         if origin:

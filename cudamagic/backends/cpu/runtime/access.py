@@ -8,6 +8,7 @@ from cudamagic.backends.cpu.runtime.records import (
     LOCAL,
     NUMBER_SHIFT,
     NUMBERS,
+    OWNER_SHIFT,
     RANK_BITS,
     RANK_SHIFT,
     WHOLE_STACK,
@@ -72,6 +73,8 @@ def resolve(block: Block, thread: int, pointer: int, nbytes: int, if_local: int,
             owner = cast(block.cluster[rank])
         pointer &= ~RANK_BITS
     allocation = launch.allocations[number]
+    if allocation.space == LOCAL:
+        start += thread << OWNER_SHIFT
     offset = pointer - start
     size = allocation.writable_size if writes > 0 else allocation.size
     if not below(offset, size) or offset + nbytes > size:

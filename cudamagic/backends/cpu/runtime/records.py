@@ -3,7 +3,7 @@
 A pointer's top 16 bits are the number of its allocation, so an overrun is caught even where it lands in another
 array. Below them, a global pointer holds the host address. A shared or local one holds `ORIGIN` plus its offset
 in the block's or the thread's memory, and a shared one repeats its number in bits 24 to 31, since PTX also keeps
-shared addresses in 32 bits.
+shared addresses in 32 bits. A local one holds the number of its thread from bit 30 on, so it is in bounds for no other.
 """
 
 from cudamagic.backends.cpu.runtime.native import Record, Table, Words, record
@@ -24,6 +24,7 @@ FIRST_GLOBAL = 4096
 NUMBERS = 0xE000  # higher ones are never valid
 
 ORIGIN = 1 << 40  # leaves room for negative indices
+OWNER_SHIFT = 30  # a local pointer holds its thread here; code for whole warps leaves that 0
 SHARED_ORIGIN = 1 << 23
 SHARED_NUMBER_SHIFT = 24
 RANK_SHIFT = 41  # a pointer into another block of the cluster holds that block's rank + 1 here
@@ -55,11 +56,11 @@ MAY_RACE = 128  # races are waived on its line
 
 # Findings that a thread survives. Up to NOT_IN_MASK, one replaces an earlier, weaker one of its block that it explains.
 NO_FAULT, UNDEFINED, UNWRITTEN, RACE, DIVERGENT_BARRIER, SKIPPED_BARRIER, NOT_IN_MASK = range(7)
-SOURCE_NOT_IN_MASK, DIVISION_BY_ZERO = range(7, 9)
+SOURCE_NOT_IN_MASK, BAD_WIDTH, DIVISION_BY_ZERO = range(7, 10)
 # Faults, which end a thread or its block.
-STUCK, AT_SITE = range(9, 11)
+STUCK, AT_SITE = range(10, 12)
 # Findings that only the replays of `audits/` make.
-UNSET_VALUE, UNSET_MEMORY, NOT_FINITE = range(11, 14)
+UNSET_VALUE, UNSET_MEMORY, NOT_FINITE = range(12, 15)
 
 FINDING_CODES = {
     UNDEFINED: "bad-warp-mask",
@@ -69,6 +70,7 @@ FINDING_CODES = {
     SKIPPED_BARRIER: "divergent-barrier",
     NOT_IN_MASK: "bad-warp-mask",
     SOURCE_NOT_IN_MASK: "bad-warp-mask",
+    BAD_WIDTH: "bad-warp-mask",
     DIVISION_BY_ZERO: "division-by-zero",
     UNSET_VALUE: "unset-value",
     UNSET_MEMORY: "unset-memory",

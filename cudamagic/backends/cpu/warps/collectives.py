@@ -3,7 +3,14 @@
 from collections.abc import Callable
 
 from cudamagic.backends.cpu.emitter import Unsupported
-from cudamagic.backends.cpu.instructions.synchronisation import IDENTITIES, reduction, source_lane, split_results
+from cudamagic.backends.cpu.instructions.synchronisation import (
+    IDENTITIES,
+    checks_width,
+    reduction,
+    source_lane,
+    split_results,
+    width_of,
+)
 from cudamagic.backends.cpu.instructions.values import Value, outlined, select
 from cudamagic.backends.cpu.runtime import race_filter
 from cudamagic.backends.cpu.warps.accesses import AccessWriter
@@ -63,6 +70,8 @@ def _shuffle(e: AccessWriter, step: Instruction) -> None:
     value, distance, limits = (e.vector(each, "b32") for each in step.operands[1:4])
     with e.focus(WARP_SIZE):
         source, in_range = source_lane(step, e.lane_numbers(), distance, limits)
+    if checks_width(e, step):
+        e.give_up_if_any(width_of(limits)[1])
     is_absent = (((members if members.lanes > 1 else members.repeated(WARP_SIZE)) >> source) & 1).equals(0)
     taken = select(is_absent, 0, permuted(value, source))
     if e.layout.variant.sanitize:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from cudamagic.backends.cpu.codegen.accesses import is_lenient
 from cudamagic.backends.cpu.codegen.layout import Origin
 from cudamagic.backends.cpu.emitter import Unsupported
 from cudamagic.backends.cpu.instructions.async_copies import copy_operands
@@ -13,8 +14,8 @@ from cudamagic.backends.cpu.warps.run_filter import Tests
 from cudamagic.backends.cpu.warps.shapes import SHORTEST_RUN
 from cudamagic.backends.cpu.warps.writer import WarpWriter
 from cudamagic.ptx.analysis.control_flow import BasicBlock
-from cudamagic.ptx.syntax import Instruction, Memory, Operand
-from cudamagic.ptx.uses import is_strong
+from cudamagic.ptx.syntax import Instruction, Memory, Operand, Vector
+from cudamagic.ptx.uses import is_strong, registers
 
 _WAYS = {"ld": READS, "ldu": READS, "st": WRITES} | dict.fromkeys(("atom", "red"), READS | WRITES | STRONG)
 
@@ -56,7 +57,8 @@ class Survey:
         copies = (step for block in self._uses_in for step in block.instructions if is_copy(step))
         self.copied_into = {self.use(step, writes=True).origin for step in copies if self._layout.variant.sanitize}
         """The destinations of asynchronous copies, if the filter follows them."""
-        if None in self.copied_into:
+        may_borrow = any(not use.origin for use in self._all_uses)
+        if None in self.copied_into or (may_borrow and any(map(self._lends_local, writer.flow.instructions))):
             raise Unsupported
         if self.copied_into:
             self._layout.uses.add("counts")
@@ -70,11 +72,20 @@ class Survey:
             for place, space, nbytes, how in _accesses(step):
                 is_atomic = (is_strong(step) and "volatile" not in step.modifiers) or id(step) in e.flow.validated
                 origin = e.origin_of(step, place, space)
-                how |= STRONG * (how == READS and is_atomic) | LENIENT * (step.in_library and not how & WRITES)
+                how |= STRONG * (how == READS and is_atomic) | LENIENT * (is_lenient(step) and not how & WRITES)
                 how |= IN_STEP * counts_on_step(e, step, origin)
                 self._layout.note_access(origin, nbytes, how)
                 self._uses[id(step), bool(how & WRITES)] = Use(origin, how)
                 yield Use(origin, how)
+
+    def _lends_local(self, step: Instruction) -> bool:
+        """Whether it puts a local variable's address in shared or global memory, or shuffles it, in halves."""
+        origin = self._e.flow.origin
+        place = next((origin(each) for each in step.operands if isinstance(each, Memory)), None)
+        is_split = step.opcode == "shfl" or (step.opcode == "mov" and isinstance(step.operands[0], Vector))
+        if not (is_split or (step.opcode in ("st", "atom") and place and place.space != LOCAL)):
+            return False
+        return any(each and each.space == LOCAL for each in map(origin, registers(*step.operands[1:])))
 
     def use(self, step: Instruction, *, writes: bool) -> Use:
         return self._uses[id(step), writes]

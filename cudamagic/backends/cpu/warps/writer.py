@@ -86,6 +86,10 @@ class WarpWriter(RoutineWriter):
         self.do(f"br {condition}, label %{passed}, label %{otherwise}, {LIKELY}")
         self.enter(passed)
 
+    def owned(self, pointer: int) -> str:
+        """All lanes have the same pointer to a local variable, so `Survey` refuses code that hands one to another."""
+        return str(pointer)
+
     def give_up_if_any(self, flags: Value) -> None:
         """Only active lanes count."""
         self.go_on_if((to_bits(flags) & self.active).equals(0))
