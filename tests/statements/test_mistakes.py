@@ -65,6 +65,7 @@ MISTAKES = [
     ("add<<<4, 256>>>(d_x, n);", "unknown-name", "d_x", "x?"),
     ("add<<<word, 256>>>(x, n);", "unusable-variable", "word", "str"),
     ('if (n % 256) { fprintf(stderr, "odd n"); return 2; }', "statements-failed", "return", "2 after printing: odd n"),
+    ("float h[3]; double d[2] = {};\nh[n / 333] = d[n & 1];", "statements-failed", "h[n", "h[3], but h has 3 elements"),
     ("int sizes[2] = {}; add<<<4, 256>>>(x, sizes[n]);", "statements-failed", "sizes[n", "has 2 elements"),
 ]
 

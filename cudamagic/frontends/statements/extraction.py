@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cudamagic import ptx
+from cudamagic.backends.cpu.codegen.depots import text_with_notes
 from cudamagic.diagnostics import Finding, Span, rule
 from cudamagic.frontends.statements.host_math import host_function, without_fast_math
 from cudamagic.frontends.statements.pointers import FIRST_SYMBOL, pointer_to
@@ -62,7 +63,7 @@ def _extract(debug_ptx: str, offsets: tuple[tuple[str, int], ...], users: frozen
             text = _without_noise(module.text[function.start : function.end])
             text = functions[name] = text.replace(function.name, name)
         elif function := module.functions.get(name):
-            text = functions[name] = host_function(name) or _without_noise(module.text[function.start : function.end])
+            text = functions[name] = host_function(name) or _without_noise(text_with_notes(module, function))
         else:
             text = variables[name] = _declaration(module.variables[name])
         mentioned = dict.fromkeys([*_NAME.findall(text), *[PRINTING] * (name == "vprintf")])
