@@ -12,6 +12,7 @@ from cudamagic.model.launch import Dim3
 
 STEPPED = 300
 """For so many of a trace's first steps, it also has the other lanes' values and shared memory."""
+_ROUNDING = 1e-5
 EXAMPLES = 8
 """So many of the values on the way to an element are kept for each line, and of each input."""
 
@@ -170,3 +171,16 @@ class Why:
     inputs: Mapping[str, Indices] = field(default_factory=dict)  # as they were before the cell
     stages: tuple[Stage, ...] = field(default=(), repr=False)  # the latest first
     note: str = ""  # where and why the search ended early
+    replayed: bytes = field(default=b"", repr=False)  # what the last writer's replay left in the element
+
+    @property
+    def other_value(self) -> Any:
+        """What the replay gave, if that is not the `value`, even allowing for a GPU's rounding; else None."""
+        value = np.asarray(self.value)
+        if len(self.replayed) != value.nbytes or value.dtype.kind not in "biufc":
+            return None
+        other = np.frombuffer(self.replayed, value.dtype)[0]
+        is_same = (
+            np.allclose(other, value, _ROUNDING, 0, equal_nan=True) if value.dtype.kind in "fc" else other == value
+        )
+        return None if is_same else other

@@ -174,3 +174,24 @@ def test_an_element_that_several_threads_read_is_named_once():
     names = {"x": np.full(1, 5, np.int32), "sum": np.zeros(1, np.int32)}
     report = cudamagic.run(source, names, device="cpu", grid=1, block=3, why="sum[0]")
     assert "3 threads read x[0] -> 5\n" in str(report), report
+
+
+def test_a_replay_that_gives_another_value_says_so():
+    count = "__global__ void count(int* y) { y[0] += 1; }\ncount<<<2, THREADS>>>(y);"
+    raced, alone = (
+        cudamagic.run(
+            count.replace("2, THREADS", shape), {"y": np.zeros(1, "i4")}, why=("y", 0), allow="race", device="cpu"
+        )
+        for shape in ("2, 64", "1, 1")
+    )
+    assert raced.why.value < 128 and "A replay gives 128" in str(raced)
+    assert alone.why.value == 1 and "A replay gives" not in str(alone)
+
+
+def test_memory_from_an_earlier_launchs_new_is_not_blamed_on_the_kernel():
+    source = """__device__ float* p;
+    __global__ void make() { p = new float(3); }
+    __global__ void use(float* y) { y[0] = *p; delete p; }
+    make<<<1, 1>>>(); use<<<1, 1>>>(y);"""
+    report = cudamagic.run(source, {"y": np.zeros(1, "f4")}, why=("y", 0), device="cpu")
+    assert report.why.value == 3 and "malloc or new is not kept" in report.why.note

@@ -126,6 +126,7 @@ class Runner:
         services.flush_trace, services.runtime = recorder.flush, runtime
         attempt = self._attempt(prepared, parameters, workspace, budget, 1, services, recorder=recorder)
         recorder.flush()
+        recorder.finish()
         prepared.rollback.undo()
         return attempt.execution
 

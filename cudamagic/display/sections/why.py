@@ -28,6 +28,15 @@ def _headline(why: Why) -> str:
 
 
 def _writer(report: Report, why: Why) -> str:
+    if (other := why.other_value) is None:
+        return _last_writer(report, why)
+    return (
+        f"A replay gives {steps.value(other)}, so the result depends on the order of threads, on the clock or on "
+        f"rounding; what follows is true of that replay. {_last_writer(report, why)}"
+    )
+
+
+def _last_writer(report: Report, why: Why) -> str:
     if why.kernel and why.block and why.thread:
         name = steps.thread_name(report, why.kernel, why.block, why.thread)
         where = f"line {why.line} of {why.kernel}" if why.line else why.kernel

@@ -14,7 +14,7 @@ import numpy as np
 from cudamagic import phrases
 from cudamagic.arguments.layouts import dtype_for
 from cudamagic.backends.cpu.execution import Execution
-from cudamagic.backends.cpu.instrumentation.origins import CannotFollowError, Followed, follow
+from cudamagic.backends.cpu.instrumentation.origins import CannotFollowError, Followed, ReplayFailedError, follow
 from cudamagic.backends.cpu.instrumentation.recorders import Recorder
 from cudamagic.backends.cpu.machine import Machine
 from cudamagic.model.ctype import CType, element_of, shape_of
@@ -199,7 +199,12 @@ class LaunchHistory:
             wanted = {place[0]: self._mask(target) for target, place in places.items() if place}
             shape, place = self._arrays[self._choice.array].shape, self._choice.place
             likely = [] if self._choice.may_race else likely_blocks(launch.configuration, shape, place)
-            return follow(replay, self._job.build, wanted, likely)
+            try:
+                return follow(replay, self._job.build, wanted, likely)
+            except ReplayFailedError:
+                if number and "malloc" in self._job.build.ptx:
+                    raise CannotFollowError("memory from an earlier launch's malloc or new is not kept") from None
+                raise
 
     def _load(self, machine: Machine, snapshot: _Snapshot) -> tuple[dict[Target, int], object]:
         """Returns the machine's pointer to each array, and what must stay alive. Pointers in memory are moved too."""
@@ -266,7 +271,14 @@ def _with_writer(why: Why, found: Followed, number: int, configuration: Configur
     block, thread = configuration.grid.unravel(found.block), configuration.block.unravel(found.thread)
     line, file = (found.span.line, found.span.file) if found.span else (None, None)
     return replace(
-        why, launch=number, kernel=configuration.kernel.name, block=block, thread=thread, line=line, file=file
+        why,
+        replayed=found.left,
+        launch=number,
+        kernel=configuration.kernel.name,
+        block=block,
+        thread=thread,
+        line=line,
+        file=file,
     )
 
 

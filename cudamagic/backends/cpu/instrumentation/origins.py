@@ -38,10 +38,15 @@ class Followed(NamedTuple):
     span: Span | None
     stages: list[Stage]
     is_whole: bool
+    left: bytes  # what the replay left in the wanted bytes that it wrote
 
 
 class CannotFollowError(Exception):
     """Its text says why, in words that can follow "since"."""
+
+
+class ReplayFailedError(CannotFollowError):
+    pass
 
 
 def follow(replay: Replay, build: Build, wanted: Masks, likely: Sequence[int]) -> Followed | None:
@@ -79,7 +84,7 @@ def follow(replay: Replay, build: Build, wanted: Masks, likely: Sequence[int]) -
                     else stage
                 )
         del blocks[:size]
-    return Followed(*search.last, list(stages.values()), is_whole)
+    return Followed(*search.last, list(stages.values()), is_whole, search.left)
 
 
 def _run(replay: Replay, recorder: Recorder, blocks: Sequence[int] | None) -> None:
@@ -87,7 +92,7 @@ def _run(replay: Replay, recorder: Recorder, blocks: Sequence[int] | None) -> No
     if isinstance(recorder, _Graph) and recorder.graph.is_full:
         return
     if found := errors(execution.diagnostics):
-        raise CannotFollowError(f"its replay on the CPU engine failed: {found[0].message}")
+        raise ReplayFailedError(f"its replay on the CPU engine failed: {found[0].message}")
     if execution.stopped:
         raise CannotFollowError("that would take too long")
 
@@ -103,6 +108,12 @@ class _Search(AccessRecorder):
         self.blocks: set[int] = set()
         self.threads: set[int] = set()
         self.last: tuple[int, int, Span | None] | None = None
+        self.left = b""
+
+    def finish(self) -> None:
+        for number, mask in self._wanted.items():
+            memory = (ctypes.c_uint8 * len(mask)).from_address(self.prepared.memory.table[number].host)
+            self.left += np.asarray(memory)[mask & self.written[number]].tobytes()
 
     def is_settled(self) -> bool:
         return self._is_plain and not any((mask & ~self.written[at]).any() for at, mask in self._wanted.items())

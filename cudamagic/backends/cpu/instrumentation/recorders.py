@@ -29,6 +29,9 @@ class Recorder:
     def flush(self) -> None:
         """Comes when the room is full, and after the last thread."""
 
+    def finish(self) -> None:
+        """Comes after that, while memory still holds what the replay wrote."""
+
 
 Replay = Callable[[Recorder, Sequence[int] | None], Execution]
 """`Machine.replay`, for one launch."""
