@@ -1,5 +1,6 @@
 """Kernels are remembered with their cell."""
 
+import numpy as np
 import pytest
 
 ONE = "#define N 1\nstruct P { int a; };\n__global__ void one(float* x) { *x += N; }"
@@ -112,3 +113,40 @@ def test_the_line_magic_in_a_python_loop(notebook, device):
     loop = f"i = 0\nwhile x[0] < 10:\n    i += 1\n    %cuda_launch --device {device} grow<<<1, 1>>>(x, i)"
     notebook.run_cell(loop).raise_error()
     assert (notebook.user_ns["i"], notebook.user_ns["x"][0]) == (4, 10)
+
+
+@pytest.mark.parametrize(("own", "clashes"), [("double", True), ("int", False)])
+def test_a_kernel_never_calls_another_cells_overload(cells, own, clashes):
+    cells.clean("__device__ int g(float) { return 2; }\n__global__ void a(float* x) { x[0] = g(1.f); }")
+    argument = "1.f" if clashes else "1"
+    cells.clean(f"__device__ int g({own}) {{ return 1; }}\n__global__ void b(float* x) {{ x[1] = g({argument}); }}")
+    report = cells.run("a<<<1, 1>>>(x); b<<<1, 1>>>(x);")
+    assert [each.code for each in report.diagnostics if each.severity == "error"] == ["cells-clash"] * clashes
+    assert list(cells.names["x"][:2]) == ([0, 0] if clashes else [2, 1])
+
+
+def test_packing_and_ndebug_end_with_their_cell(cells):
+    size = "struct NAME { char c; int i; };\n__global__ void NAME_size(float* x) { assert(!*x); *x = sizeof(NAME); }"
+    cells.clean("#define NDEBUG\n#include <cassert>\n#pragma pack(1)\n" + size.replace("NAME", "packed"))
+    cells.clean("#include <cassert>\n" + size.replace("NAME", "plain"))
+    cells.clean("packed_size<<<1, 1>>>(x); packed_size<<<1, 1>>>(x); plain_size<<<1, 1>>>(x + 1);")
+    assert list(cells.names["x"][:2]) == [5, 8]
+    report = cells.run("packed_size<<<1, 1>>>(x); plain_size<<<1, 1>>>(x + 1);")
+    assert [each.code for each in report.diagnostics if each.severity == "error"] == ["assertion-failed"]
+
+
+def test_a_replaced_kernel_that_its_old_cell_launches_is_a_clash(cells):
+    child = "__global__ void child(float* x) { *x += 1; }"
+    cells.clean(child + "\n__global__ void parent(float* x) { child<<<1, 1>>>(x); }")
+    cells.clean(child.replace("1", "10"))
+    assert cells.complaint("parent<<<1, 1>>>(x); child<<<1, 1>>>(x);").code == "cells-clash"
+
+
+def test_a_kept_texture_never_reads_a_later_cells_array(planned):
+    cells = planned
+    cells.clean("""__device__ cudaTextureObject_t kept;
+    __global__ void keep(cudaTextureObject_t t) { kept = t; }
+    __global__ void fetch(cudaTextureObject_t other, float* y) { *y = tex1Dfetch<float>(kept, 0); }""")
+    cells.clean("keep<<<1, 1>>>(one); fetch<<<1, 1>>>(x, y);", one=np.ones(4, "f4"))
+    (error,) = (each for each in cells.run("fetch<<<1, 1>>>(x, y);").diagnostics if each.severity == "error")
+    assert (error.code, cells.names["y"][0], "last for one cell" in error.help) == ("bad-texture", 1, True)

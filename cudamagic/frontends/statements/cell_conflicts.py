@@ -1,5 +1,6 @@
 """Where cells that are compiled together must agree: their options, their macros and their definitions."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,9 +8,13 @@ from typing import NamedTuple
 from cudamagic.cell import Cell
 from cudamagic.cell.items import Item
 from cudamagic.cell.tokens import spell
+from cudamagic.compiler.symbols import path_of
 from cudamagic.diagnostics import Finding, Span, refuse, rule
 from cudamagic.frontends.statements.earlier_cell import EarlierCell
+from cudamagic.model.build import Build
 from cudamagic.model.options import Options
+from cudamagic.ptx import parse
+from cudamagic.ptx.analysis.calls import reached
 
 
 class Clash(NamedTuple):
@@ -95,6 +100,29 @@ def clash_of_items(first_cell: Cell, first: Item, second_cell: Cell, second: Ite
     name = next(name for name in second.names if name in first.names)
     spans = (first_cell.span(*first.extent), second_cell.span(*second.extent))
     return Clash(name, shown[0], shown[1], (first_cell.source.name, second_cell.source.name), spans)
+
+
+def refuse_captured_calls(cells: Sequence[Cell], build: Build) -> None:
+    """A kernel must not call another cell's overload of a function of its own cell, since alone it does not."""
+    for own, other in itertools.permutations([cell for cell in cells if cell.kernels], 2):
+        functions = {each.names[0]: each for each in own.definitions if each.kind == "function" and each.names}
+        texts = {spell(each.tokens) for each in own.definitions}
+        namesakes = (each for each in other.definitions if each.kind == "function" and functions.keys() & each.names)
+        for rival in (each for each in namesakes if not each.is_kernel and spell(each.tokens) not in texts):
+            (first, _), (last, _) = map(other.position, rival.extent)
+            lines = {Span(line, file=other.source.name) for line in range(first, last + 1)}
+            if not lines.isdisjoint(_starts_of_callees(own, build)):
+                refuse(cells_clash(clash_of_items(other, rival, own, functions[rival.names[0]])))
+
+
+def _starts_of_callees(cell: Cell, build: Build) -> Iterator[Span]:
+    """The line of each function that the cell's kernels may call, and that has a name which the cell defines too."""
+    module, names = parse(build.debug_ptx), {name for each in cell.definitions for name in each.names}
+    symbols = [each.symbol for each in build.kernels if each.span and each.span.file == cell.source.name]
+    for function in reached(module, *(module.functions[each] for each in symbols)):
+        place = next((each.location for each in function.instructions if each.location), None)
+        if place and not function.is_kernel and path_of(function.name)[-1] in names:
+            yield Span.compiled(module.files[place.file], place.line)
 
 
 def refuse_clashing_macros(earlier: Sequence[Cell]) -> None:

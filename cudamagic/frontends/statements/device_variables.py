@@ -22,7 +22,7 @@ from cudamagic.ptx import parse
 
 _MADE_UP_SCOPE = re.compile(r"(\d+)_(?:INTERNAL_|GLOBAL__N_)")
 _SYMBOL = re.compile(r"(?<![\w.])[A-Za-z_$]")
-_FAULTS_OF_POINTERS = ("bad-pointer", "bad-call", "wrong-free", "out-of-bounds", "gpu-fault")
+_FAULTS_OF_POINTERS = ("bad-texture", "bad-pointer", "bad-call", "wrong-free", "out-of-bounds", "gpu-fault")
 
 _clock = itertools.count()
 
@@ -94,8 +94,9 @@ class Loan:
         """Adds to a fault that a pointer may have caused which of the variables' pointers have expired."""
         names = ", ".join(each.variable.name for each in self.kept if each.contents and each.contents.expired)
         help = (
-            f"a pointer that an earlier cell left in {names} is no longer valid: memory from cudaMalloc, "
-            "malloc or new, and an address of a function that a kernel took, last for one cell\n"
+            f"a pointer that an earlier cell left in {names} is no longer valid: only one into an array of the "
+            "notebook or a device variable lasts; memory from cudaMalloc, malloc or new, a texture, and the address "
+            "of a function or of text that a kernel took, last for one cell\n"
             "set it in the cell that uses it, or point it at an array of the notebook"
         )
         for found in diagnostics:

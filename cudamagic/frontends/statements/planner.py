@@ -17,6 +17,7 @@ from cudamagic.frontends.statements import (
     statement_rules,
     syntax_hints,
 )
+from cudamagic.frontends.statements.cell_conflicts import refuse_captured_calls
 from cudamagic.frontends.statements.compiling import Compilation, headers_for
 from cudamagic.frontends.statements.extraction import Program
 from cudamagic.frontends.statements.history import History
@@ -81,6 +82,7 @@ def plan(
     build, scope, bindings = _with_notes(build, notes), script.scope, translation.bindings
     built(build, program.symbols)
     if earlier := scope.cells[:-1]:
+        refuse_captured_calls(earlier, build)
         refuse_hidden_variables(
             shadowing.names_in_statements(script), earlier, namespace, device, options, own, history
         )

@@ -178,8 +178,13 @@ def gather(
         for entry, each in zip(entries, earlier, strict=True)
         for item in each.cell.kernels
         if (latest := history.find(item.qualified_name)) is not entry and latest in entries
+        if not any(_refers_to(other, item) for other in each.cell.definitions)
     )
     return _joined(parts, superseded, tuple(names), with_statements=variables is not None), merged
+
+
+def _refers_to(definition: Item, kernel: Item) -> bool:
+    return kernel.names[0] not in definition.names and any(each.text in kernel.names for each in definition.free_uses)
 
 
 def _uses_device(cell: Cell) -> bool:

@@ -26,6 +26,7 @@ STATE = "__cudamagic_state"
 GENERATED = "<statements>"
 _LOOP_PRAGMA = re.compile(r"(#[ \t]*pragma[ \t]+unroll.*)(\s*)")
 _NOT_NEWLINE = re.compile(r"[^\n]")
+_PACKING = re.compile(r"\bpragma\s+pack\b")
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,10 +123,14 @@ def _definitions(script: Script, rewriter: Rewriter, given_macros: str) -> Itera
     for part in earlier:
         seen = (of_kernels if part.sees_kernels else {}) | {macro.name: macro.text for macro in part.borrowed}
         yield from _defining(seen.values())
+        packs = bool(_PACKING.search(part.cell.source.text))
+        yield "#pragma pack(push)\n" * packs
         yield from _part(part, script, rewriter)
+        yield "#pragma pack(pop)\n" * packs
         own = dict(own_macros(part.cell))
         lasting |= part.cell.macros.keys() - own.keys() - seen.keys()
         yield from (f"#undef {name}\n" for name in seen | own if name in own or name not in lasting)
+        yield "#include <assert.h>\n" * ("NDEBUG" in own)  # which turns assertions on again
         if part.lent is None:
             of_kernels |= {name: text for name, text in seen.items() if name in part.cell.macros} | own
         elif any(f"#define {name} " in given_macros for name in own):

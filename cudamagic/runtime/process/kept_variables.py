@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from cudamagic.model.ctype import CType, Opaque, Pointer, contains, pointers_in
+from cudamagic.model.ctype import CType, FixedArray, Opaque, Pointer, Struct, contains, pointers_in
 from cudamagic.model.job import Job
 from cudamagic.model.launch import Address, Relocation
 from cudamagic.model.variable_contents import EXPIRED_POINTER, Contents, Kept
@@ -78,7 +78,7 @@ class KeptVariables:
         # An initializer's pointer may be in no field, as that to a table of virtual functions is.
         initial = self._initial.get(symbol, b"")
         unchanged = {at for at in range(0, len(initial) - 7, 8) if data[at : at + 8] == initial[at : at + 8]}
-        relocations, from_initializers, expired = [], [], []
+        relocations, from_initializers, expired = [], [], [at for at in _handles_in(ctype) if _word(data, at)]
         for at in sorted({*declared, *unchanged, *self._hidden_pointers(ctype, data)}):
             word, pointer = _word(data, at), declared.get(at)
             if not word:
@@ -109,6 +109,15 @@ class KeptVariables:
         offsets = ((target, word - self._starts[target], nbytes) for target, nbytes in self._sizes.items())
         around = {Address(target, at): (at < nbytes, nbytes) for target, at, nbytes in offsets if 0 <= at <= nbytes}
         return max(around, key=around.__getitem__, default=None)
+
+
+def _handles_in(ctype: CType) -> list[int]:
+    """The offsets of its textures and surfaces, whose handles a later cell may give to others."""
+    if isinstance(ctype, Struct):
+        return [field.offset + at for field in ctype.fields for at in _handles_in(field.type)]
+    if isinstance(ctype, FixedArray):
+        return [at + index * ctype.element.size for at in _handles_in(ctype.element) for index in range(ctype.count)]
+    return [0] if ctype.name.endswith(("cudaTextureObject_t", "cudaSurfaceObject_t")) else []
 
 
 def _word(data: bytes, at: int) -> int:
