@@ -324,11 +324,6 @@ HOST_CODE = {
         None,
         f"{ROWS} cudaMemcpy2D(x, w * sizeof(float), h, w * sizeof(float), sizeof(float), 4, cudaMemcpyHostToDevice);",
     ),
-    "sizeof-vector": (
-        "sizeof-pointer",
-        "std::vector<float> h(256); cudaMemcpy(x, h.data(), sizeof(h), cudaMemcpyHostToDevice);",
-    ),
-    "sizeof-six-floats": (None, "float h[6] = {}; cudaMemcpy(x, &h[0], sizeof(h), cudaMemcpyHostToDevice);"),
     "shifted-in-place": ("output-overlaps-input", "cudaMemcpy(x + 1, x, 8 * sizeof(float), cudaMemcpyDeviceToDevice);"),
     "half-to-half": (None, "cudaMemcpy(x + 8, x, 8 * sizeof(float), cudaMemcpyDeviceToDevice);"),
     "rows-shifted-in-place": (
@@ -341,6 +336,12 @@ HOST_CODE = {
         f"{EVENTS} {TIMED} cudaEventQuery(b); cudaEventElapsedTime(&ms, a, b);",
     ),
     "query-polled": (None, f"{EVENTS} {TIMED} while (cudaEventQuery(b)) {{}} cudaEventElapsedTime(&ms, a, b);"),
+    "query-in-a-for": (None, f"{EVENTS} {TIMED} for (; cudaEventQuery(b);) {{}} cudaEventElapsedTime(&ms, a, b);"),
+    "query-cast": (
+        None,
+        f"""{EVENTS} {TIMED} int busy; do {{ busy = (int)cudaEventQuery(b); }} while (busy);
+        cudaEventElapsedTime(&ms, a, b);""",
+    ),
     "graph-never-launched": ("graph-never-launched", f"{CAPTURE} {INSTANTIATE}"),
     "graph-launched": (None, f"{CAPTURE} {INSTANTIATE} cudaGraphLaunch(ready, both[0]);"),
     "events-never-recorded": (
@@ -367,8 +368,7 @@ SCENES |= {name: text for name, (_, text) in HOST_CODE.items()}
 def program(names):
     return "\n".join(
         [
-            *(f"#include <{name}>" for name in ("cstdlib", "cstring", "ctime", "vector")),
-            f"{DEFINITIONS}int main(int, char** argv) {{",
+            f"#include <cstdlib>\n#include <cstring>\n#include <ctime>\n{DEFINITIONS}int main(int, char** argv) {{",
             "float* x; double* doubles = nullptr;",
             f"cudaMalloc(&x, {N} * sizeof(float)); cudaMemset(x, 0, {N} * sizeof(float));",
             *(f'if (!strcmp(argv[1], "{name}")) {{ {SCENES[name]} }}' for name in names),

@@ -10,7 +10,6 @@ from cudamagic.diagnostics import Finding, Span, also, rule
 from cudamagic.model.copy_rules import End
 from cudamagic.model.ctype import Scalar
 
-VECTOR_BYTES = 24
 SCALING = ("*", "*=", "<<", "<<=")
 _OPERAND = re.compile(r"[\w.()\[\]]+")
 
@@ -79,21 +78,10 @@ def width_in_elements(call: CallText, position: int, width: int, pitches: Mappin
         text = call.argument(at).text
         factors = [each.strip() for each in text.split("*")]
         others = [each for each in factors if not each.startswith("sizeof")]
-        if width < pitch and len(factors) == 2 and others == [written.text]:
+        if width < pitch and len(factors) == 2 and others == [written.text] and integer(written.text) is None:
             problem = f"{call.name} takes its width in bytes, but {written.text} looks like a number of elements"
             yield Finding(problem, f"write {text}, as for the pitch", written.span)
             return
-
-
-@also("sizeof-pointer", "warning")
-def sizeof_vector(call: CallText, rooms: Sequence[int]) -> Iterator[Finding]:
-    """For a copy of `VECTOR_BYTES`. `rooms` are the bytes behind its two ends, where they are known."""
-    count = call.argument(2)
-    name = re.sub(r"^sizeof|[\s()]", "", count.text)
-    for end, room in zip(call.arguments, rooms, strict=False):
-        if count.text.startswith("sizeof") and end.text in (f"{name}.data()", f"&{name}[0]") and room > VECTOR_BYTES:
-            problem = f"sizeof({name}) is {VECTOR_BYTES}, the size of a std::vector itself, and not of its elements"
-            yield Finding(problem, f"write {name}.size() * sizeof({name}[0])", count.span)
 
 
 @rule("sizeof-pointer", "warning")

@@ -54,7 +54,21 @@ def _is_ignored(tokens: Tokens, start: int, end: int) -> bool:
     if text_at(tokens, end + 1) != ";":
         return False
     if text_at(tokens, start - 1) != "=":
-        return text_at(tokens, start - 1) in _BEFORE_A_STATEMENT
+        return text_at(tokens, start - 1) in _BEFORE_A_STATEMENT and not _is_operand(tokens, start)
     uses = [i for i, token in enumerate(tokens) if token.text == text_at(tokens, start - 2)]
     declarations = [i for i in uses if text_at(tokens, i - 1) in _STATUS_TYPES]
     return bool(declarations) and all(i in declarations or text_at(tokens, i + 1) == "=" for i in uses)
+
+
+def _is_operand(tokens: Tokens, start: int) -> bool:
+    """Whether what seems to start a statement is the condition of a `for`, or follows a cast to a type but `void`."""
+    depth = 0
+    for index in reversed(range(start)):
+        text = tokens[index].text
+        depth += (text == ")") - (text == "(")
+        if depth < 0 or text in ("{", "}"):
+            return depth < 0 and tokens[start - 1].text == ";"
+        if not depth and tokens[start - 1].text == ")":
+            has_head = tokens[index - 1].kind == "name" and tokens[index - 1].text != "return"  # as `if (...)` has
+            return not has_head and tokens[index + 1].text != "void"
+    return False

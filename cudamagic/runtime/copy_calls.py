@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Generic
 
-from cudamagic.cell.byte_counts import VECTOR_BYTES, sizeof_vector, width_in_elements
+from cudamagic.cell.byte_counts import width_in_elements
 from cudamagic.diagnostics import Diagnostic
 from cudamagic.model.launch import Written
 from cudamagic.runtime import memory_rules
@@ -49,8 +49,6 @@ class CopyCalls(Generic[C]):
 
     @handles("cudaMemcpy", "cudaMemcpyAsync")
     def copy(self, call: C, destination: int, source: int, nbytes: int, kind: Int) -> None:
-        if nbytes == VECTOR_BYTES:
-            self._refuse(sizeof_vector(call.text, [call.room_at(destination), call.room_at(source)]))
         self.copy_boxes(call, Box(destination), Box(source), Extent(nbytes), kind, (0, 1))
 
     @handles("cudaMemcpyPeer", "cudaMemcpyPeerAsync")

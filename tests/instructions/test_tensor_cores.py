@@ -101,18 +101,21 @@ __global__ void product(float* y, int rows, int columns, int depth) {
 product<<<1, 32>>>(y, rows, columns, depth);"""
 
 
-@pytest.mark.parametrize(
-    ("m", "n", "summed"),
-    [(16, 16, "float"), (16, 16, "half"), (32, 8, "float"), (8, 32, "float")],
-)
-def test_unwritten_rows_and_columns_of_a_tile_matter_only_if_their_products_are_kept(m, n, summed):
+@pytest.mark.parametrize(("m", "n"), [(16, 16), (32, 8), (8, 32)])
+def test_unwritten_rows_and_columns_of_a_tile_matter_only_if_their_products_are_kept(m, n):
     def errors(rows, columns, depth):
         names = {"y": np.zeros(256, "f4"), "rows": rows, "columns": columns, "depth": depth}
-        report = cudamagic.run(PADDED, names, device="cpu", defines={"M": m, "N": n, "IN": "half", "OUT": summed})
+        report = cudamagic.run(PADDED, names, device="cpu", defines={"M": m, "N": n, "IN": "half", "OUT": "float"})
         return [each.code for each in report.diagnostics if each.severity != "note"]
 
     assert errors(m - 3, n - 2, 16) == []
     assert errors(m - 2, n - 2, 16) == errors(m - 3, n - 1, 16) == errors(1, 1, 15) == ["unwritten-shared"]
+
+
+def test_an_odd_number_of_columns_of_halves_may_be_kept():
+    names = {"y": np.zeros(256, "f4"), "rows": 13, "columns": 13, "depth": 16}
+    source, defines = PADDED.replace("N - 2", "N - 3"), {"M": 16, "N": 16, "IN": "half", "OUT": "half"}
+    assert cudamagic.run(source, names, device="cpu", defines=defines).ok and names["y"][12] == 16
 
 
 def test_zeros_in_one_integer_factor_drop_what_is_unwritten_in_the_other():

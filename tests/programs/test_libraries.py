@@ -146,6 +146,20 @@ USES = {
     "a sum for the host": ("unset-memory", "cublasSasum(handle, 16, fresh, 1, h);"),
     "only timed": (None, "for (int i = 0; i < 3; i++) product(fresh, &zero, c);"),
     "warmed up": (None, f"product(fresh, &zero, c); product(a, &zero, c); {FETCH}"),
+    "warmed up in managed memory": (
+        None,
+        "float* m; cudaMallocManaged(&m, sizeof h); product(fresh, &zero, m); product(a, &zero, m);",
+    ),
+    "left in managed memory": ("unset-memory", "float* m; cudaMallocManaged(&m, sizeof h); product(fresh, &zero, m);"),
+    "cleared in a loop": (
+        None,
+        f"for (int i = 0; i < 6; i++) {{ product(fresh, &zero, c); cudaMemset(c, 0, sizeof h); }} {FETCH}",
+    ),
+    "another part is fetched": (
+        None,
+        "cudaMemset(c, 0, sizeof h); product(fresh, &zero, c + 8, 2); cudaMemcpy(h, c, 32, cudaMemcpyDeviceToHost);",
+    ),
+    "a factor of 0": (None, f"one = 0; product(c, &zero, c); {FETCH}"),
     "in place": ("output-overlaps-input", "product(a, &zero, a);"),
     "blocks of one matrix": (None, "product(a + 8, &one, a + 2, 2);"),
     "batches overlap": (

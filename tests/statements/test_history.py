@@ -125,6 +125,16 @@ def test_a_kernel_never_calls_another_cells_overload(cells, own, clashes):
     assert list(cells.names["x"][:2]) == ([0, 0] if clashes else [2, 1])
 
 
+def test_a_template_kernel_may_call_the_overload_for_another_cells_type(cells):
+    cells.clean("""__device__ float twice(float v) { return 2 * v; }
+    template <class T> __global__ void apply(T* x) { *x = twice(*x); }""")
+    cells.clean("""struct V { float a, b; };
+    __device__ V twice(V v) { return {2 * v.a, 2 * v.b}; }
+    __global__ void start(V* x) { *x = {1, 2}; }""")
+    cells.clean("start<<<1, 1>>>((V*)x); apply<<<1, 1>>>((V*)x);")
+    assert list(cells.names["x"][:2]) == [2, 4]
+
+
 def test_packing_and_ndebug_end_with_their_cell(cells):
     size = "struct NAME { char c; int i; };\n__global__ void NAME_size(float* x) { assert(!*x); *x = sizeof(NAME); }"
     cells.clean("#define NDEBUG\n#include <cassert>\n#pragma pack(1)\n" + size.replace("NAME", "packed"))

@@ -118,7 +118,8 @@ def refuse_captured_calls(cells: Sequence[Cell], build: Build) -> None:
 def _starts_of_callees(cell: Cell, build: Build) -> Iterator[Span]:
     """The line of each function that the cell's kernels may call, and that has a name which the cell defines too."""
     module, names = parse(build.debug_ptx), {name for each in cell.definitions for name in each.names}
-    symbols = [each.symbol for each in build.kernels if each.span and each.span.file == cell.source.name]
+    kernels = (each for each in build.kernels if "<" not in each.name)  # a template may be given another cell's type
+    symbols = [each.symbol for each in kernels if each.span and each.span.file == cell.source.name]
     for function in reached(module, *(module.functions[each] for each in symbols)):
         place = next((each.location for each in function.instructions if each.location), None)
         if place and not function.is_kernel and path_of(function.name)[-1] in names:

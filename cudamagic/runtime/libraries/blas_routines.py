@@ -174,9 +174,17 @@ class Routine:
         values = [] if self._settings.pointer_mode else [call.read(each) for each in factors]
         outputs = [each for each in operands if each.writes] if self._routine in ("gemm", "gemv") else []
         for output in outputs:
-            output.reads, output.may_be_unset = not values or bool(values[1]), not values  # beta multiplies it
+            output.reads = not values or bool(values[1])  # beta multiplies it
+        inputs = [each for each in operands if not each.writes]
+        if values and not values[0] and self._routine != "geam":  # alpha multiplies all of them
+            for each in inputs:
+                each.may_be_unset = True
+            inputs = []
+        elif factors and not values:
+            for each in operands:
+                each.may_be_unset = True
         call.run(stream, [*factors[len(values) :], *operands], lambda *arrays: compute(*values, *arrays))
-        call.check_apart(outputs, [each for each in operands if not each.writes])
+        call.check_apart(outputs, inputs)
 
     def _scalar(self, name: str, dtype: np.dtype[Any]) -> Operand:
         if not self._call[name]:

@@ -29,7 +29,7 @@ class Operand:
     reads: bool = True
     writes: bool = False
     on_host: bool = False  # whether the library reaches it from host code
-    may_be_unset: bool = False  # whether it has a factor that is not known yet, and may be 0
+    may_be_unset: bool = False  # whether its factor is 0, or is not known yet
     layout: str = ""  # what the call takes it for, in words
     advice: str = ""  # for when it does not fit
     allocation: Allocation | None = None  # once it has been checked; None for ordinary host memory

@@ -210,6 +210,7 @@ class Order:
         self._races.forget()
         self._inputs.forget()
         self._results.forget()
+        self._unset_operands.forget()
         for graph, _ in self._captured.values():
             graph.is_understood = False
             graph.races.forget()
@@ -311,6 +312,7 @@ class Order:
     def _catch_up(self) -> None:
         if self._has_skipped:
             self._results.forget()
+            self._unset_operands.forget()
         if self._has_skipped_wait:
             self._wait_for_all(on_purpose=False)
         put_off, self._put_off, self._has_skipped, self._has_skipped_wait = self._put_off, None, False, False

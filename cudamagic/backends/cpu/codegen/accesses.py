@@ -1,7 +1,9 @@
 """Emits memory accesses with their bounds checks, and the addresses of variables."""
 
 import ctypes
+import functools
 import math
+import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple, cast
 
@@ -18,7 +20,7 @@ from cudamagic.backends.cpu.runtime.records import GLOBAL, LOCAL, READS, SHARED,
 from cudamagic.ptx.analysis.alignment import Alignment, LocalAccesses
 from cudamagic.ptx.analysis.inlining import WIDENED, Routine
 from cudamagic.ptx.analysis.promotion import PARAMETER
-from cudamagic.ptx.syntax import BITS, VECTOR_LENGTHS, Instruction, Memory, Operand, Register, Symbol
+from cudamagic.ptx.syntax import BITS, VECTOR_LENGTHS, Instruction, Memory, Module, Operand, Register, Symbol
 
 _SPACES = {"global": GLOBAL, "const": GLOBAL, "shared": SHARED, "local": LOCAL}
 _LARGEST_CLUSTER = 16
@@ -209,7 +211,7 @@ class RoutineWriter(Writer):
 
     def check_pointer(self, pointer: str, origin: Origin | None, nbytes: int, how: int) -> Access:
         number, site = self.site("access")
-        if is_lenient(self.instruction):
+        if is_lenient(self.instruction, self.layout.module):
             how |= records.LENIENT
         site.later_field = id(self.instruction) in self.flow.later_fields
         site.nbytes, site.how, site.origin = nbytes, how, origin
@@ -301,14 +303,20 @@ class RoutineWriter(Writer):
             client.fence()
 
 
-def is_lenient(step: Instruction) -> bool:
+def is_lenient(step: Instruction, module: Module) -> bool:
     """Whether it may read unwritten memory. A library's atomics and matrix loads act on the user's own data.
 
-    Labels cannot tell when a 0 in one factor of an integer product drops an element of the other.
+    Labels cannot tell when a 0 in one factor of an integer product drops an element of the other, nor which of
+    two sums that share a register is dropped.
     """
-    is_matrix = step.opcode == "wmma" and _INTEGER_FACTORS.isdisjoint(step.modifiers)
+    is_matrix = step.opcode == "wmma" and _INTEGER_FACTORS.isdisjoint(step.modifiers) and not _sums_halves(module)
     needs_a_value = is_matrix or (step.opcode in ("atom", "red") and "exch" not in step.modifiers)
     return step.in_library and not needs_a_value
+
+
+@functools.lru_cache(maxsize=4)
+def _sums_halves(module: Module) -> bool:
+    return bool(re.search(r"wmma\.mma\S*k\d+\.f16\.", module.text))
 
 
 def _size(llvm_type: str) -> int:

@@ -72,7 +72,8 @@ class Survey:
             for place, space, nbytes, how in _accesses(step):
                 is_atomic = (is_strong(step) and "volatile" not in step.modifiers) or id(step) in e.flow.validated
                 origin = e.origin_of(step, place, space)
-                how |= STRONG * (how == READS and is_atomic) | LENIENT * (is_lenient(step) and not how & WRITES)
+                how |= STRONG * (how == READS and is_atomic)
+                how |= LENIENT * (is_lenient(step, self._layout.module) and not how & WRITES)
                 how |= IN_STEP * counts_on_step(e, step, origin)
                 self._layout.note_access(origin, nbytes, how)
                 self._uses[id(step), bool(how & WRITES)] = Use(origin, how)
