@@ -22,7 +22,7 @@ from cudamagic.backends.cpu.runtime.records import (
     WRITES,
     Scope,
 )
-from cudamagic.backends.cpu.warps.absences import Absences
+from cudamagic.backends.cpu.warps.inactive_lanes import Absences
 from cudamagic.backends.cpu.warps.run_filter import Tests, run_is_ready, run_passes
 from cudamagic.backends.cpu.warps.shapes import VARYING
 from cudamagic.backends.cpu.warps.survey import Survey, Use
