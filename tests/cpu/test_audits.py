@@ -141,6 +141,19 @@ def test_code_that_only_resembles_a_mistake_gets_no_finding(device):
     assert (x[0], x[33]) == (34, 1) and np.isneginf(x[64:]).all()
 
 
+def test_a_loop_that_starts_in_an_inlined_function_keeps_the_variables_from_before_it(device):
+    source = """__device__ __forceinline__ int step(int* own, int i) { if (own[i & 1] > 5) return 0; return own[1]; }
+    __global__ void k(int* x, int n) {
+        int own[2] = {x[0], n};
+        int i = 0;
+        do { x[1] += step(own, i); } while (++i < n);
+    }
+    k<<<1, 1>>>(x, 3);"""
+    x = np.zeros(2, np.int32)
+    report = cudamagic.run(source, {"x": x}, device=device)
+    assert ([each.code for each in report.diagnostics if each.severity != "note"], x[1]) == ([], 9)
+
+
 def test_a_constant_index_past_a_member_gets_the_compilers_warning(device):
     cell = "struct P { float v[3], w; };\n__global__ void k(P* p) { p->v[2] = 1;\np->v[3] = 1; }\nk<<<1, 1>>>((P*)x);"
     (found,) = (

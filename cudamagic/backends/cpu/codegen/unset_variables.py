@@ -1,6 +1,6 @@
 """Which of the user's variables a thread might read before it has set them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cudamagic.backends.cpu.codegen.depots import is_users, stack_variables
@@ -74,7 +74,7 @@ def born_again(
     for loop in loops(basic_blocks(routine.statements)) if in_registers or in_frame else ():
         if not (branch := loop.header.branch) or branch.in_library or not branch.guard:
             continue
-        scope, fresh = _Scope.of(loop, branch), dict[Register, Part]()
+        scope, fresh = _Scope.of(loop, branch, flow.instructions[: positions[id(branch)]]), dict[Register, Part]()
         for register, variable in in_registers.items():
             # A variable of the loop may only be a copy of one from outside it.
             if all(scope.declares(register, each) for each in _variables_in(module, flow, register)):
@@ -100,21 +100,30 @@ class _Scope(NamedTuple):
     called: set[int]  # the instances of the functions that are inlined in it
 
     @classmethod
-    def of(cls, loop: Loop, branch: Instruction) -> "_Scope":
+    def of(cls, loop: Loop, branch: Instruction, before: Sequence[Instruction]) -> "_Scope":
+        """The branch may have a line of a function that the compiler inlined, so the steps `before` it count too."""
         assert branch.location
         own, (file, first, *_) = instance_of(next(iter(registers(branch.guard)))), branch.location
-        lines, called = [first], set()
-        for step in (step for block in loop.body for step in block.instructions):
-            instances = {instance_of(leaf) for each in step.operands for leaf in leaves(each)}
-            called |= {each for each in instances if each > own}
-            if own in instances and step.opcode != "mov" and step.location and step.location.file == file:
-                lines.append(step.location.line)  # a move where paths meet may have any line
-        return cls(own, file, range(first + 1, max(lines) + 1), called)
+
+        def lines_of(steps: Iterable[Instruction]) -> Iterator[int]:
+            for step in (step for step in steps if step.opcode != "mov"):  # a move where paths meet may have any line
+                if step.location and step.location.file == file and own in _instances(step):
+                    yield step.location.line
+
+        inside = [step for block in loop.body for step in block.instructions]
+        last = max([first, *lines_of(inside)])
+        first = max([first, *(line for line in lines_of(before) if line <= last)])
+        called = {each for step in inside for each in _instances(step) if each > own}
+        return cls(own, file, range(first + 1, last + 1), called)
 
     def declares(self, name: Register | Symbol, variable: Part) -> bool:
         if instance_of(name) != self.instance:
             return instance_of(name) in self.called
         return variable.declared[0] == self.file and variable.declared[1] in self.lines
+
+
+def _instances(step: Instruction) -> set[int]:
+    return {instance_of(leaf) for each in step.operands for leaf in leaves(each)}
 
 
 def stack_parts(module: Module, routine: Routine) -> Iterator[InFrame]:
