@@ -106,12 +106,16 @@ def refuse_captured_calls(cells: Sequence[Cell], build: Build) -> None:
     """A kernel must not call another cell's overload of a function of its own cell, since alone it does not."""
     for own, other in itertools.permutations([cell for cell in cells if cell.kernels], 2):
         functions = {each.names[0]: each for each in own.definitions if each.kind == "function" and each.names}
-        texts = {spell(each.tokens) for each in own.definitions}
-        namesakes = (each for each in other.definitions if each.kind == "function" and functions.keys() & each.names)
-        for rival in (each for each in namesakes if not each.is_kernel and spell(each.tokens) not in texts):
+        rivals = [
+            each
+            for each in other.definitions
+            if each.kind == "function" and not each.is_kernel and functions.keys() & each.names
+            if not any(spell(mine.tokens) == spell(each.tokens) for mine in own.definitions if mine.names == each.names)
+        ]
+        called = set(_starts_of_callees(own, build)) if rivals else set()
+        for rival in rivals:
             (first, _), (last, _) = map(other.position, rival.extent)
-            lines = {Span(line, file=other.source.name) for line in range(first, last + 1)}
-            if not lines.isdisjoint(_starts_of_callees(own, build)):
+            if any(Span(line, file=other.source.name) in called for line in range(first, last + 1)):
                 refuse(cells_clash(clash_of_items(other, rival, own, functions[rival.names[0]])))
 
 

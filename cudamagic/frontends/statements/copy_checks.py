@@ -150,6 +150,7 @@ class CopyChecks:
 
 
 def check_copy_types(call: StatementCall) -> None:
+    """By the types of its two pointers."""
     if call.name not in _COPIES or call.word(_TYPE_WORDS[0]) == call.word(_TYPE_WORDS[1]):
         return
     ends, nbytes = [], call.word(2)
@@ -165,9 +166,11 @@ def check_copy_types(call: StatementCall) -> None:
 @also("copy-changes-type")
 def pointer_for_numbers(call: StatementCall) -> Iterator[Finding]:
     """A copy of numbers into a pointer or a vector itself comes of an `&` too many or too few."""
+    if call.name not in _COPIES or call.site.is_cast:
+        return
     (_, wanted), (size, given) = (divmod(call.word(word), 256) for word in _TYPE_WORDS)
     is_no_address = given == ord("f") or (given in _KINDS and size < _POINTER_BYTES)
-    if call.name not in _COPIES or wanted not in b"PV" or not is_no_address or call.site.is_cast:
+    if wanted not in b"PV" or not is_no_address:
         return
     destination, source = (call.text.argument(position).text for position in (0, 1))
     if wanted != ord("P"):

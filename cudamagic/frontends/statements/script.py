@@ -93,7 +93,7 @@ class Script:
         self.kernels_launch = any(item.launches_from_device for item in (*scope.definitions, *included))
         self.rewritten_headers = [each for each in headers.values() if any(cell is each for cell, _ in hosted)]
         self.uses_algorithms = "std" in words and bool(words & _ALGORITHMS - scope.names)
-        self.uses_arrays = any(_names_std_array(item) for item in (*host_items, *scope.statements))
+        self.uses_arrays = "array" in words and any(map(_names_std_array, (*host_items, *scope.statements)))
         self.uses_pairs = "std" in words and any(map(_names_a_pair, (*host_items, *scope.statements)))
         self.definitions_need_prelude = (
             bool(self.helpers or self.kernels_launch or defined & (_OUTPUT | {"__host__", "<<<"}))
